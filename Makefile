@@ -1,0 +1,50 @@
+# `make` needs only a C compiler and libc. docs/development.md lists the other targets.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+# A list for -fsanitize=. Give such a build a directory of its own.
+SANITIZE ?=
+WERROR ?=
+
+GB_CPPFLAGS := -D_GNU_SOURCE -Ilibshim -DGB_VERSION='"$(shell cat VERSION)"'
+GB_SANITIZE = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
+GB_CFLAGS = -std=gnu11 -Wall -Wextra $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden \
+	$(GB_SANITIZE)
+LINK = $(CC) $(CFLAGS) $(GB_SANITIZE) $(LDFLAGS) -o $@
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+# Sources of GPU kernels. Their PTX is committed, and embedded by the file that launches them.
+KERNELS := $(shell find libshim tests -name '*_kernels.c')
+SHIM_SOURCES := $(filter-out $(KERNELS),$(wildcard libshim/*/*.c))
+TOOL_SOURCES := $(wildcard tools/*.c) $(addprefix libshim/base/,config.c options.c size.c stats.c)
+
+.PHONY: all clean ptx check-ptx
+all: $(BUILD)/greenboost $(BUILD)/libgreenboost_cuda.so $(BUILD)/sim/libcuda.so.1
+
+$(BUILD)/obj/%.o: %.c Makefile VERSION $(wildcard $(KERNELS:.c=.ptx))
+	@mkdir -p $(@D)
+	$(CC) $(GB_CPPFLAGS) $(CPPFLAGS) $(GB_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+# A sanitizer's runtime calls dlsym before it is ready for instrumented code.
+$(call objects,libshim/base/loader.c libshim/interpose/dlsym.c): GB_SANITIZE =
+
+# nodelete: the driver and the program keep pointers to the hooks.
+$(BUILD)/libgreenboost_cuda.so: $(call objects,$(SHIM_SOURCES))
+	$(LINK) -shared -Wl,-soname,$(@F),-Bsymbolic-functions,-z,defs,-z,nodelete,-z,now $^ \
+		-Wl,--as-needed -ldl -lpthread
+
+$(BUILD)/greenboost: $(call objects,$(TOOL_SOURCES))
+	$(LINK) $^
+
+ptx:
+	scripts/ptx write $(KERNELS)
+
+check-ptx:
+	scripts/ptx check $(KERNELS)
+
+clean:
+	rm -rf $(BUILD)
+
+-include tests/sim/rules.mk tests/rules.mk examples/rules.mk bench/rules.mk
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,166 @@
+#include "base/config.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CONFIG_MAX (64 * KiB)
+#define BLANKS " \t"
+
+static char *trim(char *text)
+{
+	size_t length;
+
+	text += strspn(text, BLANKS);
+	length = strlen(text);
+	while (length && strchr(BLANKS, text[length - 1]))
+		text[--length] = '\0';
+	return text;
+}
+
+/* Strips quotes and a trailing comment. NULL if a quote is left open or text follows it. */
+static char *bare_value(char *text)
+{
+	char *end;
+
+	text = trim(text);
+	if (*text == '"' || *text == '\'') {
+		end = strchr(text + 1, *text);
+		if (!end)
+			return NULL;
+		*end = '\0';
+		end = trim(end + 1);
+		return !*end || *end == '#' ? text + 1 : NULL;
+	}
+	/* A # inside a word is part of a path. */
+	for (end = text; *end; end++)
+		if (*end == '#' && (end == text || strchr(BLANKS, end[-1])))
+			break;
+	*end = '\0';
+	return trim(text);
+}
+
+static bool apply_line(struct gb_options *opts, char *line, const char *origin, char *error)
+{
+	const struct gb_option *option;
+	char *equals, *value;
+
+	line = trim(line);
+	if (!*line || *line == '#' || *line == ';')
+		return true;
+
+	equals = strchr(line, '=');
+	if (!equals) {
+		snprintf(error, GB_ERROR_MAX, "%.300s: expected \"name = value\", not \"%.60s\"",
+			 origin, line);
+		return false;
+	}
+	*equals = '\0';
+	option = gb_option_find(trim(line));
+	if (!option) {
+		snprintf(error, GB_ERROR_MAX,
+			 "%.300s: unknown option \"%.60s\"; greenboost run --help lists them",
+			 origin, line);
+		return false;
+	}
+	value = bare_value(equals + 1);
+	if (!value) {
+		snprintf(error, GB_ERROR_MAX, "%.300s: the quotes around the value do not match",
+			 origin);
+		return false;
+	}
+	return gb_option_set(opts, option, value, origin, error);
+}
+
+static bool apply_text(struct gb_options *opts, char *text, const char *path, char *error)
+{
+	static const char byte_order_mark[] = "\xef\xbb\xbf";
+
+	if (!strncmp(text, byte_order_mark, strlen(byte_order_mark)))
+		text += strlen(byte_order_mark);
+
+	for (unsigned int number = 1; *text; number++) {
+		char *end = text + strcspn(text, "\r\n");
+		char *next = end + (*end != '\0') + !strncmp(end, "\r\n", 2);
+		char origin[GB_ERROR_MAX];
+
+		*end = '\0';
+		snprintf(origin, sizeof(origin), "%.280s:%u", path, number);
+		if (!apply_line(opts, text, origin, error))
+			return false;
+		text = next;
+	}
+	return true;
+}
+
+/* Returns what is wrong with the file, or NULL. @text has room for CONFIG_MAX + 1 bytes. */
+static const char *read_text(FILE *file, char *text)
+{
+	size_t length = fread(text, 1, CONFIG_MAX + 1, file);
+
+	if (ferror(file))
+		return strerror(errno);
+	if (length > CONFIG_MAX)
+		return "larger than 64 KiB";
+	if (memchr(text, '\0', length))
+		return "not plain text; save it as UTF-8";
+	text[length] = '\0';
+	return NULL;
+}
+
+bool gb_config_read(struct gb_options *opts, const char *path, char error[GB_ERROR_MAX])
+{
+	FILE *file = fopen(path, "re");
+	const char *problem;
+	char *text = NULL;
+	bool ok;
+
+	if (!file && (errno == ENOENT || errno == ENOTDIR))
+		return true;
+	if (file)
+		text = malloc(CONFIG_MAX + 1);
+	problem = text ? read_text(file, text) : strerror(errno);
+	if (problem)
+		snprintf(error, GB_ERROR_MAX, "%.300s: %s", path, problem);
+	ok = text && !problem && apply_text(opts, text, path, error);
+	free(text);
+	if (file)
+		fclose(file);
+	return ok;
+}
+
+/* secure_getenv, because a set-user-ID program must not write a --stats file for its caller. */
+static const char *variable(const char *name)
+{
+	const char *value = secure_getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+static bool read_user_file(struct gb_options *opts, char *error)
+{
+	const char *dir = variable("XDG_CONFIG_HOME"), *home = variable("HOME");
+	char path[PATH_MAX];
+
+	if (!dir && !home)
+		return true;
+	snprintf(path, sizeof(path), "%s%s/greenboost.conf", dir ? dir : home,
+		 dir ? "" : "/.config");
+	return gb_config_read(opts, path, error);
+}
+
+bool gb_config_load(struct gb_options *opts, const char *system_file, char error[GB_ERROR_MAX])
+{
+	gb_options_init(opts);
+	if (!gb_config_read(opts, system_file, error) || !read_user_file(opts, error))
+		return false;
+
+	for (const struct gb_option *option = gb_option_table; option->name; option++) {
+		const char *value = variable(option->variable);
+
+		if (value && !gb_option_set(opts, option, value, option->variable, error))
+			return false;
+	}
+	return true;
+}

@@ -1,0 +1,187 @@
+/*
+ * Every driver function that the shim calls or hooks. Bindings, exported names, the answers to
+ * dlsym and cuGetProcAddress, and the ABI test are all generated from these tables.
+ *
+ * A row starts with the name that cuGetProcAddress takes, the suffix that makes it the exported
+ * symbol, and the CUDA version that introduced this variant.
+ */
+#ifndef GB_CUDA_CALLS_H
+#define GB_CUDA_CALLS_H
+
+/* clang-format off */
+
+/* Called, never hooked: X(name, suffix, version, parameters). Any may be absent. */
+#define GB_PLAIN_CALLS(X) \
+	X(cuCtxGetCurrent, , 4000, (CUcontext *ctx)) \
+	X(cuCtxGetDevice, , 2000, (CUdevice *dev)) \
+	X(cuCtxPopCurrent, _v2, 4000, (CUcontext *ctx)) \
+	X(cuCtxPushCurrent, _v2, 4000, (CUcontext ctx)) \
+	X(cuCtxSynchronize, , 2000, (void)) \
+	X(cuDeviceGetAttribute, , 2000, (int *value, CUdevice_attribute attr, CUdevice dev)) \
+	X(cuDeviceGetPCIBusId, , 4010, (char *id, int size, CUdevice dev)) \
+	X(cuDevicePrimaryCtxGetState, , 7000, (CUdevice dev, unsigned int *flags, int *active)) \
+	X(cuDriverGetVersion, , 2020, (int *version)) \
+	X(cuEventCreate, , 2000, (CUevent *event, unsigned int flags)) \
+	X(cuEventDestroy, _v2, 4000, (CUevent event)) \
+	X(cuEventRecord, , 2000, (CUevent event, CUstream stream)) \
+	X(cuFuncGetName, , 12030, (const char **name, CUfunction f)) \
+	X(cuFuncGetParamInfo, , 12040, (CUfunction f, size_t index, size_t *offset, size_t *size)) \
+	X(cuKernelGetName, , 12030, (const char **name, CUkernel k)) \
+	X(cuKernelGetParamInfo, , 12040, (CUkernel k, size_t index, size_t *offset, size_t *size)) \
+	X(cuMemAddressFree, , 10020, (CUdeviceptr addr, size_t size)) \
+	X(cuMemAddressReserve, , 10020, \
+	  (CUdeviceptr *addr, size_t size, size_t align, CUdeviceptr at, unsigned long long flags)) \
+	X(cuMemGetAllocationGranularity, , 10020, \
+	  (size_t *size, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags which)) \
+	X(cuMemHostGetDevicePointer, _v2, 3020, (CUdeviceptr *addr, void *host, unsigned int flags)) \
+	X(cuMemHostRegister, _v2, 6050, (void *host, size_t size, unsigned int flags)) \
+	X(cuMemHostUnregister, , 4000, (void *host)) \
+	X(cuMemSetAccess, , 10020, \
+	  (CUdeviceptr addr, size_t size, const CUmemAccessDesc *desc, size_t count)) \
+	X(cuModuleGetFunction, , 2000, (CUfunction *f, CUmodule module, const char *name)) \
+	X(cuModuleLoadData, , 2000, (CUmodule *module, const void *image)) \
+	X(cuModuleUnload, , 2000, (CUmodule module)) \
+	X(cuStreamCreate, , 2000, (CUstream *stream, unsigned int flags)) \
+	X(cuStreamDestroy, _v2, 4000, (CUstream stream)) \
+	X(cuStreamGetCaptureInfo, , 10010, \
+	  (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id)) \
+	X(cuStreamSynchronize, , 2000, (CUstream stream)) \
+	X(cuStreamWaitEvent, , 3020, (CUstream stream, CUevent event, unsigned int flags)) \
+	X(cuThreadExchangeStreamCaptureMode, , 10010, (CUstreamCaptureMode *mode))
+
+/* Hooked, with one variant: X(name, suffix, version, parameters, arguments). */
+#define GB_HOOKED_CALLS(X) \
+	X(cuCtxDestroy, _v2, 4000, (CUcontext ctx), (ctx)) \
+	X(cuDevicePrimaryCtxRelease, _v2, 11000, (CUdevice dev), (dev)) \
+	X(cuDevicePrimaryCtxReset, _v2, 11000, (CUdevice dev), (dev)) \
+	X(cuDevicePrimaryCtxRetain, , 7000, (CUcontext *ctx, CUdevice dev), (ctx, dev)) \
+	X(cuDeviceTotalMem, _v2, 3020, (size_t *total, CUdevice dev), (total, dev)) \
+	X(cuGetProcAddress, , 11030, (const char *name, void **fn, int version, cuuint64_t flags), \
+	  (name, fn, version, flags)) \
+	X(cuGetProcAddress, _v2, 12000, \
+	  (const char *name, void **fn, int version, cuuint64_t flags, \
+	   CUdriverProcAddressQueryResult *status), (name, fn, version, flags, status)) \
+	X(cuMemAlloc, _v2, 3020, (CUdeviceptr *addr, size_t size), (addr, size)) \
+	X(cuMemCreate, , 10020, \
+	  (CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *prop, \
+	   unsigned long long flags), (handle, size, prop, flags)) \
+	X(cuMemFree, _v2, 3020, (CUdeviceptr addr), (addr)) \
+	X(cuMemGetAddressRange, _v2, 3020, (CUdeviceptr *base, size_t *size, CUdeviceptr addr), \
+	  (base, size, addr)) \
+	X(cuMemGetInfo, _v2, 3020, (size_t *avail, size_t *total), (avail, total)) \
+	X(cuMemMap, , 10020, \
+	  (CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle, \
+	   unsigned long long flags), (addr, size, offset, handle, flags)) \
+	X(cuMemRelease, , 10020, (CUmemGenericAllocationHandle handle), (handle)) \
+	X(cuMemRetainAllocationHandle, , 11000, (CUmemGenericAllocationHandle *handle, void *addr), \
+	  (handle, addr)) \
+	X(cuMemUnmap, , 10020, (CUdeviceptr addr, size_t size), (addr, size)) \
+	X(cuPointerGetAttribute, , 4000, (void *data, CUpointer_attribute attr, CUdeviceptr addr), \
+	  (data, attr, addr)) \
+	X(cuPointerGetAttributes, , 7000, \
+	  (unsigned int count, CUpointer_attribute *attrs, void **data, CUdeviceptr addr), \
+	  (count, attrs, data, addr))
+
+#define GB_LAUNCH_DIMS \
+	unsigned int gx, unsigned int gy, unsigned int gz, \
+	unsigned int bx, unsigned int by, unsigned int bz, unsigned int shared
+
+/*
+ * Hooked, with a twin in which stream 0 is the thread's own stream:
+ * X(name, suffix, version, twin's suffix, twin's version, parameters, arguments).
+ */
+#define GB_STREAM_CALLS(X) \
+	X(cuGraphLaunch, , 10000, _ptsz, 10000, (CUgraphExec graph, CUstream stream), \
+	  (graph, stream)) \
+	X(cuLaunchCooperativeKernel, , 9000, _ptsz, 9000, \
+	  (CUfunction f, GB_LAUNCH_DIMS, CUstream stream, void **params), \
+	  (f, gx, gy, gz, bx, by, bz, shared, stream, params)) \
+	X(cuLaunchKernel, , 4000, _ptsz, 7000, \
+	  (CUfunction f, GB_LAUNCH_DIMS, CUstream stream, void **params, void **extra), \
+	  (f, gx, gy, gz, bx, by, bz, shared, stream, params, extra)) \
+	X(cuLaunchKernelEx, , 11060, _ptsz, 11060, \
+	  (const CUlaunchConfig *config, CUfunction f, void **params, void **extra), \
+	  (config, f, params, extra)) \
+	X(cuStreamBeginCapture, _v2, 10010, _ptsz, 10010, \
+	  (CUstream stream, CUstreamCaptureMode mode), (stream, mode)) \
+	X(cuStreamBeginCaptureToGraph, , 12030, _ptsz, 12030, \
+	  (CUstream stream, CUgraph graph, const CUgraphNode *deps, const CUgraphEdgeData *edges, \
+	   size_t count, CUstreamCaptureMode mode), (stream, graph, deps, edges, count, mode)) \
+	X(cuStreamEndCapture, , 10000, _ptsz, 10000, (CUstream stream, CUgraph *graph), \
+	  (stream, graph))
+
+/*
+ * Copies and memsets. A row of GB_STREAM_CALLS, then the stream and what the call writes: one
+ * of the written_*() functions of interpose/copy.c, which is evaluated only after a success.
+ */
+#define GB_SYNC_AND_ASYNC(X, name, sync, async, version, params, args, written) \
+	X(name, sync, version, _ptds, 7000, params, args, NULL, written) \
+	X(name##Async, async, version, _ptsz, 7000, (GB_UNPACK params, CUstream stream), \
+	  (GB_UNPACK args, stream), stream, written)
+
+#define GB_MEMSETS(X, bits, type) \
+	GB_SYNC_AND_ASYNC(X, cuMemsetD##bits, _v2, , 3020, (CUdeviceptr dst, type value, size_t n), \
+			  (dst, value, n), written_bytes(dst, n * sizeof(value))) \
+	GB_SYNC_AND_ASYNC(X, cuMemsetD2D##bits, _v2, , 3020, \
+			  (CUdeviceptr dst, size_t pitch, type value, size_t width, size_t rows), \
+			  (dst, pitch, value, width, rows), \
+			  written_rows(dst, pitch, width * sizeof(value), rows))
+
+#define GB_COPY_CALLS(X) \
+	GB_SYNC_AND_ASYNC(X, cuMemcpy, , , 4000, (CUdeviceptr dst, CUdeviceptr src, size_t size), \
+			  (dst, src, size), written_bytes(dst, size)) \
+	GB_SYNC_AND_ASYNC(X, cuMemcpyPeer, , , 4000, \
+			  (CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size), \
+			  (dst, to, src, from, size), written_bytes(dst, size)) \
+	GB_SYNC_AND_ASYNC(X, cuMemcpyHtoD, _v2, _v2, 3020, \
+			  (CUdeviceptr dst, const void *src, size_t size), (dst, src, size), \
+			  written_bytes(dst, size)) \
+	GB_SYNC_AND_ASYNC(X, cuMemcpyDtoH, _v2, _v2, 3020, (void *dst, CUdeviceptr src, size_t size), \
+			  (dst, src, size), written_nothing()) \
+	GB_SYNC_AND_ASYNC(X, cuMemcpyDtoD, _v2, _v2, 3020, \
+			  (CUdeviceptr dst, CUdeviceptr src, size_t size), (dst, src, size), \
+			  written_bytes(dst, size)) \
+	GB_SYNC_AND_ASYNC(X, cuMemcpy2D, _v2, _v2, 3020, (const CUDA_MEMCPY2D *copy), (copy), \
+			  written_2d(copy)) \
+	GB_SYNC_AND_ASYNC(X, cuMemcpy3D, _v2, _v2, 3020, (const CUDA_MEMCPY3D *copy), (copy), \
+			  written_3d(copy)) \
+	GB_SYNC_AND_ASYNC(X, cuMemcpy3DPeer, , , 4000, (const CUDA_MEMCPY3D_PEER *copy), (copy), \
+			  written_3d(copy)) \
+	GB_MEMSETS(X, 8, unsigned char) \
+	GB_MEMSETS(X, 16, unsigned short) \
+	GB_MEMSETS(X, 32, unsigned int) \
+	X(cuMemcpy2DUnaligned, _v2, 3020, _ptds, 7000, (const CUDA_MEMCPY2D *copy), (copy), NULL, \
+	  written_2d(copy)) \
+	X(cuMemcpyAtoD, _v2, 3020, _ptds, 7000, \
+	  (CUdeviceptr dst, CUarray src, size_t offset, size_t size), (dst, src, offset, size), \
+	  NULL, written_bytes(dst, size)) \
+	X(cuMemcpyDtoA, _v2, 3020, _ptds, 7000, \
+	  (CUarray dst, size_t offset, CUdeviceptr src, size_t size), (dst, offset, src, size), \
+	  NULL, written_nothing()) \
+	X(cuMemcpyBatchAsync, , 12080, _ptsz, 12080, \
+	  (CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, \
+	   CUmemcpyAttributes *attrs, size_t *firsts, size_t n, size_t *failed, CUstream stream), \
+	  (dsts, srcs, sizes, count, attrs, firsts, n, failed, stream), stream, written_anywhere()) \
+	X(cuMemcpyBatchAsync, _v2, 13000, _ptsz, 13000, \
+	  (CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, \
+	   CUmemcpyAttributes *attrs, size_t *firsts, size_t n, CUstream stream), \
+	  (dsts, srcs, sizes, count, attrs, firsts, n, stream), stream, written_anywhere()) \
+	X(cuMemcpy3DBatchAsync, , 12080, _ptsz, 12080, \
+	  (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, size_t *failed, unsigned long long flags, \
+	   CUstream stream), (count, ops, failed, flags, stream), stream, written_anywhere()) \
+	X(cuMemcpy3DBatchAsync, _v2, 13000, _ptsz, 13000, \
+	  (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, unsigned long long flags, CUstream stream), \
+	  (count, ops, flags, stream), stream, written_anywhere()) \
+	X(cuStreamBatchMemOp, _v2, 11070, _ptsz, 11070, \
+	  (CUstream stream, unsigned int count, CUstreamBatchMemOpParams *ops, unsigned int flags), \
+	  (stream, count, ops, flags), stream, written_anywhere()) \
+	X(cuStreamWriteValue32, _v2, 11070, _ptsz, 11070, \
+	  (CUstream stream, CUdeviceptr dst, uint32_t value, unsigned int flags), \
+	  (stream, dst, value, flags), stream, written_bytes(dst, sizeof(value))) \
+	X(cuStreamWriteValue64, _v2, 11070, _ptsz, 11070, \
+	  (CUstream stream, CUdeviceptr dst, cuuint64_t value, unsigned int flags), \
+	  (stream, dst, value, flags), stream, written_bytes(dst, sizeof(value)))
+
+/* clang-format on */
+
+#endif

@@ -1,0 +1,127 @@
+#include "base/hostmem.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct cgroup_files {
+	const char *mount, *limits[2], *usage, *cache[2];
+};
+
+static const struct cgroup_files cgroup_v2 = {
+	"/sys/fs/cgroup",
+	{ "memory.max", "memory.high" },
+	"memory.current",
+	{ "active_file ", "inactive_file " },
+};
+
+static const struct cgroup_files cgroup_v1 = {
+	"/sys/fs/cgroup/memory",
+	{ "memory.limit_in_bytes", NULL },
+	"memory.usage_in_bytes",
+	{ "total_active_file ", "total_inactive_file " },
+};
+
+static FILE *open_in(const char *dir, const char *name)
+{
+	char path[PATH_MAX];
+
+	if (!name || snprintf(path, sizeof(path), "%s/%s", dir, name) >= (int)sizeof(path))
+		return NULL;
+	return fopen(path, "re");
+}
+
+/* The number on the first line that starts with @key, or @fallback. */
+static size_t read_number(const char *dir, const char *name, const char *key, size_t fallback)
+{
+	FILE *file = open_in(dir, name);
+	size_t value = fallback;
+	char line[128], *end;
+
+	if (!file)
+		return fallback;
+	while (fgets(line, sizeof(line), file)) {
+		if (strncmp(line, key, strlen(key)) != 0)
+			continue;
+		value = strtoull(line + strlen(key), &end, 10);
+		if (end == line + strlen(key))
+			value = fallback;
+		break;
+	}
+	fclose(file);
+	return value;
+}
+
+/* What stays unpinned, for the program's own heap and for everything else that runs. */
+static size_t reserve_of(size_t total)
+{
+	return clamp_size(total / 10, 128 * MiB, 8 * GiB);
+}
+
+static size_t spare_in_group(const struct cgroup_files *files, const char *dir, size_t pinned)
+{
+	size_t limit = min_size(read_number(dir, files->limits[0], "", SIZE_MAX),
+				read_number(dir, files->limits[1], "", SIZE_MAX));
+	size_t used;
+
+	if (limit == SIZE_MAX)
+		return SIZE_MAX;
+	/* The model file's page cache is charged to the group, but gives way. */
+	used = read_number(dir, files->usage, "", 0);
+	for (size_t i = 0; i < ARRAY_SIZE(files->cache); i++)
+		used = sub_floor(used, read_number(dir, "memory.stat", files->cache[i], 0));
+	return sub_floor(limit, used + pinned + reserve_of(limit));
+}
+
+/* The tightest of the group at @path and its ancestors. Cuts @path down as it goes. */
+static size_t spare_in_hierarchy(const char *root, const struct cgroup_files *files, char *path,
+				 size_t pinned)
+{
+	size_t spare = SIZE_MAX;
+	char dir[PATH_MAX];
+
+	for (;;) {
+		char *slash = strrchr(path, '/');
+
+		if (snprintf(dir, sizeof(dir), "%s%s%s", root, files->mount, path) <
+		    (int)sizeof(dir))
+			spare = min_size(spare, spare_in_group(files, dir, pinned));
+		if (!slash)
+			return spare;
+		*slash = '\0';
+	}
+}
+
+static size_t spare_in_cgroups(const char *root, size_t pinned)
+{
+	static const char v2_prefix[] = "0::", v1_marker[] = ":memory:";
+	FILE *file = open_in(root, "proc/self/cgroup");
+	size_t spare = SIZE_MAX;
+	char line[PATH_MAX];
+
+	if (!file)
+		return spare;
+	while (fgets(line, sizeof(line), file)) {
+		char *v1 = strstr(line, v1_marker);
+
+		line[strcspn(line, "\n")] = '\0';
+		if (!strncmp(line, v2_prefix, strlen(v2_prefix)))
+			spare = min_size(spare,
+					 spare_in_hierarchy(root, &cgroup_v2,
+							    line + strlen(v2_prefix), pinned));
+		else if (v1)
+			spare = min_size(spare, spare_in_hierarchy(root, &cgroup_v1,
+								   v1 + strlen(v1_marker), pinned));
+	}
+	fclose(file);
+	return spare;
+}
+
+size_t gb_host_spare(const char *root, size_t pinned)
+{
+	size_t total = read_number(root, "proc/meminfo", "MemTotal:", 0) * KiB;
+	size_t available = read_number(root, "proc/meminfo", "MemAvailable:", 0) * KiB;
+
+	return min_size(sub_floor(available, reserve_of(total)), spare_in_cgroups(root, pinned));
+}

@@ -1,0 +1,14 @@
+/* How much RAM the host can spare. */
+#ifndef GB_HOSTMEM_H
+#define GB_HOSTMEM_H
+
+#include "base/util.h"
+
+/*
+ * What can still be pinned without leaving the machine or any enclosing cgroup short; 0 if
+ * /proc does not say. The driver's pages escape cgroup accounting, so the caller passes what it
+ * has @pinned already. @root prefixes /proc and /sys, and is "" outside tests.
+ */
+size_t gb_host_spare(const char *root, size_t pinned);
+
+#endif

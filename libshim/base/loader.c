@@ -1,0 +1,106 @@
+#include "base/loader.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/util.h"
+
+gb_dlsym_fn gb_real_dlsym(void)
+{
+	/* dlsym moved into libc in 2.34; the others are the oldest of x86-64 and of arm64. */
+	static const char *const versions[] = { "GLIBC_2.34", "GLIBC_2.2.5", "GLIBC_2.17" };
+	static _Atomic gb_dlsym_fn cached;
+	gb_dlsym_fn fn = cached;
+
+	if (fn)
+		return fn;
+	for (size_t i = 0; !fn && i < ARRAY_SIZE(versions); i++)
+		fn = (gb_dlsym_fn)dlvsym(RTLD_NEXT, "dlsym", versions[i]);
+	if (!fn) {
+		fputs("greenboost: this C library has no dlsym that the shim knows\n", stderr);
+		abort();
+	}
+	cached = fn;
+	return fn;
+}
+
+void *gb_lookup(void *handle, const char *name)
+{
+	void *symbol = gb_real_dlsym()(handle, name);
+
+	if (!symbol)
+		dlerror();
+	return symbol;
+}
+
+static void *lookup_in(const char *path, const char *name)
+{
+	void *handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+	void *symbol;
+
+	if (!handle) {
+		dlerror();
+		return NULL;
+	}
+	symbol = gb_lookup(handle, name);
+	dlclose(handle);
+	return symbol;
+}
+
+void *gb_lookup_near(const void *addr, const char *name)
+{
+	Dl_info info;
+
+	return dladdr(addr, &info) ? lookup_in(info.dli_fname, name) : NULL;
+}
+
+/* Drops the shim's own export, to which a search can lead back. */
+static void *foreign(void *symbol)
+{
+	Dl_info found, self;
+
+	if (!symbol || !dladdr(symbol, &found) || !dladdr((void *)foreign, &self))
+		return symbol;
+	return found.dli_fbase == self.dli_fbase ? NULL : symbol;
+}
+
+struct nth_object {
+	size_t skip;
+	char path[PATH_MAX];
+};
+
+static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *data)
+{
+	struct nth_object *nth = data;
+
+	(void)size;
+	if (nth->skip--)
+		return 0;
+	snprintf(nth->path, sizeof(nth->path), "%s", info->dlpi_name);
+	return 1;
+}
+
+void *gb_lookup_next(const void *caller, const char *name)
+{
+	void *symbol = gb_lookup(RTLD_NEXT, name);
+
+	if (!symbol)
+		symbol = foreign(gb_lookup_near(caller, name));
+
+	/*
+	 * A tail call or an FFI hides the caller. One object is taken per walk, because dlopen
+	 * inside the callback would take the loader's locks in the wrong order.
+	 */
+	for (size_t i = 1; !symbol; i++) {
+		struct nth_object nth = { .skip = i };
+
+		if (!dl_iterate_phdr(copy_nth_path, &nth))
+			break;
+		symbol = foreign(lookup_in(nth.path, name));
+	}
+	return symbol;
+}

@@ -1,0 +1,22 @@
+/* Symbol look-ups that do not pass through the shim's own dlsym. */
+#ifndef GB_LOADER_H
+#define GB_LOADER_H
+
+typedef void *(*gb_dlsym_fn)(void *handle, const char *name);
+
+/* The dlsym that the shim's export hides. Safe before any constructor has run. */
+gb_dlsym_fn gb_real_dlsym(void);
+
+/* Like dlsym, but a miss leaves nothing behind for the program's dlerror(). */
+void *gb_lookup(void *handle, const char *name);
+
+/* Looks in the loaded object that contains @addr, and in what that object links to. */
+void *gb_lookup_near(const void *addr, const char *name);
+
+/*
+ * The definition of @name that @caller would have reached without the shim, or NULL. RTLD_NEXT
+ * alone misses libraries that were loaded RTLD_LOCAL, as Python bindings load theirs.
+ */
+void *gb_lookup_next(const void *caller, const char *name);
+
+#endif

@@ -1,0 +1,28 @@
+/* Messages on stderr, one line each. */
+#ifndef GB_LOG_H
+#define GB_LOG_H
+
+#include <stdatomic.h>
+
+#include "base/options.h"
+
+/* Set once, before any other thread can log. */
+extern int gb_log_level;
+
+/* One write(2) from a fixed buffer: takes no lock, and keeps errno. */
+void gb_log(int level, const char *fmt, ...) GB_PRINTF(2, 3);
+
+/* Says it the first @times that this line is reached. */
+#define gb_log_limited(times, level, ...)               \
+	do {                                            \
+		static atomic_int said;                 \
+		if (said < (times) && said++ < (times)) \
+			gb_log(level, __VA_ARGS__);     \
+	} while (0)
+
+#define gb_error(...) gb_log_limited(5, GB_LOG_ERROR, __VA_ARGS__)
+#define gb_notice_once(...) gb_log_limited(1, GB_LOG_NOTICE, __VA_ARGS__)
+#define gb_info(...) gb_log(GB_LOG_INFO, __VA_ARGS__)
+#define gb_debug(...) gb_log(GB_LOG_DEBUG, __VA_ARGS__)
+
+#endif

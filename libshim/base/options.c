@@ -1,0 +1,88 @@
+#include "base/options.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/size.h"
+
+#define AT(field) ((int)offsetof(struct gb_options, field))
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#define A_SIZE(field) NULL, -1, AT(field), -1
+#define A_WORD(field, ...) WORDS(__VA_ARGS__), AT(field), -1, -1
+#define A_WORD_OR_SIZE(field, size, ...) WORDS(__VA_ARGS__), AT(field), AT(size), -1
+#define A_PATH(field) NULL, -1, -1, AT(field)
+
+const struct gb_option gb_option_table[] = {
+	{ "vram", "GREENBOOST_VRAM", "SIZE", "Most VRAM to use; CUDA's context comes on top",
+	  "what is free, less the headroom", A_SIZE(vram) },
+	{ "headroom", "GREENBOOST_HEADROOM", "SIZE", "VRAM to leave free for other programs",
+	  "1G with a display, 512M without, less on a tiny card", A_SIZE(headroom) },
+	{ "ram", "GREENBOOST_RAM", "SIZE", "Most RAM to spill into",
+	  "available RAM less a reserve, within the cgroup's limit", A_SIZE(ram) },
+	{ "backend", "GREENBOOST_BACKEND", "auto|driver", "Where that RAM comes from", "auto",
+	  A_WORD(backend, "auto", "driver") },
+	{ "report", "GREENBOOST_REPORT", "auto|all|real|SIZE", "Capacity that the program is told",
+	  "auto", A_WORD_OR_SIZE(report, report_size, "auto", "all", "real") },
+	{ "accel", "GREENBOOST_ACCEL", "on|off|verify",
+	  "Staging and the expert cache; verify checks each result", "on",
+	  A_WORD(accel, "on", "off", "verify") },
+	{ "stats", "GREENBOOST_STATS", "FILE", "Write a JSON summary at exit", "none",
+	  A_PATH(stats) },
+	{ "log", "GREENBOOST_LOG", "off|error|notice|info|debug", "Messages on stderr",
+	  "notice: one line at the first spill, and errors",
+	  A_WORD(log, "off", "error", "notice", "info", "debug") },
+	{ 0 },
+};
+
+void gb_options_init(struct gb_options *opts)
+{
+	*opts = (struct gb_options){
+		.vram = GB_UNSET,
+		.headroom = GB_UNSET,
+		.ram = GB_UNSET,
+		.log = GB_LOG_NOTICE,
+	};
+}
+
+const struct gb_option *gb_option_find(const char *name)
+{
+	for (const struct gb_option *option = gb_option_table; option->name; option++)
+		if (!strcasecmp(option->name, name))
+			return option;
+	return NULL;
+}
+
+static bool store(char *opts, const struct gb_option *option, const char *value)
+{
+	int word = 0;
+
+	if (option->path_at >= 0) {
+		if (!*value || strlen(value) >= PATH_MAX)
+			return false;
+		memcpy(opts + option->path_at, value, strlen(value) + 1);
+		return true;
+	}
+
+	while (option->words && option->words[word] && strcasecmp(option->words[word], value) != 0)
+		word++;
+	if (!option->words || !option->words[word]) {
+		if (option->size_at < 0 ||
+		    !gb_parse_size(value, (size_t *)(opts + option->size_at)))
+			return false;
+	}
+	if (option->word_at >= 0)
+		*(int *)(opts + option->word_at) = word;
+	return true;
+}
+
+bool gb_option_set(struct gb_options *opts, const struct gb_option *option, const char *value,
+		   const char *origin, char error[GB_ERROR_MAX])
+{
+	if (store((char *)opts, option, value))
+		return true;
+	snprintf(error, GB_ERROR_MAX, "%.300s: bad value \"%.60s\": expected %s%s", origin, value,
+		 option->value,
+		 option->size_at >= 0 ? " (a size has a unit, as in 12G, 11.5G or 512M)" : "");
+	return false;
+}

@@ -1,0 +1,81 @@
+#include "base/shim.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/config.h"
+#include "base/driver.h"
+#include "base/log.h"
+#include "base/stats.h"
+
+/* Driver 535, the first with host-located cuMemCreate. */
+#define OLDEST_DRIVER 12020
+
+struct gb_options gb_options;
+
+static bool enabled;
+/* The process that started the shim. A forked child has its parent's figures, not its own. */
+static _Atomic pid_t owner;
+
+/* The program may change directory before it exits. */
+static void anchor_stats_path(void)
+{
+	char dir[PATH_MAX], path[PATH_MAX];
+
+	if (!gb_options.stats[0] || gb_options.stats[0] == '/' || !getcwd(dir, sizeof(dir)))
+		return;
+	if (snprintf(path, sizeof(path), "%s/%s", dir, gb_options.stats) < (int)sizeof(path))
+		memcpy(gb_options.stats, path, sizeof(path));
+}
+
+static void start(void)
+{
+	char error[GB_ERROR_MAX];
+
+	if (!gb_config_load(&gb_options, GB_SYSTEM_CONFIG, error)) {
+		gb_log(GB_LOG_ERROR, "%s; standing aside", error);
+		return;
+	}
+	gb_log_level = gb_options.log;
+	if (gb_driver_version() < OLDEST_DRIVER) {
+		gb_log(GB_LOG_ERROR, "this NVIDIA driver is older than 535; standing aside");
+		return;
+	}
+	anchor_stats_path();
+	enabled = true;
+	owner = getpid();
+}
+
+bool gb_shim_enabled(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, start);
+	return enabled;
+}
+
+/* Makes no driver call: the driver may be gone by now. */
+__attribute__((destructor)) static void finish(void)
+{
+	struct gb_gpu_counters gpu;
+	int err;
+
+	if (!owner || owner != getpid())
+		return;
+
+	gpu = gb_stats_gpu();
+	if (gb_options.accel == GB_ACCEL_VERIFY && gb_stats.backend)
+		gb_log(gpu.differences ? GB_LOG_ERROR : GB_LOG_NOTICE,
+		       "verify: %llu of %llu accelerated launches differed from the in-place result",
+		       gpu.differences, gpu.verified);
+
+	/* A helper process that allocated nothing must not overwrite the worker's summary. */
+	if (!gb_options.stats[0] ||
+	    (!gb_stats.vram.peak && !gb_stats.ram.peak && !gb_stats.refused))
+		return;
+	err = gb_stats_write(gb_options.stats);
+	if (err)
+		gb_log(GB_LOG_ERROR, "cannot write %s: %s", gb_options.stats, strerror(-err));
+}

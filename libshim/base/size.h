@@ -1,0 +1,25 @@
+/* Sizes as people write and read them. */
+#ifndef GB_SIZE_H
+#define GB_SIZE_H
+
+#include "base/util.h"
+
+/* Larger than any machine's memory, and small enough that sums of sizes cannot overflow. */
+#define GB_SIZE_LIMIT ((size_t)1 << 50)
+
+/*
+ * Accepts "12G", "12GB", "12GiB", "12 gb", "11.5G" and "0"; units are binary. A bare "12" is
+ * refused, because nobody means 12 bytes. Does not depend on the locale.
+ */
+bool gb_parse_size(const char *text, size_t *size);
+
+struct gb_size_text {
+	char text[24];
+};
+
+struct gb_size_text gb_format_size(size_t size);
+
+/* "11.5 GiB", valid to the end of the calling statement. */
+#define GB_SIZE(size) (gb_format_size(size).text)
+
+#endif

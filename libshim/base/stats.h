@@ -1,0 +1,34 @@
+/* What the shim did, for --stats. docs/options.md describes the fields. */
+#ifndef GB_STATS_H
+#define GB_STATS_H
+
+#include <stdatomic.h>
+
+#include "base/counters.h"
+#include "base/util.h"
+
+struct gb_gauge {
+	atomic_size_t now, peak;
+};
+
+struct gb_stats {
+	struct gb_gauge vram, ram, cache;
+	atomic_size_t moved_bytes, refused;
+	atomic_size_t staged, prefetched, cached, gathered, in_place;
+	const char *_Atomic backend;
+	/* Host pages that the GPU writes. Never unmapped, so that they can be read at exit. */
+	struct gb_gpu_counters *_Atomic gpu[GB_MAX_DEVICES];
+};
+
+extern struct gb_stats gb_stats;
+
+void gb_gauge_add(struct gb_gauge *gauge, size_t bytes);
+void gb_gauge_sub(struct gb_gauge *gauge, size_t bytes);
+
+/* The sum over all devices. */
+struct gb_gpu_counters gb_stats_gpu(void);
+
+/* Returns 0, or a negative errno. */
+int gb_stats_write(const char *path);
+
+#endif

@@ -1,0 +1,54 @@
+/* Small helpers that every layer uses. */
+#ifndef GB_UTIL_H
+#define GB_UTIL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define KiB ((size_t)1 << 10)
+#define MiB ((size_t)1 << 20)
+#define GiB ((size_t)1 << 30)
+
+/* Devices with a higher ordinal are left to the driver. */
+#define GB_MAX_DEVICES 16
+
+#define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
+#define container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
+#define GB_UNPACK(...) __VA_ARGS__
+
+#define GB_EXPORT __attribute__((visibility("default")))
+#define GB_PRINTF(fmt, first) __attribute__((format(printf, fmt, first)))
+
+static inline size_t min_size(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline size_t max_size(size_t a, size_t b)
+{
+	return a > b ? a : b;
+}
+
+static inline size_t clamp_size(size_t value, size_t low, size_t high)
+{
+	return min_size(max_size(value, low), high);
+}
+
+/* a - b, or 0 where that would be negative. */
+static inline size_t sub_floor(size_t a, size_t b)
+{
+	return a > b ? a - b : 0;
+}
+
+static inline size_t round_up(size_t value, size_t unit)
+{
+	return (value + unit - 1) / unit * unit;
+}
+
+static inline size_t round_down(size_t value, size_t unit)
+{
+	return value / unit * unit;
+}
+
+#endif
