@@ -1,0 +1,82 @@
+#include "core/capacity.h"
+
+#include "base/log.h"
+#include "base/shim.h"
+#include "base/size.h"
+#include "base/stats.h"
+#include "core/rebalance.h"
+
+static size_t total_of(const struct gb_device *dev)
+{
+	size_t card = min_size(dev->total, gb_options.vram);
+
+	if (gb_options.report == GB_REPORT_REAL)
+		return card;
+	if (gb_options.report == GB_REPORT_SIZE)
+		return gb_options.report_size;
+	return card + (dev->ram_tier ? gb_ram_budget() : 0);
+}
+
+/* VRAM that is not free. The cache does not count, because it yields to allocations. */
+static size_t vram_taken(struct gb_device *dev)
+{
+	return dev->vram - gb_accel_needs(dev, NULL).yielding;
+}
+
+static size_t allocatable(struct gb_device *dev)
+{
+	return sub_floor(dev->budget + gb_ram_room(dev), dev->reserve + vram_taken(dev));
+}
+
+static size_t available_of(struct gb_device *dev)
+{
+	/* Without the reserve, so that a program which takes it all does not spill. */
+	if (gb_options.report == GB_REPORT_REAL)
+		return sub_floor(dev->budget, dev->reserve + vram_taken(dev));
+	return min_size(allocatable(dev), sub_floor(total_of(dev), vram_taken(dev) + dev->ram));
+}
+
+void gb_report_memory(size_t *avail, size_t *total)
+{
+	struct gb_device *dev;
+
+	pthread_mutex_lock(&gb_core_lock);
+	dev = gb_device_current();
+	if (dev && avail) {
+		gb_device_refresh(dev);
+		*avail = available_of(dev);
+	}
+	if (dev && total)
+		*total = total_of(dev);
+	pthread_mutex_unlock(&gb_core_lock);
+}
+
+void gb_report_total(CUdevice ordinal, size_t *total)
+{
+	struct gb_device *dev;
+
+	pthread_mutex_lock(&gb_core_lock);
+	dev = gb_device_get(ordinal);
+	if (dev && total)
+		*total = total_of(dev);
+	pthread_mutex_unlock(&gb_core_lock);
+}
+
+static const char *remedy(const struct gb_device *dev)
+{
+	if (!dev->ram_tier)
+		return "";
+	if (gb_options.ram != GB_UNSET &&
+	    gb_ram_room(dev) + dev->granule > sub_floor(gb_options.ram, gb_stats.ram.now))
+		return "raise --ram (GREENBOOST_RAM), or ";
+	return "free some RAM, or ";
+}
+
+void gb_refuse(struct gb_device *dev, size_t size)
+{
+	gb_stats.refused++;
+	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM; "
+		 "%suse a smaller model or context",
+		 GB_SIZE(size), GB_SIZE(allocatable(dev)), GB_SIZE(dev->budget),
+		 GB_SIZE(dev->ram + gb_ram_room(dev)), remedy(dev));
+}

@@ -1,0 +1,17 @@
+/* What the program is told about memory. */
+#ifndef GB_CAPACITY_H
+#define GB_CAPACITY_H
+
+#include "core/device.h"
+
+/*
+ * These replace the driver's answers, and take gb_core_lock themselves. Either pointer may be
+ * NULL. The first is for the device of the current context.
+ */
+void gb_report_memory(size_t *avail, size_t *total);
+void gb_report_total(CUdevice ordinal, size_t *total);
+
+/* Counts an allocation that failed for lack of memory, and says what to change. */
+void gb_refuse(struct gb_device *dev, size_t size);
+
+#endif

@@ -1,0 +1,72 @@
+/* Each GPU's budget, and the accounts of what it holds in VRAM and in RAM. */
+#ifndef GB_DEVICE_H
+#define GB_DEVICE_H
+
+#include <pthread.h>
+
+#include "tiers/tier.h"
+
+/*
+ * Guards every device, region and account, and all the functions of core/ that do not say
+ * otherwise. Taken before the gate is closed, and never by a thread that is inside the gate.
+ */
+extern pthread_mutex_t gb_core_lock;
+
+struct gb_device {
+	CUdevice ordinal;
+	size_t total; /* the real card's */
+	size_t granule;
+	size_t extent;	 /* the most that one piece of a region holds */
+	size_t headroom; /* left to other programs */
+	size_t budget;	 /* the most VRAM to hold, as of the last gb_device_refresh() */
+	size_t reserve;	 /* the part of the budget that is kept for late arrivals */
+
+	size_t vram, ram; /* all that is held, by the program and by the shim */
+	size_t native;	  /* the part of @vram that the program holds and that cannot move */
+
+	const struct gb_tier *ram_tier; /* NULL once it has failed its self-test */
+	bool ram_tested;
+
+	struct gb_region *regions;
+
+	/* See rebalance.c. */
+	size_t settled_vram;
+	unsigned int patience;
+	bool grew;
+};
+
+/* NULL for a device that the shim leaves to the driver. Needs no context. */
+struct gb_device *gb_device_get(CUdevice ordinal);
+
+/* The device of the thread's context; NULL also if there is no context. */
+struct gb_device *gb_device_current(void);
+
+/* The first device at or after @ordinal that has been used. */
+struct gb_device *gb_device_from(CUdevice ordinal);
+
+#define gb_for_each_device(dev)                                \
+	for (struct gb_device *dev = gb_device_from(0); (dev); \
+	     (dev) = gb_device_from((dev)->ordinal + 1))
+
+/* Asks the driver what other programs have left. Needs a context on @dev. */
+void gb_device_refresh(struct gb_device *dev);
+
+/* The RAM budget, which all devices share, and what is left of it for @dev right now. */
+size_t gb_ram_budget(void);
+size_t gb_ram_room(const struct gb_device *dev);
+
+/* Runs the RAM tier's self-test if it has not run. False if the tier cannot be used now. */
+bool gb_ram_usable(struct gb_device *dev);
+
+/* Whether the budget allows @size more in @tier, which may be NULL. */
+bool gb_has_room(struct gb_device *dev, const struct gb_tier *tier, size_t size);
+
+void gb_charge(struct gb_device *dev, const struct gb_tier *tier, size_t size);
+void gb_uncharge(struct gb_device *dev, const struct gb_tier *tier, size_t size);
+
+/* Puts @size bytes of @tier at @addr, within the budget, and charges them. */
+CUresult gb_back(struct gb_device *dev, struct gb_backing *backing, const struct gb_tier *tier,
+		 CUdeviceptr addr, size_t size);
+void gb_unback(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr);
+
+#endif

@@ -1,0 +1,26 @@
+/*
+ * The gate through which all work reaches the GPU. Unmapping does not wait for kernels, so
+ * memory moves only while the gate is closed, no capture is open, and the GPU has drained.
+ */
+#ifndef GB_GATE_H
+#define GB_GATE_H
+
+#include "base/util.h"
+
+/* Around each submission. Many threads can be inside; these calls nest. */
+void gb_gate_enter(void);
+void gb_gate_leave(void);
+
+/* Waits until no thread is inside, and keeps them out. The caller holds gb_core_lock. */
+void gb_gate_close(void);
+void gb_gate_open(void);
+
+/* Called inside the gate, so the count is stable while the gate is closed. */
+void gb_capture_began(void);
+void gb_capture_ended(void);
+bool gb_any_capture_open(void);
+
+/* Changes whenever the last open capture ends. */
+unsigned long gb_capture_epoch(void);
+
+#endif

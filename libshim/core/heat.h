@@ -1,0 +1,36 @@
+/* Ranks memory by its claim on VRAM. Pure: no driver and no state. */
+#ifndef GB_HEAT_H
+#define GB_HEAT_H
+
+#include "core/layout.h"
+
+/* From first claim to last. The expert cache comes just before GB_HEAT_EXPERTS. */
+enum gb_heat {
+	GB_HEAT_SCRATCH,
+	GB_HEAT_SMALL,
+	GB_HEAT_KV,
+	GB_HEAT_WEIGHTS,
+	GB_HEAT_UNKNOWN,
+	GB_HEAT_EXPERTS,
+	GB_HEAT_KV_TAIL,
+};
+
+/* Lower is hotter. @order decides within one heat. */
+static inline uint64_t gb_rank(enum gb_heat heat, uint32_t order)
+{
+	return (uint64_t)heat << 32 | order;
+}
+
+static inline enum gb_heat gb_heat_of(uint64_t rank)
+{
+	return (enum gb_heat)(rank >> 32);
+}
+
+/* The rank of an allocation that no adapter describes, on a card with @budget of VRAM. */
+uint64_t gb_rank_unknown(size_t size, size_t budget);
+
+/* Gives each of @count granules the rank of the hottest tensor that touches it. */
+void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t granule,
+		      uint64_t *ranks, size_t count);
+
+#endif

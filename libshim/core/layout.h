@@ -1,0 +1,50 @@
+/* What an engine adapter knows about an allocation. */
+#ifndef GB_LAYOUT_H
+#define GB_LAYOUT_H
+
+#include "base/util.h"
+
+enum gb_role {
+	GB_ROLE_SMALL, /* vectors, and whatever is not understood */
+	GB_ROLE_KV,
+	GB_ROLE_UNIQUE, /* a matrix outside the repeating layers, such as the output's */
+	GB_ROLE_MATRIX,
+	GB_ROLE_EXPERTS,
+	GB_ROLE_EXPERT_BIAS,
+};
+
+struct gb_tensor {
+	size_t offset, size;
+	enum gb_role role;
+
+	/* Only for the expert roles. One routing decision indexes all the tensors of a group. */
+	unsigned int group;
+	unsigned int experts;
+	size_t stride; /* bytes per expert */
+	size_t unit;   /* bytes per quantisation block, in which kernels count strides */
+};
+
+/* The tensors are in address order and do not overlap. Allocated with malloc. */
+struct gb_layout {
+	size_t count;
+	struct gb_tensor tensors[];
+};
+
+/* What is known about the allocation that a thread is about to make. */
+struct gb_hint {
+	size_t size;		  /* a request of any other size is not the one that was meant */
+	struct gb_layout *layout; /* NULL for scratch; the region that takes it clears this */
+	uint64_t addr;		  /* set when that happens */
+};
+
+static inline bool gb_is_dense(const struct gb_tensor *tensor)
+{
+	return tensor->role == GB_ROLE_MATRIX || tensor->role == GB_ROLE_UNIQUE;
+}
+
+static inline bool gb_is_per_expert(const struct gb_tensor *tensor)
+{
+	return tensor->role == GB_ROLE_EXPERTS || tensor->role == GB_ROLE_EXPERT_BIAS;
+}
+
+#endif

@@ -1,0 +1,70 @@
+/* A region is one of the program's allocations: one address range, in extents that can move. */
+#ifndef GB_REGION_H
+#define GB_REGION_H
+
+#include "base/rangemap.h"
+#include "core/device.h"
+#include "core/layout.h"
+
+struct gb_extent {
+	size_t offset, size;
+	uint64_t rank;
+	struct gb_backing backing; /* its tier is NULL until the region is placed */
+	bool wants_vram;	   /* by the latest plan */
+};
+
+/* Whether kernels only read the region. The engine says so after it has allocated. */
+enum gb_trust {
+	GB_TRUST_EXPECTED,
+	GB_TRUST_NONE,
+	GB_TRUST_WEIGHTS,
+};
+
+struct gb_region {
+	struct gb_range range; /* in whole granules */
+	size_t size;	       /* as requested */
+	uint64_t id;	       /* in order of creation */
+	struct gb_device *dev;
+	CUcontext ctx;
+	struct gb_region *next;
+
+	struct gb_layout *layout; /* owned; NULL if no adapter described it */
+	const void *owner;	  /* the engine's name for it */
+	enum gb_trust trust;
+	bool freed; /* by the program, during a capture; released once none is open */
+
+	size_t count;
+	struct gb_extent extents[];
+};
+
+#define gb_for_each_region(region, dev) \
+	for (struct gb_region *region = (dev)->regions; (region); (region) = (region)->next)
+#define gb_for_each_extent(extent, region)                 \
+	for (struct gb_extent *extent = (region)->extents; \
+	     (extent) < (region)->extents + (region)->count; (extent)++)
+
+/*
+ * Cuts a request into ranked extents, with no address and no memory yet; free() disposes of the
+ * result until it is placed. It only borrows the hint's layout until then. @hint may be NULL.
+ */
+struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint);
+
+/* Backs each extent with the tier that it wants, or else the other, and lists the region. */
+CUresult gb_region_place(struct gb_region *region);
+
+/* For a placed region that the GPU is no longer using. */
+void gb_region_release(struct gb_region *region);
+
+struct gb_region *gb_region_find(CUdeviceptr addr);
+
+/* Whether any of these bytes is outside VRAM. */
+bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size);
+
+/*
+ * Gives an extent's contents a home in @tier, under the same address. The gate is closed and
+ * the GPU drained. On failure the extent stays where it was.
+ */
+CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent,
+			const struct gb_tier *tier);
+
+#endif

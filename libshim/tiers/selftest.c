@@ -1,0 +1,93 @@
+/* Proves that a tier works on this driver and card before a program's data goes into it. */
+#include "tiers/pattern_kernels.h"
+#include "tiers/tier.h"
+
+GB_EMBED_TEXT(gb_pattern_ptx, "libshim/tiers/pattern_kernels.ptx");
+
+static CUresult run_kernel(CUmodule module, const char *name, CUstream stream, struct gb_pattern *p)
+{
+	CUfunction f;
+	CUresult err = gb_cu.cuModuleGetFunction(&f, module, name);
+
+	return err ? err : gb_launch_own(f, GB_PATTERN_BLOCKS, GB_PATTERN_THREADS, stream, p);
+}
+
+/* The last word of the range is the check's verdict; the pattern fills the rest. */
+static CUresult exercise(CUmodule module, CUstream stream, CUdeviceptr addr, size_t granule)
+{
+	CUdeviceptr verdict = addr + 2 * granule - sizeof(u64);
+	struct gb_pattern p = { (u64 *)addr, 2 * granule / sizeof(u64) - 1, addr, (u32 *)verdict };
+	u64 seam[2] = { 0 }, after_seam = granule / sizeof(u64);
+	u32 wrong = 1;
+	CUresult err, drained;
+
+	err = gb_cu.cuMemsetD8Async(addr, 0, 2 * granule, stream);
+	if (!err)
+		err = run_kernel(module, "gb_pattern_fill", stream, &p);
+	if (!err)
+		err = run_kernel(module, "gb_pattern_check", stream, &p);
+	if (!err)
+		err = gb_cu.cuMemcpyDtoHAsync_v2(seam, addr + granule - sizeof(u64), sizeof(seam),
+						 stream);
+	if (!err)
+		err = gb_cu.cuMemcpyDtoHAsync_v2(&wrong, verdict, sizeof(wrong), stream);
+
+	/* After a failure too: the range is about to be unmapped. */
+	drained = gb_cu.cuStreamSynchronize(stream);
+	if (err || drained)
+		return err ? err : drained;
+	if (wrong || seam[0] != gb_pattern_word(p.seed, after_seam - 1) ||
+	    seam[1] != gb_pattern_word(p.seed, after_seam))
+		return CUDA_ERROR_UNKNOWN;
+	return CUDA_SUCCESS;
+}
+
+static CUresult test_range(CUdeviceptr addr, size_t granule)
+{
+	CUmodule module;
+	CUstream stream;
+	CUresult err;
+
+	/* The module stays until its context goes: unloading would wait for the whole device. */
+	err = gb_cu.cuModuleLoadData(&module, gb_pattern_ptx);
+	if (!err)
+		err = gb_cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+	if (err)
+		return err;
+	err = exercise(module, stream, addr, granule);
+	gb_cu.cuStreamDestroy_v2(stream);
+	return err;
+}
+
+CUresult gb_tier_selftest(const struct gb_tier *tier, CUdevice dev, size_t granule)
+{
+	struct gb_backing near = { &gb_tier_vram, dev, granule, 0 };
+	struct gb_backing far = { tier, dev, granule, 0 };
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	CUdeviceptr addr;
+	CUresult err;
+
+	err = gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
+	if (err)
+		return err;
+	err = gb_cu.cuMemAddressReserve(&addr, 2 * granule, granule, 0, 0);
+	if (err)
+		goto restore_mode;
+	err = gb_backing_place(&near, addr);
+	if (err)
+		goto free_addr;
+	err = gb_backing_place(&far, addr + granule);
+	if (err)
+		goto remove_near;
+
+	err = test_range(addr, granule);
+
+	gb_backing_remove(&far, addr + granule);
+remove_near:
+	gb_backing_remove(&near, addr);
+free_addr:
+	gb_cu.cuMemAddressFree(addr, 2 * granule);
+restore_mode:
+	gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
+	return err;
+}

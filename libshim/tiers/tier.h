@@ -1,0 +1,44 @@
+/* A tier is one kind of memory that can stand behind a device address. */
+#ifndef GB_TIER_H
+#define GB_TIER_H
+
+#include "base/driver.h"
+
+struct gb_tier;
+
+/* One piece of memory: the unit that is mapped and moved. */
+struct gb_backing {
+	const struct gb_tier *tier;
+	CUdevice dev;
+	size_t size;
+	CUmemGenericAllocationHandle handle;
+};
+
+/* A failed call leaves nothing behind. No call waits for the GPU: the range must be idle. */
+struct gb_tier {
+	const char *name;
+	/* The caller has set @tier, @dev and @size. */
+	CUresult (*create)(struct gb_backing *backing);
+	CUresult (*map)(const struct gb_backing *backing, CUdeviceptr addr);
+	CUresult (*unmap)(const struct gb_backing *backing, CUdeviceptr addr);
+	void (*destroy)(struct gb_backing *backing);
+};
+
+extern const struct gb_tier gb_tier_vram;
+extern const struct gb_tier gb_tier_driver;
+
+/* Creates and maps. On failure @backing->tier is NULL. */
+CUresult gb_backing_place(struct gb_backing *backing, CUdeviceptr addr);
+/* Unmaps and destroys. */
+void gb_backing_remove(struct gb_backing *backing, CUdeviceptr addr);
+
+/* The unit in which @dev maps memory, or 0 if it cannot. */
+size_t gb_tier_granule(CUdevice dev);
+
+/*
+ * Has a kernel write and read a range that is half VRAM and half @tier, then copies across the
+ * seam. Needs a current context; leaves any open capture alone.
+ */
+CUresult gb_tier_selftest(const struct gb_tier *tier, CUdevice dev, size_t granule);
+
+#endif

@@ -1,0 +1,75 @@
+/* The tiers that cuMemCreate provides: VRAM, and RAM that the driver allocates and pins. */
+#include "tiers/tier.h"
+
+static CUmemAllocationProp located(int type, int id)
+{
+	return (CUmemAllocationProp){
+		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+		.location = { type, id },
+	};
+}
+
+static CUresult create_at(struct gb_backing *backing, int type, int id)
+{
+	CUmemAllocationProp prop = located(type, id);
+
+	return gb_cu.cuMemCreate(&backing->handle, backing->size, &prop, 0);
+}
+
+static CUresult create_vram(struct gb_backing *backing)
+{
+	return create_at(backing, CU_MEM_LOCATION_TYPE_DEVICE, backing->dev);
+}
+
+static CUresult create_ram(struct gb_backing *backing)
+{
+	/* A machine without NUMA reports -1, which cuMemCreate refuses. */
+	int node = gb_device_attribute(backing->dev, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, 0);
+	CUresult err = create_at(backing, CU_MEM_LOCATION_TYPE_HOST_NUMA, node < 0 ? 0 : node);
+
+	/* The GPU's node may be full, or a sandbox may block the NUMA calls. Needs driver 580. */
+	if (err && !create_at(backing, CU_MEM_LOCATION_TYPE_HOST, 0))
+		return CUDA_SUCCESS;
+	return err;
+}
+
+static CUresult unmap(const struct gb_backing *backing, CUdeviceptr addr)
+{
+	return gb_cu.cuMemUnmap(addr, backing->size);
+}
+
+static CUresult map(const struct gb_backing *backing, CUdeviceptr addr)
+{
+	CUmemAccessDesc access = {
+		.location = { CU_MEM_LOCATION_TYPE_DEVICE, backing->dev },
+		.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+	};
+	CUresult err = gb_cu.cuMemMap(addr, backing->size, 0, backing->handle, 0);
+
+	if (err)
+		return err;
+	err = gb_cu.cuMemSetAccess(addr, backing->size, &access, 1);
+	if (err)
+		unmap(backing, addr);
+	return err;
+}
+
+static void destroy(struct gb_backing *backing)
+{
+	gb_cu.cuMemRelease(backing->handle);
+}
+
+const struct gb_tier gb_tier_vram = { "vram", create_vram, map, unmap, destroy };
+const struct gb_tier gb_tier_driver = { "driver", create_ram, map, unmap, destroy };
+
+size_t gb_tier_granule(CUdevice dev)
+{
+	CUmemAllocationProp prop = located(CU_MEM_LOCATION_TYPE_DEVICE, dev);
+	size_t granule;
+
+	if (!gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 0) ||
+	    gb_cu.cuMemGetAllocationGranularity(&granule, &prop,
+						CU_MEM_ALLOC_GRANULARITY_RECOMMENDED))
+		return 0;
+	return granule;
+}
