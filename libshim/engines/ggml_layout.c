@@ -1,0 +1,151 @@
+#include "engines/ggml_layout.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/loader.h"
+#include "base/log.h"
+
+/* The start of struct ggml_tensor, unchanged since January 2025. */
+struct tensor {
+	char before_shape[16];
+	int64_t ne[4]; /* elements in each dimension */
+	size_t nb[4];  /* strides in bytes */
+	char before_view[152];
+	void *view_src;
+	size_t view_offs;
+	void *data;
+	char name[64];
+};
+
+_Static_assert(offsetof(struct tensor, name) == 256, "ggml_tensor's name is at 256");
+
+bool gb_ggml_bind(struct gb_ggml *ggml, const void *addr)
+{
+	ggml->first_tensor = gb_lookup_near(addr, "ggml_get_first_tensor");
+	ggml->next_tensor = gb_lookup_near(addr, "ggml_get_next_tensor");
+	ggml->name = gb_lookup_near(addr, "ggml_get_name");
+	ggml->nbytes = gb_lookup_near(addr, "ggml_nbytes");
+	ggml->alignment = gb_lookup_near(addr, "ggml_backend_buft_get_alignment");
+	ggml->alloc_size = gb_lookup_near(addr, "ggml_backend_buft_get_alloc_size");
+	return ggml->first_tensor && ggml->next_tensor && ggml->name && ggml->nbytes &&
+	       ggml->alignment && ggml->alloc_size;
+}
+
+static bool starts_with(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+/* Names choose only where a tensor lives and what is cached with it, never a result. */
+static void classify(const struct tensor *t, struct gb_tensor *out)
+{
+	bool per_expert = strstr(t->name, "exps.");
+	/* The dimension that counts experts: the third of weights, the second of biases. */
+	int dim = t->ne[2] > 1 ? 2 : 1;
+
+	if (starts_with(t->name, "cache_k") || starts_with(t->name, "cache_v")) {
+		out->role = GB_ROLE_KV;
+	} else if (starts_with(t->name, "cache_") || t->ne[dim] <= 1) {
+		out->role = GB_ROLE_SMALL;
+	} else if (per_expert && t->ne[dim] <= INT_MAX && t->nb[0] &&
+		   t->nb[dim] * (size_t)t->ne[dim] == out->size &&
+		   (dim == 2 || strstr(t->name, ".bias"))) {
+		out->role = dim == 2 ? GB_ROLE_EXPERTS : GB_ROLE_EXPERT_BIAS;
+		out->experts = (unsigned int)t->ne[dim];
+		out->stride = t->nb[dim];
+		out->unit = t->nb[0];
+	} else {
+		out->role = starts_with(t->name, "blk.") ? GB_ROLE_MATRIX : GB_ROLE_UNIQUE;
+	}
+}
+
+/* "blk.7.ffn_up_exps.weight" and "blk.7.ffn_down_exps.bias" share "blk.7.". */
+static bool same_layer(const char *a, const char *b)
+{
+	const char *end = strstr(a, "exps.");
+
+	while (end > a && end[-1] != '.')
+		end--;
+	return !strncmp(a, b, (size_t)(end - a));
+}
+
+/* A group is named by the index of its first tensor. */
+static unsigned int group_of(const struct gb_layout *layout, const char *const *names, size_t index)
+{
+	const struct gb_tensor *tensors = layout->tensors;
+
+	for (size_t i = 0; i < index; i++)
+		if (gb_is_per_expert(&tensors[i]) && tensors[i].experts == tensors[index].experts &&
+		    same_layer(names[index], names[i]))
+			return tensors[i].group;
+	return (unsigned int)index;
+}
+
+static size_t room_for(const struct gb_ggml *ggml, void *buft, const struct tensor *t)
+{
+	return round_up(ggml->alloc_size(buft, t), ggml->alignment(buft));
+}
+
+/* 0 if the struct is not the known one, which the place of its last known field gives away. */
+static size_t count_tensors(const struct gb_ggml *ggml, const void *ctx)
+{
+	size_t count = 0;
+
+	for (struct tensor *t = ggml->first_tensor(ctx); t;
+	     t = ggml->next_tensor(ctx, t), count++) {
+		if (ggml->name(t) != t->name) {
+			gb_notice_once("this build of ggml is not recognised; spilled weights will "
+				       "be read in place, which is slow");
+			return 0;
+		}
+	}
+	return count;
+}
+
+void gb_ggml_predict(const struct gb_ggml *ggml, const void *ctx, void *buft, struct gb_hint *hint)
+{
+	size_t count = count_tensors(ggml, ctx);
+	struct gb_layout *layout = calloc(1, sizeof(*layout) + count * sizeof(layout->tensors[0]));
+	const char **names = calloc(count + 1, sizeof(*names));
+
+	*hint = (struct gb_hint){ 0 };
+	if (!count || !layout || !names) {
+		free(layout);
+		free(names);
+		return;
+	}
+
+	for (struct tensor *t = ggml->first_tensor(ctx); t; t = ggml->next_tensor(ctx, t)) {
+		struct gb_tensor *out = &layout->tensors[layout->count];
+
+		if (t->data || t->view_src)
+			continue;
+		out->offset = hint->size;
+		out->size = ggml->nbytes(t);
+		classify(t, out);
+		names[layout->count] = t->name;
+		if (gb_is_per_expert(out))
+			out->group = group_of(layout, names, layout->count);
+		hint->size += room_for(ggml, buft, t);
+		layout->count++;
+	}
+	free(names);
+	hint->layout = layout;
+}
+
+bool gb_ggml_confirm(const struct gb_ggml *ggml, const void *ctx, void *buft, uint64_t base,
+		     size_t size)
+{
+	size_t offset = 0;
+
+	for (struct tensor *t = ggml->first_tensor(ctx); t; t = ggml->next_tensor(ctx, t)) {
+		if (t->view_src || (uint64_t)t->data - base >= size)
+			continue;
+		if ((uint64_t)t->data != base + offset)
+			return false;
+		offset += room_for(ggml, buft, t);
+	}
+	return offset == size;
+}

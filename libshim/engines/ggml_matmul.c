@@ -1,0 +1,241 @@
+#include "engines/ggml_matmul.h"
+
+#include <string.h>
+
+#include "engines/matmul.h"
+
+#define MAX_PARAMS 32
+#define MAX_ATTRS 16
+/* The most columns that a matrix-vector kernel handles, and the largest matrix-matrix tile. */
+#define VEC_COLUMNS 8
+#define TILE_FLOATS ((size_t)128 * 128)
+
+/* Where a value is: a parameter, counted from 1 so that 0 means none, and a byte within it. */
+struct place {
+	unsigned char param, offset;
+};
+
+#define ARG(index)             \
+	{                      \
+		(index) + 1, 0 \
+	}
+#define FIELD(index, offset)        \
+	{                           \
+		(index) + 1, offset \
+	}
+
+struct gb_ggml_kernel {
+	const char *prefix; /* of the mangled name, up to the template arguments */
+	const char *params; /* a letter each; see param_shape() */
+	void (*describe)(struct gb_matmul *op); /* NULL if the kernel always runs in place */
+	struct place ptr[GB_OPERANDS];
+	/* 32-bit parameters. Without a count, the grid gives the channels and samples. */
+	struct place columns, channels, samples;
+	struct place x_channel_stride, column_stride, channel_stride, sample_stride;
+};
+
+static void describe_vector(struct gb_matmul *op);
+static void describe_tiled(struct gb_matmul *op);
+static void describe_float_tiled(struct gb_matmul *op);
+
+#define VECTOR_KERNEL                                                                    \
+	.describe = describe_vector,                                                     \
+	.ptr = { [GB_OP_X] = ARG(0),                                                     \
+		 [GB_OP_IDS] = ARG(2),                                                   \
+		 [GB_OP_X_BIAS] = FIELD(3, 0),                                           \
+		 [GB_OP_GATE] = FIELD(3, 8),                                             \
+		 [GB_OP_GATE_BIAS] = FIELD(3, 16),                                       \
+		 [GB_OP_DST] = ARG(4) },                                                 \
+	.column_stride = ARG(9), .x_channel_stride = ARG(11), .channel_stride = ARG(13), \
+	.sample_stride = ARG(17)
+
+/* As in llama.cpp build 7700. */
+static const struct gb_ggml_kernel kernels[] = {
+	{ "_Z13mul_mat_vec_qI", "pppFpiTiiiTiiiTiii", VECTOR_KERNEL },
+	{ "_Z13mul_mat_vec_fI", "pppFpiiiiiTiiiTiii", VECTOR_KERNEL },
+	{
+		"_Z9mul_mat_qI",
+		"ppppppiiiiiiiiiiiiiiiii",
+		describe_tiled,
+		{ [GB_OP_X] = ARG(0),
+		  [GB_OP_BOUNDS] = ARG(3),
+		  [GB_OP_DST] = ARG(4),
+		  [GB_OP_PARTIAL] = ARG(5) },
+		.columns = ARG(8),
+		.column_stride = ARG(11),
+		.channels = ARG(13),
+		.x_channel_stride = ARG(14),
+		.channel_stride = ARG(16),
+		.samples = ARG(18),
+		.sample_stride = ARG(21),
+	},
+	{
+		"_Z9mul_mat_fI",
+		"ppppiiiiiiiiiiiiiiii",
+		describe_float_tiled,
+		{ [GB_OP_X] = ARG(0), [GB_OP_IDS] = ARG(2), [GB_OP_DST] = ARG(3) },
+		.columns = ARG(5),
+		.column_stride = ARG(9),
+		.channel_stride = ARG(15),
+		.sample_stride = ARG(19),
+	},
+	/* These read per-expert tensors. Were they unknown, each would empty the layer's cache. */
+	{ "_Z13mul_mat_f_idsI", "ppppppiiiiiiiiiiiiiiTT",
+	  .ptr = { [GB_OP_X] = ARG(0), [GB_OP_DST] = ARG(5) } },
+	{ "_Z13add_id_kernelP", "pppppppppp", .ptr = { [GB_OP_DST] = ARG(3) } },
+};
+
+static void param_shape(char letter, size_t *size, size_t *align)
+{
+	switch (letter) {
+	case 'i': /* a 32-bit integer */
+		*size = *align = 4;
+		break;
+	case 'T': /* three of them */
+		*size = 12;
+		*align = 4;
+		break;
+	case 'F': /* the fusion arguments */
+		*size = 32;
+		*align = 8;
+		break;
+	default: /* a pointer or a 64-bit integer */
+		*size = *align = 8;
+	}
+}
+
+static bool params_match(const char *letters, const struct gb_param *params, size_t count)
+{
+	size_t offset = 0, size, align;
+
+	if (strlen(letters) != count)
+		return false;
+	for (size_t i = 0; i < count; i++, offset += size) {
+		param_shape(letters[i], &size, &align);
+		offset = round_up(offset, align);
+		if (params[i].offset != offset || params[i].size != size)
+			return false;
+	}
+	return true;
+}
+
+const struct gb_ggml_kernel *gb_ggml_recognise(const char *name, const struct gb_param *params,
+					       size_t count)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(kernels); i++)
+		if (!strncmp(name, kernels[i].prefix, strlen(kernels[i].prefix)) &&
+		    params_match(kernels[i].params, params, count))
+			return &kernels[i];
+	return NULL;
+}
+
+bool gb_ggml_is_matmul(const char *name)
+{
+	return strstr(name, "mul_mat_");
+}
+
+static size_t number(const struct gb_matmul *op, struct place place)
+{
+	uint32_t value;
+
+	memcpy(&value, op->launch->params[place.param - 1], sizeof(value));
+	return value;
+}
+
+static size_t dst_size(const struct gb_matmul *op, size_t columns, size_t channels, size_t samples)
+{
+	const struct gb_ggml_kernel *k = op->signature->ggml;
+
+	return sizeof(float) * (columns * number(op, k->column_stride) +
+				sub_floor(channels, 1) * number(op, k->channel_stride) +
+				sub_floor(samples, 1) * number(op, k->sample_stride));
+}
+
+/* With ids, block y handles the expert ids[y], for a single token. */
+static void describe_vector(struct gb_matmul *op)
+{
+	const struct gb_ggml_kernel *k = op->signature->ggml;
+	const CUlaunchConfig *grid = &op->launch->config;
+	bool ids = op->ptr[GB_OP_IDS];
+
+	if (ids && grid->gridDimZ != 1)
+		return;
+	op->kind = ids ? GB_MATMUL_IDS : GB_MATMUL_DENSE;
+	op->count = grid->gridDimY;
+	op->x_stride = number(op, k->x_channel_stride);
+	op->bias_stride = sizeof(float) * number(op, k->channel_stride);
+	op->dst_size = dst_size(op, ids ? 1 : VEC_COLUMNS, grid->gridDimY, grid->gridDimZ);
+}
+
+/* With bounds, the channels are the experts, and the columns of them all lie in one list. */
+static void describe_tiled(struct gb_matmul *op)
+{
+	const struct gb_ggml_kernel *k = op->signature->ggml;
+	size_t channels = number(op, k->channels), samples = number(op, k->samples);
+	bool bounds = op->ptr[GB_OP_BOUNDS];
+
+	if (bounds && samples != 1)
+		return;
+	op->kind = bounds ? GB_MATMUL_BOUNDS : GB_MATMUL_DENSE;
+	op->count = (unsigned int)channels;
+	op->x_stride = number(op, k->x_channel_stride);
+	op->dst_size = dst_size(op, number(op, k->columns), bounds ? 1 : channels, samples);
+	if (op->ptr[GB_OP_PARTIAL])
+		op->partial_size = sizeof(float) * TILE_FLOATS * op->launch->config.gridDimX;
+}
+
+static void describe_float_tiled(struct gb_matmul *op)
+{
+	const CUlaunchConfig *grid = &op->launch->config;
+
+	if (op->ptr[GB_OP_IDS])
+		return;
+	op->kind = GB_MATMUL_DENSE;
+	op->dst_size = dst_size(op, number(op, op->signature->ggml->columns), grid->gridDimY,
+				grid->gridDimZ);
+}
+
+bool gb_matmul_parse(struct gb_matmul *op, const struct gb_launch *launch,
+		     const struct gb_signature *signature)
+{
+	const struct gb_ggml_kernel *k = signature->ggml;
+
+	if (!k || !launch->params || launch->extra)
+		return false;
+
+	*op = (struct gb_matmul){ launch, signature, .kind = GB_MATMUL_IN_PLACE };
+	for (int i = 0; i < GB_OPERANDS; i++)
+		if (k->ptr[i].param)
+			memcpy(&op->ptr[i],
+			       (char *)launch->params[k->ptr[i].param - 1] + k->ptr[i].offset,
+			       sizeof(op->ptr[i]));
+	if (k->describe && !launch->cooperative && launch->config.numAttrs <= MAX_ATTRS)
+		k->describe(op);
+	return true;
+}
+
+CUresult gb_matmul_launch(const struct gb_matmul *op)
+{
+	const struct gb_signature *signature = op->signature;
+	const struct gb_ggml_kernel *k = signature->ggml;
+	CUlaunchConfig config = op->launch->config;
+	CUlaunchAttribute attrs[MAX_ATTRS];
+	uint64_t values[MAX_PARAMS][4];
+	void *params[MAX_PARAMS];
+
+	for (size_t i = 0; i < signature->count; i++)
+		params[i] = memcpy(values[i], op->launch->params[i], signature->params[i].size);
+	for (int i = 0; i < GB_OPERANDS; i++)
+		if (k->ptr[i].param)
+			memcpy((char *)values[k->ptr[i].param - 1] + k->ptr[i].offset, &op->ptr[i],
+			       sizeof(op->ptr[i]));
+
+	/* The kernel may no longer start early: the one before it is now the shim's copy. */
+	for (unsigned int i = 0; i < config.numAttrs; i++) {
+		attrs[i] = config.attrs[i];
+		if (attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+			attrs[i].value.programmaticStreamSerializationAllowed = 0;
+	}
+	config.attrs = config.numAttrs ? attrs : NULL;
+	return gb_cu.cuLaunchKernelEx(&config, op->launch->func, params, NULL);
+}

@@ -1,0 +1,48 @@
+/* A launch of an engine's matrix kernel, in terms that do not depend on the engine. */
+#ifndef GB_MATMUL_H
+#define GB_MATMUL_H
+
+#include "engines/launch.h"
+
+enum gb_operand {
+	GB_OP_X,    /* the weights */
+	GB_OP_GATE, /* second weights, of the same shape */
+	GB_OP_X_BIAS,
+	GB_OP_GATE_BIAS,
+	GB_OP_IDS,    /* matrix-vector: the experts to use, as int32 */
+	GB_OP_BOUNDS, /* matrix-matrix: expert e is used if bounds[e + 1] > bounds[e] */
+	GB_OP_DST,
+	GB_OP_PARTIAL, /* sums that a following kernel adds to the result */
+	GB_OPERANDS,
+};
+
+/* With GB_OP_IDS, the operands up to here are all indexed by expert. */
+#define GB_INDEXED_OPERANDS (GB_OP_GATE_BIAS + 1)
+
+enum gb_matmul_kind {
+	GB_MATMUL_DENSE, /* may read all of the weights */
+	GB_MATMUL_IDS,
+	GB_MATMUL_BOUNDS,
+	GB_MATMUL_IN_PLACE, /* known to write only its outputs, but never rewritten */
+};
+
+struct gb_matmul {
+	const struct gb_launch *launch;
+	const struct gb_signature *signature;
+	enum gb_matmul_kind kind;
+	CUdeviceptr ptr[GB_OPERANDS]; /* 0 where there is none */
+
+	unsigned int count;	       /* of ids, or of experts in the bounds */
+	size_t x_stride;	       /* from one expert to the next, in quantisation blocks */
+	size_t bias_stride;	       /* the same, in bytes */
+	size_t dst_size, partial_size; /* at least what the kernel writes, in bytes */
+};
+
+/* False unless the launch is of a recognised kernel. */
+bool gb_matmul_parse(struct gb_matmul *op, const struct gb_launch *launch,
+		     const struct gb_signature *signature);
+
+/* Launches the kernel with op->ptr as they are now, and with nothing else changed. */
+CUresult gb_matmul_launch(const struct gb_matmul *op);
+
+#endif
