@@ -1,0 +1,31 @@
+/*
+ * The fast path: the engine's own kernels run on VRAM copies of spilled weights, with pointers
+ * changed and nothing else. All but gb_accel_register() are called inside the gate, with streams
+ * that are explicit, never 0.
+ */
+#ifndef GB_ACCEL_H
+#define GB_ACCEL_H
+
+#include "base/rangemap.h"
+#include "engines/launch.h"
+
+/* Before the first allocation that has a layout. Takes gb_core_lock. */
+void gb_accel_register(void);
+
+enum gb_verdict {
+	GB_LAUNCHED,
+	GB_RUN_IN_PLACE,
+	GB_RUN_AND_REPORT, /* in place, and then gb_accel_launched() */
+};
+
+enum gb_verdict gb_accel_launch(const struct gb_launch *launch);
+
+/* After work that may have written weights has been queued: drops the copies of them. */
+void gb_accel_launched(const struct gb_launch *launch);
+void gb_accel_written(struct gb_range range, CUstream stream);
+
+/* Launches a graph through @real, in order with all else that uses the shim's buffers. */
+CUresult gb_accel_graph_launch(CUresult (*real)(CUgraphExec graph, CUstream stream),
+			       CUgraphExec graph, CUstream stream);
+
+#endif

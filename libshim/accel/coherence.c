@@ -1,0 +1,156 @@
+/* Keeps the copies true: drops them when their source is written, and orders graphs with them. */
+#include "accel/accel.h"
+#include "accel/cache.h"
+#include "accel/state.h"
+#include "base/log.h"
+
+static bool overlaps(const struct gb_weight *weight, struct gb_range range)
+{
+	return weight->span &&
+	       gb_ranges_overlap(range, (struct gb_range){ weight->addr, weight->span });
+}
+
+static bool in_some_model(const struct gb_accel *accel, struct gb_range range)
+{
+	gb_for_each_model(model, accel->models)
+		if (gb_ranges_overlap(range, model->region->range))
+			return true;
+	return false;
+}
+
+static CUresult drop_groups(struct gb_accel *accel, struct gb_range range, CUstream stream)
+{
+	CUresult err = CUDA_SUCCESS;
+
+	gb_for_each_model(model, accel->models) {
+		for (size_t i = 0; !err && i < model->group_count; i++) {
+			const struct gb_group *group = &model->groups[i];
+			bool written = false;
+
+			for (unsigned int m = 0; m < group->count; m++)
+				written |= overlaps(group->members[m], range);
+			if (written && group->pool)
+				err = gb_cache_drop(&accel->helpers, stream, group);
+		}
+	}
+	return err;
+}
+
+/* The write is already in @stream, so later turns, and the copies that they start, follow it. */
+static CUresult drop(struct gb_accel *accel, struct gb_range range, CUstream stream)
+{
+	struct gb_turn turn;
+	CUresult err, left;
+
+	err = gb_lane_enter(&accel->lane, stream, &turn);
+	if (err)
+		return err;
+	err = gb_stage_discard(&accel->stage, &turn);
+	if (!err)
+		err = drop_groups(accel, range, stream);
+	left = gb_lane_leave(&accel->lane, &turn);
+	return err ? err : left;
+}
+
+/* A stream of another context cannot run the shim's kernels. */
+static CUresult drop_from_afar(struct gb_accel *accel, struct gb_range range, CUstream stream)
+{
+	CUresult err;
+
+	if (gb_stream_capturing(stream))
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	err = gb_cu.cuStreamSynchronize(stream);
+	if (!err)
+		err = gb_cu.cuCtxPushCurrent_v2(accel->ctx);
+	if (err)
+		return err;
+	err = drop(accel, range, accel->helpers.side);
+	gb_pop_context();
+	return err;
+}
+
+static void written(struct gb_accel *accel, struct gb_range range, CUstream stream)
+{
+	if (accel->broken)
+		return;
+	if (accel->ctx == gb_current_context())
+		gb_accel_break_on(accel, drop(accel, range, stream));
+	else
+		gb_accel_break_on(accel, drop_from_afar(accel, range, stream));
+}
+
+void gb_accel_written(struct gb_range range, CUstream stream)
+{
+	if (!gb_accels_started || !range.size)
+		return;
+	gb_for_each_accel(accel) {
+		if (!in_some_model(accel, range))
+			continue;
+		pthread_mutex_lock(&accel->lock);
+		written(accel, range, stream);
+		pthread_mutex_unlock(&accel->lock);
+	}
+}
+
+struct report {
+	struct gb_accel *accel;
+	CUstream stream;
+};
+
+static void pointed_at(CUdeviceptr word, void *data)
+{
+	const struct report *report = data;
+	const struct gb_weight *weight = gb_weight_at(report->accel->models, word);
+
+	if (gb_may_be_copied(weight))
+		written(report->accel, (struct gb_range){ word, 1 }, report->stream);
+}
+
+void gb_accel_launched(const struct gb_launch *launch)
+{
+	struct report report = { gb_accel_lock_current(), launch->config.hStream };
+	const struct gb_signature *signature;
+
+	if (!report.accel)
+		return;
+	signature = gb_signature_of(&report.accel->signatures, launch->func);
+	if (signature)
+		gb_launch_words(launch, signature, pointed_at, &report);
+	else
+		written(report.accel, (struct gb_range){ 0, SIZE_MAX }, report.stream);
+	pthread_mutex_unlock(&report.accel->lock);
+}
+
+static CUresult launch_in_turn(struct gb_accel *accel, CUresult (*real)(CUgraphExec, CUstream),
+			       CUgraphExec graph, CUstream stream)
+{
+	struct gb_turn turn;
+	CUresult err;
+
+	if (accel->broken) {
+		gb_error("a graph was refused, because it may use a stale copy of the weights");
+		return CUDA_ERROR_ILLEGAL_STATE;
+	}
+	err = gb_lane_enter(&accel->lane, stream, &turn);
+	if (err)
+		return err;
+	err = gb_stage_discard(&accel->stage, &turn);
+	if (!err)
+		err = real(graph, stream);
+	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
+	return err;
+}
+
+CUresult gb_accel_graph_launch(CUresult (*real)(CUgraphExec graph, CUstream stream),
+			       CUgraphExec graph, CUstream stream)
+{
+	struct gb_accel *accel = gb_accel_lock_current();
+	CUresult err;
+
+	if (!accel)
+		return real(graph, stream);
+	err = accel->lane.captured ? launch_in_turn(accel, real, graph, stream) :
+				     real(graph, stream);
+	pthread_mutex_unlock(&accel->lock);
+	return err;
+}

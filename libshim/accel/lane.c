@@ -1,0 +1,89 @@
+#include "accel/lane.h"
+
+#include <stdlib.h>
+
+#include "core/gate.h"
+
+CUresult gb_lane_start(struct gb_lane *lane)
+{
+	return gb_cu.cuEventCreate(&lane->last, CU_EVENT_DISABLE_TIMING);
+}
+
+void gb_lane_stop(struct gb_lane *lane, bool alive)
+{
+	for (size_t i = 0; alive && i < lane->count; i++)
+		gb_cu.cuEventDestroy_v2(lane->captures[i].last);
+	if (alive && lane->last)
+		gb_cu.cuEventDestroy_v2(lane->last);
+	free(lane->captures);
+	*lane = (struct gb_lane){ 0 };
+}
+
+static struct gb_lane_capture *add_capture(struct gb_lane *lane)
+{
+	struct gb_lane_capture *grown = realloc(lane->captures, (lane->count + 1) * sizeof(*grown));
+
+	if (!grown)
+		return NULL;
+	lane->captures = grown;
+	if (gb_cu.cuEventCreate(&grown[lane->count].last, CU_EVENT_DISABLE_TIMING))
+		return NULL;
+	return &grown[lane->count++];
+}
+
+static struct gb_lane_capture *capture_of(struct gb_lane *lane, cuuint64_t id)
+{
+	unsigned long epoch = gb_capture_epoch();
+	struct gb_lane_capture *capture = NULL;
+
+	for (size_t i = 0; i < lane->count; i++) {
+		if (lane->captures[i].id == id)
+			return &lane->captures[i];
+		if (lane->captures[i].epoch != epoch)
+			capture = &lane->captures[i];
+	}
+	if (!capture)
+		capture = add_capture(lane);
+	if (capture)
+		*capture =
+			(struct gb_lane_capture){ .id = id, .epoch = epoch, .last = capture->last };
+	return capture;
+}
+
+CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *turn)
+{
+	struct gb_lane_capture *capture;
+	CUstreamCaptureStatus status;
+	cuuint64_t id;
+	CUresult err;
+
+	*turn = (struct gb_turn){ .stream = stream };
+	err = gb_cu.cuStreamGetCaptureInfo(stream, &status, &id);
+	if (err)
+		return err;
+	if (status == CU_STREAM_CAPTURE_STATUS_NONE)
+		return gb_cu.cuStreamWaitEvent(stream, lane->last, 0);
+	if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+		return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+
+	capture = capture_of(lane, id);
+	if (!capture)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	turn->capture = capture;
+	lane->captured = true;
+
+	/* A needless wait would add an edge, and the driver is fastest with a plain chain. */
+	if (!capture->stream ||
+	    (capture->stream == stream && pthread_equal(capture->thread, pthread_self())))
+		return CUDA_SUCCESS;
+	return gb_cu.cuStreamWaitEvent(stream, capture->last, 0);
+}
+
+CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn)
+{
+	if (!turn->capture)
+		return gb_cu.cuEventRecord(lane->last, turn->stream);
+	turn->capture->stream = turn->stream;
+	turn->capture->thread = pthread_self();
+	return gb_cu.cuEventRecord(turn->capture->last, turn->stream);
+}

@@ -1,0 +1,40 @@
+/*
+ * Puts all work that uses the shim's buffers into one order, whichever streams it is on. Work in
+ * a capture is ordered within that capture; the launch of the graph then takes a turn as a whole.
+ */
+#ifndef GB_LANE_H
+#define GB_LANE_H
+
+#include <pthread.h>
+
+#include "base/driver.h"
+
+struct gb_lane_capture {
+	cuuint64_t id;
+	unsigned long epoch; /* once that has passed, the capture is over and this is free */
+	CUevent last;
+	CUstream stream;  /* of the last turn; NULL before the first */
+	pthread_t thread; /* tells per-thread streams apart */
+};
+
+/* All zeros is stopped. */
+struct gb_lane {
+	CUevent last;  /* the end of the last turn outside a capture */
+	bool captured; /* some graph may use the shim's buffers */
+	size_t count;
+	struct gb_lane_capture *captures;
+};
+
+struct gb_turn {
+	CUstream stream;
+	struct gb_lane_capture *capture; /* NULL if the stream is not capturing */
+};
+
+CUresult gb_lane_start(struct gb_lane *lane);
+void gb_lane_stop(struct gb_lane *lane, bool alive);
+
+/* One turn at a time. Only one that was entered is left. */
+CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *turn);
+CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn);
+
+#endif

@@ -1,0 +1,170 @@
+#include "accel/model.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+/* Enough for most models' experts per token. A launch that needs more asks for them. */
+#define FIRST_FLOOR 8
+
+static void join_group(struct gb_model *model, struct gb_weight *weight)
+{
+	struct gb_group *group = model->weights[weight->tensor->group].group;
+
+	if (!group)
+		group = &model->groups[model->group_count++];
+	if (group->count == GB_MAX_MEMBERS)
+		return;
+	weight->group = group;
+	weight->member = group->count;
+	group->members[group->count++] = weight;
+	if (!group->lead && weight->tensor->role == GB_ROLE_EXPERTS)
+		group->lead = weight;
+}
+
+static bool same_shape(const struct gb_pool *pool, const struct gb_group *group)
+{
+	if (pool->count != group->count || pool->experts != group->lead->tensor->experts)
+		return false;
+	for (unsigned int m = 0; m < group->count; m++)
+		if (pool->strides[m] != group->members[m]->tensor->stride)
+			return false;
+	return true;
+}
+
+static struct gb_pool *pool_for(struct gb_model *model, const struct gb_group *group)
+{
+	struct gb_pool *fresh = &model->pools[model->pool_count];
+
+	gb_for_each_pool(pool, model)
+		if (same_shape(pool, group))
+			return pool;
+
+	model->pool_count++;
+	fresh->count = group->count;
+	fresh->experts = group->lead->tensor->experts;
+	fresh->floor = (unsigned int)min_size(fresh->experts, FIRST_FLOOR);
+	fresh->limit = (size_t)1 << GB_SLOT_BITS;
+	for (unsigned int m = 0; m < group->count; m++)
+		fresh->strides[m] = group->members[m]->tensor->stride;
+	return fresh;
+}
+
+static void join_pool(struct gb_model *model, struct gb_group *group)
+{
+	struct gb_pool *pool = pool_for(model, group);
+
+	group->pool = pool;
+	group->first = pool->entries;
+	pool->entries += pool->experts;
+
+	/* The engine's kernels compute an offset, in blocks, as a 32-bit integer. */
+	for (unsigned int m = 0; m < group->count; m++) {
+		const struct gb_tensor *tensor = group->members[m]->tensor;
+
+		pool->limit = min_size(pool->limit, INT_MAX / (tensor->stride / tensor->unit + 1));
+	}
+}
+
+static void index_weights(struct gb_model *model)
+{
+	const struct gb_region *region = model->region;
+
+	for (size_t i = 0; i < model->count; i++) {
+		const struct gb_tensor *tensor = &region->layout->tensors[i];
+		struct gb_weight *weight = &model->weights[i];
+
+		weight->tensor = tensor;
+		weight->addr = region->range.start + tensor->offset;
+		weight->span =
+			min_size(tensor->size + GB_TAIL, region->range.size - tensor->offset);
+		if (gb_is_per_expert(tensor) && tensor->stride)
+			join_group(model, weight);
+	}
+
+	/* Biases whose matrices are in another buffer have nothing to be cached with. */
+	gb_for_each_weight(weight, model)
+		if (weight->group && !weight->group->lead)
+			weight->group = NULL;
+}
+
+struct gb_model *gb_model_new(const struct gb_region *region)
+{
+	struct gb_model *model = calloc(1, sizeof(*model));
+
+	if (!model)
+		return NULL;
+	model->region = region;
+	model->count = region->layout->count;
+	model->weights = calloc(model->count + 1, sizeof(*model->weights));
+	model->groups = calloc(model->count + 1, sizeof(*model->groups));
+	if (!model->weights || !model->groups)
+		goto fail;
+	index_weights(model);
+
+	model->pools = calloc(model->group_count + 1, sizeof(*model->pools));
+	if (!model->pools)
+		goto fail;
+	for (size_t i = 0; i < model->group_count; i++)
+		if (model->groups[i].lead)
+			join_pool(model, &model->groups[i]);
+	return model;
+
+fail:
+	gb_model_free(model);
+	return NULL;
+}
+
+void gb_model_free(struct gb_model *model)
+{
+	for (size_t i = 0; i < model->pool_count; i++)
+		gb_pool_release(&model->pools[i]);
+	gb_arena_release(&model->tables);
+	free(model->pools);
+	free(model->groups);
+	free(model->weights);
+	free(model);
+}
+
+void gb_model_locate(struct gb_model *model)
+{
+	for (size_t i = 0; i < model->group_count; i++)
+		model->groups[i].spilled = false;
+	gb_for_each_pool(pool, model)
+		pool->spilled = 0;
+
+	gb_for_each_weight(weight, model) {
+		const struct gb_tensor *tensor = weight->tensor;
+		struct gb_group *group = weight->group;
+
+		weight->spilled = gb_region_spilled(model->region, tensor->offset, tensor->size);
+		if (weight->spilled && group && !group->spilled) {
+			group->spilled = true;
+			group->pool->spilled += group->pool->experts;
+		}
+	}
+}
+
+static struct gb_weight *search(const struct gb_model *model, CUdeviceptr addr)
+{
+	size_t low = 0, high = model->count;
+
+	while (low < high) {
+		struct gb_weight *middle = &model->weights[(low + high) / 2];
+
+		if (addr < middle->addr)
+			high = (size_t)(middle - model->weights);
+		else if (addr - middle->addr >= middle->tensor->size)
+			low = (size_t)(middle - model->weights) + 1;
+		else
+			return middle;
+	}
+	return NULL;
+}
+
+struct gb_weight *gb_weight_at(struct gb_model *list, CUdeviceptr addr)
+{
+	gb_for_each_model(model, list)
+		if (addr - model->region->range.start < model->region->size)
+			return search(model, addr);
+	return NULL;
+}

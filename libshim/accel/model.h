@@ -1,0 +1,66 @@
+/* A region of weights, indexed for the fast path. Building the index needs no driver. */
+#ifndef GB_MODEL_H
+#define GB_MODEL_H
+
+#include "accel/pool.h"
+#include "core/region.h"
+
+struct gb_weight {
+	const struct gb_tensor *tensor;
+	CUdeviceptr addr;
+	size_t span; /* its size, and as much of the tail as the region has */
+	bool spilled;
+
+	struct gb_group *group; /* NULL unless it can be cached */
+	unsigned int member;
+	struct gb_weight *successor; /* the one staged after it last time; only ever a guess */
+};
+
+/* The tensors that one routing decision indexes. A slot holds one expert's part of each. */
+struct gb_group {
+	struct gb_pool *pool;
+	unsigned int first; /* its first entry in the pool's table */
+	unsigned int count;
+	struct gb_weight *members[GB_MAX_MEMBERS];
+	struct gb_weight *lead; /* its first matrix, whose launches count as lookups */
+	bool spilled;
+};
+
+struct gb_model {
+	struct gb_model *next;
+	const struct gb_region *region;
+	struct gb_arena tables; /* of all its pools */
+	size_t count, group_count, pool_count;
+	struct gb_weight *weights;
+	struct gb_group *groups;
+	struct gb_pool *pools;
+};
+
+#define gb_for_each_model(model, list) \
+	for (struct gb_model *model = (list); (model); (model) = (model)->next)
+#define gb_for_each_weight(weight, model)                 \
+	for (struct gb_weight *weight = (model)->weights; \
+	     (weight) < (model)->weights + (model)->count; (weight)++)
+#define gb_for_each_pool(pool, model)                                                              \
+	for (struct gb_pool *pool = (model)->pools; (pool) < (model)->pools + (model)->pool_count; \
+	     (pool)++)
+
+/* @region has a layout, but need not be placed. */
+struct gb_model *gb_model_new(const struct gb_region *region);
+
+/* Its GPU memory too, which must be idle. */
+void gb_model_free(struct gb_model *model);
+
+/* Notes what is outside VRAM now. */
+void gb_model_locate(struct gb_model *model);
+
+/* A graph can still be using the cache for a group that has moved back to VRAM. */
+static inline bool gb_may_be_copied(const struct gb_weight *weight)
+{
+	return weight && (weight->spilled || weight->group);
+}
+
+/* The tensor that holds @addr, in any model of the list; or NULL. */
+struct gb_weight *gb_weight_at(struct gb_model *list, CUdeviceptr addr);
+
+#endif

@@ -1,0 +1,45 @@
+/*
+ * The memory of the expert cache. All groups of one shape share a pool, so a layer whose routing
+ * is scattered gets more slots than one that keeps to a few experts.
+ */
+#ifndef GB_POOL_H
+#define GB_POOL_H
+
+#include "accel/helpers.h"
+
+struct gb_pool {
+	unsigned int count; /* of members */
+	size_t strides[GB_MAX_MEMBERS];
+	struct gb_arena arenas[GB_MAX_MEMBERS]; /* a slot is at its stride in each */
+
+	unsigned int experts;  /* in each group */
+	unsigned int entries;  /* in all groups */
+	unsigned int spilled;  /* entries whose group is not wholly in VRAM */
+	struct gb_table table; /* on the GPU; its head is NULL until it has memory */
+
+	size_t slots;
+	size_t limit;	    /* the most that the engine's kernels can address */
+	unsigned int floor; /* the most ids of any launch */
+	unsigned int
+		promised; /* the most of any launch that was rewritten, and may be in a graph */
+};
+
+size_t gb_pool_slot_bytes(const struct gb_pool *pool);
+
+/* VRAM that the pool takes with @slots slots, what it takes now, and what it cannot give back. */
+size_t gb_pool_cost(const struct gb_pool *pool, size_t slots, size_t granule);
+size_t gb_pool_size(const struct gb_pool *pool);
+size_t gb_pool_held(const struct gb_pool *pool);
+
+size_t gb_pool_table_bytes(const struct gb_pool *pool);
+/* Puts the table in zeroed memory at @addr. */
+void gb_pool_set_table(struct gb_pool *pool, CUdeviceptr addr);
+
+/* These need a drained GPU. After a failure the pool is still sound, at another size. */
+void gb_pool_shrink(struct gb_pool *pool, const struct gb_helpers *helpers, size_t slots,
+		    size_t granule);
+void gb_pool_grow(struct gb_pool *pool, const struct gb_helpers *helpers, struct gb_device *dev,
+		  size_t slots);
+void gb_pool_release(struct gb_pool *pool);
+
+#endif

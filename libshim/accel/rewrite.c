@@ -1,0 +1,163 @@
+/* Chooses a path for each launch, and takes it. */
+#include "accel/accel.h"
+#include "accel/cache.h"
+#include "accel/state.h"
+#include "base/log.h"
+#include "base/shim.h"
+#include "base/stats.h"
+#include "core/rebalance.h"
+#include "engines/ggml_matmul.h"
+
+static void want_cache(struct gb_accel *accel)
+{
+	if (accel->experts_foreign && !accel->cache_wanted)
+		gb_settle_soon();
+	accel->cache_wanted = true;
+}
+
+/* Whether @op can run on copies. For a dense launch, leaves only what is to be staged. */
+static bool can_rewrite(struct gb_accel *accel, const struct gb_matmul *op,
+			struct gb_weight *weights[])
+{
+	switch (op->kind) {
+	case GB_MATMUL_DENSE:
+		for (int i = GB_OP_X; i <= GB_OP_GATE; i++)
+			if (!gb_stage_takes(&accel->stage, weights[i]))
+				weights[i] = NULL;
+		return weights[GB_OP_X] || weights[GB_OP_GATE];
+	case GB_MATMUL_IDS:
+		if (!gb_cache_matches(op, weights))
+			return false;
+		want_cache(accel);
+		return gb_cache_promise(weights[GB_OP_X]->group->pool, op->count);
+	case GB_MATMUL_BOUNDS:
+		return gb_gather_takes(&accel->gather, op, weights[GB_OP_X]);
+	default:
+		return false;
+	}
+}
+
+static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn, struct gb_matmul *op,
+			 struct gb_weight *const weights[])
+{
+	if (op->kind == GB_MATMUL_DENSE)
+		return gb_stage_in(&accel->stage, &accel->helpers, turn, op, weights);
+	if (op->kind == GB_MATMUL_IDS)
+		return gb_cache_in(&accel->helpers, turn->stream, op, weights);
+	return gb_gather_in(&accel->helpers, &accel->gather, turn->stream, op, weights[GB_OP_X]);
+}
+
+static void count_path(enum gb_matmul_kind kind)
+{
+	if (kind == GB_MATMUL_DENSE)
+		gb_stats.staged++;
+	else if (kind == GB_MATMUL_IDS)
+		gb_stats.cached++;
+	else
+		gb_stats.gathered++;
+}
+
+/* False if the launch was not made on copies; nothing of the program's has been written then. */
+static bool run_on_copies(struct gb_accel *accel, const struct gb_matmul *op,
+			  struct gb_weight *const weights[], bool verify)
+{
+	struct gb_matmul rewritten = *op;
+	struct gb_turn turn;
+	CUresult err, staged;
+
+	if (gb_lane_enter(&accel->lane, op->launch->config.hStream, &turn))
+		return false;
+	err = staged = bring_in(accel, &turn, &rewritten, weights);
+	if (!err && verify)
+		err = gb_verify(&accel->verify, &accel->helpers, op, &rewritten);
+	else if (!err)
+		err = gb_matmul_launch(&rewritten);
+
+	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
+	if (op->kind == GB_MATMUL_DENSE && !staged && !turn.capture && !accel->broken)
+		gb_stage_ahead(&accel->stage, &accel->helpers, &accel->lane, turn.stream, weights);
+	if (!err)
+		count_path(op->kind);
+	return !err;
+}
+
+static enum gb_verdict known_launch(struct gb_accel *accel, const struct gb_matmul *op)
+{
+	bool verify = gb_options.accel == GB_ACCEL_VERIFY, spilled = false;
+	struct gb_weight *weights[GB_INDEXED_OPERANDS];
+
+	if (gb_may_be_copied(gb_weight_at(accel->models, op->ptr[GB_OP_DST])))
+		return GB_RUN_AND_REPORT;
+	for (int i = 0; i < GB_INDEXED_OPERANDS; i++) {
+		weights[i] = gb_weight_at(accel->models, op->ptr[i]);
+		spilled |= weights[i] && weights[i]->spilled;
+	}
+	if (!spilled)
+		return GB_RUN_IN_PLACE;
+
+	if (!accel->broken && can_rewrite(accel, op, weights) &&
+	    (!verify || gb_verify_takes(&accel->verify, op)) &&
+	    run_on_copies(accel, op, weights, verify))
+		return verify ? GB_RUN_IN_PLACE : GB_LAUNCHED;
+	gb_stats.in_place++;
+	return GB_RUN_IN_PLACE;
+}
+
+struct sighting {
+	struct gb_model *models;
+	bool copied, spilled, experts;
+};
+
+static void look_at(CUdeviceptr word, void *data)
+{
+	struct sighting *seen = data;
+	const struct gb_weight *weight = gb_weight_at(seen->models, word);
+
+	seen->copied |= gb_may_be_copied(weight);
+	if (weight && weight->spilled) {
+		seen->spilled = true;
+		seen->experts |= weight->tensor->role == GB_ROLE_EXPERTS;
+	}
+}
+
+static enum gb_verdict unknown_launch(struct gb_accel *accel, const struct gb_launch *launch,
+				      const struct gb_signature *signature)
+{
+	struct sighting seen = { .models = accel->models };
+
+	gb_launch_words(launch, signature, look_at, &seen);
+	if (seen.spilled) {
+		gb_stats.in_place++;
+		gb_log_limited(20, GB_LOG_DEBUG, "reads spilled weights in place: %.200s",
+			       signature->name);
+	}
+	if (seen.spilled && gb_ggml_is_matmul(signature->name)) {
+		gb_notice_once("a matrix kernel of this engine is not recognised, so it reads "
+			       "spilled weights in place, which is slow: %.60s",
+			       signature->name);
+		/* VRAM that was meant for the cache is better spent on resident experts. */
+		if (seen.experts && !accel->experts_foreign) {
+			accel->experts_foreign = true;
+			gb_settle_soon();
+		}
+	}
+	return seen.copied ? GB_RUN_AND_REPORT : GB_RUN_IN_PLACE;
+}
+
+enum gb_verdict gb_accel_launch(const struct gb_launch *launch)
+{
+	struct gb_accel *accel = gb_accel_lock_current();
+	enum gb_verdict verdict = GB_RUN_IN_PLACE;
+	const struct gb_signature *signature;
+	struct gb_matmul op;
+
+	if (!accel)
+		return verdict;
+	signature = gb_signature_of(&accel->signatures, launch->func);
+	if (signature && gb_matmul_parse(&op, launch, signature))
+		verdict = known_launch(accel, &op);
+	else if (signature)
+		verdict = unknown_launch(accel, launch, signature);
+	pthread_mutex_unlock(&accel->lock);
+	return verdict;
+}

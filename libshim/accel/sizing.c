@@ -1,0 +1,369 @@
+/* Tells core how much VRAM the fast path wants, and shares out what it is given. */
+#include <float.h>
+
+#include "accel/accel.h"
+#include "accel/cache.h"
+#include "accel/state.h"
+#include "base/log.h"
+#include "base/shim.h"
+#include "base/size.h"
+#include "core/rebalance.h"
+
+/* Neither kind of buffer may take more of the budget than this. What is larger runs in place. */
+#define BUFFER_SHARE 4
+
+struct buffer_sizes {
+	size_t stage, gather;
+};
+
+static size_t shortfall(const struct gb_device *dev, const struct gb_arena *arena, size_t size)
+{
+	return sub_floor(round_up(size, dev->granule), arena->size);
+}
+
+static void make_room_for(struct buffer_sizes *sizes, const struct gb_device *dev,
+			  const struct gb_tensor *tensor)
+{
+	size_t most = dev->budget / BUFFER_SHARE;
+
+	if (tensor->role == GB_ROLE_MATRIX &&
+	    GB_STAGE_BUFFERS * gb_stage_buffer_size(tensor) <= most)
+		sizes->stage = max_size(sizes->stage, gb_stage_buffer_size(tensor));
+	if (tensor->role == GB_ROLE_EXPERTS && gb_gather_buffer_size(tensor) <= most)
+		sizes->gather = max_size(sizes->gather, gb_gather_buffer_size(tensor));
+}
+
+static size_t table_bytes(const struct gb_model *model)
+{
+	size_t bytes = 0;
+
+	gb_for_each_pool(pool, model)
+		bytes += gb_pool_table_bytes(pool);
+	return bytes;
+}
+
+static size_t stage_shortfall(const struct gb_accel *accel, const struct gb_device *dev,
+			      size_t size)
+{
+	size_t bytes = 0;
+
+	for (int i = 0; i < GB_STAGE_BUFFERS; i++)
+		bytes += shortfall(dev, &accel->stage.buffers[i].arena, size);
+	return bytes;
+}
+
+static size_t held_by(const struct gb_accel *accel)
+{
+	size_t bytes = accel->helpers.counters.size + accel->gather.size + accel->verify.arena.size;
+
+	for (int i = 0; i < GB_STAGE_BUFFERS; i++)
+		bytes += accel->stage.buffers[i].arena.size;
+	gb_for_each_model(model, accel->models) {
+		bytes += model->tables.size;
+		gb_for_each_pool(pool, model)
+			bytes += gb_pool_held(pool);
+	}
+	return bytes;
+}
+
+static struct gb_model *model_of(const struct gb_accel *accel, const struct gb_region *region)
+{
+	gb_for_each_model(model, accel->models)
+		if (model->region == region)
+			return model;
+	return NULL;
+}
+
+static bool may_serve(const struct gb_accel *accel, const struct gb_region *region)
+{
+	return region && region->layout && region->trust != GB_TRUST_NONE && !region->freed &&
+	       (!accel->ctx || accel->ctx == region->ctx);
+}
+
+static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
+		      const struct gb_accel *accel, const struct gb_region *region)
+{
+	struct gb_model *known = model_of(accel, region);
+	struct gb_model *model = known ? known : gb_model_new(region);
+	const struct gb_device *dev = region->dev;
+
+	if (!model)
+		return;
+	gb_for_each_weight(weight, model)
+		make_room_for(sizes, dev, weight->tensor);
+	needs->expert_buffers += shortfall(dev, &model->tables, table_bytes(model));
+	gb_for_each_pool(pool, model) {
+		needs->cache = accel->cache_wanted || !accel->experts_foreign;
+		needs->expert_buffers += sub_floor(gb_pool_cost(pool, pool->floor, dev->granule),
+						   gb_pool_held(pool));
+	}
+	if (!known)
+		gb_model_free(model);
+}
+
+static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_region *incoming)
+{
+	struct gb_accel *accel = &gb_accels[dev->ordinal];
+	struct gb_accel_needs needs = { 0 };
+	struct buffer_sizes sizes = { 0 };
+	size_t common;
+
+	pthread_mutex_lock(&accel->lock);
+	gb_for_each_region(region, dev)
+		if (may_serve(accel, region))
+			add_needs(&needs, &sizes, accel, region);
+	if (may_serve(accel, incoming))
+		add_needs(&needs, &sizes, accel, incoming);
+
+	common = shortfall(dev, &accel->helpers.counters, sizeof(struct gb_gpu_counters)) +
+		 shortfall(dev, &accel->verify.arena, gb_verify_size(&accel->verify));
+	if (sizes.stage)
+		needs.dense_buffers = common + stage_shortfall(accel, dev, sizes.stage);
+	if (needs.cache || sizes.gather)
+		needs.expert_buffers += common + shortfall(dev, &accel->gather, sizes.gather);
+
+	needs.held = held_by(accel);
+	gb_for_each_model(model, accel->models)
+		gb_for_each_pool(pool, model)
+			needs.yielding += gb_pool_size(pool) - gb_pool_held(pool);
+	pthread_mutex_unlock(&accel->lock);
+	return needs;
+}
+
+static bool has_matrices(const struct gb_region *region)
+{
+	for (size_t i = 0; i < region->layout->count; i++)
+		if (gb_is_dense(&region->layout->tensors[i]) ||
+		    region->layout->tensors[i].role == GB_ROLE_EXPERTS)
+			return true;
+	return false;
+}
+
+static void adopt(struct gb_accel *accel, struct gb_region *region)
+{
+	struct gb_model *model;
+
+	/* Kernels are running, and the engine has not called it weights. Plan without a cache. */
+	if (region->trust == GB_TRUST_EXPECTED) {
+		region->trust = GB_TRUST_NONE;
+		if (has_matrices(region))
+			gb_settle_soon();
+		return;
+	}
+	if (!gb_region_spilled(region, 0, region->size) || gb_cu.cuCtxPushCurrent_v2(region->ctx))
+		return;
+	model = gb_model_new(region);
+	if (model && (accel->ctx || gb_accel_start(accel, region->dev, region->ctx))) {
+		model->next = accel->models;
+		accel->models = model;
+	} else if (model) {
+		gb_model_free(model);
+	}
+	gb_pop_context();
+}
+
+static size_t useful_slots(const struct gb_pool *pool)
+{
+	return pool->table.head ? min_size(pool->spilled, pool->limit) : 0;
+}
+
+/* What @slots cost beyond what the pool cannot give back. */
+static size_t extra_cost(const struct gb_pool *pool, size_t slots, size_t granule)
+{
+	return sub_floor(gb_pool_cost(pool, slots, granule), gb_pool_held(pool));
+}
+
+/* One fraction of every pool's entries, but not less than its floor. */
+static size_t slots_at(const struct gb_pool *pool, double fraction)
+{
+	size_t useful = useful_slots(pool);
+
+	if (fraction <= 0)
+		return 0;
+	return clamp_size((size_t)((double)pool->spilled * fraction), pool->floor, useful);
+}
+
+static size_t cost_at(const struct gb_accel *accel, double fraction, size_t granule)
+{
+	size_t bytes = 0;
+
+	gb_for_each_model(model, accel->models)
+		gb_for_each_pool(pool, model)
+			bytes += extra_cost(pool, slots_at(pool, fraction), granule);
+	return bytes;
+}
+
+/* The largest fraction that @spare pays for; 0 if not even the floors fit. */
+static double affordable(const struct gb_accel *accel, size_t spare, size_t granule)
+{
+	double low = 0, high = 2;
+
+	for (int i = 0; i < 32; i++) {
+		double middle = (low + high) / 2;
+
+		if (cost_at(accel, middle, granule) <= spare)
+			low = middle;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+static void shrink_pools(struct gb_accel *accel, size_t spare, size_t granule)
+{
+	double fraction = affordable(accel, spare, granule);
+
+	gb_for_each_model(model, accel->models)
+		gb_for_each_pool(pool, model)
+			gb_pool_shrink(pool, &accel->helpers, slots_at(pool, fraction), granule);
+}
+
+static void grow_pools(struct gb_accel *accel, struct gb_device *dev, size_t spare)
+{
+	double fraction = affordable(accel, spare, dev->granule);
+
+	gb_for_each_model(model, accel->models) {
+		gb_for_each_pool(pool, model) {
+			size_t slots = slots_at(pool, fraction), before = pool->slots;
+
+			/* The floor in chunks of its own, so that all the rest can be given back.
+			 */
+			gb_pool_grow(pool, &accel->helpers, dev, min_size(slots, pool->floor));
+			gb_pool_grow(pool, &accel->helpers, dev, slots);
+			if (pool->slots != before)
+				gb_info("the expert cache holds %zu of %u experts of %s",
+					pool->slots, pool->spilled,
+					GB_SIZE(gb_pool_slot_bytes(pool)));
+		}
+	}
+}
+
+/* Takes @cost out of @spare, and out of the cache if that has it now. False if it is too much. */
+static bool pay(struct gb_accel *accel, const struct gb_device *dev, size_t *spare, size_t cost)
+{
+	if (!cost || cost > *spare)
+		return false;
+	*spare -= cost;
+	shrink_pools(accel, *spare, dev->granule);
+	return true;
+}
+
+static void grow_arena(struct gb_accel *accel, struct gb_device *dev, size_t *spare,
+		       struct gb_arena *arena, size_t size)
+{
+	if (pay(accel, dev, spare, shortfall(dev, arena, size)))
+		gb_arena_grow(arena, dev, &gb_tier_vram, size);
+}
+
+static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *spare,
+			struct gb_model *model)
+{
+	size_t size = table_bytes(model), spilled = 0;
+	CUdeviceptr addr;
+
+	gb_for_each_pool(pool, model)
+		spilled += pool->spilled;
+	if (!spilled || model->pools->table.head)
+		return;
+	grow_arena(accel, dev, spare, &model->tables, size);
+	addr = model->tables.base;
+	if (model->tables.size < size ||
+	    gb_cu.cuMemsetD8Async(addr, 0, size, accel->helpers.side) ||
+	    gb_cu.cuStreamSynchronize(accel->helpers.side))
+		return;
+	gb_for_each_pool(pool, model) {
+		gb_pool_set_table(pool, addr);
+		addr += gb_pool_table_bytes(pool);
+	}
+}
+
+/* In order of worth, for when RAM is so short that there is not enough for them all. */
+static void grow_buffers(struct gb_accel *accel, struct gb_device *dev, size_t *spare)
+{
+	struct buffer_sizes sizes = { 0 };
+	size_t floors;
+
+	grow_arena(accel, dev, spare, &accel->verify.arena, gb_verify_size(&accel->verify));
+	gb_for_each_model(model, accel->models) {
+		make_tables(accel, dev, spare, model);
+		gb_for_each_weight(weight, model)
+			if (weight->spilled)
+				make_room_for(&sizes, dev, weight->tensor);
+	}
+
+	floors = cost_at(accel, DBL_MIN, dev->granule);
+	if (floors > *spare)
+		floors = 0;
+	if (stage_shortfall(accel, dev, sizes.stage) + floors <= *spare)
+		for (int i = 0; i < GB_STAGE_BUFFERS; i++)
+			grow_arena(accel, dev, spare, &accel->stage.buffers[i].arena, sizes.stage);
+	if (shortfall(dev, &accel->gather, sizes.gather) + floors <= *spare)
+		grow_arena(accel, dev, spare, &accel->gather, sizes.gather);
+}
+
+static void fit(struct gb_device *dev, size_t spare, bool grow)
+{
+	struct gb_accel *accel = &gb_accels[dev->ordinal];
+	size_t before = dev->vram;
+
+	gb_for_each_region(region, dev)
+		if (grow && may_serve(accel, region) && !model_of(accel, region))
+			adopt(accel, region);
+	spare = sub_floor(spare, dev->vram - before);
+
+	gb_for_each_model(model, accel->models)
+		gb_model_locate(model);
+	if (!accel->ctx || gb_cu.cuCtxPushCurrent_v2(accel->ctx))
+		return;
+	shrink_pools(accel, spare, dev->granule);
+	if (grow) {
+		grow_buffers(accel, dev, &spare);
+		grow_pools(accel, dev, spare);
+	}
+	gb_pop_context();
+}
+
+static void forget(struct gb_region *region)
+{
+	struct gb_accel *accel = &gb_accels[region->dev->ordinal];
+	struct gb_model *model = model_of(accel, region), **link = &accel->models;
+	bool alive;
+
+	if (!model)
+		return;
+	gb_stage_forget(&accel->stage, accel->models);
+	while (*link != model)
+		link = &(*link)->next;
+	*link = model->next;
+	gb_model_free(model);
+	if (accel->models)
+		return;
+
+	alive = !gb_cu.cuCtxPushCurrent_v2(accel->ctx);
+	gb_accel_stop(accel, alive);
+	if (alive)
+		gb_pop_context();
+}
+
+static void context_lost(CUcontext ctx)
+{
+	gb_for_each_accel(accel)
+		if (ctx && accel->ctx == ctx)
+			gb_accel_stop(accel, false);
+}
+
+void gb_accel_register(void)
+{
+	static const struct gb_accel_ops ops = { needs_of, fit, forget, context_lost };
+
+	if (gb_options.accel == GB_ACCEL_OFF)
+		return;
+	if (!gb_signatures_available()) {
+		gb_notice_once("staging and the expert cache need driver 550 or later; spilled "
+			       "weights will be read in place, which is slow");
+		return;
+	}
+	pthread_mutex_lock(&gb_core_lock);
+	gb_accel_ops = &ops;
+	pthread_mutex_unlock(&gb_core_lock);
+}

@@ -1,0 +1,222 @@
+#include "accel/stage.h"
+
+#include <stdlib.h>
+
+#include "base/stats.h"
+
+/* A copy keeps its address modulo this, as the engine chose its kernel for that alignment. */
+#define ALIGNMENT 256
+/* A kernel that takes rows in pairs reads one too many of an odd number, and discards it. */
+#define OVERRUN (256 * KiB)
+#define LOOKAHEAD 2
+
+#define for_each_buffer(buffer, stage)                          \
+	for (struct gb_stage_buffer *buffer = (stage)->buffers; \
+	     (buffer) < (stage)->buffers + GB_STAGE_BUFFERS; (buffer)++)
+
+CUresult gb_stage_start(struct gb_stage *stage)
+{
+	CUresult err = CUDA_SUCCESS;
+
+	for_each_buffer(buffer, stage) {
+		if (!err)
+			err = gb_cu.cuEventCreate(&buffer->filled, CU_EVENT_DISABLE_TIMING);
+		if (!err)
+			err = gb_cu.cuEventCreate(&buffer->read, CU_EVENT_DISABLE_TIMING);
+	}
+	return err;
+}
+
+void gb_stage_stop(struct gb_stage *stage, bool alive)
+{
+	for_each_buffer(buffer, stage) {
+		if (alive && buffer->filled)
+			gb_cu.cuEventDestroy_v2(buffer->filled);
+		if (alive && buffer->read)
+			gb_cu.cuEventDestroy_v2(buffer->read);
+		gb_arena_release(&buffer->arena);
+	}
+	*stage = (struct gb_stage){ 0 };
+}
+
+size_t gb_stage_buffer_size(const struct gb_tensor *tensor)
+{
+	return ALIGNMENT + tensor->size + GB_TAIL + OVERRUN;
+}
+
+bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight)
+{
+	if (!weight || !weight->spilled || !gb_is_dense(weight->tensor))
+		return false;
+	for (int i = 0; i < GB_STAGE_BUFFERS; i++)
+		if (stage->buffers[i].arena.size < gb_stage_buffer_size(weight->tensor))
+			return false;
+	return true;
+}
+
+static CUdeviceptr place_in(const struct gb_stage_buffer *buffer, const struct gb_weight *weight)
+{
+	return buffer->arena.base + weight->addr % ALIGNMENT;
+}
+
+/* The buffer that holds @weight, or else the longest unused that holds neither of @keep. */
+static struct gb_stage_buffer *buffer_for(struct gb_stage *stage, const struct gb_weight *weight,
+					  struct gb_weight *const keep[2])
+{
+	struct gb_stage_buffer *oldest = NULL;
+
+	for_each_buffer(buffer, stage) {
+		if (buffer->holds == weight)
+			return buffer;
+		if (buffer->holds && (buffer->holds == keep[0] || buffer->holds == keep[1]))
+			continue;
+		if (!oldest || buffer->used < oldest->used)
+			oldest = buffer;
+	}
+	return oldest;
+}
+
+static CUresult await(struct gb_stage_buffer *buffer, CUstream stream)
+{
+	CUresult err = CUDA_SUCCESS;
+
+	if (buffer->in_flight)
+		err = gb_cu.cuStreamWaitEvent(stream, buffer->filled, 0);
+	if (!err)
+		buffer->in_flight = false;
+	return err;
+}
+
+static CUresult fill(const struct gb_stage_buffer *buffer, const struct gb_helpers *helpers,
+		     CUstream stream, const struct gb_weight *weight)
+{
+	struct gb_copy copy = { (u8 *)place_in(buffer, weight), (const u8 *)weight->addr,
+				weight->span };
+
+	if (getenv("GB_TMP_CE"))
+		return gb_cu.cuMemcpyDtoDAsync_v2(place_in(buffer, weight), weight->addr,
+						  weight->span, stream);
+	return gb_helper_launch(helpers, GB_COPY, stream, &copy);
+}
+
+static CUresult obtain(struct gb_stage *stage, struct gb_stage_buffer *buffer,
+		       const struct gb_helpers *helpers, CUstream stream,
+		       const struct gb_weight *weight)
+{
+	CUresult err = await(buffer, stream);
+
+	if (err)
+		return err;
+	buffer->used = ++stage->clock;
+	if (buffer->holds == weight) {
+		gb_stats.prefetched++;
+		return CUDA_SUCCESS;
+	}
+	err = fill(buffer, helpers, stream, weight);
+	buffer->holds = err ? NULL : weight;
+	return err;
+}
+
+CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
+		     const struct gb_turn *turn, struct gb_matmul *op,
+		     struct gb_weight *const weights[2])
+{
+	for (int i = GB_OP_X; i <= GB_OP_GATE; i++) {
+		struct gb_stage_buffer *buffer = &stage->buffers[i];
+		CUresult err;
+
+		if (!weights[i])
+			continue;
+		/* What a buffer will hold when a graph is replayed cannot be known. */
+		if (turn->capture) {
+			err = fill(buffer, helpers, turn->stream, weights[i]);
+		} else {
+			buffer = buffer_for(stage, weights[i], weights);
+			err = obtain(stage, buffer, helpers, turn->stream, weights[i]);
+		}
+		if (err) {
+			/* The side stream will not hear of this turn from gb_stage_ahead(). */
+			stage->behind = true;
+			return err;
+		}
+		op->ptr[i] += place_in(buffer, weights[i]) - weights[i]->addr;
+	}
+	return CUDA_SUCCESS;
+}
+
+/* By the copy engine, which leaves the GPU's cores to the program. */
+static bool prefetch(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUstream side,
+		     const struct gb_weight *weight)
+{
+	buffer->used = ++stage->clock;
+	if (buffer->holds == weight)
+		return true;
+	buffer->holds = NULL;
+	if (gb_cu.cuStreamWaitEvent(side, buffer->read, 0) ||
+	    gb_cu.cuMemcpyDtoDAsync_v2(place_in(buffer, weight), weight->addr, weight->span, side))
+		return false;
+	if (gb_cu.cuEventRecord(buffer->filled, side)) {
+		gb_cu.cuStreamSynchronize(side);
+		return false;
+	}
+	buffer->in_flight = true;
+	buffer->holds = weight;
+	return true;
+}
+
+static void note_use(struct gb_stage *stage, CUstream stream, struct gb_weight *weight)
+{
+	if (stage->last)
+		stage->last->successor = weight;
+	stage->last = weight;
+	for_each_buffer(buffer, stage)
+		if (buffer->holds == weight && gb_cu.cuEventRecord(buffer->read, stream))
+			stage->behind = true;
+}
+
+void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
+		    const struct gb_lane *lane, CUstream stream, struct gb_weight *const weights[2])
+{
+	struct gb_weight *next[LOOKAHEAD] = { 0 }, *at;
+
+	for (int i = GB_OP_X; i <= GB_OP_GATE; i++)
+		if (weights[i])
+			note_use(stage, stream, weights[i]);
+
+	if (stage->behind && gb_cu.cuStreamWaitEvent(helpers->side, lane->last, 0))
+		return;
+	stage->behind = false;
+
+	at = stage->last;
+	for (int i = 0; i < LOOKAHEAD && gb_stage_takes(stage, at->successor); i++)
+		next[i] = at = at->successor;
+	for (int i = 0; i < LOOKAHEAD && next[i]; i++)
+		if (!prefetch(stage, buffer_for(stage, next[i], next), helpers->side, next[i]))
+			return;
+}
+
+CUresult gb_stage_discard(struct gb_stage *stage, const struct gb_turn *turn)
+{
+	CUresult err = CUDA_SUCCESS;
+
+	/* The launch of the graph will come here. */
+	if (turn->capture)
+		return CUDA_SUCCESS;
+	stage->behind = true;
+	for_each_buffer(buffer, stage) {
+		buffer->holds = NULL;
+		if (!err)
+			err = await(buffer, turn->stream);
+	}
+	return err;
+}
+
+void gb_stage_forget(struct gb_stage *stage, struct gb_model *models)
+{
+	stage->last = NULL;
+	for_each_buffer(buffer, stage)
+		buffer->holds = NULL;
+	gb_for_each_model(model, models)
+		gb_for_each_weight(weight, model)
+			weight->successor = NULL;
+}

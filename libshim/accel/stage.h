@@ -1,0 +1,51 @@
+/* Copies a spilled matrix to VRAM for the launch that reads it, ahead of time where it can. */
+#ifndef GB_STAGE_H
+#define GB_STAGE_H
+
+#include "accel/lane.h"
+#include "accel/model.h"
+#include "engines/matmul.h"
+
+/* A fused launch reads two while the next is on its way. */
+#define GB_STAGE_BUFFERS 3
+
+struct gb_stage_buffer {
+	struct gb_arena arena;
+	const struct gb_weight *holds; /* or will, once @filled has passed; NULL if unknown */
+	bool in_flight; /* on the side stream, and no turn has waited for @filled yet */
+	CUevent filled, read;
+	unsigned long used;
+};
+
+/* All zeros is stopped. */
+struct gb_stage {
+	struct gb_stage_buffer buffers[GB_STAGE_BUFFERS];
+	struct gb_weight *last; /* the one staged most recently */
+	unsigned long clock;
+	bool behind; /* the side stream must wait for the lane before it copies again */
+};
+
+CUresult gb_stage_start(struct gb_stage *stage);
+void gb_stage_stop(struct gb_stage *stage, bool alive);
+
+/* The size of a buffer that takes @tensor. */
+size_t gb_stage_buffer_size(const struct gb_tensor *tensor);
+bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight);
+
+/* Points @op at copies of its x and its gate, which are given in that order and may be NULL. */
+CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
+		     const struct gb_turn *turn, struct gb_matmul *op,
+		     struct gb_weight *const weights[2]);
+
+/* After that turn, unless it was captured: starts to copy what came next last time. */
+void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
+		    const struct gb_lane *lane, CUstream stream,
+		    struct gb_weight *const weights[2]);
+
+/* In a turn that may change weights, or write the buffers by other means. */
+CUresult gb_stage_discard(struct gb_stage *stage, const struct gb_turn *turn);
+
+/* Drops every pointer to a weight. The GPU is drained. */
+void gb_stage_forget(struct gb_stage *stage, struct gb_model *models);
+
+#endif

@@ -1,0 +1,59 @@
+/* The end of a context, which frees the program's memory without a call to cuMemFree. */
+#include <stdatomic.h>
+
+#include "core/alloc.h"
+#include "interpose/hooks.h"
+
+/* Remembered, because the only way to ask for a primary context is to create it. */
+static _Atomic CUcontext primaries[GB_MAX_DEVICES];
+
+static bool tracked(CUdevice dev)
+{
+	return dev >= 0 && dev < GB_MAX_DEVICES;
+}
+
+static void forget_primary(CUdevice dev)
+{
+	CUcontext ctx = tracked(dev) ? primaries[dev] : NULL;
+
+	if (ctx)
+		gb_forget_context(ctx);
+}
+
+CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
+{
+	CUresult err = gb_cu.cuCtxDestroy_v2(ctx);
+
+	if (!err)
+		gb_forget_context(ctx);
+	return err;
+}
+
+CUresult gb_hook_cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
+{
+	CUresult err = gb_cu.cuDevicePrimaryCtxRetain(ctx, dev);
+
+	if (!err && tracked(dev))
+		primaries[dev] = *ctx;
+	return err;
+}
+
+CUresult gb_hook_cuDevicePrimaryCtxRelease_v2(CUdevice dev)
+{
+	CUresult err = gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
+	unsigned int flags;
+	int active;
+
+	if (!err && !gb_cu.cuDevicePrimaryCtxGetState(dev, &flags, &active) && !active)
+		forget_primary(dev);
+	return err;
+}
+
+CUresult gb_hook_cuDevicePrimaryCtxReset_v2(CUdevice dev)
+{
+	CUresult err = gb_cu.cuDevicePrimaryCtxReset_v2(dev);
+
+	if (!err)
+		forget_primary(dev);
+	return err;
+}

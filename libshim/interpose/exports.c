@@ -1,0 +1,22 @@
+/* The driver's names, for programs that link to it. copy.c has the rest. */
+#include "base/shim.h"
+#include "interpose/hooks.h"
+
+bool gb_hooks_active(void)
+{
+	return gb_driver_bind() && gb_shim_enabled();
+}
+
+#define HOOK(name, suffix, version, params, args) \
+	GB_DEFINE_EXPORT(name##suffix, params, args, gb_hook_##name##suffix args)
+
+#define STREAM_HOOK(name, suffix, version, twin, twin_version, params, args)                    \
+	GB_DEFINE_EXPORT(                                                                       \
+		name##suffix, params, args,                                                     \
+		gb_hook_##name##suffix(gb_cu.name##suffix, CU_STREAM_LEGACY, GB_UNPACK args))   \
+	GB_DEFINE_EXPORT(name##suffix##twin, params, args,                                      \
+			 gb_hook_##name##suffix(gb_cu.name##suffix##twin, CU_STREAM_PER_THREAD, \
+						GB_UNPACK args))
+
+GB_HOOKED_CALLS(HOOK)
+GB_STREAM_CALLS(STREAM_HOOK)

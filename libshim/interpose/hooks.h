@@ -1,0 +1,47 @@
+/* The hooks behind the exported names. They are reached only while the shim is enabled. */
+#ifndef GB_HOOKS_H
+#define GB_HOOKS_H
+
+#include "base/driver.h"
+#include "core/layout.h"
+
+#define GB_DECLARE_HOOK(name, suffix, version, params, args) CUresult gb_hook_##name##suffix params;
+
+/* One hook serves both twins: @real is the one that was called, and @zero its stream 0. */
+#define GB_DECLARE_STREAM_HOOK(name, suffix, version, twin, twin_version, params, args) \
+	CUresult gb_hook_##name##suffix(CUresult(*real) params, CUstream zero, GB_UNPACK params);
+
+GB_HOOKED_CALLS(GB_DECLARE_HOOK)
+GB_STREAM_CALLS(GB_DECLARE_STREAM_HOOK)
+
+/* Whether the driver is loaded and the shim is not standing aside. */
+bool gb_hooks_active(void);
+
+/* Defines an exported name, which evaluates @call if the hooks are active. */
+#define GB_DEFINE_EXPORT(symbol, params, args, call)        \
+	GB_EXPORT CUresult symbol params                    \
+	{                                                   \
+		bool active = gb_hooks_active();            \
+                                                            \
+		if (!gb_driver_bind() || !gb_cu.symbol)     \
+			return CUDA_ERROR_NOT_INITIALIZED;  \
+		return active ? (call) : gb_cu.symbol args; \
+	}
+
+#define GB_DECLARE_EXPORT(name, suffix, version, params, ...) \
+	GB_EXPORT CUresult name##suffix params;
+#define GB_DECLARE_TWIN_EXPORTS(name, suffix, version, twin, twin_version, params, ...) \
+	GB_EXPORT CUresult name##suffix params;                                         \
+	GB_EXPORT CUresult name##suffix##twin params;
+
+GB_HOOKED_CALLS(GB_DECLARE_EXPORT)
+GB_STREAM_CALLS(GB_DECLARE_TWIN_EXPORTS)
+GB_COPY_CALLS(GB_DECLARE_TWIN_EXPORTS)
+
+/* What the engine has said about the allocation that this thread is making, or NULL. */
+extern _Thread_local struct gb_hint *gb_thread_hint;
+
+/* dlsym on a handle, for a name that may be hooked. */
+void *gb_dlsym_hooked(void *handle, const char *symbol);
+
+#endif

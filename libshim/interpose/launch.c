@@ -1,0 +1,125 @@
+/* Kernels, graphs and captures: each passes the gate, and may be given to the fast path. */
+#include "accel/accel.h"
+#include "core/gate.h"
+#include "core/rebalance.h"
+#include "interpose/hooks.h"
+
+#define LAUNCH(f, stream, zero) \
+	.func = (f), .config = { gx, gy, gz, bx, by, bz, shared, (stream) ? (stream) : (zero) }
+
+static void enter(void)
+{
+	gb_settle_if_due();
+	gb_gate_enter();
+}
+
+static enum gb_verdict begin(const struct gb_launch *launch)
+{
+	enter();
+	return gb_accel_launch(launch);
+}
+
+static CUresult end(const struct gb_launch *launch, enum gb_verdict verdict, CUresult err)
+{
+	if (!err && verdict == GB_RUN_AND_REPORT)
+		gb_accel_launched(launch);
+	gb_gate_leave();
+	return err;
+}
+
+CUresult gb_hook_cuLaunchKernel(typeof(gb_cu.cuLaunchKernel) real, CUstream zero, CUfunction f,
+				GB_LAUNCH_DIMS, CUstream stream, void **params, void **extra)
+{
+	struct gb_launch launch = { LAUNCH(f, stream, zero), .params = params, .extra = extra };
+	enum gb_verdict verdict = begin(&launch);
+	CUresult err = CUDA_SUCCESS;
+
+	if (verdict != GB_LAUNCHED)
+		err = real(f, gx, gy, gz, bx, by, bz, shared, stream, params, extra);
+	return end(&launch, verdict, err);
+}
+
+CUresult gb_hook_cuLaunchCooperativeKernel(typeof(gb_cu.cuLaunchCooperativeKernel) real,
+					   CUstream zero, CUfunction f, GB_LAUNCH_DIMS,
+					   CUstream stream, void **params)
+{
+	struct gb_launch launch = { LAUNCH(f, stream, zero), .params = params,
+				    .cooperative = true };
+	enum gb_verdict verdict = begin(&launch);
+
+	return end(&launch, verdict, real(f, gx, gy, gz, bx, by, bz, shared, stream, params));
+}
+
+CUresult gb_hook_cuLaunchKernelEx(typeof(gb_cu.cuLaunchKernelEx) real, CUstream zero,
+				  const CUlaunchConfig *config, CUfunction f, void **params,
+				  void **extra)
+{
+	struct gb_launch launch = { .func = f, .params = params, .extra = extra };
+	enum gb_verdict verdict;
+	CUresult err = CUDA_SUCCESS;
+
+	if (!config || (config->numAttrs && !config->attrs))
+		return real(config, f, params, extra);
+	launch.config = *config;
+	if (!config->hStream)
+		launch.config.hStream = zero;
+
+	verdict = begin(&launch);
+	if (verdict != GB_LAUNCHED)
+		err = real(config, f, params, extra);
+	return end(&launch, verdict, err);
+}
+
+CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, CUgraphExec graph,
+			       CUstream stream)
+{
+	CUresult err;
+
+	enter();
+	err = gb_accel_graph_launch(real, graph, stream ? stream : zero);
+	gb_gate_leave();
+	return err;
+}
+
+static CUresult began(CUresult err)
+{
+	if (!err)
+		gb_capture_began();
+	gb_gate_leave();
+	return err;
+}
+
+CUresult gb_hook_cuStreamBeginCapture_v2(typeof(gb_cu.cuStreamBeginCapture_v2) real, CUstream zero,
+					 CUstream stream, CUstreamCaptureMode mode)
+{
+	(void)zero;
+	enter();
+	return began(real(stream, mode));
+}
+
+CUresult gb_hook_cuStreamBeginCaptureToGraph(typeof(gb_cu.cuStreamBeginCaptureToGraph) real,
+					     CUstream zero, CUstream stream, CUgraph graph,
+					     const CUgraphNode *deps, const CUgraphEdgeData *edges,
+					     size_t count, CUstreamCaptureMode mode)
+{
+	(void)zero;
+	enter();
+	return began(real(stream, graph, deps, edges, count, mode));
+}
+
+/* Some errors end the capture and others leave it open, so the driver is asked which it was. */
+CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstream zero,
+				    CUstream stream, CUgraph *graph)
+{
+	CUstream named = stream ? stream : zero;
+	bool was_open;
+	CUresult err;
+
+	gb_gate_enter();
+	was_open = gb_stream_capturing(named);
+	err = real(stream, graph);
+	if (!err || (was_open && !gb_stream_capturing(named)))
+		gb_capture_ended();
+	gb_gate_leave();
+	return err;
+}

@@ -1,0 +1,19 @@
+/* The subcommands of greenboost. Each gets its own name in argv[0], and returns the exit status. */
+#ifndef GB_COMMANDS_H
+#define GB_COMMANDS_H
+
+#include "base/util.h"
+
+#define EXIT_USAGE 2
+
+/* Prints one line on stderr, and returns @status. */
+int gb_fail(int status, const char *fmt, ...) GB_PRINTF(2, 3);
+
+/* The status after printing to stdout, which may be a full disk or a closed pipe. */
+int gb_finish_output(void);
+
+int gb_print_version(void);
+
+int gb_run(int argc, char **argv);
+
+#endif

@@ -1,0 +1,68 @@
+/* The greenboost command. */
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "commands.h"
+
+static const struct command {
+	const char *name, *help;
+	int (*run)(int argc, char **argv);
+} commands[] = {
+	{ "run", "Run a CUDA program with more memory than the GPU has", gb_run },
+};
+
+int gb_fail(int status, const char *fmt, ...)
+{
+	va_list args;
+
+	fputs("greenboost: ", stderr);
+	va_start(args, fmt);
+	vfprintf(stderr, fmt, args);
+	va_end(args);
+	fputc('\n', stderr);
+	return status;
+}
+
+int gb_finish_output(void)
+{
+	if (fflush(stdout) || ferror(stdout))
+		return gb_fail(EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
+	return EXIT_SUCCESS;
+}
+
+int gb_print_version(void)
+{
+	puts("greenboost " GB_VERSION);
+	return gb_finish_output();
+}
+
+static void usage(FILE *out)
+{
+	fputs("usage: greenboost COMMAND [ARGUMENT...]\n"
+	      "       greenboost --help | --version\n\nCommands:\n",
+	      out);
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].help);
+	fputs("\ngreenboost COMMAND --help lists a command's options.\n", out);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2) {
+		usage(stderr);
+		return EXIT_USAGE;
+	}
+	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
+		usage(stdout);
+		return gb_finish_output();
+	}
+	if (!strcmp(argv[1], "--version"))
+		return gb_print_version();
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (!strcmp(argv[1], commands[i].name))
+			return commands[i].run(argc - 1, argv + 1);
+	return gb_fail(EXIT_USAGE, "unknown command \"%s\"; greenboost --help lists them", argv[1]);
+}

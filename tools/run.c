@@ -1,0 +1,115 @@
+/* greenboost run: checks the options, passes them on as variables, and becomes the program. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/config.h"
+#include "base/stats.h"
+#include "commands.h"
+#include "preload.h"
+
+/* As env(1) and the shell use them. */
+#define EXIT_OWN_FAILURE 125
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+#define CONTINUE (-1)
+
+static int help(void)
+{
+	puts("usage: greenboost run [OPTION...] [--] PROGRAM [ARGUMENT...]\n\n"
+	     "Runs a CUDA program with RAM added to its VRAM.\n\nOptions:");
+	for (const struct gb_option *option = gb_option_table; option->name; option++)
+		printf("  --%s %s\n      %s.\n      Default: %s. Variable: %s.\n", option->name,
+		       option->value, option->help, option->fallback, option->variable);
+	puts("  --help, --version\n\n"
+	     "A SIZE has a binary unit: 12G, 11.5G, 512M. Each option is also a \"name = value\" line\n"
+	     "in ~/.config/greenboost.conf or " GB_SYSTEM_CONFIG
+	     ". A flag beats a variable, which\n"
+	     "beats the user's file, then the system's.");
+	return gb_finish_output();
+}
+
+static int set_variable(const char *name, const char *value)
+{
+	if (setenv(name, value, 1))
+		return gb_fail(EXIT_OWN_FAILURE, "cannot set %s: %s", name, strerror(errno));
+	return CONTINUE;
+}
+
+/* Takes the flag at argv[*at], and leaves @at on the last word that it used. */
+static int take_flag(char **argv, int *at)
+{
+	const char *flag = argv[*at], *equals = strchr(flag, '='), *value;
+	char name[64], error[GB_ERROR_MAX];
+	const struct gb_option *option;
+	struct gb_options scratch;
+
+	if (!strcmp(flag, "--help") || !strcmp(flag, "-h"))
+		return help();
+	if (!strcmp(flag, "--version"))
+		return gb_print_version();
+
+	snprintf(name, sizeof(name), "%.*s", (int)strcspn(flag, "="), flag);
+	option = strncmp(name, "--", 2) ? NULL : gb_option_find(name + 2);
+	if (!option)
+		return gb_fail(EXIT_USAGE,
+			       "unknown option \"%s\"; greenboost run --help lists them", name);
+	value = equals ? equals + 1 : argv[++*at];
+	if (!value || (!equals && !strcmp(value, "--")))
+		return gb_fail(EXIT_USAGE, "%s needs a value: %s", name, option->value);
+	if (!gb_option_set(&scratch, option, value, name, error))
+		return gb_fail(EXIT_USAGE, "%s", error);
+	return set_variable(option->variable, value);
+}
+
+/*
+ * An empty summary now shows that the file can be written before a long run, and stands if the
+ * program never uses CUDA. The path is made absolute for children that change directory.
+ */
+static int prepare_stats(const char *path)
+{
+	char dir[PATH_MAX], absolute[2 * PATH_MAX];
+	int err = gb_stats_write(path);
+
+	if (err)
+		return gb_fail(EXIT_USAGE, "--stats: cannot write %s: %s", path, strerror(-err));
+	if (path[0] == '/' || !getcwd(dir, sizeof(dir)))
+		return CONTINUE;
+	snprintf(absolute, sizeof(absolute), "%s/%s", dir, path);
+	return set_variable(gb_option_find("stats")->variable, absolute);
+}
+
+int gb_run(int argc, char **argv)
+{
+	char error[GB_ERROR_MAX];
+	struct gb_options opts;
+	int at, status;
+
+	for (at = 1; at < argc && argv[at][0] == '-'; at++) {
+		if (!strcmp(argv[at], "--")) {
+			at++;
+			break;
+		}
+		status = take_flag(argv, &at);
+		if (status != CONTINUE)
+			return status;
+	}
+	if (at >= argc)
+		return gb_fail(EXIT_USAGE, "no program to run; see greenboost run --help");
+
+	/* As the shim will read them. It could only stand aside; here a mistake stops the run. */
+	if (!gb_config_load(&opts, GB_SYSTEM_CONFIG, error))
+		return gb_fail(EXIT_USAGE, "%s", error);
+	if (!gb_preload_shim())
+		return EXIT_OWN_FAILURE;
+	status = opts.stats[0] ? prepare_stats(opts.stats) : CONTINUE;
+	if (status != CONTINUE)
+		return status;
+
+	execvp(argv[at], argv + at);
+	status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+	return gb_fail(status, "cannot run %s: %s", argv[at], strerror(errno));
+}
