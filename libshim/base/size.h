@@ -14,7 +14,7 @@
 bool gb_parse_size(const char *text, size_t *size);
 
 struct gb_size_text {
-	char text[24];
+	char text[32];
 };
 
 struct gb_size_text gb_format_size(size_t size);
