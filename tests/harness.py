@@ -1,0 +1,138 @@
+"""Runs the C programs of the tests, each in a process and a home directory of its own.
+
+The Makefile sets the variables:
+
+    BUILD        the build directory; the sanitizers' builds are asan/ and tsan/ inside it
+    TEST_BUILDS  which of release, asan and tsan to run (default: release)
+    TEST_GPU     1 to use the machine's own driver instead of the simulator
+"""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+TOP = Path(__file__).resolve().parent.parent
+BUILD = TOP / os.environ.get("BUILD", "build")
+BUILDS = os.environ.get("TEST_BUILDS", "release").split()
+ON_GPU = os.environ.get("TEST_GPU") == "1"
+
+MIB = 1 << 20
+EXIT_SKIP = 77
+TIME_LIMIT = 120
+
+# Variables that would make a test depend on whoever runs it.
+FOREIGN = ("GREENBOOST_", "SIM_", "LD_PRELOAD", "XDG_CONFIG_HOME", "CMOCKA_")
+
+SANITIZER_OPTIONS = {
+    # The shim is preloaded ahead of the sanitizer's runtime, and replaces nothing that it needs.
+    "ASAN_OPTIONS": "verify_asan_link_order=0",
+    "UBSAN_OPTIONS": "print_stacktrace=1",
+    "TSAN_OPTIONS": "halt_on_error=1:atexit_sleep_ms=0",
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    command: Sequence[str]
+    status: int  # negative for a signal
+    stdout: str
+    stderr: str
+    stats: Any  # the parsed --stats file, or None if none was written
+
+    def ok(self) -> "Result":
+        """Fails the test unless the program passed."""
+        if self.status:
+            command = " ".join(self.command)
+            pytest.fail(f"{command}: status {self.status}\n{self.stdout}{self.stderr}", False)
+        return self
+
+    @property
+    def messages(self) -> list[str]:
+        """The lines of stderr."""
+        return self.stderr.splitlines()
+
+
+@functools.cache
+def without_aslr() -> list[str]:
+    """A prefix for sanitized programs: older runtimes crash on newer kernels' random layouts."""
+    setarch = shutil.which("setarch")
+    if setarch and subprocess.run([setarch, "-R", "true"], capture_output=True).returncode == 0:
+        return [setarch, "-R"]
+    return []
+
+
+@dataclass(frozen=True)
+class Runner:
+    """The `run` fixture."""
+
+    build: str
+    home: Path
+
+    @property
+    def directory(self) -> Path:
+        return BUILD if self.build == "release" else BUILD / self.build
+
+    @property
+    def shim(self) -> Path:
+        return self.directory / "libgreenboost_cuda.so"
+
+    @property
+    def tool(self) -> Path:
+        return self.directory / "greenboost"
+
+    def path(self, program: str | Path) -> Path:
+        """A name such as "scenarios/spill" is under tests/ in the build directory."""
+        return self.directory / "tests" / program
+
+    def environment(self) -> dict[str, str]:
+        env = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
+        env |= SANITIZER_OPTIONS
+        env |= {"HOME": str(self.home), "XDG_CONFIG_HOME": str(self.home / "config")}
+        if not ON_GPU:
+            env["LD_LIBRARY_PATH"] = str(self.directory / "sim")
+        return env
+
+    def __call__(
+        self,
+        program: str | Path,
+        *args: object,
+        env: Mapping[str, object] | None = None,
+        shim: bool = True,
+        timeout: float = TIME_LIMIT,
+    ) -> Result:
+        """Runs a program, by default under the shim. None as a value in `env` unsets it."""
+        stats = self.home / "stats.json"
+        stats.unlink(missing_ok=True)
+        settings: dict[str, object] = dict(self.environment())
+        if shim:
+            settings |= {"LD_PRELOAD": self.shim, "GREENBOOST_STATS": stats}
+        settings |= env or {}
+        variables = {name: str(value) for name, value in settings.items() if value is not None}
+
+        command = [str(self.path(program)), *map(str, args)]
+        prefix = [] if self.build == "release" else without_aslr()
+        if prefix and "LD_PRELOAD" in variables:
+            # A sanitized library cannot be loaded into setarch itself.
+            prefix = [*prefix, "/usr/bin/env", "LD_PRELOAD=" + variables.pop("LD_PRELOAD")]
+        done = subprocess.run(
+            prefix + command,
+            env=variables,
+            cwd=self.home,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout,
+        )
+        if done.returncode == EXIT_SKIP:
+            pytest.skip(done.stderr.strip())
+        summary = json.loads(stats.read_text()) if stats.exists() else None
+        return Result(command, done.returncode, done.stdout, done.stderr, summary)

@@ -1,0 +1,27 @@
+/*
+ * What the simulator offers to tests beyond CUDA. The names are weak, so they are NULL in a
+ * program that runs on a real driver. settings.c lists the variables.
+ */
+#ifndef SIM_CONTROL_H
+#define SIM_CONTROL_H
+
+#include "base/util.h"
+
+#define SIM_CONTROL GB_EXPORT __attribute__((weak))
+
+/*
+ * Allocations, registrations, handles, mappings, reservations, streams, events and graphs that
+ * exist now. Modules and contexts do not count.
+ */
+SIM_CONTROL size_t sim_live_objects(void);
+
+/* What a device holds, or with SIM_HOST what host-located cuMemCreate holds. */
+#define SIM_HOST (-1)
+SIM_CONTROL size_t sim_bytes_held(int device);
+SIM_CONTROL size_t sim_peak_bytes_held(int device);
+
+/* Fails the @nth fallible call from now, and if @lasting all after it. 0 stops the failures. */
+SIM_CONTROL void sim_fail_at(unsigned long nth, bool lasting);
+SIM_CONTROL unsigned long sim_failures_injected(void);
+
+#endif

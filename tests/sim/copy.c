@@ -1,0 +1,244 @@
+/*
+ * Copies and memsets. As in CUDA, a call without "Async" in its name waits only if host memory
+ * is involved; a copy between device addresses, or a memset, is merely queued.
+ */
+#include <string.h>
+
+#include "sim/memory.h"
+#include "sim/stream.h"
+
+/* The most pageable memory that the driver copies aside in order to return at once. */
+#define STAGING_SIZE MiB
+
+struct side {
+	CUdeviceptr addr;
+	size_t pitch;
+	bool device; /* the caller says that it is not pageable memory */
+};
+
+struct copy {
+	struct side dst, src; /* a source address of 0 means @staged */
+	size_t width, rows;
+	char staged[];
+};
+
+struct fill {
+	struct side dst;
+	size_t width, rows, unit;
+	uint64_t value;
+};
+
+static void run_copy(void *data)
+{
+	const struct copy *copy = data;
+	const char *src = copy->src.addr ? (const char *)copy->src.addr : copy->staged;
+
+	for (size_t row = 0; row < copy->rows; row++)
+		memmove((char *)copy->dst.addr + row * copy->dst.pitch, src + row * copy->src.pitch,
+			copy->width);
+}
+
+static void run_fill(void *data)
+{
+	const struct fill *fill = data;
+
+	for (size_t row = 0; row < fill->rows; row++) {
+		char *start = (char *)fill->dst.addr + row * fill->dst.pitch;
+
+		memcpy(start, &fill->value, fill->unit);
+		for (size_t done = fill->unit; done < fill->width; done *= 2)
+			memcpy(start + done, start, min_size(done, fill->width - done));
+	}
+}
+
+static size_t reach(struct side side, size_t width, size_t rows)
+{
+	return (rows - 1) * side.pitch + width;
+}
+
+static bool is_pageable(struct side side)
+{
+	return !side.device && !sim_span_find(side.addr, 1) && !sim_reservation_of(side.addr);
+}
+
+static bool is_host(struct side side)
+{
+	struct sim_span *span = sim_span_find(side.addr, 1);
+
+	return !span || span->kind == SIM_SPAN_PINNED || span->kind == SIM_SPAN_REGISTERED;
+}
+
+static bool is_valid(struct side side, size_t width, size_t rows)
+{
+	if (!side.addr || (rows > 1 && side.pitch < width))
+		return false;
+	return is_pageable(side) || sim_is_addressable(side.addr, reach(side, width, rows));
+}
+
+static CUresult submit_copy(struct copy copy, CUstream stream, bool async)
+{
+	bool wait = !async && (is_host(copy.src) || is_host(copy.dst));
+	CUresult err = sim_stream_use(&stream);
+	size_t staged = 0;
+	struct copy *data;
+
+	if (err || !copy.width || !copy.rows)
+		return err;
+	if (!is_valid(copy.dst, copy.width, copy.rows) ||
+	    !is_valid(copy.src, copy.width, copy.rows))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (stream->capture && !async) {
+		stream->capture->invalidated = true;
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	}
+
+	/* A graph reads pageable memory when it runs. Otherwise the caller may reuse it at once. */
+	if (!stream->capture && is_pageable(copy.dst)) {
+		wait = true;
+	} else if (!stream->capture && is_pageable(copy.src)) {
+		wait = reach(copy.src, copy.width, copy.rows) > STAGING_SIZE;
+		staged = wait ? 0 : reach(copy.src, copy.width, copy.rows);
+		err = async ? CUDA_SUCCESS : sim_stream_wait(stream);
+	}
+	if (err)
+		return err;
+
+	data = sim_zalloc(sizeof(*data) + staged);
+	*data = copy;
+	if (staged) {
+		memcpy(data->staged, (const void *)copy.src.addr, staged);
+		data->src.addr = 0;
+	}
+	sim_submit(stream, run_copy, data, sizeof(*data) + staged);
+	return wait ? sim_stream_wait(stream) : CUDA_SUCCESS;
+}
+
+static struct side device(CUdeviceptr addr)
+{
+	return (struct side){ addr, 0, true };
+}
+
+static struct side anywhere(CUdeviceptr addr)
+{
+	return (struct side){ addr, 0, false };
+}
+
+static struct side host(const void *addr)
+{
+	return anywhere((CUdeviceptr)addr);
+}
+
+static CUresult copy_1d(struct side dst, struct side src, size_t size, CUstream stream, bool async)
+{
+	return submit_copy((struct copy){ dst, src, size, 1 }, stream, async);
+}
+
+/* An array, which the simulator does not have, comes out as address 0. */
+static struct side side_2d(int type, const void *in_host, CUdeviceptr in_device, size_t pitch,
+			   size_t x, size_t y)
+{
+	CUdeviceptr base = type == CU_MEMORYTYPE_HOST ? (CUdeviceptr)in_host : 0;
+
+	if (type == CU_MEMORYTYPE_DEVICE || type == CU_MEMORYTYPE_UNIFIED)
+		base = in_device;
+	return (struct side){ base ? base + y * pitch + x : 0, pitch,
+			      type == CU_MEMORYTYPE_DEVICE };
+}
+
+static CUresult copy_2d(const CUDA_MEMCPY2D *c, CUstream stream, bool async)
+{
+	struct copy copy;
+
+	if (!c)
+		return CUDA_ERROR_INVALID_VALUE;
+	copy.dst = side_2d(c->dstMemoryType, c->dstHost, c->dstDevice, c->dstPitch, c->dstXInBytes,
+			   c->dstY);
+	copy.src = side_2d(c->srcMemoryType, c->srcHost, c->srcDevice, c->srcPitch, c->srcXInBytes,
+			   c->srcY);
+	copy.width = c->WidthInBytes;
+	copy.rows = c->Height;
+	return submit_copy(copy, stream, async);
+}
+
+static CUresult fill_2d(CUdeviceptr dst, size_t pitch, uint64_t value, size_t unit, size_t count,
+			size_t rows, CUstream stream, bool async)
+{
+	struct fill fill = { { dst, pitch, true }, count * unit, rows, unit, value };
+	CUresult err = sim_stream_use(&stream);
+
+	if (err || !count || !rows)
+		return err;
+	if (dst % unit || pitch % unit || !is_valid(fill.dst, fill.width, rows))
+		return CUDA_ERROR_INVALID_VALUE;
+	sim_submit(stream, run_fill, sim_duplicate(&fill, sizeof(fill)), sizeof(fill));
+	return !async && !stream->capture && is_host(fill.dst) ? sim_stream_wait(stream) :
+								 CUDA_SUCCESS;
+}
+
+/* Defines both forms of a call as @helper, which takes a stream and "async" after @args. */
+#define SYNC_AND_ASYNC(sync, async, params, helper, args)    \
+	CUresult sync params                                 \
+	{                                                    \
+		SIM_ENTER(SIM_CONTEXT);                      \
+		return helper(GB_UNPACK args, NULL, false);  \
+	}                                                    \
+	CUresult async(GB_UNPACK params, CUstream stream)    \
+	{                                                    \
+		SIM_ENTER(SIM_CONTEXT);                      \
+		return helper(GB_UNPACK args, stream, true); \
+	}
+
+/* clang-format off */
+
+#define MEMSETS(bits, type) \
+	SYNC_AND_ASYNC(cuMemsetD##bits##_v2, cuMemsetD##bits##Async, \
+		       (CUdeviceptr dst, type value, size_t n), \
+		       fill_2d, (dst, 0, value, sizeof(value), n, 1)) \
+	SYNC_AND_ASYNC(cuMemsetD2D##bits##_v2, cuMemsetD2D##bits##Async, \
+		       (CUdeviceptr dst, size_t pitch, type value, size_t width, size_t rows), \
+		       fill_2d, (dst, pitch, value, sizeof(value), width, rows))
+
+MEMSETS(8, unsigned char)
+MEMSETS(16, unsigned short)
+MEMSETS(32, unsigned int)
+
+SYNC_AND_ASYNC(cuMemcpy, cuMemcpyAsync, (CUdeviceptr dst, CUdeviceptr src, size_t size),
+	       copy_1d, (anywhere(dst), anywhere(src), size))
+SYNC_AND_ASYNC(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2,
+	       (CUdeviceptr dst, const void *src, size_t size),
+	       copy_1d, (device(dst), host(src), size))
+SYNC_AND_ASYNC(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, (void *dst, CUdeviceptr src, size_t size),
+	       copy_1d, (host(dst), device(src), size))
+SYNC_AND_ASYNC(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2,
+	       (CUdeviceptr dst, CUdeviceptr src, size_t size),
+	       copy_1d, (device(dst), device(src), size))
+SYNC_AND_ASYNC(cuMemcpyPeer, cuMemcpyPeerAsync,
+	       (CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size),
+	       copy_1d, (device(to ? dst : 0), device(from ? src : 0), size))
+SYNC_AND_ASYNC(cuMemcpy2D_v2, cuMemcpy2DAsync_v2, (const CUDA_MEMCPY2D *copy), copy_2d, (copy))
+
+CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *copy)
+/* clang-format on */
+{
+	SIM_ENTER(SIM_CONTEXT);
+
+	return copy_2d(copy, NULL, false);
+}
+
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr dst, uint32_t value,
+				 unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT);
+
+	(void)flags;
+	return fill_2d(dst, 0, value, sizeof(value), 1, 1, stream, true);
+}
+
+CUresult cuStreamWriteValue64_v2(CUstream stream, CUdeviceptr dst, cuuint64_t value,
+				 unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT);
+
+	(void)flags;
+	return fill_2d(dst, 0, value, sizeof(value), 1, 1, stream, true);
+}

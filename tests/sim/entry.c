@@ -1,0 +1,128 @@
+/* What every call goes through: the lock, the preconditions and the injected failures. */
+#include <pthread.h>
+#include <string.h>
+
+#include "common/random.h"
+#include "sim/memory.h"
+#include "sim/stream.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool started, initialised;
+static uint64_t random_state;
+
+static unsigned long calls_to_failure, failures;
+static bool failure_lasts;
+
+static void lock_and_start(void)
+{
+	const struct sim_settings *settings = sim_settings();
+
+	pthread_mutex_lock(&lock);
+	if (started)
+		return;
+	started = true;
+	random_state = settings->seed;
+	calls_to_failure = settings->fail_at;
+	failure_lasts = settings->fail_lasting;
+}
+
+static bool due_to_fail(const char *call)
+{
+	const char *only = sim_settings()->fail_call;
+
+	if (!calls_to_failure || (only && strcmp(only, call) != 0) || --calls_to_failure)
+		return false;
+	calls_to_failure = failure_lasts;
+	failures++;
+	return true;
+}
+
+CUresult sim_enter(const char *call, unsigned int rules)
+{
+	CUresult err = CUDA_SUCCESS;
+
+	lock_and_start();
+	if (!initialised && !(rules & SIM_BEFORE_INIT))
+		return CUDA_ERROR_NOT_INITIALIZED;
+	/* An old driver lacks the symbol altogether, which one build cannot imitate. */
+	if (sim_version_of(call) > sim_settings()->driver_version)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	if (rules & SIM_CONTEXT)
+		err = sim_check_context();
+	if (!err && (rules & SIM_UNSAFE))
+		err = sim_check_unsafe();
+	if (!err && !(rules & SIM_INFALLIBLE) && due_to_fail(call))
+		err = rules & SIM_CREATES ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
+	return err;
+}
+
+void sim_leave(const CUresult *entered)
+{
+	(void)entered;
+	pthread_mutex_unlock(&lock);
+}
+
+unsigned long sim_thread_id(void)
+{
+	static _Thread_local unsigned long id;
+	static unsigned long last;
+
+	if (!id)
+		id = ++last;
+	return id;
+}
+
+size_t sim_random(size_t bound)
+{
+	return random_below(&random_state, bound);
+}
+
+CUresult cuInit(unsigned int flags)
+{
+	SIM_ENTER(SIM_BEFORE_INIT);
+
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (!sim_settings()->gpus)
+		return CUDA_ERROR_NO_DEVICE;
+	initialised = true;
+	return CUDA_SUCCESS;
+}
+
+void sim_fail_at(unsigned long nth, bool lasting)
+{
+	lock_and_start();
+	calls_to_failure = nth;
+	failure_lasts = lasting;
+	pthread_mutex_unlock(&lock);
+}
+
+static size_t read_locked(const size_t *value)
+{
+	size_t copy;
+
+	lock_and_start();
+	copy = *value;
+	pthread_mutex_unlock(&lock);
+	return copy;
+}
+
+unsigned long sim_failures_injected(void)
+{
+	return read_locked(&failures);
+}
+
+size_t sim_live_objects(void)
+{
+	return read_locked(&sim_live);
+}
+
+size_t sim_bytes_held(int device)
+{
+	return read_locked(&sim_usage_of(device)->now);
+}
+
+size_t sim_peak_bytes_held(int device)
+{
+	return read_locked(&sim_usage_of(device)->peak);
+}

@@ -1,0 +1,200 @@
+/* The table of spans, and the memory that belongs to a context: allocated or registered. */
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "sim/memory.h"
+#include "sim/stream.h"
+
+static struct gb_rangemap spans;
+
+struct sim_span *sim_span_add(enum sim_span_kind kind, CUdeviceptr addr, size_t size, int device)
+{
+	static uint64_t last_id;
+	struct sim_span *span = sim_zalloc(sizeof(*span));
+
+	*span = (struct sim_span){
+		.range = { addr, size },
+		.kind = kind,
+		.id = ++last_id,
+		.device = device,
+		.ctx = kind == SIM_SPAN_MAPPING ? NULL : sim_context(),
+		.accessible = kind != SIM_SPAN_MAPPING,
+	};
+	if (!gb_rangemap_add(&spans, &span->range))
+		sim_die("%#llx was unmapped while it was still registered", addr);
+	sim_live++;
+	return span;
+}
+
+void sim_span_remove(struct sim_span *span)
+{
+	gb_rangemap_remove(&spans, &span->range);
+	sim_live--;
+	free(span);
+}
+
+struct sim_span *sim_span_find(CUdeviceptr addr, size_t size)
+{
+	struct gb_range *range = gb_rangemap_find(&spans, addr, size);
+
+	return range ? container_of(range, struct sim_span, range) : NULL;
+}
+
+bool sim_is_addressable(CUdeviceptr addr, size_t size)
+{
+	struct sim_span *span = sim_span_find(addr, 1);
+
+	while (span && span->accessible) {
+		CUdeviceptr end = span->range.start + span->range.size;
+
+		if (size <= end - addr)
+			return true;
+		if (span->kind != SIM_SPAN_MAPPING)
+			break;
+		span = sim_span_find(end, 1);
+		if (span && span->kind != SIM_SPAN_MAPPING)
+			break;
+	}
+	return false;
+}
+
+static void release(struct sim_span *span)
+{
+	if (span->kind == SIM_SPAN_DEVICE) {
+		sim_space_put(span->range.start, span->pages.size);
+		sim_pages_put(&span->pages);
+	} else if (span->kind == SIM_SPAN_PINNED) {
+		sim_space_put(span->range.start, span->range.size);
+	}
+	sim_span_remove(span);
+}
+
+/* Unlike cuMemUnmap, the frees wait for the GPU. */
+static CUresult wait_and_release(CUdeviceptr addr, enum sim_span_kind kind, CUresult unknown)
+{
+	struct sim_span *span = sim_span_find(addr, 1);
+
+	if (!span || span->kind != kind || span->range.start != addr)
+		return unknown;
+	sim_run_context(span->ctx);
+	if (span->ctx->fault)
+		return span->ctx->fault;
+	release(span);
+	return CUDA_SUCCESS;
+}
+
+void sim_drop_memory(CUcontext ctx)
+{
+	struct gb_range *range;
+
+	for (uint64_t at = 0; (range = gb_rangemap_next(&spans, at));) {
+		struct sim_span *span = container_of(range, struct sim_span, range);
+
+		at = range->start + range->size;
+		if (span->ctx == ctx)
+			release(span);
+	}
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *addr, size_t size)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
+	size_t unit = size > SIM_GRANULE / 2 ? SIM_GRANULE : 512;
+	struct sim_pages pages;
+
+	if (!addr || !size)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (size > sim_settings()->vram ||
+	    !sim_pages_get(&pages, sim_context()->dev, round_up(size, unit)))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*addr = sim_space_get(pages.size, unit);
+	if (!*addr) {
+		sim_pages_put(&pages);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	sim_pages_map(&pages, *addr, PROT_READ | PROT_WRITE);
+	sim_span_add(SIM_SPAN_DEVICE, *addr, size, pages.device)->pages = pages;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree_v2(CUdeviceptr addr)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_INFALLIBLE);
+
+	return addr ? wait_and_release(addr, SIM_SPAN_DEVICE, CUDA_ERROR_INVALID_VALUE) :
+		      CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)
+{
+	SIM_ENTER(SIM_CONTEXT);
+
+	if (avail)
+		*avail = sim_settings()->vram - sim_usage_of(sim_context()->dev)->now;
+	if (total)
+		*total = sim_settings()->vram;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void **host, size_t size, unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
+	CUdeviceptr addr;
+
+	(void)flags;
+	if (!host || !size)
+		return CUDA_ERROR_INVALID_VALUE;
+	addr = sim_space_get(size, 0);
+	if (!addr)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (mprotect((void *)addr, size, PROT_READ | PROT_WRITE)) {
+		sim_space_put(addr, size);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	sim_span_add(SIM_SPAN_PINNED, addr, size, SIM_HOST);
+	*host = (void *)addr;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *host)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_INFALLIBLE);
+
+	return wait_and_release((CUdeviceptr)host, SIM_SPAN_PINNED, CUDA_ERROR_INVALID_VALUE);
+}
+
+CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
+	size_t page = round_down((size_t)host, getpagesize());
+
+	(void)flags;
+	/* msync fails on addresses that are not mapped. */
+	if (!host || !size || msync((void *)page, (size_t)host - page + size, MS_ASYNC))
+		return CUDA_ERROR_INVALID_VALUE;
+	if (sim_span_find((CUdeviceptr)host, size))
+		return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+	sim_span_add(SIM_SPAN_REGISTERED, (CUdeviceptr)host, size, SIM_HOST);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostUnregister(void *host)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_INFALLIBLE);
+
+	return wait_and_release((CUdeviceptr)host, SIM_SPAN_REGISTERED,
+				CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *addr, void *host, unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT);
+	struct sim_span *span = sim_span_find((CUdeviceptr)host, 1);
+
+	if (!addr || flags || !span ||
+	    (span->kind != SIM_SPAN_PINNED && span->kind != SIM_SPAN_REGISTERED))
+		return CUDA_ERROR_INVALID_VALUE;
+	*addr = (CUdeviceptr)host;
+	return CUDA_SUCCESS;
+}

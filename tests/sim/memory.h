@@ -1,0 +1,67 @@
+/* The simulated address space. A device address is a host address. */
+#ifndef SIM_MEMORY_H
+#define SIM_MEMORY_H
+
+#include <sys/types.h>
+
+#include "base/rangemap.h"
+#include "sim/sim.h"
+
+#define SIM_GRANULE (2 * MiB)
+
+struct sim_usage {
+	size_t now, peak;
+};
+
+/* @device may be SIM_HOST. */
+struct sim_usage *sim_usage_of(int device);
+
+/* Physical memory. It starts as 0xFF bytes, which read as NaN in every float format. */
+struct sim_pages {
+	int device;
+	size_t size;
+	off_t offset;
+};
+
+/* False if the device is full. */
+bool sim_pages_get(struct sim_pages *pages, int device, size_t size);
+void sim_pages_put(const struct sim_pages *pages);
+void sim_pages_map(const struct sim_pages *pages, CUdeviceptr addr, int prot);
+
+/* Address space that faults, with more of the same on both sides. 0 if there is none. */
+CUdeviceptr sim_space_get(size_t size, size_t align);
+void sim_space_put(CUdeviceptr addr, size_t size);
+/* Makes part of it fault again. */
+void sim_space_clear(CUdeviceptr addr, size_t size);
+
+enum sim_span_kind {
+	SIM_SPAN_DEVICE,     /* cuMemAlloc */
+	SIM_SPAN_PINNED,     /* cuMemHostAlloc */
+	SIM_SPAN_REGISTERED, /* cuMemHostRegister */
+	SIM_SPAN_MAPPING,    /* cuMemMap */
+};
+
+/* Addresses that the driver knows. */
+struct sim_span {
+	struct gb_range range;
+	enum sim_span_kind kind;
+	uint64_t id;
+	int device;		   /* where the memory is, or SIM_HOST */
+	CUcontext ctx;		   /* NULL for a mapping */
+	struct sim_pages pages;	   /* of SIM_SPAN_DEVICE */
+	struct sim_handle *handle; /* of a mapping */
+	bool accessible;
+};
+
+struct sim_span *sim_span_add(enum sim_span_kind kind, CUdeviceptr addr, size_t size, int device);
+void sim_span_remove(struct sim_span *span);
+/* Some span that overlaps these bytes, or NULL. */
+struct sim_span *sim_span_find(CUdeviceptr addr, size_t size);
+
+/* Whether a copy may use these bytes: one span, or a run of accessible mappings. */
+bool sim_is_addressable(CUdeviceptr addr, size_t size);
+
+/* The reservation that holds @addr, or NULL. */
+struct gb_range *sim_reservation_of(CUdeviceptr addr);
+
+#endif

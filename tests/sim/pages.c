@@ -1,0 +1,111 @@
+/* Physical memory, cut from one sparse memfd, and raw address space. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "sim/memory.h"
+
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
+#define GUARD (64 * KiB)
+
+static int memfd = -1;
+/* Offsets are never reused, so a stale mapping cannot show another owner's data. */
+static off_t next_offset;
+
+struct sim_usage *sim_usage_of(int device)
+{
+	static struct sim_usage usage[1 + SIM_MAX_GPUS];
+
+	if (device != SIM_HOST && !sim_device_exists(device))
+		sim_die("there is no GPU %d", device);
+	return &usage[device - SIM_HOST];
+}
+
+static void prefill(off_t offset, size_t size)
+{
+	static unsigned char ones[256 * KiB];
+
+	if (memfd < 0) {
+		memfd = memfd_create("simulated-gpu", MFD_CLOEXEC);
+		memset(ones, 0xff, sizeof(ones));
+	}
+	for (size_t done = 0; done < size;) {
+		ssize_t written = pwrite(memfd, ones, min_size(size - done, sizeof(ones)),
+					 offset + (off_t)done);
+
+		if (written <= 0)
+			sim_die("cannot get memory: %s", strerror(errno));
+		done += written;
+	}
+}
+
+static size_t capacity_of(int device)
+{
+	if (device == SIM_HOST)
+		return (size_t)sysconf(_SC_PHYS_PAGES) * getpagesize();
+	return sim_settings()->vram;
+}
+
+bool sim_pages_get(struct sim_pages *pages, int device, size_t size)
+{
+	struct sim_usage *usage = sim_usage_of(device);
+	size_t whole = round_up(size, getpagesize());
+
+	if (size > capacity_of(device) - usage->now)
+		return false;
+	usage->now += size;
+	usage->peak = max_size(usage->peak, usage->now);
+	*pages = (struct sim_pages){ device, size, next_offset };
+	prefill(next_offset, whole);
+	next_offset += (off_t)whole;
+	return true;
+}
+
+void sim_pages_put(const struct sim_pages *pages)
+{
+	sim_usage_of(pages->device)->now -= pages->size;
+	if (fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, pages->offset,
+		      (off_t)round_up(pages->size, getpagesize())))
+		sim_die("cannot give memory back: %s", strerror(errno));
+}
+
+static void map_at(CUdeviceptr addr, size_t size, int prot, int flags, int fd, off_t offset)
+{
+	if (mmap((void *)addr, size, prot, flags | MAP_FIXED, fd, offset) == MAP_FAILED)
+		sim_die("cannot map memory: %s", strerror(errno));
+}
+
+void sim_pages_map(const struct sim_pages *pages, CUdeviceptr addr, int prot)
+{
+	map_at(addr, pages->size, prot, MAP_SHARED, memfd, pages->offset);
+}
+
+void sim_space_clear(CUdeviceptr addr, size_t size)
+{
+	map_at(addr, size, PROT_NONE, ANONYMOUS, -1, 0);
+}
+
+CUdeviceptr sim_space_get(size_t size, size_t align)
+{
+	size_t kept = round_up(size, GUARD) + 2 * GUARD, skipped;
+	char *raw;
+
+	align = max_size(align, GUARD);
+	if (size > SIZE_MAX / 4 || align > SIZE_MAX / 4)
+		return 0;
+	raw = mmap(NULL, kept + align, PROT_NONE, ANONYMOUS, -1, 0);
+	if (raw == MAP_FAILED)
+		return 0;
+	skipped = round_up((size_t)raw + GUARD, align) - GUARD - (size_t)raw;
+	if (skipped)
+		munmap(raw, skipped);
+	munmap(raw + skipped + kept, align - skipped);
+	return (CUdeviceptr)raw + skipped + GUARD;
+}
+
+void sim_space_put(CUdeviceptr addr, size_t size)
+{
+	munmap((void *)(addr - GUARD), round_up(size, GUARD) + 2 * GUARD);
+}

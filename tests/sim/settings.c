@@ -1,0 +1,57 @@
+/*
+ * The simulator's variables, read once:
+ *
+ *   SIM_VRAM=256M            each GPU's memory
+ *   SIM_GPUS=1               0 to 8
+ *   SIM_DRIVER_VERSION=13000 calls and features that are newer answer "not supported"
+ *   SIM_SEED=1               decides the order of work that CUDA leaves unordered
+ *   SIM_FAIL_AT=N            fails the Nth fallible call; N+ also fails all after it
+ *   SIM_FAIL_CALL=SYMBOL     makes that function the only fallible one
+ */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/size.h"
+#include "sim/sim.h"
+
+static struct sim_settings settings;
+
+static unsigned long number(const char *name, unsigned long fallback, unsigned long most,
+			    bool *plus)
+{
+	const char *text = getenv(name);
+	unsigned long value;
+	char *end;
+
+	if (!text)
+		return fallback;
+	value = strtoul(text, &end, 10);
+	if (plus)
+		*plus = !strcmp(end, "+");
+	if (end == text || value > most || (*end && !(plus && *plus)))
+		sim_die("%s=%s: expected a number of at most %lu", name, text, most);
+	return value;
+}
+
+static void read_settings(void)
+{
+	const char *vram = getenv("SIM_VRAM");
+
+	settings.vram = 256 * MiB;
+	if (vram && !gb_parse_size(vram, &settings.vram))
+		sim_die("SIM_VRAM=%s: expected a size such as 256M", vram);
+	settings.gpus = (int)number("SIM_GPUS", 1, SIM_MAX_GPUS, NULL);
+	settings.driver_version = (int)number("SIM_DRIVER_VERSION", 13000, 99990, NULL);
+	settings.seed = number("SIM_SEED", 1, UINT32_MAX, NULL);
+	settings.fail_at = number("SIM_FAIL_AT", 0, UINT32_MAX, &settings.fail_lasting);
+	settings.fail_call = getenv("SIM_FAIL_CALL");
+}
+
+const struct sim_settings *sim_settings(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_settings);
+	return &settings;
+}

@@ -1,0 +1,45 @@
+/*
+ * Device work. Nothing runs when it is submitted: it waits in a list, with the work that must
+ * precede it, until something synchronises. A graph is such a list too.
+ */
+#ifndef SIM_WORK_H
+#define SIM_WORK_H
+
+#include "sim/sim.h"
+
+/* Names one piece of work in a list. 0 is "nothing", and is always done. */
+typedef uint64_t sim_mark;
+
+struct sim_work {
+	/* NULL for work that only joins two others. May fault. */
+	void (*run)(void *data);
+	void *data; /* owned, and free of pointers to itself */
+	size_t size;
+	CUcontext ctx;
+	sim_mark after[2];
+	bool done;
+};
+
+struct sim_work_list {
+	struct sim_work *items;
+	size_t count, capacity;
+	sim_mark retired; /* items[0] has the mark after this one */
+};
+
+/* What the GPUs have been given. */
+extern struct sim_work_list sim_queue;
+
+sim_mark sim_work_add(struct sim_work_list *list, struct sim_work work);
+/* A mark that comes after both. */
+sim_mark sim_work_join(struct sim_work_list *list, CUcontext ctx, sim_mark a, sim_mark b);
+void sim_work_clear(struct sim_work_list *list);
+
+/* Appends a copy of a graph, to start after @start. Returns what to add to the graph's marks. */
+sim_mark sim_work_splice(struct sim_work_list *list, const struct sim_work_list *graph,
+			 sim_mark start);
+
+/* These run what they must, and some of the rest, in a random order that CUDA would allow. */
+void sim_run_until(sim_mark mark);
+void sim_run_context(CUcontext ctx);
+
+#endif
