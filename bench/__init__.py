@@ -1,0 +1,5 @@
+"""GreenBoost against llama.cpp's own offload, on a real GPU. Run as `python3 -m bench`."""
+
+
+class BenchError(Exception):
+    """A failure whose message tells the user the cause."""

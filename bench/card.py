@@ -1,0 +1,44 @@
+"""The GPU, through the program built from card.c."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench import BenchError
+from bench.child import Command, Spawner, fields
+from bench.nvml import Nvml
+from bench.units import GIB, size_option, size_text
+
+# What llama.cpp takes besides its weights: CUDA's context, scratch and a short KV cache.
+PROCESS_OVERHEAD = 3 * GIB // 2
+
+
+class Card:
+    def __init__(self, program: Path, spawner: Spawner) -> None:
+        self._program = program
+        self._spawner = spawner
+        facts = fields(spawner.run(Command("the GPU query", [program, "describe"])))
+        self.free = int(facts["free"])
+        self.nvml = Nvml(facts["bus_id"])
+        self.description = f"{facts['name']}, driver {self.nvml.driver_version()}"
+
+    def link_speed(self) -> float:
+        """In bytes a second, from pinned RAM to VRAM."""
+        output = self._spawner.run(Command("the link test", [self._program, "link"]))
+        return float(fields(output)["bytes_per_second"])
+
+    def require_room(self, weights: int) -> None:
+        if weights + PROCESS_OVERHEAD > self.free:
+            raise BenchError(
+                f"the all-in-VRAM run needs {size_text(weights + PROCESS_OVERHEAD)}, and the card "
+                f"has {size_text(self.free)} free; use a smaller --scale"
+            )
+
+    @contextmanager
+    def held_except(self, size: int) -> Iterator[int]:
+        """Has another process hold the rest of the card. Yields the VRAM that is then free."""
+        command = Command("the holder", [self._program, "hold", size_option(size)])
+        # It has to outlast the run beside it.
+        with self._spawner.start(command, timeouts=2) as holder:
+            yield int(fields(holder.wait_for("free "))["free"])
+            holder.finish()

@@ -1,0 +1,144 @@
+"""Child processes, each with a time limit and none left behind."""
+
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import TracebackType
+from typing import IO
+
+from bench import BenchError
+from bench.report import progress
+
+# Short against the life of a context in llama-bench, whose VRAM is sampled at this pace.
+POLL_SECONDS = 0.02
+GRACE_SECONDS = 5
+ERROR_LINES = 12
+
+
+@dataclass(frozen=True)
+class Command:
+    label: str
+    argv: Sequence[str | Path]
+    # Changes to the inherited environment. None removes a variable.
+    env: Mapping[str, str | None] = field(default_factory=dict)
+
+
+def _environment(changes: Mapping[str, str | None]) -> dict[str, str]:
+    merged = {**os.environ, **changes}
+    # Otherwise llama.cpp would spread the model over every GPU in the machine.
+    merged["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    return {name: value for name, value in merged.items() if value is not None}
+
+
+def _contents(file: IO[bytes]) -> str:
+    # The child shares the file's position, so a plain read would disturb its writes.
+    size = os.fstat(file.fileno()).st_size
+    return os.pread(file.fileno(), size, 0).decode(errors="replace")
+
+
+class Child:
+    """A context manager. Output goes to files, which unlike pipes never fill."""
+
+    def __init__(self, command: Command, timeout: float, log: Path | None) -> None:
+        self._command = command
+        self._timeout = timeout
+        self._log = log
+
+    def __enter__(self) -> "Child":
+        self._stdout = tempfile.TemporaryFile()
+        self._stderr = tempfile.TemporaryFile()
+        self._start = time.monotonic()
+        try:
+            self._process = subprocess.Popen(
+                self._command.argv,
+                env=_environment(self._command.env),
+                stdin=subprocess.PIPE,
+                stdout=self._stdout,
+                stderr=self._stderr,
+            )
+        except OSError as error:
+            self._stdout.close()
+            self._stderr.close()
+            raise BenchError(f"cannot run {self._command.argv[0]}: {error.strerror}") from error
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._close_stdin()
+        self._process.terminate()
+        try:
+            self._process.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait(self._timeout)
+        with self._stdout, self._stderr:
+            if self._log:
+                line = shlex.join(map(str, self._command.argv))
+                with self._log.open("a") as log:
+                    log.write(f"== {self._command.label}: {line}\n{_contents(self._stderr)}")
+
+    def wait_for(self, text: str) -> str:
+        """Returns the output so far, once it has a whole line with `text`. The child runs on."""
+        while "\n" not in (output := _contents(self._stdout)).partition(text)[2]:
+            if not self._running():
+                raise self._failure(f"ended early with status {self._process.returncode}")
+        return output
+
+    def finish(self, sample: Callable[[], None] | None = None) -> str:
+        """Closes stdin, calls `sample` until the child has ended, and returns its output."""
+        self._close_stdin()
+        while self._running():
+            if sample:
+                sample()
+        status = self._process.returncode
+        if status < 0:
+            raise self._failure(f"was killed by a signal: {signal.strsignal(-status)}")
+        if status:
+            raise self._failure(f"exited with status {status}")
+
+        progress(f"  ran {self._command.label} in {time.monotonic() - self._start:.1f} s")
+        for line in _contents(self._stderr).splitlines():
+            if line.lower().startswith("greenboost"):
+                progress(f"    {line}")
+        return _contents(self._stdout)
+
+    def _close_stdin(self) -> None:
+        if self._process.stdin:
+            self._process.stdin.close()
+
+    def _running(self) -> bool:
+        if self._process.poll() is not None:
+            return False
+        if time.monotonic() - self._start > self._timeout:
+            raise self._failure(f"took more than {self._timeout:g} s; see --timeout")
+        time.sleep(POLL_SECONDS)
+        return True
+
+    def _failure(self, what: str) -> BenchError:
+        tail = _contents(self._stderr).splitlines()[-ERROR_LINES:]
+        return BenchError("\n".join([f"{self._command.label} {what}", *tail]))
+
+
+@dataclass(frozen=True)
+class Spawner:
+    timeout: float
+    log: Path | None = None
+
+    def start(self, command: Command, timeouts: int = 1) -> Child:
+        return Child(command, self.timeout * timeouts, self.log)
+
+    def run(self, command: Command, sample: Callable[[], None] | None = None) -> str:
+        with self.start(command) as child:
+            return child.finish(sample)
+
+
+def fields(output: str) -> dict[str, str]:
+    """Parses the "name value" lines that the benchmark's C programs print."""
+    return {name: value for name, _, value in (line.partition(" ") for line in output.splitlines())}

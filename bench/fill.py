@@ -1,0 +1,127 @@
+"""Random weights, made about as fast as memory can be copied."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from statistics import NormalDist
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES, dequantize, quantize
+from gguf import GGMLQuantizationType as Type
+from numpy.typing import NDArray
+
+from bench.shapes import Fill, Tensor
+
+Bytes = NDArray[np.uint8]
+
+# A prime, and above the vocabulary's size. Runs of equal length that are cut one after another
+# from a ring of this many blocks all start at different places, so no two are the same.
+POOL_BLOCKS = 262147
+# These dimensions of the embedding, one Q8_0 block, are 1 for every token. A router's weights for
+# them act as a bias, for which qwen3moe has no tensor.
+CONSTANT_DIMENSIONS = 32
+
+# Each fp16 scale in a block: its offset and its relative size. The second one multiplies the
+# minima, and is half the range of the quants so as to centre them.
+_SCALES = {
+    Type.Q4_0: {0: 1.0},
+    Type.Q5_0: {0: 1.0},
+    Type.Q8_0: {0: 1.0},
+    Type.IQ4_NL: {0: 1.0},
+    Type.Q3_K: {108: 1.0},
+    Type.Q4_K: {0: 1.0, 2: 7.5},
+    Type.Q5_K: {0: 1.0, 2: 15.5},
+    Type.Q6_K: {208: 1.0},
+}
+_MXFP4_UNIT_EXPONENT = 127
+
+
+def _generator(*key: object) -> np.random.Generator:
+    return np.random.default_rng(zlib.crc32(repr(key).encode()))
+
+
+def _set_scale(blocks: Bytes, kind: Type, scale: float) -> None:
+    if kind == Type.MXFP4:
+        blocks[:, 0] = _MXFP4_UNIT_EXPONENT + round(math.log2(scale))
+        return
+    # Random signs cancel the mean of the types whose quants are not symmetric.
+    signs = _generator("signs").choice([-1.0, 1.0], (len(blocks), 1))
+    for offset, factor in _SCALES[kind].items():
+        blocks[:, offset : offset + 2] = (signs * scale * factor).astype("<f2").view(np.uint8)
+
+
+def random_blocks(kind: Type, deviation: float, count: int, rng: np.random.Generator) -> Bytes:
+    """`count` valid blocks, a row each, whose values have about this standard deviation."""
+    size = GGML_QUANT_SIZES[kind][1]
+    blocks = np.frombuffer(rng.bytes(count * size), np.uint8).reshape(count, size).copy()
+    if kind == Type.Q8_0:
+        # No quantiser makes -128, and vector code that negates quants gets it wrong.
+        blocks[blocks == 0x80] = 0
+    sample = blocks[:1024]
+    _set_scale(sample, kind, 1.0)
+    _set_scale(blocks, kind, deviation / float(dequantize(sample, kind).std()))
+    return blocks
+
+
+class _Ring:
+    def __init__(self, blocks: Bytes) -> None:
+        self._blocks = blocks
+        self._next = 0
+
+    def take(self, count: int) -> Iterator[Bytes]:
+        while count:
+            piece = self._blocks[self._next : self._next + count]
+            self._next = (self._next + len(piece)) % len(self._blocks)
+            count -= len(piece)
+            yield piece
+
+
+def router(tensor: Tensor, skew: float) -> NDArray[np.float32]:
+    """Weights that score each expert with unit noise from the token, plus its fixed bias."""
+    width, experts = tensor.shape
+    rng = _generator(tensor.name)
+    weights = rng.standard_normal((experts, width), np.float32)
+    weights /= math.sqrt(width - CONSTANT_DIMENSIONS)
+    # Quantiles, not draws, so that every layer is as skewed as every other.
+    biases = [NormalDist().inv_cdf((rank + 0.5) / experts) for rank in range(experts)]
+    weights[:, :CONSTANT_DIMENSIONS] = skew * rng.permutation(biases)[:, None] / CONSTANT_DIMENSIONS
+    return weights
+
+
+class Filler:
+    """Makes one model's weights. The same tensors in the same order get the same bytes."""
+
+    def __init__(self, skew: float) -> None:
+        self._skew = skew
+        self._rings: dict[tuple[int, float, int], _Ring] = {}
+
+    def pieces(self, tensor: Tensor) -> Iterator[memoryview]:
+        if tensor.type == Type.F32:
+            yield self._floats(tensor).data
+        elif tensor.fill == Fill.EMBEDDING:
+            yield self._embedding(tensor).data
+        else:
+            yield from (piece.data for piece in self._blocks(tensor))
+
+    def _floats(self, tensor: Tensor) -> NDArray[np.float32]:
+        if tensor.fill == Fill.ROUTER:
+            return router(tensor, self._skew)
+        if tensor.fill == Fill.ONES:
+            return np.ones(tensor.blocks, np.float32)
+        values = _generator(tensor.name).standard_normal(tensor.blocks, np.float32)
+        values *= tensor.deviation
+        return values
+
+    def _blocks(self, tensor: Tensor) -> Iterator[Bytes]:
+        # A ring for each size of matrix, so that the runs cut from it are of equal length.
+        key = (int(tensor.type), tensor.deviation, math.prod(tensor.shape[:2]))
+        if key not in self._rings:
+            pool = random_blocks(tensor.type, tensor.deviation, POOL_BLOCKS, _generator(key))
+            self._rings[key] = _Ring(pool)
+        return self._rings[key].take(tensor.blocks)
+
+    def _embedding(self, tensor: Tensor) -> Bytes:
+        rows = np.concatenate(list(self._blocks(tensor))).reshape(tensor.shape[1], -1)
+        constant = quantize(np.ones(CONSTANT_DIMENSIONS, np.float32), tensor.type)
+        rows[:, : constant.size] = constant
+        return rows

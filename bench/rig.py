@@ -1,0 +1,30 @@
+"""The machine and the programs that every measurement needs."""
+
+import itertools
+from pathlib import Path
+
+from bench import BenchError
+from bench.card import Card
+from bench.child import Command, Spawner
+from bench.llama import Llama, find_programs
+from bench.shim import Settings, wrap
+
+BUILT = ("greenboost", "libgreenboost_cuda.so", "bench/card", "bench/logits")
+
+
+class Rig:
+    def __init__(self, llama: Path, build: Path, spawner: Spawner, scratch: Path) -> None:
+        programs = find_programs(llama)
+        for name in BUILT:
+            if not (build / name).exists():
+                raise BenchError(f"{build / name} is missing; make bench LLAMA={llama} builds it")
+        self._build = build.absolute()
+        self._stats_files = (scratch / f"stats-{number}.json" for number in itertools.count())
+        self.spawner = spawner
+        self.card = Card(self._build / "bench/card", spawner)
+        self.llama = Llama(programs, self._build / "bench/logits", spawner)
+
+    def under_shim(self, command: Command, settings: Settings) -> tuple[Command, Path]:
+        """The command under GreenBoost, and the file in which it will leave its stats."""
+        stats = next(self._stats_files)
+        return wrap(command, settings, self._build, stats), stats

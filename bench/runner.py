@@ -1,0 +1,91 @@
+"""The table of cases, and the loop that runs them."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import host, logits_cases, speed_cases
+from bench.report import Result, markdown, progress, write_json
+from bench.suite import Suite
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    run: Callable[..., None]  # takes the suite, the result and the names of the models
+    models: tuple[str, ...]
+    summary: str
+
+
+# The quick ones first. Those that share a model are together, so that it is written once.
+CASES = (
+    Case("text", logits_cases.text, (), "a trained model, mostly spilled, says the same"),
+    Case(
+        "architectures",
+        logits_cases.architectures,
+        ("deepseek2", "gpt-oss", "mixed"),
+        "logits of three small MoE models, mostly spilled",
+    ),
+    Case("verify", logits_cases.verify, ("mixed",), "--accel verify with a tiny cache"),
+    Case("fits", speed_cases.fits, ("moe-quarter",), "the shim's cost when nothing spills"),
+    Case("moe-skewed", speed_cases.three_ways, ("moe-skewed",), "speed and logits"),
+    Case("small-ram", logits_cases.small_ram, ("moe-skewed",), "logits with --ram 23G"),
+    Case("small-ram-speed", speed_cases.small_ram_speed, ("moe-skewed",), "speed with --ram 23G"),
+    Case(
+        "busy-card",
+        logits_cases.busy_card,
+        ("moe-skewed",),
+        "logits under a bare LD_PRELOAD, with all but 12 GiB of the card taken",
+    ),
+    Case("moe-uniform", speed_cases.three_ways, ("moe-uniform",), "speed and logits"),
+    Case("dense", speed_cases.three_ways, ("dense",), "speed and logits"),
+)
+
+
+def _describe(suite: Suite) -> Result:
+    setup = Result("setup")
+    setup.figure("GPU", suite.rig.card.description)
+    link = suite.rig.card.link_speed()
+    setup.figure("Link", f"{link / 1e9:.1f} GB/s", link=link)
+    features = ", ".join(suite.rig.llama.vector_features) or "no vector instructions"
+    setup.figure("CPU backend", f"{host.processors()} processors, {features}")
+    setup.figure("Scale", f"{suite.scale:g}", scale=suite.scale)
+    return setup
+
+
+def _remove_unneeded(suite: Suite, done: Case, later: list[Case]) -> None:
+    needed = {suite.models[name].family for case in later for name in case.models}
+    for name in done.models:
+        if suite.models[name].family not in needed:
+            suite.store.remove(suite.models[name])
+
+
+def run_cases(suite: Suite, names: Collection[str], keep: bool, json_path: Path | None) -> bool:
+    """Runs the named cases, or all of them, and prints the table. True if none failed."""
+    pending = [case for case in CASES if not names or case.name in names]
+    setup = _describe(suite)
+    results: list[Result] = []
+    while pending:
+        case = pending.pop(0)
+        result = Result(case.name)
+        results.append(result)
+        progress(case.name)
+        start = time.monotonic()
+        try:
+            with result.catching(case.name):
+                case.run(suite, result, *case.models)
+        except KeyboardInterrupt:
+            result.fail(f"{case.name}: interrupted")
+            results += [Result(later.name, skipped="interrupted") for later in pending]
+            pending = []
+        result.seconds = time.monotonic() - start
+        progress(f"{case.name} {result.status}, {result.seconds:.0f} s")
+        if not keep:
+            _remove_unneeded(suite, case, pending)
+        # After every case, so that a run which is killed leaves what it had.
+        if json_path:
+            write_json(json_path, setup, results)
+
+    print(f"\n{markdown(setup, results)}", flush=True)
+    return all(result.status != "failed" for result in results)

@@ -1,0 +1,86 @@
+"""Running a command under GreenBoost, and reading what GreenBoost did."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import BenchError
+from bench.child import Command
+from bench.units import size_option
+
+
+@dataclass(frozen=True)
+class Settings:
+    vram: int | None = None
+    ram: int | None = None
+    verify: bool = False
+    # LD_PRELOAD alone, without the greenboost command or any option.
+    bare: bool = False
+
+    def flags(self) -> list[str]:
+        flags = ["--vram", size_option(self.vram)] if self.vram else []
+        flags += ["--ram", size_option(self.ram)] if self.ram else []
+        return flags + (["--accel", "verify"] if self.verify else [])
+
+
+def wrap(command: Command, settings: Settings, build: Path, stats: Path) -> Command:
+    if not settings.bare:
+        prefix = [str(build / "greenboost"), "run", *settings.flags(), "--stats", str(stats), "--"]
+        return Command(command.label, [*prefix, *command.argv], command.env)
+
+    inherited = [name for name in os.environ if name.startswith("GREENBOOST_")]
+    env: dict[str, str | None] = {name: None for name in inherited if name != "GREENBOOST_LOG"}
+    env["LD_PRELOAD"] = str(build / "libgreenboost_cuda.so")
+    env["GREENBOOST_STATS"] = str(stats)
+    return Command(command.label, command.argv, {**command.env, **env})
+
+
+@dataclass(frozen=True)
+class Stats:
+    peak_vram: int
+    peak_ram: int
+    launches: dict[str, int]
+    cache_bytes: int
+    lookups: int
+    misses: int
+    fetched_bytes: int
+    verified: int
+    differences: int
+
+    @property
+    def hit_rate(self) -> float:
+        return 1 - self.misses / self.lookups if self.lookups else 0.0
+
+    @property
+    def used_staging(self) -> bool:
+        return any(self.launches[path] for path in ("staged", "prefetched", "gathered"))
+
+    @property
+    def used_cache(self) -> bool:
+        return self.launches["cached"] > 0 and self.lookups > 0
+
+    def launches_text(self) -> str:
+        counts = (f"{count} {path.replace('_', ' ')}" for path, count in self.launches.items())
+        return ", ".join(counts)
+
+
+def read_stats(path: Path) -> Stats:
+    try:
+        stats = json.loads(path.read_text())
+        cache = stats["expert_cache"]
+        return Stats(
+            peak_vram=stats["peak_bytes"]["vram"],
+            peak_ram=stats["peak_bytes"]["ram"],
+            launches=stats["launches"],
+            cache_bytes=cache["peak_bytes"],
+            lookups=cache["lookups"],
+            misses=cache["misses"],
+            fetched_bytes=cache["fetched_bytes"],
+            verified=stats["verify"]["launches"],
+            differences=stats["verify"]["differences"],
+        )
+    except FileNotFoundError as error:
+        raise BenchError("GreenBoost wrote no stats, so it was not in use") from error
+    except (ValueError, KeyError) as error:
+        raise BenchError(f"GreenBoost's stats cannot be read: {error!r}") from error

@@ -1,0 +1,75 @@
+"""What the cases share: models, budgets and the checks that several of them make."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from bench import BenchError
+from bench.digests import Digests, Outcome, Output, Subject, Variant, difference
+from bench.report import Result
+from bench.rig import Rig
+from bench.shapes import Model
+from bench.shim import Settings, Stats
+from bench.store import Store
+from bench.units import GIB, MIB
+from bench.weights import Weights, read_weights
+
+# About what a 12 GB card leaves.
+FULL_BUDGET = 23 * GIB // 2
+# What a desktop with 32 GB can spare.
+DESKTOP_RAM = 23 * GIB
+
+
+@dataclass(frozen=True)
+class Suite:
+    rig: Rig
+    store: Store
+    digests: Digests
+    models: dict[str, Model]
+    scale: float
+    vram: int | None = None  # replaces every case's own budget
+    text_model: Path | None = None
+    skip: frozenset[str] = frozenset()
+
+    def model(self, name: str) -> tuple[Path, Weights]:
+        path = self.store.provide(self.models[name])
+        return path, read_weights(path)
+
+    def scaled(self, size: int) -> int:
+        return int(size * self.scale) // MIB * MIB
+
+    def budget(self, own: int | None = None) -> int:
+        """For the large models, unless a case gives its own."""
+        return self.vram or own or self.scaled(FULL_BUDGET)
+
+    def check_logits(
+        self, result: Result, subject: Subject, variants: Sequence[Variant], prefix: str = ""
+    ) -> tuple[Output, list[Outcome]]:
+        reference = self.digests.run(subject, variants)
+        for variant in variants:
+            # That one variant works says much about another's crash, so all are shown first.
+            try:
+                outcome = self.digests.outcome(subject, variant)
+            except BenchError:
+                continue
+            found = difference(reference, outcome.output)
+            # A run that spilled nothing would match, and prove nothing.
+            if not found and not outcome.stats.peak_ram:
+                found = "nothing spilled"
+            result.check(
+                f"{prefix}Logits match, {variant.label}",
+                not found,
+                found or f"{len(reference.rows)} rows",
+                stats=asdict(outcome.stats),
+            )
+        return reference, [self.digests.outcome(subject, variant) for variant in variants]
+
+
+def graphs_on_and_off(settings: Settings) -> list[Variant]:
+    return [Variant(settings, graphs=True), Variant(settings, graphs=False)]
+
+
+def check_fast_path(result: Result, label: str, moe: bool, *runs: Stats) -> None:
+    slow = [stats for stats in runs if not stats.used_staging or (moe and not stats.used_cache)]
+    shown = (slow or runs)[0]
+    result.check(label, not slow, shown.launches_text(), stats=asdict(shown))

@@ -1,0 +1,508 @@
+"""The benchmark, with tiny models, and mocks in place of the GPU, llama.cpp and the shim."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from gguf import GGMLQuantizationType as Type
+from gguf import GGUFReader, dequantize
+
+from bench import BenchError, cli, digests, fill, host, limits, llama, nvml, peer, shapes, timing
+from bench.child import Command, Spawner
+from bench.shapes import Experts, Heads, Model
+from bench.store import Store
+from bench.units import GIB, MIB, parse_size
+from bench.weights import Weights, read_weights
+
+TOP = Path(__file__).resolve().parent.parent
+
+
+def tiny_moe(family: str, skew: float = 0.0, experts: int = 8, vocabulary: int = 64) -> Model:
+    model = Model(family, "qwen3moe", 512, skew)
+    layers = [(Type.Q8_0,) * 3] * 2
+    return shapes.qwen3moe(model, layers, Heads(2, 1, 32), Experts(experts, 2, 32), vocabulary)
+
+
+def arrays(path: Path) -> dict[str, Any]:
+    return {t.name: dequantize(t.data, t.tensor_type) for t in GGUFReader(path).tensors}
+
+
+def test_models_have_the_stated_sizes() -> None:
+    full, quarter = shapes.catalogue(1), shapes.catalogue(0.25)
+    assert round(full["moe-skewed"].size / 1e9, 1) == 32.5
+    assert round(full["dense"].size / 1e9, 1) == 18.8
+    assert quarter["moe-skewed"].metadata["block_count"] == 12
+    assert quarter["dense"].metadata["block_count"] == 16
+    assert full["moe-quarter"] == quarter["moe-skewed"]
+
+
+@pytest.mark.parametrize("name", ["deepseek2", "gpt-oss", "mixed"])
+def test_small_models_are_mostly_experts(name: str) -> None:
+    model = shapes.catalogue(1)[name]
+    assert sum(t.size for t in model.tensors if "_exps." in t.name) > 0.8 * model.size
+
+
+QUANTISED = {t.type for m in shapes.catalogue(1).values() for t in m.tensors} - {Type.F32}
+
+
+@pytest.mark.parametrize("kind", sorted(QUANTISED), ids=lambda kind: kind.name)
+@pytest.mark.parametrize("deviation", [1.0, 2e-4])
+def test_blocks_are_centred_with_the_deviation_asked_for(kind: Type, deviation: float) -> None:
+    values = dequantize(fill.random_blocks(kind, deviation, 4096, np.random.default_rng(1)), kind)
+    # MXFP4's scales are powers of two, and the others' may be subnormal.
+    assert 0.7 < values.std() / deviation < 1.42
+    assert abs(values.mean()) < 0.02 * deviation
+
+
+def test_model_reads_back_with_no_two_matrices_alike(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # Smaller than one expert, so that the ring wraps as it does at full size.
+    monkeypatch.setattr(fill, "POOL_BLOCKS", 251)
+    model = tiny_moe("tiny")
+    path = Store(tmp_path).provide(model)
+
+    reader = GGUFReader(path)
+    assert reader.fields["tokenizer.ggml.model"].contents() == "no_vocab"
+    found = [(t.name, tuple(t.shape), t.tensor_type) for t in reader.tensors]
+    assert found == [(t.name, t.shape, t.type) for t in model.tensors]
+    tensors = arrays(path)
+    assert all(np.isfinite(values).all() for values in tensors.values())
+    matrices = [m for values in tensors.values() if values.ndim == 3 for m in values]
+    matrices += [values for values in tensors.values() if values.ndim == 2]
+    assert len({matrix.tobytes() for matrix in matrices}) == len(matrices) == 2 * (3 * 8 + 5) + 2
+    assert len({row.tobytes() for row in tensors["token_embd.weight"]}) == 64
+
+    weights = read_weights(path)
+    assert weights.experts == (3 * 8 * 512 * 34,) * 2
+    assert weights.gpu == model.size - 64 * 16 * 34
+    assert weights.used_share == 0.25
+
+
+@pytest.mark.parametrize(("skew", "expected"), [(1.0, 0.77), (0.0, 0.30)])
+def test_routing_gives_the_stated_hit_rate(tmp_path: Path, skew: float, expected: float) -> None:
+    tensors = arrays(Store(tmp_path).provide(tiny_moe("wide", skew, 128, 1500)))
+    scores = tensors["token_embd.weight"] @ tensors["blk.0.ffn_gate_inp.weight"].T
+    cache: OrderedDict[int, None] = OrderedDict()
+    hits = 0
+    for chosen in np.argsort(scores)[:, -8:]:
+        hits += sum(expert in cache for expert in chosen)
+        for expert in chosen:
+            cache[expert] = None
+            cache.move_to_end(expert)
+        while len(cache) > 38:
+            cache.popitem(last=False)
+    assert hits / (8 * len(scores)) == pytest.approx(expected, abs=0.03)
+
+
+def test_store_reuses_patches_and_replaces(tmp_path: Path) -> None:
+    store = Store(tmp_path / "models")
+    skewed = store.provide(tiny_moe("tiny", 1.0))
+    before, original = skewed.stat(), skewed.read_bytes()
+    assert store.provide(tiny_moe("tiny", 1.0)).stat().st_mtime_ns == before.st_mtime_ns
+
+    uniform = store.provide(tiny_moe("tiny"))
+    assert list(store.directory.iterdir()) == [uniform]
+    assert uniform.stat().st_ino == before.st_ino
+    assert (
+        original != uniform.read_bytes() == Store(tmp_path).provide(tiny_moe("tiny")).read_bytes()
+    )
+
+    bystander = store.directory / "tiny-mine.gguf"
+    bystander.touch()
+    reshaped = store.provide(tiny_moe("tiny", experts=4))
+    assert set(store.directory.iterdir()) == {reshaped, bystander}
+
+
+def test_store_refuses_a_model_that_cannot_fit(tmp_path: Path) -> None:
+    with pytest.raises(BenchError, match=r"huge needs .* --models"):
+        Store(tmp_path).provide(tiny_moe("huge", vocabulary=1 << 42))
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_that_is_no_model_is_named(tmp_path: Path) -> None:
+    (tmp_path / "notes.txt").write_text("not a model")
+    with pytest.raises(BenchError, match=r"notes\.txt is not a GGUF model"):
+        read_weights(tmp_path / "notes.txt")
+
+
+def test_limits() -> None:
+    assert limits.dense_spilled(peak_ram=9, gpu_weights=18, budget=11) == 7
+    assert limits.dense_spilled(peak_ram=5, gpu_weights=18, budget=11) == 5
+    assert limits.dense_share(5.0, 8 * GIB, 50.0 * GIB) == pytest.approx(0.8)
+    assert limits.moe_limit(200.0, 5e8, 5e10) == pytest.approx(1 / 0.015)
+    assert parse_size("11.5G") == 11776 * MIB
+
+
+def test_peer_is_left_at_least_as_much_vram() -> None:
+    moe = Weights(0, (620 * MIB,) * 48, (600 * MIB,) * 48, 0, 0.0)
+    assert peer.layers_to_offload(moe, 32000 * MIB, 12200 * MIB) == 33
+    assert peer.layers_to_offload(moe, 32000 * MIB, 12201 * MIB) == 32
+    assert peer.layers_to_offload(moe, 32000 * MIB, 33000 * MIB) == 0
+    assert peer.offload_flags(moe, 33) == ["--n-cpu-moe", "33"]
+    dense = Weights(0, (260 * MIB,) * 64, (0,) * 64, 0, 0.0)
+    assert peer.layers_to_offload(dense, 18000 * MIB, 12000 * MIB) == 22
+    assert peer.offload_flags(dense, 22) == ["-ngl", "43"]
+    assert [peer.thread_counts(n) for n in (1, 16, 32)] == [[1], [8, 12, 16], [8, 16, 24, 32]]
+
+
+def test_only_the_cpu_backends_features_count() -> None:
+    assert llama.vector_features("CUDA : AVX2 = 1 | CPU : SSE3 = 1 | OPENMP = 1 | ") == []
+    assert llama.vector_features("CPU : AVX2 = 1 | AVX512 = 1 | NEON = 0 |") == ["AVX512", "AVX2"]
+
+
+def test_unreadable_output_is_an_error() -> None:
+    with pytest.raises(BenchError, match="llama-bench's output"):
+        timing.parse_speeds("[]")
+    with pytest.raises(BenchError, match="no digests"):
+        digests.parse_output("")
+    whole, cut = (digests.parse_output(text) for text in ("row 1 0 a\nrow 1 1 b\n", "row 1 0 a\n"))
+    assert digests.difference(whole, cut) == "1 rows instead of 2"
+
+
+def test_untimed_runs_share_the_machine_only_where_they_fit() -> None:
+    needs = [(0, 32), (31, 13), (31, 13), (31, 13)]
+    assert list(digests.batches(needs, 200, 200)) == [[0, 1, 2], [3]]
+    assert list(digests.batches(needs, 40, 80)) == [[0, 1], [2], [3]]
+    assert list(digests.batches(needs, 80, 40)) == [[0], [1, 2], [3]]
+
+
+def test_a_child_that_hangs_is_stopped(tmp_path: Path) -> None:
+    script = f"echo $$ >{tmp_path}/pid; echo last words >&2; exec sleep 60"
+    start = time.monotonic()
+    with pytest.raises(BenchError, match=r"sleeper took more than 0\.5 s.*\nlast words"):
+        Spawner(0.5).run(Command("sleeper", ["sh", "-c", script]))
+    assert time.monotonic() - start < 10
+    assert not Path("/proc", (tmp_path / "pid").read_text().strip()).exists()
+
+
+# One script plays every program, by the name that it is called. $MOCK is the directory of the
+# state that they share, and $FAULT names something for them to get wrong.
+MOCK_PROGRAM = r"""
+import json, os, sys, time
+
+MIB = 1 << 20
+name, args, env = os.path.basename(sys.argv[0]), sys.argv[1:], os.environ
+state, fault, stats = env["MOCK"], env.get("FAULT"), env.get("GREENBOOST_STATS")
+graphs = "GGML_CUDA_DISABLE_GRAPHS" not in env
+with open(state + "/calls", "a") as file:
+    call = dict(name=name, args=args, held=os.path.exists(state + "/held"),
+                env=sorted(key for key in env if key.startswith(("GREENBOOST", "LD_PRELOAD"))))
+    file.write(json.dumps(call) + "\n")
+
+def option(flag, default=None):
+    return args[args.index(flag) + 1] if flag in args else default
+
+def use_vram(size):
+    with open(state + "/next", "w") as file:
+        file.write(str(700 * MIB + size))
+    os.rename(state + "/next", state + "/used")
+
+def write_stats():
+    spills = "GREENBOOST_VRAM" in env or call["held"]
+    fast = spills and fault != "in-place"
+    json.dump(dict(
+        peak_bytes=dict(vram=MIB, ram=MIB if spills else 0),
+        launches=dict(staged=0, prefetched=0, cached=5 * fast, gathered=3 * fast, in_place=1),
+        expert_cache=dict(peak_bytes=MIB if "GREENBOOST_RAM" in env else 2 * MIB,
+                          lookups=400, misses=100, fetched_bytes=385 * 10**8),
+        verify=dict(launches=8 * ("GREENBOOST_ACCEL" in env), differences=int(fault == "verify")),
+    ), open(stats, "w"))
+
+if name == "greenboost":
+    end = args.index("--")
+    for flag, value in zip(args[1:end:2], args[2:end:2]):
+        env["GREENBOOST_" + flag[2:].upper()] = value
+    os.execv(args[end + 1], args[end + 1:])
+elif name == "card":
+    print("name Mock GPU\nbus_id 0000:01:00.0\nbytes_per_second 10000000000")
+    if args[0] == "hold":
+        open(state + "/held", "w").close()
+    print("free", 80 << 30, flush=True)
+    if args[0] == "hold":
+        sys.stdin.read()
+        os.unlink(state + "/held")
+elif name == "logits" and len(args) == 1:
+    print("gpu", int(fault != "no-gpu"))
+    print("features CUDA : X = 1 | CPU : SSE3 = 1 |", "" if fault == "scalar" else "AVX2 = 1 |")
+elif name == "logits":
+    if stats and graphs and fault == "crash" and "gpt-oss" in args[1]:
+        sys.exit("illegal address")
+    print("row 5 4 aa\nrow 5 5", "cc" if stats and not graphs and fault == "logits" else "bb")
+    if len(args) == 3:
+        print("text\n see the | Louvre")
+else:
+    offloaded = int(option("--n-cpu-moe", 0)) + 3 - int(option("-ngl", 3))
+    vram = 2000 * MIB if stats else (2100 - 10 * offloaded) * MIB
+    vram *= fault != "blind-nvml"
+    use_vram(vram - 200 * MIB * (fault == "short-peer" and offloaded == 2))
+    time.sleep(0.2)
+    use_vram(0)
+    tests = []
+    for threads in map(int, option("-t", "16").split(",")):
+        if offloaded:
+            speeds = 1000 - threads, 25 - abs(threads - 12)
+        else:
+            speeds = (1984, 50) if stats else (2000, 100)
+        tests += [dict(n_prompt=prompt, n_threads=threads, samples_ts=[speed] * 3, build_number=1)
+                  for prompt, speed in zip((512, 0), speeds)]
+    print(json.dumps(tests))
+if stats:
+    write_stats()
+"""
+
+MOCK_NVML = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int gpu;
+
+int nvmlInit_v2(void) { return 0; }
+int nvmlDeviceGetCount_v2(unsigned int *count) { *count = 2; return 0; }
+int nvmlSystemGetDriverVersion(char *text, unsigned int size)
+{
+	return snprintf(text, size, "580.1") < 0;
+}
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **device)
+{
+	*device = &gpu;
+	return strcmp(id, "0000:01:00.0") ? 6 : 0;
+}
+int nvmlDeviceGetMemoryInfo(void *device, unsigned long long *memory)
+{
+	char path[4096];
+	FILE *file;
+	int found;
+
+	snprintf(path, sizeof(path), "%s/used", getenv("MOCK"));
+	file = fopen(path, "r");
+	found = fscanf(file, "%llu", &memory[2]);
+	fclose(file);
+	return device == &gpu && found == 1 ? 0 : 2;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def mocks(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    top = tmp_path_factory.mktemp("mocks")
+    programs = (
+        "llama/bin/llama-bench",
+        "build/greenboost",
+        "build/bench/card",
+        "build/bench/logits",
+    )
+    for name in programs:
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_text(f"#!{sys.executable} -IS\n{MOCK_PROGRAM}")
+        (top / name).chmod(0o755)
+    compile_it = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", str(top / "nvml.so")]
+    subprocess.run(compile_it, input=MOCK_NVML, text=True, check=True)
+    # Any library will do for the one that is preloaded.
+    shutil.copy(top / "nvml.so", top / "build/libgreenboost_cuda.so")
+    return top
+
+
+class Bench:
+    def __init__(self, mocks: Path, state: Path) -> None:
+        self.mocks = mocks
+        self.state = state
+        self.models = state / "models"
+
+    def run(self, *args: str) -> int:
+        places = {
+            "--llama": self.mocks / "llama",
+            "--build": self.mocks / "build",
+            "--models": self.models,
+            "--json": self.state / "results.json",
+        }
+        return cli.main([*(f"{flag}={path}" for flag, path in places.items()), *args])
+
+    def cases(self) -> dict[str, Any]:
+        results = json.loads((self.state / "results.json").read_text())
+        return {case["name"]: case for case in results["cases"]}
+
+    def rows(self, case: str) -> dict[str, Any]:
+        return {row["label"]: row for row in self.cases()[case]["rows"]}
+
+    def calls(self, name: str) -> list[Any]:
+        calls = map(json.loads, (self.state / "calls").read_text().splitlines())
+        return [call for call in calls if call["name"] == name]
+
+    def reference_runs(self) -> int:
+        runs = [call for call in self.calls("logits") if len(call["args"]) > 1]
+        return sum("GREENBOOST_STATS" not in call["env"] for call in runs)
+
+
+@pytest.fixture
+def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench:
+    models = {name: tiny_moe(name) for name in ("moe-quarter", "deepseek2", "gpt-oss", "mixed")}
+    models["moe-skewed"], models["moe-uniform"] = tiny_moe("moe", 1.0), tiny_moe("moe")
+    models["dense"] = shapes.qwen3(Model("dense", "qwen3", 256), 2, Heads(2, 1, 128), 256, 64)
+    monkeypatch.setattr(shapes, "catalogue", lambda scale: models)
+    monkeypatch.setattr(fill, "POOL_BLOCKS", 251)
+    monkeypatch.setattr(nvml, "LIBRARY", str(mocks / "nvml.so"))
+    monkeypatch.setattr(host, "processors", lambda: 16)
+    for name in [name for name in os.environ if name.startswith("GREENBOOST_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("MOCK", str(tmp_path))
+    (tmp_path / "used").write_text(str(700 * MIB))
+    return Bench(mocks, tmp_path)
+
+
+def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
+    assert bench.run("--scale", "0.25") == 0
+    output = capsys.readouterr().out
+    assert output.endswith("9 passed, 0 failed, 1 skipped (text)\n")
+    assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
+
+    rows = bench.rows("moe-skewed")
+    assert rows["GreenBoost in 2.88 GiB"]["values"]["peak_vram"] == 2000 * MIB
+    assert rows["Expert cache"]["values"]["hit_rate"] == 0.75
+    assert rows["Decode, share of the link's limit"]["values"]["share"] == pytest.approx(1.0)
+    offload = rows["llama.cpp, `--n-cpu-moe 2`"]["values"]["speeds"]
+    assert (offload["prompt"]["threads"], offload["decode"]["threads"]) == (8, 12)
+    assert "llama.cpp, `-ngl 1`" in bench.rows("dense")
+    assert bench.rows("fits")["Prompt, share of native speed"]["values"]["ratio"] == 0.992
+
+    # No model is run all in VRAM twice, and the uniform one is made from the skewed one.
+    assert bench.reference_runs() == 6
+    assert (output.count("] wrote "), output.count("changed the routers")) == (6, 1)
+    assert not list(bench.models.iterdir())
+
+
+def test_busy_card_runs_only_the_bare_shim_beside_the_holder(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("GREENBOOST_HEADROOM", "2G")
+    assert bench.run("busy-card") == 0
+    assert bench.calls("card")[-1]["args"] == ["hold", "12288M"]
+    beside = [call["env"] for call in bench.calls("logits") if call["held"]]
+    assert beside == [["GREENBOOST_STATS", "LD_PRELOAD"]]
+    assert not (bench.state / "held").exists()
+
+
+def test_text(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
+    model = Store(bench.state).provide(tiny_moe("trained"))
+    assert bench.run("text", "--text-model", str(model)) == 0
+    assert r'| Same text | yes: " see the \| Louvre" |' in capsys.readouterr().out
+    assert model.exists()
+
+
+def test_reference_is_cached_until_something_changes(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def references_after_a_run() -> int:
+        assert bench.run("verify", "--keep") == 0
+        return bench.reference_runs()
+
+    assert [references_after_a_run(), references_after_a_run()] == [1, 1]
+    monkeypatch.setenv("GGML_CUDA_DISABLE_FUSION", "1")
+    assert references_after_a_run() == 2
+    os.utime(next(bench.models.glob("*.gguf")), (1, 1))
+    assert references_after_a_run() == 3
+
+
+def test_peer_that_got_less_vram_runs_again(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("FAULT", "short-peer")
+    monkeypatch.setattr(peer, "layers_to_offload", lambda *arguments: 2)
+    monkeypatch.setattr(peer, "layer_savings", lambda weights: (200 * MIB,) * 2)
+    assert bench.run("moe-skewed", "--skip", "logits") == 0
+    sweeps = [call["args"][-6:] for call in bench.calls("llama-bench") if "-t" in call["args"]]
+    assert sweeps == [["--n-cpu-moe", layers, "-mmp", "0", "-t", "8,12,16"] for layers in "21"]
+    assert bench.rows("moe-skewed")["Logits match"]["text"] == "skipped"
+
+
+@pytest.mark.parametrize(
+    ("fault", "case", "failed"),
+    [
+        ("logits", "moe-uniform", ["Logits match, graphs off"]),
+        ("in-place", "dense", ["Fast path used"]),
+        ("verify", "verify", ["No launch differs, graphs on", "No launch differs, graphs off"]),
+    ],
+)
+def test_a_fault_fails_its_check(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch, fault: str, case: str, failed: list[str]
+) -> None:
+    monkeypatch.setenv("FAULT", fault)
+    assert bench.run(case, "--skip", "peer") == 1
+    assert [label for label, row in bench.rows(case).items() if row["passed"] is False] == failed
+
+
+def test_peer_is_not_guessed_without_a_vram_figure(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("FAULT", "blind-nvml")
+    assert bench.run("dense") == 1
+    assert "NVML showed no VRAM" in bench.cases()["dense"]["errors"][0]
+
+
+def test_a_crash_loses_no_other_result(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("FAULT", "crash")
+    assert bench.run("architectures", "verify") == 1
+    cases, rows = bench.cases(), bench.rows("architectures")
+    expected = "gpt-oss: logits, GreenBoost, graphs on exited with status 1\nillegal address"
+    assert cases["architectures"]["errors"] == [expected]
+    assert rows["gpt-oss: Logits match, graphs off"]["passed"]
+    assert rows["mixed: Logits match, graphs on"]["passed"]
+    assert cases["verify"]["status"] == "passed"
+
+
+def test_unfit_llama_is_refused(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    monkeypatch.setenv("FAULT", "scalar")
+    assert bench.run("dense") == 1
+    assert "no vector instructions" in bench.cases()["dense"]["errors"][0]
+    assert not bench.calls("llama-bench")
+    monkeypatch.setenv("FAULT", "no-gpu")
+    assert bench.run("dense") == 2
+    assert "finds no CUDA device" in capsys.readouterr().err
+    assert bench.run(f"--llama={bench.state}") == 2
+    assert "is not a llama.cpp directory" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["moe"], 'unknown case "moe"'),
+        (["--scale", "0"], "0 is not above 0"),
+        (["--scale", "nan"], "nan is not above 0"),
+        (["--vram", "12"], 'bad size "12"'),
+        (["--text-model", "absent.gguf"], "absent.gguf is not a file"),
+    ],
+)
+def test_bad_arguments(
+    bench: Bench, capsys: pytest.CaptureFixture[str], args: list[str], message: str
+) -> None:
+    with pytest.raises(SystemExit, match="2"):
+        bench.run(*args)
+    assert message in capsys.readouterr().err
+
+
+def test_make_finds_llama_in_a_source_tree(tmp_path: Path) -> None:
+    def make(*args: str) -> str:
+        command = ["make", "-n", "-C", str(TOP), f"BUILD={tmp_path}/out", "bench-programs", *args]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        return done.stdout + done.stderr
+
+    assert "make bench LLAMA=DIR" in make("LLAMA=")
+    assert "no such directory" in make(f"LLAMA={tmp_path}/absent")
+    assert "no llama-bench" in make(f"LLAMA={tmp_path}")
+    built = ("build/bin/llama-bench", "build/bin/libllama.so", "build/bin/libggml.so")
+    for name in (*built, "include/llama.h", "ggml/include/ggml.h"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    output = make(f"LLAMA={tmp_path}")
+    assert f"-isystem {tmp_path}/ggml/include" in output
+    assert f"-rpath,{tmp_path}/build/bin" in output
+    assert llama.find_programs(tmp_path) == tmp_path / "build/bin"
