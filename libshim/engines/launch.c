@@ -6,10 +6,12 @@
 
 #include "engines/ggml_matmul.h"
 
+#define PARAM_INFO_SINCE 12040
+
 bool gb_signatures_available(void)
 {
-	return gb_cu.cuFuncGetName && gb_cu.cuFuncGetParamInfo && gb_cu.cuKernelGetName &&
-	       gb_cu.cuKernelGetParamInfo;
+	return gb_driver_version() >= PARAM_INFO_SINCE && gb_cu.cuFuncGetName &&
+	       gb_cu.cuFuncGetParamInfo && gb_cu.cuKernelGetName && gb_cu.cuKernelGetParamInfo;
 }
 
 static int by_handle(const void *left, const void *right)

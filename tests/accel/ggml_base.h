@@ -1,0 +1,51 @@
+/* A stand-in for libggml-base: the few functions that the shim hooks or calls. */
+#ifndef GGML_BASE_H
+#define GGML_BASE_H
+
+#include "common/cuda_extra.h"
+
+#define GGML_USAGE_WEIGHTS 1
+
+struct ggml_tensor {
+	char type_and_buffer[16];
+	int64_t ne[4];
+	size_t nb[4];
+	char operation[152];
+	void *view_src;
+	size_t view_offs;
+	CUdeviceptr data;
+	char name[64];
+};
+
+struct ggml_context {
+	size_t count;
+	struct ggml_tensor tensors[128];
+};
+
+struct ggml_buffer_type {
+	size_t shift; /* puts the tensors elsewhere than ggml would */
+};
+
+struct ggml_buffer {
+	CUdeviceptr base;
+	size_t size;
+	int usage;
+};
+
+GB_EXPORT struct ggml_tensor *ggml_get_first_tensor(struct ggml_context *ctx);
+GB_EXPORT struct ggml_tensor *ggml_get_next_tensor(struct ggml_context *ctx, struct ggml_tensor *t);
+GB_EXPORT const char *ggml_get_name(const struct ggml_tensor *t);
+GB_EXPORT size_t ggml_nbytes(const struct ggml_tensor *t);
+GB_EXPORT size_t ggml_backend_buft_get_alignment(const struct ggml_buffer_type *buft);
+GB_EXPORT size_t ggml_backend_buft_get_alloc_size(const struct ggml_buffer_type *buft,
+						  const struct ggml_tensor *t);
+
+/* NULL if there is no memory. */
+GB_EXPORT struct ggml_buffer *ggml_backend_buft_alloc_buffer(const struct ggml_buffer_type *buft,
+							     size_t size);
+GB_EXPORT struct ggml_buffer *
+ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
+					 const struct ggml_buffer_type *buft);
+GB_EXPORT void ggml_backend_buffer_set_usage(struct ggml_buffer *buffer, int usage);
+
+#endif

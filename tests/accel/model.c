@@ -1,0 +1,96 @@
+#include "model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "accel/engine_kernels.h"
+#include "common/gpu.h"
+#include "common/random.h"
+
+static const char *const names[PARTS] = {
+	"attn_norm.weight",	"attn_q.weight",	"ffn_gate_shexp.weight",
+	"ffn_up_shexp.weight",	"ffn_gate_exps.weight", "ffn_up_exps.weight",
+	"ffn_down_exps.weight", "ffn_gate_exps.bias",	"ffn_up_exps.bias",
+	"ffn_down_exps.bias",
+};
+
+static void set_shape(struct ggml_tensor *t, size_t unit, size_t ne0, size_t ne1, size_t ne2)
+{
+	const size_t ne[4] = { ne0, ne1, ne2, 1 };
+
+	for (int i = 0; i < 4; i++) {
+		t->ne[i] = (int64_t)ne[i];
+		t->nb[i] = i ? t->nb[i - 1] * ne[i - 1] : unit;
+	}
+}
+
+/* Even layers are 2880 wide. Odd ones have another shape, whose experts are not even aligned. */
+static void describe(struct ggml_tensor *t, bool moe, int layer, enum part part)
+{
+	size_t blocks = layer % 2 ? 45 : 90, rows = layer % 2 ? 191 : 192;
+
+	snprintf(t->name, sizeof(t->name), "blk.%d.%s", layer, names[part]);
+	if (part == NORM)
+		set_shape(t, sizeof(u32), 2880, 1, 1);
+	else if (part < GATE)
+		set_shape(t, BLOCK_BYTES, 90, moe ? 16 : 2400 + layer, 1);
+	else if (part < GATE_BIAS)
+		set_shape(t, BLOCK_BYTES, blocks, rows, EXPERTS);
+	else
+		set_shape(t, sizeof(u32), rows, EXPERTS, 1);
+}
+
+__attribute__((no_sanitize("thread"))) static void *random_bytes(size_t size, uint64_t seed)
+{
+	uint64_t *words = malloc(round_up(size, sizeof(*words)));
+
+	CHECK(words);
+	for (size_t i = 0; i * sizeof(*words) < size; i++)
+		words[i] = random_next(&seed);
+	return words;
+}
+
+struct model *model_load(unsigned int flags, uint64_t seed)
+{
+	struct ggml_buffer_type buft = { .shift = flags & MODEL_SHUFFLED ? 5 : 0 };
+	struct model *model = calloc(1, sizeof(*model));
+
+	CHECK(model);
+	model->moe = flags & MODEL_MOE;
+	for (int layer = 0; layer < LAYERS; layer++) {
+		for (enum part part = 0; part < (model->moe ? PARTS : GATE); part++) {
+			model->parts[layer][part] = &model->ctx.tensors[model->ctx.count++];
+			describe(model->parts[layer][part], model->moe, layer, part);
+		}
+	}
+	model->buffer = ggml_backend_alloc_ctx_tensors_from_buft(&model->ctx, &buft);
+	CHECK(model->buffer);
+	if (!(flags & MODEL_UNCERTIFIED))
+		ggml_backend_buffer_set_usage(model->buffer, GGML_USAGE_WEIGHTS);
+
+	model->shadow = random_bytes(model->buffer->size, seed);
+	CU(cuMemcpyHtoD_v2(model->buffer->base, model->shadow, model->buffer->size));
+	CU(cuCtxSynchronize());
+	return model;
+}
+
+struct model *model_start(unsigned int flags)
+{
+	gpu_open(0);
+	return model_load(flags | (strcmp(case_arg(0), "moe") ? MODEL_DENSE : MODEL_MOE), 1);
+}
+
+void model_free(struct model *model)
+{
+	if (model->buffer->base)
+		CU(cuMemFree_v2(model->buffer->base));
+	free(model->buffer);
+	free(model->shadow);
+	free(model);
+}
+
+unsigned char *model_shadow(const struct model *model, CUdeviceptr addr)
+{
+	return model->shadow + (addr - model->buffer->base);
+}

@@ -1,0 +1,49 @@
+/* A model of random weights, loaded the way llama.cpp loads one, with a copy on the host. */
+#ifndef MODEL_H
+#define MODEL_H
+
+#include "ggml_base.h"
+
+#define LAYERS 6
+#define EXPERTS 32
+
+enum part {
+	NORM,
+	ATTENTION,
+	SHARED_GATE,
+	SHARED_UP,
+	/* Only in a mixture of experts. */
+	GATE,
+	UP,
+	DOWN,
+	GATE_BIAS,
+	UP_BIAS,
+	DOWN_BIAS,
+	PARTS,
+};
+
+struct model {
+	bool moe;
+	struct ggml_context ctx;
+	struct ggml_buffer *buffer;
+	unsigned char *shadow; /* what the buffer should hold */
+	struct ggml_tensor *parts[LAYERS][PARTS];
+};
+
+enum model_flags {
+	MODEL_DENSE = 0,
+	MODEL_MOE = 1,
+	MODEL_UNCERTIFIED = 2, /* the engine never says that the buffer holds weights */
+	MODEL_SHUFFLED = 4,    /* the tensors are not where ggml would put them */
+};
+
+struct model *model_load(unsigned int flags, uint64_t seed);
+/* Opens the GPU, and loads the kind of model that the case's first argument names. */
+struct model *model_start(unsigned int flags);
+/* If the context has gone, so has the buffer: clear its base first. */
+void model_free(struct model *model);
+
+/* The host's copy of the byte at @addr. */
+unsigned char *model_shadow(const struct model *model, CUdeviceptr addr);
+
+#endif

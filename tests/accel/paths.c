@@ -1,0 +1,253 @@
+/* Each path gives the host's result. tests/test_accel.py checks which path was taken. */
+#include <pthread.h>
+#include <string.h>
+
+#include "common/gpu.h"
+#include "step.h"
+
+#define TOKEN ((struct step_shape){ .ids = 4 })
+#define PROMPT ((struct step_shape){ .batch = true })
+
+static void run_alone(const struct model *model, struct step_shape shape, bool graph, int times)
+{
+	struct step *step = step_new(model, shape);
+	CUgraphExec exec = graph ? step_capture(step) : NULL;
+
+	step_run(step, exec, times);
+	if (exec)
+		CU(cuGraphExecDestroy(exec));
+	step_free(step);
+}
+
+static void one_shape(struct step_shape shape, int times)
+{
+	struct model *model = model_start(0);
+
+	run_alone(model, shape, !strcmp(case_arg(1), "graph"), times);
+	model_free(model);
+}
+
+static void tokens(void)
+{
+	one_shape(TOKEN, 8);
+}
+
+static void prompts(void)
+{
+	one_shape(PROMPT, 3);
+}
+
+static void separate_gate(void)
+{
+	one_shape((struct step_shape){ .ids = 4, .separate = true }, 4);
+}
+
+static void same_layer_again(void)
+{
+	one_shape((struct step_shape){ .ids = 4, .repeat = true }, 4);
+}
+
+static void many_ids(void)
+{
+	one_shape((struct step_shape){ .ids = 12 }, 4);
+}
+
+static void few_experts(void)
+{
+	one_shape((struct step_shape){ .ids = 4, .among = 2 }, 8);
+}
+
+static void grown_kernel(void)
+{
+	one_shape((struct step_shape){ .ids = 4, .grown = true }, 3);
+}
+
+static void after_a_prompt(void)
+{
+	struct model *model = model_start(0);
+
+	run_alone(model, (struct step_shape){ .batch = true, .among = 2 }, false, 3);
+	run_alone(model, (struct step_shape){ .ids = 4, .among = 2 }, false, 1);
+	model_free(model);
+}
+
+/* Nothing orders the streams but the shim. */
+static void streams_at_once(void)
+{
+	struct model *model = model_start(0);
+	struct step *steps[] = { step_new(model, TOKEN), step_new(model, PROMPT),
+				 step_new(model, TOKEN), step_new(model, PROMPT) };
+	CUgraphExec graph = step_capture(steps[0]);
+
+	for (int round = 0; round < 3; round++) {
+		for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
+			step_choose(steps[i]);
+		step_launch(steps[1]);
+		CU(cuGraphLaunch(graph, steps[0]->stream));
+		step_launch(steps[2]);
+		step_launch(steps[3]);
+		for (size_t i = ARRAY_SIZE(steps); i--;)
+			step_check(steps[i]);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
+		step_free(steps[i]);
+	model_free(model);
+}
+
+static void follow(CUstream stream, CUstream leader)
+{
+	CUevent event;
+
+	CU(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+	CU(cuEventRecord(event, leader));
+	CU(cuStreamWaitEvent(stream, event, 0));
+	CU(cuEventDestroy_v2(event));
+}
+
+static void forked_capture(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	CUstream branch = gpu_stream();
+
+	CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	follow(branch, step->stream);
+	for (size_t i = 0; i < step->count; i++)
+		CU(step_try_launch(step, i, i + 1, i % 3 ? branch : step->stream));
+	follow(step->stream, branch);
+	step_run(step, gpu_instantiate(step->stream), 4);
+	step_free(step);
+	model_free(model);
+}
+
+struct worker {
+	pthread_t thread;
+	CUcontext ctx;
+	struct step *step;
+	CUgraphExec graph;
+};
+
+static void *work(void *data)
+{
+	struct worker *worker = data;
+
+	CU(cuCtxSetCurrent(worker->ctx));
+	step_run(worker->step, worker->graph, 4);
+	return NULL;
+}
+
+/* Meanwhile allocations come and go, and make the cache shrink and grow. */
+static void threads(void)
+{
+	struct model *model = model_start(0);
+	struct worker workers[3] = { 0 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(workers); i++) {
+		CU(cuCtxGetCurrent(&workers[i].ctx));
+		workers[i].step = step_new(model, i == 2 ? PROMPT : TOKEN);
+	}
+	workers[0].graph = step_capture(workers[0].step);
+	for (size_t i = 0; i < ARRAY_SIZE(workers); i++)
+		CHECK(!pthread_create(&workers[i].thread, NULL, work, &workers[i]));
+	for (int i = 0; i < 4; i++)
+		CU(cuMemFree_v2(gpu_alloc(6 * MiB)));
+	for (size_t i = 0; i < ARRAY_SIZE(workers); i++) {
+		CHECK(!pthread_join(workers[i].thread, NULL));
+		step_free(workers[i].step);
+	}
+	model_free(model);
+}
+
+/* A graph outlives every change in the cache's size and in where the weights are. */
+static void yields_to_allocations(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	CUgraphExec graph = step_capture(step);
+	size_t piece = 4 * MiB, free_before;
+	CUdeviceptr hot[6];
+
+	step_run(step, graph, 6);
+	free_before = gpu_free_bytes();
+	for (size_t i = 0; i < ARRAY_SIZE(hot); i++) {
+		hot[i] = gpu_alloc(piece);
+		CHECK_EQ(gpu_bytes_in_ram(hot[i], piece), 0);
+		CU(cuMemsetD8Async(hot[i], 0xff, piece, step->stream));
+		step_run(step, graph, 1);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(hot); i++)
+		CU(cuMemFree_v2(hot[i]));
+	step_run(step, graph, 6);
+	CHECK_EQ(gpu_free_bytes(), free_before);
+	step_free(step);
+	model_free(model);
+}
+
+static void two_models(void)
+{
+	struct model *first = model_start(0), *second = model_load(MODEL_MOE, 2);
+	struct step *step = step_new(first, TOKEN);
+	CUgraphExec graph = step_capture(step);
+
+	run_alone(second, TOKEN, true, 2);
+	step_run(step, graph, 2);
+	run_alone(second, PROMPT, false, 2);
+	model_free(second);
+	step_run(step, NULL, 2);
+	step_run(step, graph, 2);
+	step_free(step);
+	model_free(first);
+}
+
+/* The next model is likely to get the same addresses. */
+static void reload(void)
+{
+	struct model *model = model_start(0);
+	unsigned int flags = model->moe ? MODEL_MOE : MODEL_DENSE;
+	size_t objects = 0;
+
+	for (int seed = 2; seed < 4; seed++) {
+		run_alone(model, TOKEN, seed % 2, 2);
+		model_free(model);
+		if (on_simulator() && objects)
+			CHECK_EQ(sim_live_objects(), objects);
+		objects = on_simulator() ? sim_live_objects() : 0;
+		model = model_load(flags, seed);
+	}
+	run_alone(model, TOKEN, false, 2);
+	model_free(model);
+}
+
+static void context_reset(void)
+{
+	struct model *model = model_start(0);
+
+	run_alone(model, TOKEN, false, 2);
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	model->buffer->base = 0;
+	model_free(model);
+
+	model = model_start(0);
+	run_alone(model, TOKEN, true, 2);
+	model_free(model);
+}
+
+static void shuffled(void)
+{
+	struct model *model = model_start(MODEL_SHUFFLED);
+
+	run_alone(model, TOKEN, false, 2);
+	run_alone(model, PROMPT, false, 1);
+	model_free(model);
+}
+
+static const struct test_case cases[] = {
+	CASE(tokens),		CASE(prompts),	      CASE(separate_gate),
+	CASE(same_layer_again), CASE(many_ids),	      CASE(few_experts),
+	CASE(grown_kernel),	CASE(after_a_prompt), CASE(streams_at_once),
+	CASE(forked_capture),	CASE(threads),	      CASE(yields_to_allocations),
+	CASE(two_models),	CASE(reload),	      CASE(context_reset),
+	CASE(shuffled),
+};
+
+TEST_MAIN(cases)

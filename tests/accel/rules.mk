@@ -1,0 +1,13 @@
+# The fast path's programs. The stand-in for ggml is a library of its own, as the real one is, so
+# that the shim can come between it and its callers.
+
+ACCEL_PROGRAMS := tests/accel/paths tests/accel/staleness
+TEST_PROGRAMS += $(ACCEL_PROGRAMS)
+
+$(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,tests/accel/model.c tests/accel/step.c) \
+	$(BUILD)/tests/accel/libggml-base.so
+$(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): private override LDFLAGS += -Wl,-rpath,'$$ORIGIN'
+
+$(BUILD)/tests/accel/libggml-base.so: $(call objects,tests/accel/ggml_base.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,-soname,$(@F) $^

@@ -1,0 +1,238 @@
+#include "step.h"
+
+#include <stdlib.h>
+
+#include "base/driver.h"
+#include "common/gpu.h"
+#include "common/random.h"
+
+#define THREADS 64
+
+GB_EMBED_TEXT(engine_ptx, "tests/accel/engine_kernels.ptx");
+
+/* The runtime launches by CUkernel, and other programs by CUfunction: both are used. */
+static void load_kernels(struct step *step)
+{
+	CUlibrary library;
+	CUmodule module;
+
+	CU(cuLibraryLoadData(&library, engine_ptx, NULL, NULL, 0, NULL, NULL, 0));
+	CU(cuLibraryGetKernel((CUkernel *)&step->vector, library,
+			      step->shape.grown ? GROWN_KERNEL : VECTOR_KERNEL));
+	CU(cuModuleLoadData(&module, engine_ptx));
+	CU(cuModuleGetFunction(&step->tiled, module, TILED_KERNEL));
+	CU(cuModuleGetFunction(&step->scribble, module, SCRIBBLE_KERNEL));
+}
+
+static size_t rows_of(const struct product *product)
+{
+	return (size_t)product->x->ne[1];
+}
+
+static size_t columns_of(const struct step *step, const struct product *product)
+{
+	if (step->shape.batch)
+		return product->choice < 0 ? 2 : COLUMNS;
+	return product->choice < 0 ? 1 : step->shape.ids;
+}
+
+static void add(struct step *step, struct product product)
+{
+	product.at = step->words;
+	step->words += rows_of(&product) * columns_of(step, &product);
+	step->products[step->count++] = product;
+}
+
+static void add_layer(struct step *step, struct ggml_tensor *const *t, int choice)
+{
+	bool fused = !step->shape.batch && !step->shape.separate;
+
+	add(step, (struct product){ .x = t[ATTENTION], .choice = -1 });
+	add(step, (struct product){ t[SHARED_UP], fused ? t[SHARED_GATE] : NULL, .choice = -1 });
+	if (!fused)
+		add(step, (struct product){ .x = t[SHARED_GATE], .choice = -1 });
+	if (!step->model->moe)
+		return;
+	if (fused) {
+		add(step, (struct product){ t[UP], t[GATE], t[UP_BIAS], t[GATE_BIAS], choice, 0 });
+		add(step, (struct product){ t[DOWN], .x_bias = t[DOWN_BIAS], .choice = choice });
+		return;
+	}
+	for (enum part part = GATE; part <= DOWN; part++)
+		add(step, (struct product){ .x = t[part], .choice = choice });
+}
+
+struct step *step_new(const struct model *model, struct step_shape shape)
+{
+	static _Atomic uint64_t seed;
+	struct step *step = calloc(1, sizeof(*step));
+
+	CHECK(step);
+	*step = (struct step){ shape, model, gpu_stream(), .random = ++seed };
+	load_kernels(step);
+	for (int layer = 0; layer < LAYERS; layer++)
+		add_layer(step, model->parts[shape.repeat ? 0 : layer], layer);
+	step->gpu_choices = gpu_alloc(sizeof(step->choices));
+	step->out = gpu_alloc(step->words * sizeof(u32));
+	step->trace = gpu_alloc(2 * sizeof(u64));
+	CU(cuMemsetD8Async(step->trace, 0, 2 * sizeof(u64), step->stream));
+	return step;
+}
+
+void step_free(struct step *step)
+{
+	CU(cuMemFree_v2(step->gpu_choices));
+	CU(cuMemFree_v2(step->out));
+	CU(cuMemFree_v2(step->trace));
+	CU(cuStreamDestroy_v2(step->stream));
+	free(step);
+}
+
+void step_choose(struct step *step)
+{
+	size_t among = step->shape.among ? step->shape.among : EXPERTS;
+
+	for (int layer = 0; layer < LAYERS; layer++) {
+		struct choice *choice = &step->choices[layer];
+
+		*choice = (struct choice){ 0 };
+		for (int i = 0; i < MOST_IDS; i++)
+			choice->ids[i] = (u32)random_below(&step->random, among);
+		for (int column = 0; column < COLUMNS; column++)
+			for (u32 e = choice->ids[column]; e < EXPERTS; e++)
+				choice->bounds[e + 1]++;
+	}
+	CU(cuMemcpyHtoDAsync_v2(step->gpu_choices, step->choices, sizeof(step->choices),
+				step->stream));
+	CU(cuMemsetD32Async(step->out, 0, step->words, step->stream));
+}
+
+static CUdeviceptr address(const struct ggml_tensor *t)
+{
+	return t ? t->data : 0;
+}
+
+static CUdeviceptr choice_at(const struct step *step, const struct product *p, size_t offset)
+{
+	return p->choice < 0 ? 0 : step->gpu_choices + p->choice * sizeof(struct choice) + offset;
+}
+
+static CUresult launch_vector(const struct step *step, const struct product *p, CUstream stream)
+{
+	CUdeviceptr x = p->x->data, ids = choice_at(step, p, offsetof(struct choice, ids));
+	CUdeviceptr dst = step->out + p->at * sizeof(u32), trace = step->trace;
+	struct grown_fusion fusion = { .known = { (u32 *)address(p->x_bias), (u8 *)address(p->gate),
+						  (u32 *)address(p->gate_bias), 0 } };
+	u32 blocks = (u32)p->x->ne[0], rows = (u32)rows_of(p), channel = blocks * rows, zero = 0;
+	struct triple none = { 0 };
+	void *params[] = { &x,	  &trace, &ids,	    &fusion, &dst,  &zero, &none, &blocks, &zero,
+			   &rows, &none,  &channel, &zero,   &rows, &none, &zero, &zero,   &zero };
+
+	return cuLaunchKernel(step->vector, 1, (u32)columns_of(step, p), 1, THREADS, 1, 1, 0,
+			      stream, params, NULL);
+}
+
+static CUresult launch_tiled(const struct step *step, const struct product *p, CUstream stream)
+{
+	CUdeviceptr x = p->x->data, bounds = choice_at(step, p, offsetof(struct choice, bounds));
+	CUdeviceptr dst = step->out + p->at * sizeof(u32), null = 0;
+	u32 blocks = (u32)p->x->ne[0], rows = (u32)rows_of(p), channel = blocks * rows;
+	u32 columns = (u32)columns_of(step, p), channels = (u32)p->x->ne[2], zero = 0, one = 1;
+	CUlaunchConfig config = { channels, 1, 1, THREADS, 1, 1, .hStream = stream };
+	void *params[] = { &x,	     &null,   &null, &bounds, &dst,  &null,	&zero,	  &rows,
+			   &columns, &blocks, &zero, &rows,   &one,  &channels, &channel, &zero,
+			   &zero,    &one,    &one,  &zero,   &zero, &zero,	&zero };
+
+	return cuLaunchKernelEx(&config, step->tiled, params, NULL);
+}
+
+CUresult step_try_launch(const struct step *step, size_t first, size_t end, CUstream stream)
+{
+	CUresult err = CUDA_SUCCESS;
+
+	for (size_t i = first; !err && i < end; i++)
+		err = (step->shape.batch ? launch_tiled : launch_vector)(step, &step->products[i],
+									 stream);
+	return err;
+}
+
+void step_launch(const struct step *step)
+{
+	CU(step_try_launch(step, 0, step->count, step->stream));
+}
+
+CUgraphExec step_capture(const struct step *step)
+{
+	CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	step_launch(step);
+	return gpu_instantiate(step->stream);
+}
+
+static void *on_host(const struct step *step, const struct ggml_tensor *t)
+{
+	return t ? model_shadow(step->model, t->data) : NULL;
+}
+
+static u32 expert_of(const struct step *step, const struct product *p, size_t column)
+{
+	u32 expert = 0;
+
+	if (p->choice < 0)
+		return 0;
+	if (!step->shape.batch)
+		return step->choices[p->choice].ids[column];
+	while (step->choices[p->choice].bounds[expert + 1] <= column)
+		expert++;
+	return expert;
+}
+
+static u32 expected(const struct step *step, const struct product *p, size_t expert, size_t row)
+{
+	struct fusion fusion = { on_host(step, p->x_bias), on_host(step, p->gate),
+				 on_host(step, p->gate_bias), 0 };
+	const u8 *x = on_host(step, p->x);
+	size_t at = expert * p->x->nb[2], size = p->x->nb[1];
+
+	if (step->shape.batch)
+		return tiled_row(x + at, row, rows_of(p), size);
+	return vector_row(x, fusion, at + row * size, size, expert * rows_of(p) + row);
+}
+
+void step_check(const struct step *step)
+{
+	u32 *out = malloc(step->words * sizeof(*out));
+
+	CHECK(out);
+	CU(cuMemcpyDtoHAsync_v2(out, step->out, step->words * sizeof(*out), step->stream));
+	CU(cuStreamSynchronize(step->stream));
+	for (const struct product *p = step->products; p < step->products + step->count; p++) {
+		for (size_t column = 0; column < columns_of(step, p); column++) {
+			u32 expert = expert_of(step, p, column);
+			const u32 *got = out + p->at + column * rows_of(p);
+
+			for (size_t row = 0; row < rows_of(p); row++)
+				if (got[row] != expected(step, p, expert, row))
+					FAIL("%s: wrong result in row %zu of expert %u", p->x->name,
+					     row, expert);
+		}
+	}
+	free(out);
+}
+
+void step_run(struct step *step, CUgraphExec graph, int times)
+{
+	for (int i = 0; i < times; i++) {
+		step_choose(step);
+		if (graph)
+			CU(cuGraphLaunch(graph, step->stream));
+		else
+			step_launch(step);
+		step_check(step);
+	}
+}
+
+void step_scribble(const struct step *step, struct scribble what)
+{
+	CU(cuLaunchKernel(step->scribble, 1, 1, 1, THREADS, 1, 1, 0, step->stream,
+			  (void *[]){ &what }, NULL));
+}

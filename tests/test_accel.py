@@ -1,0 +1,195 @@
+"""Staging and the expert cache, under a stand-in for ggml. The programs check every result."""
+
+import pytest
+
+from tests.harness import MIB
+
+# Well below the models: 122 MiB of experts, and 63 MiB of dense matrices.
+VRAM = {"moe": 96 * MIB, "dense": 48 * MIB}
+KINDS = list(VRAM)
+LAYERS = 6
+
+both_kinds = pytest.mark.parametrize("kind", KINDS)
+both_ways = pytest.mark.parametrize("way", ["live", "graph"])
+
+
+def engine(run, program, case, kind, *args, vram=None, **settings):
+    vram = vram or VRAM[kind]
+    env = {f"GREENBOOST_{name.upper()}": value for name, value in settings.items()}
+    env = {"GREENBOOST_VRAM": f"{vram}B", "GREENBOOST_RAM": "1G", "SIM_VRAM": "1G"} | env
+    result = run(f"accel/{program}", case, kind, *args, env=env).ok()
+    assert result.stats["peak_bytes"]["vram"] <= vram
+    return result
+
+
+def accelerated(result):
+    launches = result.stats["launches"]
+    return launches["staged"] + launches["cached"] + launches["gathered"]
+
+
+def assert_all_fast(result, kind):
+    launches = result.stats["launches"]
+    assert launches["cached" if kind == "moe" else "staged"] > 0
+    assert launches["in_place"] == 0
+
+
+@both_kinds
+@both_ways
+@pytest.mark.parametrize("case", ["tokens", "separate_gate"])
+def test_tokens_take_the_fast_path(run, case, kind, way):
+    assert_all_fast(engine(run, "paths", case, kind, way), kind)
+
+
+@both_kinds
+@both_ways
+def test_prompts_take_the_fast_path(run, kind, way):
+    launches = engine(run, "paths", "prompts", kind, way).stats["launches"]
+    assert launches["gathered" if kind == "moe" else "staged"] > 0
+    assert launches["in_place"] == 0
+
+
+def test_matrices_are_prefetched_once_their_order_is_known(run):
+    launches = engine(run, "paths", "prompts", "dense", "live").stats["launches"]
+    per_pass = launches["staged"] // 3
+    assert launches["prefetched"] >= 2 * per_pass - 1
+
+
+@both_ways
+@pytest.mark.parametrize("case", ["same_layer_again", "many_ids"])
+def test_unusual_routing(run, case, way):
+    assert engine(run, "paths", case, "moe", way, vram=112 * MIB).stats["launches"]["cached"] > 0
+
+
+@both_ways
+def test_an_expert_misses_once_while_it_fits(run, way):
+    cache = engine(run, "paths", "few_experts", "moe", way).stats["expert_cache"]
+    assert cache["lookups"] == 8 * LAYERS * 4
+    assert cache["misses"] == LAYERS * 2
+
+
+def test_a_prompt_warms_the_cache(run):
+    cache = engine(run, "paths", "after_a_prompt", "moe").stats["expert_cache"]
+    assert (cache["lookups"], cache["misses"]) == (LAYERS * 4, 0)
+
+
+@both_kinds
+@pytest.mark.parametrize(
+    "case", ["streams_at_once", "forked_capture", "threads", "reload", "context_reset"]
+)
+def test_fast_path_is_right_with(run, case, kind):
+    result = engine(run, "paths", case, kind)
+    assert accelerated(result) > 0
+    assert result.stats["exit_bytes"]["ram"] == 0
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+@both_kinds
+@pytest.mark.parametrize("seed", range(2, 6))
+@pytest.mark.parametrize("case", ["streams_at_once", "forked_capture"])
+def test_other_orders_of_unordered_work(run, case, kind, seed):
+    env = {"GREENBOOST_VRAM": f"{VRAM[kind]}B", "SIM_SEED": seed}
+    assert accelerated(run("accel/paths", case, kind, env=env).ok()) > 0
+
+
+@both_kinds
+def test_the_cache_yields_to_allocations(run, kind):
+    result = engine(run, "paths", "yields_to_allocations", kind, vram=VRAM[kind] + 8 * MIB)
+    assert accelerated(result) > 0
+
+
+@both_kinds
+def test_two_models_share_the_card(run, kind):
+    assert engine(run, "paths", "two_models", kind, vram=144 * MIB).stats["launches"]["cached"] > 0
+
+
+def test_short_ram_makes_the_cache_smaller(run):
+    ample = engine(run, "paths", "tokens", "moe", "graph", vram=112 * MIB).stats
+    short = engine(run, "paths", "tokens", "moe", "graph", vram=112 * MIB, ram="64M").stats
+    assert short["peak_bytes"]["ram"] <= 64 * MIB < ample["peak_bytes"]["ram"]
+    assert 0 < short["expert_cache"]["peak_bytes"] < ample["expert_cache"]["peak_bytes"]
+
+
+@both_kinds
+def test_a_model_that_fits_is_left_alone(run, kind):
+    result = engine(run, "paths", "tokens", kind, "live", vram=256 * MIB)
+    assert result.stats["peak_bytes"]["ram"] == accelerated(result) == 0
+    assert result.stderr == ""
+
+
+@both_kinds
+def test_accel_off_runs_in_place(run, kind):
+    result = engine(run, "paths", "tokens", kind, "live", accel="off")
+    assert result.stats["peak_bytes"]["ram"] > 0
+    assert accelerated(result) == 0
+
+
+@pytest.mark.sim_only
+def test_a_driver_that_cannot_describe_kernels_runs_in_place(run):
+    env = {"GREENBOOST_VRAM": "96M", "SIM_DRIVER_VERSION": 12020}
+    result = run("accel/paths", "tokens", "moe", "graph", env=env).ok()
+    assert accelerated(result) == 0
+    assert result.stderr.count("need driver 550") == 1
+
+
+def test_a_kernel_with_a_known_name_and_other_parameters_runs_in_place(run):
+    result = engine(run, "paths", "grown_kernel", "moe", "live")
+    assert accelerated(result) == 0
+    assert result.stats["launches"]["in_place"] > 0
+    assert result.stderr.count("is not recognised") == 1
+    # The experts came back to the VRAM that the cache could not use.
+    assert result.stats["moved_bytes"] > 0
+
+
+@both_kinds
+def test_a_layout_that_was_guessed_wrong_is_not_used(run, kind):
+    assert accelerated(engine(run, "paths", "shuffled", kind)) == 0
+
+
+@both_kinds
+def test_only_certified_weights_are_copied(run, kind):
+    assert accelerated(engine(run, "staleness", "uncertified", kind)) == 0
+
+
+@both_kinds
+@pytest.mark.parametrize(
+    "way", ["copy", "blocking_copy", "2d_copy", "memset", "kernel", "graph", "other_context"]
+)
+def test_a_write_drops_the_copies(run, kind, way):
+    stats = engine(run, "staleness", "written", kind, way).stats
+    if kind == "moe":
+        assert stats["expert_cache"]["misses"] < stats["expert_cache"]["lookups"] / 2
+    else:
+        assert stats["launches"]["prefetched"] > 0
+
+
+@both_kinds
+@both_ways
+@pytest.mark.parametrize("case", ["tokens", "prompts"])
+def test_verify_finds_no_difference(run, case, kind, way):
+    result = engine(run, "paths", case, kind, way, accel="verify")
+    assert result.stats["verify"]["launches"] >= accelerated(result) > 0
+    assert result.stats["verify"]["differences"] == 0
+
+
+def test_verify_finds_no_difference_in_a_cache_that_evicts_constantly(run):
+    stats = engine(run, "paths", "tokens", "moe", "graph", vram=64 * MIB, accel="verify").stats
+    assert stats["expert_cache"]["misses"] > 0.6 * stats["expert_cache"]["lookups"] > 0
+    assert stats["verify"]["launches"] >= 8 * LAYERS * 2
+    assert stats["verify"]["differences"] == 0
+
+
+def test_verify_finds_a_corrupted_slot(run):
+    result = engine(run, "staleness", "corrupt_slot", "moe", accel="verify")
+    assert result.stats["verify"]["differences"] == 1
+    assert "verify: 1 of" in result.stderr
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+@both_kinds
+@pytest.mark.parametrize(("phase", "stride"), [("start", 3), ("token", 1), ("prompt", 1)])
+def test_a_failed_driver_call_never_gives_a_wrong_result(run, kind, phase, stride):
+    result = engine(run, "staleness", "failures", kind, phase, stride)
+    assert accelerated(result) > 0
+    assert result.stats["launches"]["in_place"] > 0
