@@ -30,9 +30,10 @@ static size_t allocatable(struct gb_device *dev)
 
 static size_t available_of(struct gb_device *dev)
 {
-	/* Without the reserve, so that a program which takes it all does not spill. */
+	/* Whole granules, without the reserve: a program that takes it all must not spill. */
 	if (gb_options.report == GB_REPORT_REAL)
-		return sub_floor(dev->budget, dev->reserve + vram_taken(dev));
+		return round_down(sub_floor(dev->budget, dev->reserve + vram_taken(dev)),
+				  dev->granule);
 	return min_size(allocatable(dev), sub_floor(total_of(dev), vram_taken(dev) + dev->ram));
 }
 
@@ -62,8 +63,11 @@ void gb_report_total(CUdevice ordinal, size_t *total)
 	pthread_mutex_unlock(&gb_core_lock);
 }
 
-static const char *remedy(const struct gb_device *dev)
+static const char *remedy(struct gb_device *dev, size_t size)
 {
+	/* The budgets had room, so raising them would not help. */
+	if (size <= round_down(allocatable(dev), dev->granule))
+		return "the driver refused it: close other programs, or ";
 	if (!dev->ram_tier)
 		return "";
 	if (gb_options.ram != GB_UNSET &&
@@ -78,5 +82,5 @@ void gb_refuse(struct gb_device *dev, size_t size)
 	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM; "
 		 "%suse a smaller model or context",
 		 GB_SIZE(size), GB_SIZE(allocatable(dev)), GB_SIZE(dev->budget),
-		 GB_SIZE(dev->ram + gb_ram_room(dev)), remedy(dev));
+		 GB_SIZE(dev->ram + gb_ram_room(dev)), remedy(dev, size));
 }
