@@ -12,6 +12,7 @@ import json
 import os
 import shutil
 import subprocess
+import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,10 @@ ON_GPU = os.environ.get("TEST_GPU") == "1"
 MIB = 1 << 20
 EXIT_SKIP = 77
 TIME_LIMIT = 120
+OUTPUT_SHOWN = 8000
+
+# What scenarios/card.h describes.
+SMALL_CARD = {"GREENBOOST_VRAM": "64M", "GREENBOOST_RAM": "128M"}
 
 # Variables that would make a test depend on whoever runs it.
 FOREIGN = ("GREENBOOST_", "SIM_", "LD_PRELOAD", "XDG_CONFIG_HOME", "CMOCKA_")
@@ -51,13 +56,23 @@ class Result:
         """Fails the test unless the program passed."""
         if self.status:
             command = " ".join(self.command)
-            pytest.fail(f"{command}: status {self.status}\n{self.stdout}{self.stderr}", False)
+            output = (self.stdout + self.stderr)[-OUTPUT_SHOWN:]
+            pytest.fail(f"{command}: status {self.status}\n{output}", pytrace=False)
         return self
 
     @property
     def messages(self) -> list[str]:
         """The lines of stderr."""
         return self.stderr.splitlines()
+
+
+def cuda_include() -> Path:
+    """Where the real cuda.h is: in the package that `make test` installs, or in a toolkit."""
+    package = Path(sysconfig.get_path("purelib"), "nvidia/cu13")
+    for prefix in (package, Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))):
+        if (prefix / "include/cudaTypedefs.h").exists():
+            return prefix / "include"
+    pytest.skip("needs cuda.h, which `make test` installs")
 
 
 @functools.cache

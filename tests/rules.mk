@@ -7,17 +7,53 @@ PYTEST_ARGS ?=
 TEST_PROGRAMS := $(basename $(wildcard tests/scenarios/*.c))
 -include tests/accel/rules.mk
 
-TEST_COMMON := $(call objects,$(wildcard tests/common/*.c) libshim/base/loader.c)
+# An archive, so that a program which calls no CUDA function is not linked to the driver.
+$(BUILD)/tests/common.a: $(call objects,$(wildcard tests/common/*.c) libshim/base/loader.c)
+	@mkdir -p $(@D)
+	rm -f $@ && $(AR) rcs $@ $^
 
 # Linked by soname and with no rpath, so the same file runs on the simulator and on a GPU.
-$(addprefix $(BUILD)/,$(TEST_PROGRAMS)): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_COMMON) \
+$(addprefix $(BUILD)/,$(TEST_PROGRAMS)): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/tests/common.a \
 		| $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)
-	$(LINK) $^ -Wl,--as-needed $(BUILD)/sim/libcuda.so.1 -ldl -lpthread -lm
+	$(LINK) $^ $(BUILD)/tests/common.a -Wl,--as-needed $(BUILD)/sim/libcuda.so.1 \
+		-ldl -lpthread -lm
 
-.PHONY: test-programs
-test-programs: all $(addprefix $(BUILD)/,$(TEST_PROGRAMS))
+TEST_LIBRARIES := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/libs/*.c))
+$(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
+	@mkdir -p $(@D)
+	$(LINK) -shared $^ -ldl
 
-.PHONY: test-gpu
-test-gpu: test-programs
+# The parts of the shim that need no driver.
+UNIT_SUBJECTS := $(addprefix libshim/base/,config.c hostmem.c options.c rangemap.c size.c) \
+	$(addprefix libshim/core/,heat.c place.c)
+UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
+$(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,$(UNIT_SUBJECTS))
+	@mkdir -p $(@D)
+	$(LINK) $^ -lcmocka
+
+.PHONY: test test-gpu lint test-programs unit-programs test-tools
+test-programs: all $(addprefix $(BUILD)/,$(TEST_PROGRAMS)) $(TEST_LIBRARIES)
+unit-programs: $(UNIT_PROGRAMS)
+
+test-tools:
+	PYTHON=$(PYTHON) scripts/test-tools $(BUILD)/venv
+
+# One job for each core, unless the caller has chosen.
+TEST_MAKE_FLAGS = --silent --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+VENV_PYTEST = BUILD=$(BUILD) $(BUILD)/venv/bin/python -m pytest -n auto --maxprocesses 8
+
+test: test-tools
+	$(MAKE) $(TEST_MAKE_FLAGS) test-programs unit-programs
+	$(MAKE) $(TEST_MAKE_FLAGS) BUILD=$(BUILD)/asan SANITIZE=address,undefined \
+		test-programs unit-programs
+	$(MAKE) $(TEST_MAKE_FLAGS) BUILD=$(BUILD)/tsan SANITIZE=thread test-programs
+	TEST_BUILDS="release asan tsan" $(VENV_PYTEST) $(PYTEST_ARGS)
+
+lint: test-tools
+	$(VENV_PYTEST) tests/test_lint.py $(PYTEST_ARGS)
+
+# Installs nothing: a GPU host needs only a compiler, make and pytest.
+test-gpu:
+	$(MAKE) $(TEST_MAKE_FLAGS) test-programs
 	BUILD=$(BUILD) TEST_BUILDS=release TEST_GPU=1 $(PYTHON) -m pytest $(PYTEST_ARGS)

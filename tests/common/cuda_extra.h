@@ -1,13 +1,13 @@
 /*
  * The driver as the tests see it: prototypes of everything in base/cuda_calls.h, and what a
- * program needs beyond that. tests/abi checks these tables too.
+ * program needs beyond that. The ABI test checks these against cuda.h too.
  */
 #ifndef GB_CUDA_EXTRA_H
 #define GB_CUDA_EXTRA_H
 
 #include "base/cuda_abi.h"
-#include "base/cuda_calls.h"
 #include "base/util.h"
+#include "common/extra_calls.h"
 
 typedef int CUjit_option;
 typedef int CUlibraryOption;
@@ -42,48 +42,6 @@ enum {
 	CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
 };
 
-/* clang-format off */
-
-/* Rows as in GB_PLAIN_CALLS. */
-#define GB_EXTRA_CALLS(X) \
-	X(cuCtxCreate, _v2, 3020, (CUcontext *ctx, unsigned int flags, CUdevice dev)) \
-	X(cuCtxGetDevice, _v2, 13000, (CUdevice *dev, CUcontext ctx)) \
-	X(cuCtxSetCurrent, , 4000, (CUcontext ctx)) \
-	X(cuCtxSynchronize, _v2, 13000, (CUcontext ctx)) \
-	X(cuDeviceGet, , 2000, (CUdevice *dev, int ordinal)) \
-	X(cuDeviceGetCount, , 2000, (int *count)) \
-	X(cuDeviceGetName, , 2000, (char *name, int size, CUdevice dev)) \
-	X(cuDeviceTotalMem, , 2000, (unsigned int *total, CUdevice dev)) \
-	X(cuEventSynchronize, , 2000, (CUevent event)) \
-	X(cuGraphDestroy, , 10000, (CUgraph graph)) \
-	X(cuGraphExecDestroy, , 10000, (CUgraphExec exec)) \
-	X(cuGraphInstantiateWithFlags, , 11040, \
-	  (CUgraphExec *exec, CUgraph graph, unsigned long long flags)) \
-	X(cuInit, , 2000, (unsigned int flags)) \
-	X(cuLibraryGetKernel, , 12000, (CUkernel *k, CUlibrary library, const char *name)) \
-	X(cuLibraryLoadData, , 12000, \
-	  (CUlibrary *library, const void *image, CUjit_option *jit, void **jit_values, \
-	   unsigned int jit_count, CUlibraryOption *options, void **values, unsigned int count)) \
-	X(cuLibraryUnload, , 12000, (CUlibrary library)) \
-	X(cuMemFreeHost, , 2000, (void *host)) \
-	X(cuMemHostAlloc, , 2020, (void **host, size_t size, unsigned int flags))
-
-/* Twins that the shim has no use for. Rows as in GB_STREAM_CALLS. */
-#define GB_EXTRA_TWINS(X) \
-	X(cuEventRecord, , 2000, _ptsz, 7000, (CUevent event, CUstream stream), (event, stream)) \
-	X(cuStreamGetCaptureInfo, , 10010, _ptsz, 10010, \
-	  (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id), (stream, status, id)) \
-	X(cuStreamSynchronize, , 2000, _ptsz, 7000, (CUstream stream), (stream)) \
-	X(cuStreamWaitEvent, , 3020, _ptsz, 7000, \
-	  (CUstream stream, CUevent event, unsigned int flags), (stream, event, flags))
-
-#define GB_ALL_SINGLE_CALLS(X) GB_PLAIN_CALLS(X) GB_HOOKED_CALLS(X) GB_EXTRA_CALLS(X)
-#define GB_ALL_TWIN_CALLS(X) GB_STREAM_CALLS(X) GB_COPY_CALLS(X) GB_EXTRA_TWINS(X)
-
-/* clang-format on */
-
-/* tests/abi wants the tables alone, beside the real prototypes. */
-#ifndef GB_NO_PROTOTYPES
 #define GB_PROTOTYPE(name, suffix, version, params, ...) GB_EXPORT CUresult name##suffix params;
 #define GB_PROTOTYPE_AND_TWIN(name, suffix, version, twin, twin_version, params, ...) \
 	GB_EXPORT CUresult name##suffix params;                                       \
@@ -91,6 +49,5 @@ enum {
 
 GB_ALL_SINGLE_CALLS(GB_PROTOTYPE)
 GB_ALL_TWIN_CALLS(GB_PROTOTYPE_AND_TWIN)
-#endif
 
 #endif

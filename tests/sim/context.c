@@ -213,14 +213,14 @@ static CUresult synchronize(CUcontext ctx)
 
 CUresult cuCtxSynchronize(void)
 {
-	SIM_ENTER(0);
+	SIM_ENTER(SIM_WAITS);
 
 	return synchronize(sim_context());
 }
 
 CUresult cuCtxSynchronize_v2(CUcontext ctx)
 {
-	SIM_ENTER(0);
+	SIM_ENTER(SIM_WAITS);
 
 	return synchronize(ctx ? ctx : sim_context());
 }

@@ -51,9 +51,11 @@ CUresult sim_enter(const char *call, unsigned int rules)
 		err = sim_check_context();
 	if (!err && (rules & SIM_UNSAFE))
 		err = sim_check_unsafe();
-	if (!err && !(rules & SIM_INFALLIBLE) && due_to_fail(call))
-		err = rules & SIM_CREATES ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
-	return err;
+	if (err || (rules & SIM_INFALLIBLE) || !due_to_fail(call))
+		return err;
+	if (rules & SIM_WAITS)
+		sim_run_context(sim_context());
+	return rules & SIM_CREATES ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
 }
 
 void sim_leave(const CUresult *entered)

@@ -64,7 +64,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 
 CUresult cuEventSynchronize(CUevent event)
 {
-	SIM_ENTER(SIM_UNSAFE);
+	SIM_ENTER(SIM_UNSAFE | SIM_WAITS);
 	struct sim_capture *capture;
 
 	if (!sim_object_find(SIM_OBJECT_EVENT, event))

@@ -28,6 +28,7 @@ enum {
 	SIM_CREATES = 4,    /* an injected failure reads as out of memory */
 	SIM_INFALLIBLE = 8, /* a release, or a look at the thread's own state: never injected */
 	SIM_BEFORE_INIT = 16,
+	SIM_WAITS = 32, /* as on a GPU, a wait that fails leaves no work running */
 };
 
 CUresult sim_enter(const char *call, unsigned int rules);

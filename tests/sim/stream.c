@@ -141,7 +141,7 @@ CUresult cuStreamDestroy_v2(CUstream stream)
 
 CUresult cuStreamSynchronize(CUstream stream)
 {
-	SIM_ENTER(0);
+	SIM_ENTER(SIM_WAITS);
 	CUresult err = sim_stream_use(&stream);
 
 	if (err)

@@ -1,0 +1,185 @@
+/* Colder memory makes way for hotter, under the same address and without the program noticing. */
+#include <pthread.h>
+
+#include "scenarios/card.h"
+
+#define HOT_COUNT 3
+
+struct scene {
+	struct gpu gpu;
+	CUdeviceptr cold, hot[HOT_COUNT];
+	size_t cold_in_ram; /* before the hot allocations */
+};
+
+static struct scene set_up(void)
+{
+	struct scene s = { .gpu = gpu_open(0) };
+
+	s.cold = gpu_alloc(BIG);
+	gpu_fill(&s.gpu, s.cold, BIG, 1);
+	CU(cuStreamSynchronize(s.gpu.stream));
+	s.cold_in_ram = gpu_bytes_in_ram(s.cold, BIG);
+	return s;
+}
+
+static void allocate_hot(struct scene *s)
+{
+	for (size_t i = 0; i < HOT_COUNT; i++)
+		s->hot[i] = gpu_alloc(HOT);
+}
+
+static void check_cold_made_way(const struct scene *s)
+{
+	for (size_t i = 0; i < HOT_COUNT; i++)
+		CHECK_EQ(gpu_bytes_in_ram(s->hot[i], HOT), 0);
+	CHECK_EQ(gpu_bytes_in_ram(s->cold, BIG), s->cold_in_ram + HOT_COUNT * HOT);
+	check_budgets_were_kept();
+}
+
+static void out_and_back(void)
+{
+	struct scene s = set_up();
+
+	allocate_hot(&s);
+	check_cold_made_way(&s);
+	for (size_t i = 0; i < HOT_COUNT; i++)
+		gpu_fill(&s.gpu, s.hot[i], HOT, 10 + i);
+	CHECK(gpu_holds(&s.gpu, s.cold, BIG, 1));
+
+	for (size_t i = 0; i < HOT_COUNT; i++) {
+		CHECK(gpu_holds(&s.gpu, s.hot[i], HOT, 10 + i));
+		CU(cuMemFree_v2(s.hot[i]));
+	}
+	/* The shim lets some launches pass first, in case the program wants the memory again. */
+	for (int i = 0; i < 32; i++)
+		gpu_compare(&s.gpu, s.cold, KiB, 1);
+	CHECK_EQ(gpu_bytes_in_ram(s.cold, BIG), s.cold_in_ram);
+	CHECK(gpu_holds(&s.gpu, s.cold, BIG, 1));
+}
+
+static void work_in_flight(void)
+{
+	/* A GPU starts at once, so it needs enough work to be busy when the move comes. */
+	u64 last = on_simulator() ? 3 : 100;
+	struct scene s = set_up();
+	size_t half = (BIG - s.cold_in_ram) - HOT;
+	CUstream side = gpu_stream();
+
+	/* Both streams write to extents that are about to move. */
+	for (u64 seed = 2; seed <= last; seed++) {
+		CU(gpu_try_fill(&s.gpu, side, s.cold, half, seed));
+		gpu_fill(&s.gpu, s.cold + half, BIG - half, seed);
+		gpu_compare(&s.gpu, s.cold + half, BIG - half, seed);
+	}
+	allocate_hot(&s);
+	check_cold_made_way(&s);
+	CU(cuStreamSynchronize(side));
+	CHECK(gpu_holds(&s.gpu, s.cold, half, last));
+	CHECK(gpu_holds(&s.gpu, s.cold + half, BIG - half, last));
+
+	/* cuMemFree waits too. */
+	CU(gpu_try_fill(&s.gpu, side, s.cold, BIG, 0));
+	CU(cuMemFree_v2(s.cold));
+	CU(cuCtxSynchronize());
+}
+
+static void earlier_graph(void)
+{
+	struct scene s = set_up();
+	CUdeviceptr moving = s.cold + (BIG - s.cold_in_ram) - MiB, copy = gpu_alloc(KiB);
+	CUgraphExec exec;
+
+	CU(cuStreamBeginCapture_v2(s.gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	gpu_compare(&s.gpu, s.cold, BIG, 1);
+	gpu_fill(&s.gpu, s.cold, BIG, 2);
+	CU(cuMemcpyDtoDAsync_v2(copy, moving, KiB, s.gpu.stream));
+	exec = gpu_instantiate(s.gpu.stream);
+
+	allocate_hot(&s);
+	check_cold_made_way(&s);
+	CHECK_EQ(gpu_bytes_in_ram(moving, KiB), KiB);
+	CU(cuGraphLaunch(exec, s.gpu.stream));
+	CHECK(gpu_holds(&s.gpu, s.cold, BIG, 2));
+	CHECK(gpu_holds(&s.gpu, copy, KiB, 2 + (moving - s.cold) / sizeof(u64)));
+}
+
+static void *allocate_hot_relaxed(void *data)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	struct scene *s = data;
+
+	CU(cuCtxSetCurrent(s->gpu.ctx));
+	CU(cuThreadExchangeStreamCaptureMode(&mode));
+	allocate_hot(s);
+	return NULL;
+}
+
+/* The argument is the capture's mode. Only another thread may allocate during a global one. */
+static void during_capture(void)
+{
+	CUstreamCaptureMode mode = (CUstreamCaptureMode)case_number(0);
+	struct scene s = set_up();
+	CUgraphExec exec;
+	pthread_t other;
+
+	CU(cuStreamBeginCapture_v2(s.gpu.stream, mode));
+	if (mode == CU_STREAM_CAPTURE_MODE_RELAXED)
+		allocate_hot(&s);
+	else
+		CHECK(!pthread_create(&other, NULL, allocate_hot_relaxed, &s) &&
+		      !pthread_join(other, NULL));
+	for (size_t i = 0; i < HOT_COUNT; i++)
+		gpu_fill(&s.gpu, s.hot[i], HOT, 10 + i);
+	CHECK_EQ(gpu_bytes_in_ram(s.cold, BIG), s.cold_in_ram);
+	exec = gpu_instantiate(s.gpu.stream);
+
+	/* The move that had to wait comes with the first launch. */
+	CU(cuGraphLaunch(exec, s.gpu.stream));
+	check_cold_made_way(&s);
+	CHECK(gpu_holds(&s.gpu, s.cold, BIG, 1));
+	for (size_t i = 0; i < HOT_COUNT; i++)
+		CHECK(gpu_holds(&s.gpu, s.hot[i], HOT, 10 + i));
+}
+
+/* The backend's self-test, and a free that cannot wait for the GPU, must both leave it intact. */
+static void first_spill_in_capture(void)
+{
+	struct gpu gpu = gpu_open(0);
+	size_t before = gpu_free_bytes();
+	CUdeviceptr addr, dropped;
+	CUgraphExec exec;
+
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	addr = gpu_alloc(BIG);
+	gpu_fill(&gpu, addr, BIG, 1);
+	dropped = gpu_alloc(BIG / 2);
+	CU(cuMemFree_v2(dropped));
+	CHECK_EQ(cuMemFree_v2(dropped), CUDA_ERROR_INVALID_VALUE);
+	exec = gpu_instantiate(gpu.stream);
+
+	CU(cuGraphLaunch(exec, gpu.stream));
+	CHECK(gpu_holds(&gpu, addr, BIG, 1));
+	CHECK_EQ(gpu_free_bytes(), before - BIG);
+}
+
+/* A capture that ends in an error is over too. */
+static void after_broken_capture(void)
+{
+	struct gpu gpu = gpu_open(0);
+	struct scene s;
+	CUgraph graph;
+
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CHECK(cuStreamSynchronize(gpu.stream));
+	CHECK_EQ(cuStreamEndCapture(gpu.stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+	s = set_up();
+	allocate_hot(&s);
+	check_cold_made_way(&s);
+}
+
+static const struct test_case cases[] = {
+	CASE(out_and_back),   CASE(work_in_flight),	    CASE(earlier_graph),
+	CASE(during_capture), CASE(first_spill_in_capture), CASE(after_broken_capture),
+};
+
+TEST_MAIN(cases)

@@ -1,0 +1,89 @@
+"""The declarations that replace cuda.h, compared with the real one."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness import TOP, cuda_include
+
+OURS = "".join(
+    (TOP / header).read_text()
+    for header in ("libshim/base/cuda_abi.h", "tests/common/cuda_extra.h")
+)
+# Members that stand in for several of NVIDIA's.
+PADDING = {"before", "after"}
+
+
+def cc(*args: object, source: str | None = None) -> str:
+    includes = ["-I", TOP / "libshim", "-I", TOP / "tests", "-isystem", cuda_include()]
+    command = [*os.environ.get("CC", "cc").split(), "-std=gnu11", *map(str, [*includes, *args])]
+    done = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def constants() -> list[str]:
+    names = re.findall(r"^\t(CU\w+) = ", OURS, re.MULTILINE)
+    return names + re.findall(r"^#define (CU\w+) ", OURS, re.MULTILINE)
+
+
+def scalar_types() -> list[str]:
+    names = re.findall(r"^typedef (?!struct|union)[\w ]+ (\w+);", OURS, re.MULTILINE)
+    names += re.findall(r"^typedef struct \w+ \*(\w+);", OURS, re.MULTILINE)
+    return [f"sizeof({name})" for name in names]
+
+
+def layouts() -> list[str]:
+    facts = []
+    for body, names in re.findall(r"^typedef struct \{(.*?)^\} (.*?);", OURS, re.M | re.S):
+        outer = "\n".join(re.findall(r"^\t(?!\t).*", body, re.MULTILINE))
+        members = set(re.findall(r"(\w+)(?:\[\d+\])?[,;]", outer)) - PADDING
+        for name in names.split(", "):
+            facts += [f"sizeof({name})", f"_Alignof({name})"]
+            facts += [f"offsetof({name}, {member})" for member in sorted(members)]
+            facts += [f"sizeof((({name} *)0)->{member})" for member in sorted(members)]
+    return [*facts, "offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed)"]
+
+
+def evaluate(header: str, facts: list[str], program: Path) -> dict[str, str]:
+    lines = "".join(f'printf("%lld\\n", (long long)({fact}));\n' for fact in facts)
+    includes = "".join(f"#include <{name}>\n" for name in ("stddef.h", "stdio.h", header))
+    cc("-x", "c", "-", "-o", program, source=f"{includes}int main(void) {{\n{lines}}}\n")
+    return dict(zip(facts, subprocess.check_output([program], text=True).split(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("facts", "example"),
+    [
+        pytest.param(constants(), "CU_STREAM_PER_THREAD", id="constants"),
+        pytest.param(scalar_types(), "sizeof(CUdeviceptr)", id="types"),
+        pytest.param(layouts(), "offsetof(CUDA_MEMCPY3D_PEER, dstDevice)", id="layouts"),
+    ],
+)
+def test_values(facts: list[str], example: str, tmp_path: Path) -> None:
+    assert example in facts
+    ours = evaluate("common/cuda_extra.h", facts, tmp_path / "ours")
+    assert ours == evaluate("cuda.h", facts, tmp_path / "real")
+
+
+def test_prototypes_and_versions() -> None:
+    assert cc("-fsyntax-only", TOP / "tests/abi/prototypes.c") == ""
+
+
+def test_no_newer_variant_escapes_the_hooks() -> None:
+    """A runtime that is given a variant with no row would bypass the shim."""
+    source = """
+        #include "base/cuda_calls.h"
+        #define ROW(name, suffix, version, ...) @ name version
+        GB_HOOKED_CALLS(ROW) GB_STREAM_CALLS(ROW) GB_COPY_CALLS(ROW)
+    """
+    newest: dict[str, int] = {}
+    for name, version in re.findall(r"@ (\w+) (\d+)", cc("-E", "-P", "-", source=source)):
+        newest[name] = max(int(version), newest.get(name, 0))
+    assert newest["cuMemAlloc"] == 3020
+
+    real = re.findall(r"PFN_(\w+)_v(\d+)\)", (cuda_include() / "cudaTypedefs.h").read_text())
+    assert [row for row in real if row[0] in newest and int(row[1]) > newest[row[0]]] == []

@@ -1,0 +1,71 @@
+"""Formatters, linters and compiler warnings. `make lint` runs only these."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.harness import BUILD, TOP, cuda_include
+
+SOURCE_DIRS = ["bench", "examples", "libshim", "tests", "tools"]
+# It includes llama.h, which only `make bench` is given.
+NEEDS_LLAMA = "bench/logits.c"
+
+
+def sources(pattern: str) -> list[str]:
+    found = (path for directory in SOURCE_DIRS for path in (TOP / directory).rglob(pattern))
+    return sorted(str(path.relative_to(TOP)) for path in found)
+
+
+def clang(tool: str) -> str:
+    """Version 14 where there is a choice, because versions disagree."""
+    return shutil.which(f"{tool}-14") or tool
+
+
+def check(*command: str | Path) -> None:
+    # The make that started the tests must not pass its options and variables on.
+    env = {name: value for name, value in os.environ.items() if name not in {"MAKEFLAGS", "MFLAGS"}}
+    done = subprocess.run(command, cwd=TOP, env=env, capture_output=True, text=True)
+    if done.returncode:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
+
+
+def test_no_compiler_warnings() -> None:
+    objects = [
+        BUILD / "werror/obj" / Path(source).with_suffix(".o")
+        for source in sources("*.c")
+        if source != NEEDS_LLAMA
+    ]
+    flags = f"CPPFLAGS=-isystem {cuda_include()}"
+    check("make", "-sk", f"BUILD={BUILD / 'werror'}", "WERROR=1", flags, *objects)
+
+
+def test_clang_format() -> None:
+    check(clang("clang-format"), "--dry-run", "--Werror", *sources("*.[ch]"))
+
+
+@pytest.mark.parametrize("source", [name for name in sources("*.c") if name != NEEDS_LLAMA])
+def test_clang_tidy(source: str) -> None:
+    flags = ["-std=gnu11", "-Wall", "-Wextra", "-D_GNU_SOURCE", '-DGB_VERSION=""']
+    includes = ["-Ilibshim", "-Itests", "-isystem", str(cuda_include())]
+    check(clang("clang-tidy"), "--quiet", source, "--", *flags, *includes)
+
+
+def test_ptx_is_current() -> None:
+    check("make", "-s", f"BUILD={BUILD}", "check-ptx")
+
+
+def test_shellcheck() -> None:
+    check("shellcheck", TOP / ".ci/run", *sorted((TOP / "scripts").iterdir()))
+
+
+@pytest.mark.parametrize("action", ["check", "format --check"])
+def test_ruff(action: str) -> None:
+    check(sys.executable, "-m", "ruff", *action.split(), "--no-cache", *sources("*.py"))
+
+
+def test_mypy() -> None:
+    check(sys.executable, "-m", "mypy", "--strict", f"--cache-dir={BUILD / 'mypy'}", "bench")

@@ -1,0 +1,146 @@
+"""Spilling, moving and freeing, as a program sees them through the driver's API."""
+
+import json
+import re
+
+import pytest
+
+from tests.harness import MIB, ON_GPU, SMALL_CARD, Result, Runner
+
+FIRST_SPILL = re.compile(
+    r"greenboost: GPU \d is full: ([\d.]+) MiB is in VRAM and ([\d.]+) MiB in RAM"
+    r" \(driver backend\)"
+)
+NOTHING = {"vram": 0, "ram": 0}
+CAPTURE_MODES = {"global": 0, "relaxed": 2}
+
+
+def on_small_card(run: Runner, program: str, *args: object, **env: object) -> Result:
+    result = run(f"scenarios/{program}", *args, env=SMALL_CARD | env).ok()
+    assert result.stats["peak_bytes"]["vram"] <= 64 * MIB * int(str(env.get("SIM_GPUS", 1)))
+    assert result.stats["peak_bytes"]["ram"] <= 128 * MIB
+    return result
+
+
+def sim_seeds(count: int) -> range:
+    """Each orders the simulator's work differently. A GPU has no use for more than one."""
+    return range(1, 2 if ON_GPU else count + 1)
+
+
+def test_what_fits_stays_native_and_quiet(run: Runner) -> None:
+    result = on_small_card(run, "spill", "fits")
+    assert result.stderr == ""
+    assert result.stats["backend"] == "none"
+    assert 45 * MIB < result.stats["peak_bytes"]["vram"] < 46 * MIB
+    assert result.stats["peak_bytes"]["ram"] == 0
+    assert result.stats["exit_bytes"] == NOTHING
+
+
+def test_a_spill_is_announced_once(run: Runner) -> None:
+    result = on_small_card(run, "spill", "spills")
+    [line] = result.messages
+    match = FIRST_SPILL.fullmatch(line)
+    assert match, line
+    assert float(match[1]) + float(match[2]) == 98
+    assert result.stats["backend"] == "driver"
+    assert result.stats["peak_bytes"]["ram"] >= 36 * MIB
+    assert result.stats["exit_bytes"] == NOTHING
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize("level", ["off", "error"])
+def test_the_announcement_can_be_silenced(run: Runner, level: str) -> None:
+    assert on_small_card(run, "spill", "spills", GREENBOOST_LOG=level).stderr == ""
+
+
+@pytest.mark.parametrize("case", ["seams", "per_thread_stream", "queries"])
+def test_a_split_allocation_is_like_any_other(run: Runner, case: str) -> None:
+    assert on_small_card(run, "spill", case).stats["peak_bytes"]["ram"] > 0
+
+
+@pytest.mark.parametrize("case", ["out_and_back", "earlier_graph", "after_broken_capture"])
+def test_colder_memory_moves_out(run: Runner, case: str) -> None:
+    assert on_small_card(run, "moves", case).stats["moved_bytes"] >= 24 * MIB
+
+
+@pytest.mark.parametrize("seed", sim_seeds(3))
+def test_a_move_waits_for_work_in_flight(run: Runner, seed: int) -> None:
+    result = on_small_card(run, "moves", "work_in_flight", SIM_SEED=seed)
+    assert result.stats["moved_bytes"] >= 24 * MIB
+
+
+@pytest.mark.parametrize("mode", CAPTURE_MODES)
+def test_nothing_moves_during_a_capture(run: Runner, mode: str) -> None:
+    result = on_small_card(run, "moves", "during_capture", CAPTURE_MODES[mode])
+    assert result.stats["moved_bytes"] >= 24 * MIB
+
+
+def test_first_spill_and_free_during_a_capture(run: Runner) -> None:
+    result = on_small_card(run, "moves", "first_spill_in_capture")
+    assert sum(result.stats["exit_bytes"].values()) // MIB == 96
+
+
+def test_a_scratch_pool_grows_after_a_spill(run: Runner) -> None:
+    result = on_small_card(run, "handles", "pool_grows_after_spill")
+    assert result.stats["refused_allocations"] == 1
+    assert result.stats["exit_bytes"] == NOTHING
+
+
+def test_the_programs_own_handles_are_counted_while_in_use(run: Runner) -> None:
+    result = on_small_card(run, "handles", "accounting")
+    assert result.stats["peak_bytes"]["vram"] // MIB == 4
+    assert result.stats["peak_bytes"]["ram"] == 0
+
+
+def test_the_end_of_a_context_releases_all(run: Runner) -> None:
+    assert on_small_card(run, "contexts", "end_of_context").stats["exit_bytes"] == NOTHING
+
+
+@pytest.mark.parametrize("seed", sim_seeds(2))
+def test_two_contexts_share_a_card(run: Runner, seed: int) -> None:
+    result = on_small_card(run, "contexts", "two_contexts", SIM_SEED=seed)
+    assert result.stats["moved_bytes"] >= 24 * MIB
+
+
+@pytest.mark.sim_only
+def test_two_gpus(run: Runner) -> None:
+    result = on_small_card(run, "contexts", "two_gpus", SIM_GPUS=2)
+    assert result.stats["peak_bytes"]["vram"] > 100 * MIB
+
+
+@pytest.mark.parametrize("seed", sim_seeds(3))
+def test_threads(run: Runner, seed: int) -> None:
+    result = on_small_card(run, "contexts", "threads", seed, SIM_SEED=seed)
+    assert result.stats["moved_bytes"] > 0
+    assert result.stats["exit_bytes"] == NOTHING
+
+
+@pytest.mark.sim_only
+def test_the_summary_is_the_parents_and_survives_chdir(run: Runner) -> None:
+    result = on_small_card(run, "contexts", "fork_and_exit", GREENBOOST_STATS="stats.json")
+    assert sum(result.stats["exit_bytes"].values()) // MIB == 96
+
+
+@pytest.mark.parametrize("seed", sim_seeds(4))
+def test_the_allocator_against_a_model(run: Runner, seed: int) -> None:
+    result = on_small_card(run, "model", "random_walk", seed, 200, SIM_SEED=seed)
+    assert result.stats["refused_allocations"] == int(result.stdout) > 0
+    assert result.stats["moved_bytes"] > 0
+    assert result.stats["exit_bytes"] == NOTHING
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release", "asan")
+@pytest.mark.parametrize("failure", ["once", "lasting"])
+def test_failing_each_driver_call_leaks_nothing(run: Runner, failure: str) -> None:
+    env = {"GREENBOOST_VRAM": "16M", "GREENBOOST_RAM": "64M"}
+    result = run("scenarios/sweep", "each_call", int(failure == "lasting"), env=env).ok()
+    trials = int(result.stdout)
+    summaries = [json.loads((run.home / f"{n + 1}.json").read_text()) for n in range(trials + 1)]
+    assert trials > 100
+    assert all(summary["exit_bytes"] == NOTHING for summary in summaries)
+    # The last trial met no failure, and shows that the others went through spills and moves.
+    assert summaries[-1]["moved_bytes"] > 0
+    assert summaries[-1]["refused_allocations"] == 0
+    if failure == "once":
+        assert "lost" not in result.stderr

@@ -1,0 +1,137 @@
+#include "base/config.h"
+
+#include <stdlib.h>
+
+#include "unit/files.h"
+
+static struct gb_options opts;
+static char error[GB_ERROR_MAX];
+
+static bool read_bytes(const void *bytes, size_t size)
+{
+	write_bytes("test.conf", bytes, size);
+	gb_options_init(&opts);
+	return gb_config_read(&opts, "test.conf", error);
+}
+
+static void accept(const char *text)
+{
+	if (!read_bytes(text, strlen(text)))
+		fail_msg("%s", error);
+}
+
+static void refuse(const char *text, const char *start)
+{
+	assert_false(read_bytes(text, strlen(text)));
+	if (strncmp(error, start, strlen(start)) != 0)
+		fail_msg("\"%s\" does not start with \"%s\"", error, start);
+}
+
+UNIT_CASE(any_line_ending)
+{
+	accept("vram = 1G\r\nram = 2G\rheadroom = 3G\nlog = off");
+	assert_true(opts.vram == GiB && opts.ram == 2 * GiB && opts.headroom == 3 * GiB);
+	assert_int_equal(opts.log, GB_LOG_OFF);
+}
+
+UNIT_CASE(byte_order_mark)
+{
+	accept("\xef\xbb\xbfvram = 1G\r\n");
+	assert_int_equal(opts.vram, GiB);
+}
+
+UNIT_CASE(comments_and_blanks)
+{
+	accept("# ram = 1G\n; ram = 2G\n\n \t\n\tvram\t=\t3 GiB \t# why\nstats=a#b.json # c\n");
+	assert_true(opts.ram == GB_UNSET && opts.vram == 3 * GiB);
+	assert_string_equal(opts.stats, "a#b.json");
+	accept("");
+	assert_true(opts.vram == GB_UNSET);
+}
+
+UNIT_CASE(quotes)
+{
+	accept("vram = '1G'\nstats = \" it's # a=b \" # comment\n");
+	assert_int_equal(opts.vram, GiB);
+	assert_string_equal(opts.stats, " it's # a=b ");
+	refuse("vram = \"1G\n", "test.conf:1: the quotes");
+	refuse("vram = \"1G'\n", "test.conf:1: the quotes");
+	refuse("vram = \"1\"G\n", "test.conf:1: the quotes");
+}
+
+UNIT_CASE(any_case_and_the_last_line_wins)
+{
+	accept("vram = 1G\nVRAM = 2g\nAccel = OFF\n");
+	assert_int_equal(opts.vram, 2 * GiB);
+	assert_int_equal(opts.accel, GB_ACCEL_OFF);
+}
+
+UNIT_CASE(errors_give_file_and_line)
+{
+	refuse("\n# one\r\n\r\nvram = big\r\n", "test.conf:4: bad value \"big\"");
+	refuse("vram = 1G\nvrma = 1G\n", "test.conf:2: unknown option \"vrma\"");
+	refuse("vram 1G\n", "test.conf:1: expected \"name = value\", not \"vram 1G\"");
+	refuse("vram = # later\n", "test.conf:1: bad value \"\"");
+	refuse("= 1G\n", "test.conf:1: unknown option \"\"");
+}
+
+UNIT_CASE(only_a_missing_file_is_ignored)
+{
+	static char large[64 * KiB + 1];
+
+	write_text("dir/file", "");
+	assert_true(gb_config_read(&opts, "missing.conf", error));
+	assert_true(gb_config_read(&opts, "dir/file/below.conf", error));
+	assert_false(gb_config_read(&opts, "dir", error));
+	assert_string_equal(error, "dir: Is a directory");
+
+	assert_false(read_bytes("\xff\xfev\0r\0", 6));
+	assert_non_null(strstr(error, "UTF-8"));
+	memset(large, '#', sizeof(large));
+	assert_true(read_bytes(large, sizeof(large) - 1));
+	assert_false(read_bytes(large, sizeof(large)));
+	assert_string_equal(error, "test.conf: larger than 64 KiB");
+}
+
+UNIT_CASE(a_variable_beats_the_user_who_beats_the_system)
+{
+	write_text("system.conf", "vram = 1G\nram = 1G\nheadroom = 1G\n");
+	write_text("xdg/greenboost.conf", "vram = 2G\nram = 2G\n");
+	setenv("XDG_CONFIG_HOME", "xdg", 1);
+	setenv("GREENBOOST_VRAM", "3G", 1);
+	setenv("GREENBOOST_RAM", "", 1);
+	assert_true(gb_config_load(&opts, "system.conf", error));
+	assert_true(opts.vram == 3 * GiB && opts.ram == 2 * GiB && opts.headroom == GiB);
+
+	setenv("GREENBOOST_VRAM", "3", 1);
+	assert_false(gb_config_load(&opts, "system.conf", error));
+	assert_non_null(strstr(error, "GREENBOOST_VRAM: bad value \"3\""));
+	unsetenv("GREENBOOST_VRAM");
+}
+
+UNIT_CASE(the_users_file_is_under_home_by_default)
+{
+	write_text("home/.config/greenboost.conf", "vram = 1G\n");
+	setenv("HOME", "home", 1);
+	setenv("XDG_CONFIG_HOME", "", 1);
+	assert_true(gb_config_load(&opts, "missing.conf", error));
+	assert_int_equal(opts.vram, GiB);
+
+	unsetenv("HOME");
+	assert_true(gb_config_load(&opts, "missing.conf", error));
+	assert_true(opts.vram == GB_UNSET);
+}
+
+static const struct CMUnitTest cases[] = {
+	cmocka_unit_test(any_line_ending),
+	cmocka_unit_test(byte_order_mark),
+	cmocka_unit_test(comments_and_blanks),
+	cmocka_unit_test(quotes),
+	cmocka_unit_test(any_case_and_the_last_line_wins),
+	cmocka_unit_test(errors_give_file_and_line),
+	cmocka_unit_test(only_a_missing_file_is_ignored),
+	cmocka_unit_test(a_variable_beats_the_user_who_beats_the_system),
+	cmocka_unit_test(the_users_file_is_under_home_by_default),
+};
+
+UNIT_MAIN(cases)

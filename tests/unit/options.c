@@ -1,0 +1,116 @@
+#include "base/options.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "unit/unit.h"
+
+static struct gb_options opts;
+static char error[GB_ERROR_MAX];
+
+static bool set(const char *name, const char *value)
+{
+	const struct gb_option *option = gb_option_find(name);
+
+	assert_non_null(option);
+	return gb_option_set(&opts, option, value, "origin", error);
+}
+
+UNIT_CASE(defaults)
+{
+	memset(&opts, 0x55, sizeof(opts));
+	gb_options_init(&opts);
+	assert_true(opts.vram == GB_UNSET && opts.headroom == GB_UNSET && opts.ram == GB_UNSET);
+	assert_int_equal(opts.backend, GB_BACKEND_AUTO);
+	assert_int_equal(opts.report, GB_REPORT_AUTO);
+	assert_int_equal(opts.accel, GB_ACCEL_ON);
+	assert_int_equal(opts.log, GB_LOG_NOTICE);
+	assert_string_equal(opts.stats, "");
+}
+
+UNIT_CASE(the_table_is_consistent)
+{
+	for (const struct gb_option *option = gb_option_table; option->name; option++) {
+		char variable[64];
+
+		snprintf(variable, sizeof(variable), "GREENBOOST_%s", option->name);
+		for (char *c = variable; *c; c++)
+			*c = (char)(*c == '-' ? '_' : toupper(*c));
+		assert_string_equal(option->variable, variable);
+		assert_ptr_equal(gb_option_find(option->name), option);
+		assert_true(*option->help && *option->fallback);
+		for (const char *const *word = option->words; word && *word; word++) {
+			assert_non_null(strstr(option->value, *word));
+			assert_true(set(option->name, *word));
+		}
+	}
+}
+
+UNIT_CASE(names_are_whole_and_in_any_case)
+{
+	assert_ptr_equal(gb_option_find("VRAM"), gb_option_find("vram"));
+	assert_null(gb_option_find("vra"));
+	assert_null(gb_option_find("vrams"));
+	assert_null(gb_option_find(""));
+}
+
+UNIT_CASE(each_value_reaches_its_field)
+{
+	gb_options_init(&opts);
+	assert_true(set("vram", "1G") && set("headroom", "2G") && set("ram", "3G"));
+	assert_true(set("backend", "driver") && set("accel", "Verify") && set("log", "DEBUG"));
+	assert_true(set("report", "real") && set("stats", "a b.json"));
+	assert_true(opts.vram == GiB && opts.headroom == 2 * GiB && opts.ram == 3 * GiB);
+	assert_int_equal(opts.backend, GB_BACKEND_DRIVER);
+	assert_int_equal(opts.accel, GB_ACCEL_VERIFY);
+	assert_int_equal(opts.log, GB_LOG_DEBUG);
+	assert_int_equal(opts.report, GB_REPORT_REAL);
+	assert_string_equal(opts.stats, "a b.json");
+}
+
+UNIT_CASE(report_takes_a_word_or_a_size)
+{
+	assert_true(set("report", "20G"));
+	assert_int_equal(opts.report, GB_REPORT_SIZE);
+	assert_int_equal(opts.report_size, 20 * GiB);
+	assert_true(set("report", "all"));
+	assert_int_equal(opts.report, GB_REPORT_ALL);
+}
+
+UNIT_CASE(a_bad_value_is_named_and_changes_nothing)
+{
+	static struct gb_options before;
+
+	gb_options_init(&opts);
+	memcpy(&before, &opts, sizeof(opts));
+	assert_false(set("vram", "auto"));
+	assert_false(set("report", "12"));
+	assert_false(set("stats", ""));
+	assert_false(set("accel", "1G"));
+	assert_string_equal(error, "origin: bad value \"1G\": expected on|off|verify");
+	assert_memory_equal(&opts, &before, sizeof(opts));
+}
+
+UNIT_CASE(a_path_must_fit)
+{
+	char path[PATH_MAX + 1] = { 0 };
+
+	memset(path, 'x', PATH_MAX);
+	assert_false(set("stats", path));
+	assert_non_null(strstr(error, "expected FILE"));
+	assert_true(set("stats", path + 1));
+	assert_string_equal(opts.stats, path + 1);
+}
+
+static const struct CMUnitTest cases[] = {
+	cmocka_unit_test(defaults),
+	cmocka_unit_test(the_table_is_consistent),
+	cmocka_unit_test(names_are_whole_and_in_any_case),
+	cmocka_unit_test(each_value_reaches_its_field),
+	cmocka_unit_test(report_takes_a_word_or_a_size),
+	cmocka_unit_test(a_bad_value_is_named_and_changes_nothing),
+	cmocka_unit_test(a_path_must_fit),
+};
+
+UNIT_MAIN(cases)
