@@ -164,6 +164,11 @@ def test_a_write_drops_the_copies(run, kind, way):
 
 
 @both_kinds
+def test_a_write_inside_a_graph_reaches_its_later_launches(run, kind):
+    assert accelerated(engine(run, "staleness", "written_within_a_graph", kind)) > 0
+
+
+@both_kinds
 @both_ways
 @pytest.mark.parametrize("case", ["tokens", "prompts"])
 def test_verify_finds_no_difference(run, case, kind, way):
@@ -188,7 +193,7 @@ def test_verify_finds_a_corrupted_slot(run):
 @pytest.mark.sim_only
 @pytest.mark.builds("release")
 @both_kinds
-@pytest.mark.parametrize(("phase", "stride"), [("start", 3), ("token", 1), ("prompt", 1)])
+@pytest.mark.parametrize(("phase", "stride"), [("start", 3), ("token", 1), ("prompt", 1), ("capture", 1)])
 def test_a_failed_driver_call_never_gives_a_wrong_result(run, kind, phase, stride):
     result = engine(run, "staleness", "failures", kind, phase, stride)
     assert accelerated(result) > 0

@@ -39,11 +39,6 @@ GB_DEVICE u64 copy_share(u8 *dst, const u8 *src, u64 size, u64 tile)
 	return tile - tiles;
 }
 
-GB_KERNEL gb_copy(struct gb_copy p)
-{
-	copy_share(p.dst, p.src, p.size, gb_block());
-}
-
 GB_KERNEL gb_fetch(struct gb_fetch p)
 {
 	u32 jobs = p.head->jobs;

@@ -1,4 +1,4 @@
-/* The kernels of staging, the expert cache and verification. Each takes a single struct. */
+/* The kernels of the expert cache and of verification. Each takes a single struct. */
 #ifndef GB_ACCEL_KERNELS_H
 #define GB_ACCEL_KERNELS_H
 
@@ -89,7 +89,6 @@ struct gb_compare {
 };
 
 /* With any number of blocks. */
-GB_KERNEL gb_copy(struct gb_copy p);
 GB_KERNEL gb_fetch(struct gb_fetch p);
 GB_KERNEL gb_gather(struct gb_gather p);
 GB_KERNEL gb_compare(struct gb_compare p);

@@ -1,6 +1,5 @@
 #include "accel/helpers.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,9 +11,9 @@
 GB_EMBED_TEXT(gb_accel_ptx, "libshim/accel/accel_kernels.ptx");
 
 static const char *const names[GB_HELPERS] = {
-	[GB_COPY] = "gb_copy",	     [GB_FETCH] = "gb_fetch",	[GB_GATHER] = "gb_gather",
-	[GB_COMPARE] = "gb_compare", [GB_ROUTE] = "gb_route",	[GB_ADMIT] = "gb_admit",
-	[GB_DROP] = "gb_drop",	     [GB_RESIZE] = "gb_resize", [GB_TALLY] = "gb_tally",
+	[GB_FETCH] = "gb_fetch",   [GB_GATHER] = "gb_gather", [GB_COMPARE] = "gb_compare",
+	[GB_ROUTE] = "gb_route",   [GB_ADMIT] = "gb_admit",   [GB_DROP] = "gb_drop",
+	[GB_RESIZE] = "gb_resize", [GB_TALLY] = "gb_tally",
 };
 
 /* The page outlives the context, so a second model's counts continue from the first's. */
@@ -78,10 +77,6 @@ void gb_helpers_stop(struct gb_helpers *helpers, bool alive)
 CUresult gb_helper_launch(const struct gb_helpers *helpers, enum gb_helper which, CUstream stream,
 			  void *arg)
 {
-	return gb_launch_own(
-		helpers->kernels[which],
-		which <= GB_COMPARE ?
-			(getenv("GB_TMP_BLOCKS") ? atoi(getenv("GB_TMP_BLOCKS")) : COPY_BLOCKS) :
-			1,
-		GB_THREADS, stream, arg);
+	return gb_launch_own(helpers->kernels[which], which <= GB_COMPARE ? COPY_BLOCKS : 1,
+			     GB_THREADS, stream, arg);
 }

@@ -7,7 +7,6 @@
 
 /* Those up to GB_COMPARE spread over many blocks. */
 enum gb_helper {
-	GB_COPY,
 	GB_FETCH,
 	GB_GATHER,
 	GB_COMPARE,

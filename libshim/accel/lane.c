@@ -11,8 +11,11 @@ CUresult gb_lane_start(struct gb_lane *lane)
 
 void gb_lane_stop(struct gb_lane *lane, bool alive)
 {
-	for (size_t i = 0; alive && i < lane->count; i++)
-		gb_cu.cuEventDestroy_v2(lane->captures[i].last);
+	for (size_t i = 0; i < lane->count; i++) {
+		gb_branch_stop(&lane->captures[i].branch, alive);
+		if (alive)
+			gb_cu.cuEventDestroy_v2(lane->captures[i].last);
+	}
 	if (alive && lane->last)
 		gb_cu.cuEventDestroy_v2(lane->last);
 	free(lane->captures);
@@ -26,6 +29,7 @@ static struct gb_lane_capture *add_capture(struct gb_lane *lane)
 	if (!grown)
 		return NULL;
 	lane->captures = grown;
+	grown[lane->count] = (struct gb_lane_capture){ 0 };
 	if (gb_cu.cuEventCreate(&grown[lane->count].last, CU_EVENT_DISABLE_TIMING))
 		return NULL;
 	return &grown[lane->count++];
@@ -44,9 +48,12 @@ static struct gb_lane_capture *capture_of(struct gb_lane *lane, cuuint64_t id)
 	}
 	if (!capture)
 		capture = add_capture(lane);
-	if (capture)
-		*capture =
-			(struct gb_lane_capture){ .id = id, .epoch = epoch, .last = capture->last };
+	if (!capture)
+		return NULL;
+	capture->id = id;
+	capture->epoch = epoch;
+	capture->stream = NULL;
+	gb_branch_reset(&capture->branch);
 	return capture;
 }
 
@@ -83,6 +90,7 @@ CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn)
 {
 	if (!turn->capture)
 		return gb_cu.cuEventRecord(lane->last, turn->stream);
+	gb_branch_release(&turn->capture->branch, turn->stream);
 	turn->capture->stream = turn->stream;
 	turn->capture->thread = pthread_self();
 	return gb_cu.cuEventRecord(turn->capture->last, turn->stream);

@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "base/driver.h"
+#include "accel/branch.h"
 
 struct gb_lane_capture {
 	cuuint64_t id;
@@ -15,6 +15,7 @@ struct gb_lane_capture {
 	CUevent last;
 	CUstream stream;  /* of the last turn; NULL before the first */
 	pthread_t thread; /* tells per-thread streams apart */
+	struct gb_branch branch;
 };
 
 /* All zeros is stopped. */

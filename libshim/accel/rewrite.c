@@ -41,7 +41,7 @@ static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn, str
 			 struct gb_weight *const weights[])
 {
 	if (op->kind == GB_MATMUL_DENSE)
-		return gb_stage_in(&accel->stage, &accel->helpers, turn, op, weights);
+		return gb_stage_in(&accel->stage, turn, op, weights);
 	if (op->kind == GB_MATMUL_IDS)
 		return gb_cache_in(&accel->helpers, turn->stream, op, weights);
 	return gb_gather_in(&accel->helpers, &accel->gather, turn->stream, op, weights[GB_OP_X]);

@@ -1,7 +1,5 @@
 #include "accel/stage.h"
 
-#include <stdlib.h>
-
 #include "base/stats.h"
 
 /* A copy keeps its address modulo this, as the engine chose its kernel for that alignment. */
@@ -87,20 +85,15 @@ static CUresult await(struct gb_stage_buffer *buffer, CUstream stream)
 	return err;
 }
 
-static CUresult fill(const struct gb_stage_buffer *buffer, const struct gb_helpers *helpers,
-		     CUstream stream, const struct gb_weight *weight)
+/* By the copy engine: it is a tenth faster than a kernel, and leaves the cores to the program. */
+static CUresult fill(const struct gb_stage_buffer *buffer, CUstream stream,
+		     const struct gb_weight *weight)
 {
-	struct gb_copy copy = { (u8 *)place_in(buffer, weight), (const u8 *)weight->addr,
-				weight->span };
-
-	if (getenv("GB_TMP_CE"))
-		return gb_cu.cuMemcpyDtoDAsync_v2(place_in(buffer, weight), weight->addr,
-						  weight->span, stream);
-	return gb_helper_launch(helpers, GB_COPY, stream, &copy);
+	return gb_cu.cuMemcpyDtoDAsync_v2(place_in(buffer, weight), weight->addr, weight->span,
+					  stream);
 }
 
-static CUresult obtain(struct gb_stage *stage, struct gb_stage_buffer *buffer,
-		       const struct gb_helpers *helpers, CUstream stream,
+static CUresult obtain(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUstream stream,
 		       const struct gb_weight *weight)
 {
 	CUresult err = await(buffer, stream);
@@ -112,39 +105,40 @@ static CUresult obtain(struct gb_stage *stage, struct gb_stage_buffer *buffer,
 		gb_stats.prefetched++;
 		return CUDA_SUCCESS;
 	}
-	err = fill(buffer, helpers, stream, weight);
+	err = fill(buffer, stream, weight);
 	buffer->holds = err ? NULL : weight;
 	return err;
 }
 
-CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
-		     const struct gb_turn *turn, struct gb_matmul *op,
+CUresult gb_stage_in(struct gb_stage *stage, const struct gb_turn *turn, struct gb_matmul *op,
 		     struct gb_weight *const weights[2])
 {
 	for (int i = GB_OP_X; i <= GB_OP_GATE; i++) {
-		struct gb_stage_buffer *buffer = &stage->buffers[i];
+		const struct gb_weight *weight = weights[i];
+		struct gb_stage_buffer *buffer;
 		CUresult err;
 
-		if (!weights[i])
+		if (!weight)
 			continue;
 		/* What a buffer will hold when a graph is replayed cannot be known. */
 		if (turn->capture) {
-			err = fill(buffer, helpers, turn->stream, weights[i]);
+			buffer = &stage->buffers[turn->capture->branch.next];
+			err = gb_branch_copy(&turn->capture->branch, turn->stream,
+					     place_in(buffer, weight), weight->addr, weight->span);
 		} else {
-			buffer = buffer_for(stage, weights[i], weights);
-			err = obtain(stage, buffer, helpers, turn->stream, weights[i]);
+			buffer = buffer_for(stage, weight, weights);
+			err = obtain(stage, buffer, turn->stream, weight);
 		}
 		if (err) {
 			/* The side stream will not hear of this turn from gb_stage_ahead(). */
 			stage->behind = true;
 			return err;
 		}
-		op->ptr[i] += place_in(buffer, weights[i]) - weights[i]->addr;
+		op->ptr[i] += place_in(buffer, weight) - weight->addr;
 	}
 	return CUDA_SUCCESS;
 }
 
-/* By the copy engine, which leaves the GPU's cores to the program. */
 static bool prefetch(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUstream side,
 		     const struct gb_weight *weight)
 {
@@ -152,8 +146,7 @@ static bool prefetch(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUs
 	if (buffer->holds == weight)
 		return true;
 	buffer->holds = NULL;
-	if (gb_cu.cuStreamWaitEvent(side, buffer->read, 0) ||
-	    gb_cu.cuMemcpyDtoDAsync_v2(place_in(buffer, weight), weight->addr, weight->span, side))
+	if (gb_cu.cuStreamWaitEvent(side, buffer->read, 0) || fill(buffer, side, weight))
 		return false;
 	if (gb_cu.cuEventRecord(buffer->filled, side)) {
 		gb_cu.cuStreamSynchronize(side);
@@ -199,9 +192,11 @@ CUresult gb_stage_discard(struct gb_stage *stage, const struct gb_turn *turn)
 {
 	CUresult err = CUDA_SUCCESS;
 
-	/* The launch of the graph will come here. */
-	if (turn->capture)
+	/* The rest is done when the graph is launched. */
+	if (turn->capture) {
+		turn->capture->branch.caught_up = false;
 		return CUDA_SUCCESS;
+	}
 	stage->behind = true;
 	for_each_buffer(buffer, stage) {
 		buffer->holds = NULL;

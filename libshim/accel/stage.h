@@ -6,9 +6,6 @@
 #include "accel/model.h"
 #include "engines/matmul.h"
 
-/* A fused launch reads two while the next is on its way. */
-#define GB_STAGE_BUFFERS 3
-
 struct gb_stage_buffer {
 	struct gb_arena arena;
 	const struct gb_weight *holds; /* or will, once @filled has passed; NULL if unknown */
@@ -33,8 +30,7 @@ size_t gb_stage_buffer_size(const struct gb_tensor *tensor);
 bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight);
 
 /* Points @op at copies of its x and its gate, which are given in that order and may be NULL. */
-CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
-		     const struct gb_turn *turn, struct gb_matmul *op,
+CUresult gb_stage_in(struct gb_stage *stage, const struct gb_turn *turn, struct gb_matmul *op,
 		     struct gb_weight *const weights[2]);
 
 /* After that turn, unless it was captured: starts to copy what came next last time. */

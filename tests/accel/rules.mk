@@ -5,9 +5,9 @@ ACCEL_PROGRAMS := tests/accel/paths tests/accel/staleness
 TEST_PROGRAMS += $(ACCEL_PROGRAMS)
 
 $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,tests/accel/model.c tests/accel/step.c) \
-	$(BUILD)/tests/accel/libggml-base.so
+	$(BUILD)/tests/accel/libggml-stand-in.so
 $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): private override LDFLAGS += -Wl,-rpath,'$$ORIGIN'
 
-$(BUILD)/tests/accel/libggml-base.so: $(call objects,tests/accel/ggml_base.c)
+$(BUILD)/tests/accel/libggml-stand-in.so: $(call objects,tests/accel/ggml_base.c)
 	@mkdir -p $(@D)
 	$(LINK) -shared -Wl,-soname,$(@F) $^

@@ -126,6 +126,24 @@ static void written(void)
 	model_free(model);
 }
 
+/* The copies of a graph start early, but not before a write that is earlier in that graph. */
+static void written_within_a_graph(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, HOT_TOKEN);
+	CUgraphExec graph;
+
+	CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	step_launch(step);
+	for (enum part part = ATTENTION; part < (model->moe ? PARTS : GATE); part++)
+		by_kernel(step, model->parts[0][part]->data);
+	step_launch(step);
+	graph = gpu_instantiate(step->stream);
+	step_run(step, graph, 1);
+	step_free(step);
+	model_free(model);
+}
+
 /* Kernels may write to a buffer that the engine has not called weights, and leave no sign. */
 static void uncertified(void)
 {
@@ -157,16 +175,38 @@ static void corrupt_slot(void)
 	model_free(model);
 }
 
+/* Ends the capture, and launches the graph once. */
+static CUresult try_replay(const struct step *step)
+{
+	CUgraphExec exec;
+	CUgraph graph;
+	CUresult err = cuStreamEndCapture(step->stream, &graph);
+
+	if (err)
+		return err;
+	CU(cuGraphInstantiateWithFlags(&exec, graph, 0));
+	err = cuGraphLaunch(exec, step->stream);
+	CU(cuStreamSynchronize(step->stream));
+	CU(cuGraphExecDestroy(exec));
+	CU(cuGraphDestroy(graph));
+	return err;
+}
+
 /* A pass that reports no error must be right, whichever driver call fails inside it. */
 static bool survives_failure(struct step *step, unsigned long nth)
 {
+	bool captured = !strcmp(case_arg(1), "capture");
 	unsigned long before = sim_failures_injected();
 	CUresult err;
 
 	step_choose(step);
+	if (captured)
+		CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
 	sim_fail_at(nth, false);
 	err = step_try_launch(step, 0, step->count, step->stream);
 	sim_fail_at(0, false);
+	if (captured && try_replay(step))
+		err = CUDA_ERROR_UNKNOWN;
 	if (!err)
 		step_check(step);
 	step_run(step, NULL, 1);
@@ -199,7 +239,7 @@ static void failures(void)
 	model_free(model);
 }
 
-static const struct test_case cases[] = { CASE(written), CASE(uncertified), CASE(corrupt_slot),
-					  CASE(failures) };
+static const struct test_case cases[] = { CASE(written), CASE(written_within_a_graph),
+					  CASE(uncertified), CASE(corrupt_slot), CASE(failures) };
 
 TEST_MAIN(cases)
