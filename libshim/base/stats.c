@@ -7,7 +7,7 @@ struct gb_stats gb_stats;
 
 void gb_gauge_add(struct gb_gauge *gauge, size_t bytes)
 {
-	size_t now = gauge->now += bytes;
+	size_t now = atomic_fetch_add(&gauge->now, bytes) + bytes;
 	size_t peak = gauge->peak;
 
 	while (peak < now && !atomic_compare_exchange_weak(&gauge->peak, &peak, now))

@@ -98,7 +98,7 @@ static CUresult alloc_planned(struct gb_device *dev, CUdeviceptr *addr, size_t s
 	if (err)
 		goto discard;
 	*addr = region->range.start;
-	if (region->layout) {
+	if (hint && hint->layout) {
 		hint->layout = NULL;
 		hint->addr = *addr;
 	}
