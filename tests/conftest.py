@@ -6,6 +6,10 @@ import pytest
 
 from tests.harness import BUILDS, ON_GPU, Runner
 
+# These touch no driver, and a GPU host may lack what they need.
+NO_DRIVER = ["*/test_abi.py", "*/test_bench*.py", "*/test_lint.py", "*/test_unit.py"]
+collect_ignore_glob = NO_DRIVER if ON_GPU else []
+
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "build" not in metafunc.fixturenames:
@@ -20,16 +24,9 @@ def run(build: str, tmp_path: Path) -> Runner:
     return Runner(build, tmp_path)
 
 
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """A GPU host runs only the programs: it may have none of the tools that other tests need."""
-    if not ON_GPU:
-        return
-    others = [item for item in items if "run" not in getattr(item, "fixturenames", ())]
-    config.hook.pytest_deselected(items=others)
-    items[:] = [item for item in items if item not in others]
-    for item in items:
-        if item.get_closest_marker("sim_only"):
-            item.add_marker(pytest.mark.skip(reason="runs on the simulator only"))
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if ON_GPU and item.get_closest_marker("sim_only"):
+        pytest.skip("runs on the simulator only")
 
 
 def pytest_unconfigure(config: pytest.Config) -> None:

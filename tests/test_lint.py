@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness import BUILD, TOP, cuda_include
 
-SOURCE_DIRS = ["bench", "examples", "libshim", "tests", "tools"]
+SOURCE_DIRS = ["bench", "examples", "include", "libshim", "tests", "tools"]
 # It includes llama.h, which only `make bench` is given.
 NEEDS_LLAMA = "bench/logits.c"
 

@@ -13,7 +13,6 @@ CASES = [
 ]
 
 
-@pytest.mark.sim_only
 @pytest.mark.builds("release", "asan")
 @pytest.mark.parametrize(("program", "case"), CASES)
 def test_unit(run: Runner, program: str, case: str) -> None:

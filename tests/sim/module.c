@@ -159,7 +159,8 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
 	SIM_ENTER(SIM_CONTEXT | SIM_CREATES);
 	struct module *loaded;
-	CUresult err = load(&loaded, SIM_OBJECT_MODULE, module ? image : NULL, sim_context());
+	CUresult err = module ? load(&loaded, SIM_OBJECT_MODULE, image, sim_context()) :
+				CUDA_ERROR_INVALID_VALUE;
 
 	if (!err)
 		*module = (CUmodule)loaded;
@@ -174,9 +175,9 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *
 	struct module *loaded;
 	CUresult err;
 
-	if ((jit_count && (!jit || !jit_values)) || (count && (!options || !values)))
+	if (!library || (jit_count && (!jit || !jit_values)) || (count && (!options || !values)))
 		return CUDA_ERROR_INVALID_VALUE;
-	err = load(&loaded, SIM_OBJECT_LIBRARY, library ? image : NULL, NULL);
+	err = load(&loaded, SIM_OBJECT_LIBRARY, image, NULL);
 	if (!err)
 		*library = (CUlibrary)loaded;
 	return err;
@@ -209,7 +210,8 @@ CUresult cuModuleGetFunction(CUfunction *f, CUmodule module, const char *name)
 {
 	SIM_ENTER(SIM_CONTEXT);
 	struct sim_kernel *kernel;
-	CUresult err = find_named(&kernel, SIM_OBJECT_MODULE, module, f ? name : NULL);
+	CUresult err =
+		f ? find_named(&kernel, SIM_OBJECT_MODULE, module, name) : CUDA_ERROR_INVALID_VALUE;
 
 	if (!err)
 		*f = (CUfunction)kernel;
@@ -220,7 +222,8 @@ CUresult cuLibraryGetKernel(CUkernel *k, CUlibrary library, const char *name)
 {
 	SIM_ENTER(0);
 	struct sim_kernel *kernel;
-	CUresult err = find_named(&kernel, SIM_OBJECT_LIBRARY, library, k ? name : NULL);
+	CUresult err = k ? find_named(&kernel, SIM_OBJECT_LIBRARY, library, name) :
+			   CUDA_ERROR_INVALID_VALUE;
 
 	if (!err)
 		*k = (CUkernel)kernel;

@@ -9,10 +9,15 @@
 
 #define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 #define GUARD (64 * KiB)
+#define MAX_SPARES 128
+#define MAX_SPARE_SIZE (4 * SIM_GRANULE)
 
 static int memfd = -1;
-/* Offsets are never reused, so a stale mapping cannot show another owner's data. */
 static off_t next_offset;
+
+/* Freed pages, kept for reuse: getting new ones from the kernel would be most of a test's time. */
+static struct sim_pages spares[MAX_SPARES];
+static size_t spare_count;
 
 struct sim_usage *sim_usage_of(int device)
 {
@@ -48,26 +53,42 @@ static size_t capacity_of(int device)
 	return sim_settings()->vram;
 }
 
+static off_t find_room(size_t size)
+{
+	off_t offset = next_offset;
+
+	for (size_t i = spare_count; i--;) {
+		if (spares[i].size == size) {
+			offset = spares[i].offset;
+			spares[i] = spares[--spare_count];
+			return offset;
+		}
+	}
+	next_offset += (off_t)round_up(size, getpagesize());
+	return offset;
+}
+
 bool sim_pages_get(struct sim_pages *pages, int device, size_t size)
 {
 	struct sim_usage *usage = sim_usage_of(device);
-	size_t whole = round_up(size, getpagesize());
 
 	if (size > capacity_of(device) - usage->now)
 		return false;
 	usage->now += size;
 	usage->peak = max_size(usage->peak, usage->now);
-	*pages = (struct sim_pages){ device, size, next_offset };
-	prefill(next_offset, whole);
-	next_offset += (off_t)whole;
+	*pages = (struct sim_pages){ device, size, find_room(size) };
+	prefill(pages->offset, round_up(size, getpagesize()));
 	return true;
 }
 
 void sim_pages_put(const struct sim_pages *pages)
 {
 	sim_usage_of(pages->device)->now -= pages->size;
-	if (fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, pages->offset,
-		      (off_t)round_up(pages->size, getpagesize())))
+	if (spare_count < MAX_SPARES && pages->size <= MAX_SPARE_SIZE &&
+	    pages->size % SIM_GRANULE == 0)
+		spares[spare_count++] = *pages;
+	else if (fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, pages->offset,
+			   (off_t)round_up(pages->size, getpagesize())))
 		sim_die("cannot give memory back: %s", strerror(errno));
 }
 
@@ -79,7 +100,11 @@ static void map_at(CUdeviceptr addr, size_t size, int prot, int flags, int fd, o
 
 void sim_pages_map(const struct sim_pages *pages, CUdeviceptr addr, int prot)
 {
-	map_at(addr, pages->size, prot, MAP_SHARED, memfd, pages->offset);
+	/* One call is cheaper than a fault for each page, but works only on accessible ones. */
+	map_at(addr, pages->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd,
+	       pages->offset);
+	if (mprotect((void *)addr, pages->size, prot))
+		sim_die("cannot protect memory: %s", strerror(errno));
 }
 
 void sim_space_clear(CUdeviceptr addr, size_t size)

@@ -5,8 +5,7 @@ SIM_SOURCES := $(wildcard tests/sim/*.c) $(KERNELS) \
 
 $(BUILD)/obj/tests/%.o: GB_CPPFLAGS += -Itests
 
-# The simulator finds a kernel by its name. Kernels run under its lock, so ThreadSanitizer would
-# spend most of a test's time on them and learn nothing.
+# The simulator finds a kernel by its name. ThreadSanitizer is kept off device work: see work.c.
 $(call objects,$(KERNELS)): GB_CFLAGS += -fvisibility=default -fno-sanitize=thread
 
 # -Bsymbolic: like the real driver, it never calls or hands out a preloaded library's functions.

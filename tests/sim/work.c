@@ -7,6 +7,15 @@
 /* The most pieces of work that one synchronisation picks out to run early. */
 #define MAX_EARLY 16
 
+/* Device work runs under the lock, so ThreadSanitizer would be slow over it and learn nothing. */
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
+#define unwatched(edge) AnnotateIgnoreWrites##edge(__FILE__, __LINE__)
+#else
+#define unwatched(edge) ((void)0)
+#endif
+
 struct sim_work_list sim_queue;
 
 /* Where a fault in device work lands. NULL on every other thread. */
@@ -71,6 +80,7 @@ static void execute(struct sim_work *work)
 	work->done = true;
 	if (!work->run || work->ctx->fault)
 		return;
+	unwatched(Begin);
 	if (sigsetjmp(here, 1)) {
 		work->ctx->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
 	} else {
@@ -78,6 +88,7 @@ static void execute(struct sim_work *work)
 		work->run(work->data);
 	}
 	landing = NULL;
+	unwatched(End);
 }
 
 static struct sim_work *pending(sim_mark mark)
