@@ -63,7 +63,7 @@ def test_colder_memory_moves_out(run: Runner, case: str) -> None:
     assert on_small_card(run, "moves", case).stats["moved_bytes"] >= 24 * MIB
 
 
-@pytest.mark.parametrize("seed", sim_seeds(3))
+@pytest.mark.parametrize("seed", sim_seeds(6))
 def test_a_move_waits_for_work_in_flight(run: Runner, seed: int) -> None:
     result = on_small_card(run, "moves", "work_in_flight", SIM_SEED=seed)
     assert result.stats["moved_bytes"] >= 24 * MIB
@@ -84,6 +84,12 @@ def test_a_scratch_pool_grows_after_a_spill(run: Runner) -> None:
     result = on_small_card(run, "handles", "pool_grows_after_spill")
     assert result.stats["refused_allocations"] == 1
     assert result.stats["exit_bytes"] == NOTHING
+
+
+@pytest.mark.sim_only
+def test_the_self_test_leaves_a_global_capture_alone(run: Runner) -> None:
+    result = on_small_card(run, "handles", "pool_spills_first_in_capture")
+    assert result.stats["peak_bytes"]["ram"] >= 32 * MIB
 
 
 def test_the_programs_own_handles_are_counted_while_in_use(run: Runner) -> None:

@@ -47,6 +47,22 @@ static void pool_grows_after_spill(void)
 	check_budgets_were_kept();
 }
 
+/* The first spill brings the backend's self-test, which synchronises. */
+static void pool_spills_first_in_capture(void)
+{
+	struct gpu gpu = gpu_open(0);
+	CUdeviceptr pool = reserve();
+	CUgraphExec exec;
+
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	for (size_t size = 0; size < BIG; size += STEP)
+		CU(gpu_try_map(0, pool + size, STEP, in_vram()));
+	gpu_fill(&gpu, pool, BIG, 1);
+	exec = gpu_instantiate(gpu.stream);
+	CU(cuGraphLaunch(exec, gpu.stream));
+	CHECK(gpu_holds(&gpu, pool, BIG, 1));
+}
+
 static void check_counted_until_last_use(CUdeviceptr pool)
 {
 	CUmemAllocationProp prop = in_vram();
@@ -82,6 +98,10 @@ static void accounting(void)
 	CHECK_EQ(gpu_free_bytes(), before);
 }
 
-static const struct test_case cases[] = { CASE(pool_grows_after_spill), CASE(accounting) };
+static const struct test_case cases[] = {
+	CASE(pool_grows_after_spill),
+	CASE(pool_spills_first_in_capture),
+	CASE(accounting),
+};
 
 TEST_MAIN(cases)
