@@ -80,15 +80,16 @@ static void execute(struct sim_work *work)
 	work->done = true;
 	if (!work->run || work->ctx->fault)
 		return;
-	unwatched(Begin);
 	if (sigsetjmp(here, 1)) {
 		work->ctx->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
 	} else {
 		landing = &here;
+		/* A signal ends this by itself. */
+		unwatched(Begin);
 		work->run(work->data);
+		unwatched(End);
 	}
 	landing = NULL;
-	unwatched(End);
 }
 
 static struct sim_work *pending(sim_mark mark)
