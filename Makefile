@@ -47,4 +47,5 @@ clean:
 	rm -rf $(BUILD)
 
 -include tests/sim/rules.mk tests/rules.mk examples/rules.mk bench/rules.mk
+-include kmod/rules.mk tests/vm/rules.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,39 @@
+# The kernel module. KBUILD_ARGS is passed on to the kernel's build system: W=1, C=2, LLVM=1.
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+KBUILD_ARGS ?=
+# One for each kernel, because kbuild does not notice that KDIR has changed.
+KMOD_BUILD ?= $(BUILD)/kmod/$(firstword $(shell echo '$(realpath $(KDIR))' | cksum))
+PREFIX ?= /usr/local
+
+KMOD_SOURCES := Kbuild VERSION include/greenboost_ioctl.h \
+	$(filter-out kmod/probes.h,$(wildcard kmod/*.[ch] kmod/probes/*.c))
+
+# kbuild writes beside the sources, so it is given a tree of links. $(call link_tree,DIR,FILES)
+link_tree = mkdir -p $(1) && (cd $(1) && mkdir -p $(sort $(dir $(2))) && \
+	for file in $(2); do ln -sf $(CURDIR)/$$file $$file; done && find . -xtype l -delete)
+KBUILD = $(MAKE) -C $(KDIR) $(KBUILD_ARGS)
+
+# Variables on our command line, such as CFLAGS, mean something else to kbuild.
+kmod-build: MAKEOVERRIDES =
+
+.PHONY: kmod kmod-build kmod-clean install-dkms
+kmod: kmod-build
+	cp $(KMOD_BUILD)/greenboost.ko greenboost.ko
+
+kmod-build:
+	@test -f $(KDIR)/Makefile || { echo "no kernel headers in $(KDIR): install your" \
+		"kernel's linux-headers package, or use make kmod KDIR=DIRECTORY" >&2; exit 1; }
+	@$(call link_tree,$(KMOD_BUILD),$(KMOD_SOURCES))
+	+$(KBUILD) M=$(abspath $(KMOD_BUILD)) modules
+
+clean: kmod-clean
+kmod-clean:
+	rm -f greenboost.ko
+
+# dkms looks only in /usr/src, whatever the prefix.
+DKMS_SOURCE = $(DESTDIR)/usr/src/greenboost-$(shell cat VERSION)
+install-dkms:
+	for file in dkms.conf $(KMOD_SOURCES); do \
+		install -D -m 644 $$file $(DKMS_SOURCE)/$$file || exit; done
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/udev/rules.d kmod/60-greenboost.rules
