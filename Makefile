@@ -6,7 +6,7 @@ CFLAGS ?= -O2 -g
 SANITIZE ?=
 WERROR ?=
 
-GB_CPPFLAGS := -D_GNU_SOURCE -Ilibshim -DGB_VERSION='"$(shell cat VERSION)"'
+GB_CPPFLAGS := -D_GNU_SOURCE -Iinclude -Ilibshim -DGB_VERSION='"$(shell cat VERSION)"'
 GB_SANITIZE = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 GB_CFLAGS = -std=gnu11 -Wall -Wextra $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden \
 	$(GB_SANITIZE)

@@ -3,7 +3,8 @@
 The Makefile sets the variables:
 
     BUILD        the build directory; the sanitizers' builds are asan/ and tsan/ inside it
-    TEST_BUILDS  which of release, asan and tsan to run (default: release)
+    TEST_BUILDS  which of release, asan and tsan to run (default: release); memfd and asan-memfd
+                 are the first two with --backend memfd
     TEST_GPU     1 to use the machine's own driver instead of the simulator
 """
 
@@ -24,6 +25,7 @@ TOP = Path(__file__).resolve().parent.parent
 BUILD = TOP / os.environ.get("BUILD", "build")
 BUILDS = os.environ.get("TEST_BUILDS", "release").split()
 ON_GPU = os.environ.get("TEST_GPU") == "1"
+POOL_LOADED = os.access("/dev/greenboost", os.R_OK | os.W_OK)
 
 MIB = 1 << 20
 EXIT_SKIP = 77
@@ -93,7 +95,18 @@ class Runner:
 
     @property
     def directory(self) -> Path:
-        return BUILD if self.build == "release" else BUILD / self.build
+        return BUILD / self.sanitizer
+
+    @property
+    def sanitizer(self) -> str:
+        return self.build[:4] if "san" in self.build else ""
+
+    @property
+    def backend(self) -> str:
+        """The one that a spill should go to."""
+        if self.build.endswith("memfd"):
+            return "memfd"
+        return "pool" if POOL_LOADED else "driver"
 
     @property
     def shim(self) -> Path:
@@ -111,6 +124,8 @@ class Runner:
         env = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
         env |= SANITIZER_OPTIONS
         env |= {"HOME": str(self.home), "XDG_CONFIG_HOME": str(self.home / "config")}
+        if self.backend == "memfd":
+            env["GREENBOOST_BACKEND"] = "memfd"
         if not ON_GPU:
             env["LD_LIBRARY_PATH"] = str(self.directory / "sim")
         return env
@@ -133,7 +148,7 @@ class Runner:
         variables = {name: str(value) for name, value in settings.items() if value is not None}
 
         command = [str(self.path(program)), *map(str, args)]
-        prefix = [] if self.build == "release" else without_aslr()
+        prefix = without_aslr() if self.sanitizer else []
         if prefix and "LD_PRELOAD" in variables:
             # A sanitized library cannot be loaded into setarch itself.
             prefix = [*prefix, "/usr/bin/env", "LD_PRELOAD=" + variables.pop("LD_PRELOAD")]

@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 PYTEST_ARGS ?=
+# What make test-gpu runs: the default backend, and --backend memfd.
+GPU_BUILDS ?= release memfd
 
 # Each is built from NAME.c as $(BUILD)/NAME. For more objects, add prerequisites to that.
 TEST_PROGRAMS := $(basename $(wildcard tests/scenarios/*.c))
@@ -48,7 +50,7 @@ test: test-tools
 	$(MAKE) $(TEST_MAKE_FLAGS) BUILD=$(BUILD)/asan SANITIZE=address,undefined \
 		test-programs unit-programs
 	$(MAKE) $(TEST_MAKE_FLAGS) BUILD=$(BUILD)/tsan SANITIZE=thread test-programs
-	TEST_BUILDS="release asan tsan" $(VENV_PYTEST) $(PYTEST_ARGS)
+	TEST_BUILDS="release asan tsan memfd asan-memfd" $(VENV_PYTEST) $(PYTEST_ARGS)
 
 lint: test-tools
 	$(VENV_PYTEST) tests/test_lint.py $(PYTEST_ARGS)
@@ -56,4 +58,4 @@ lint: test-tools
 # Installs nothing: a GPU host needs only a compiler, make and pytest.
 test-gpu:
 	$(MAKE) $(TEST_MAKE_FLAGS) test-programs
-	BUILD=$(BUILD) TEST_BUILDS=release TEST_GPU=1 $(PYTHON) -m pytest $(PYTEST_ARGS)
+	BUILD=$(BUILD) TEST_BUILDS="$(GPU_BUILDS)" TEST_GPU=1 $(PYTHON) -m pytest $(PYTEST_ARGS)

@@ -14,7 +14,7 @@ OURS = "".join(
     for header in ("libshim/base/cuda_abi.h", "tests/common/cuda_extra.h")
 )
 # Members that stand in for several of NVIDIA's.
-PADDING = {"before", "after"}
+PADDING = {"unused_src", "unused_dst"}
 
 
 def cc(*args: object, source: str | None = None) -> str:

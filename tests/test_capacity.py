@@ -99,7 +99,8 @@ def test_no_ram_budget_means_no_spill(run: Runner) -> None:
 
 @sim_only
 def test_a_refusal_by_the_driver_is_not_blamed_on_the_budget(run: Runner) -> None:
-    full = {"SIM_FAIL_CALL": "cuMemCreate", "SIM_FAIL_AT": "10+"}
+    call = "cuMemCreate" if run.backend == "driver" else "cuMemHostRegister_v2"
+    full = {"SIM_FAIL_CALL": call, "SIM_FAIL_AT": "10+"}
     error, result = try_alloc(run, 96, **SMALL_CARD, **full)
     assert error == OUT_OF_MEMORY
     [line] = result.messages
@@ -110,14 +111,15 @@ def test_a_refusal_by_the_driver_is_not_blamed_on_the_budget(run: Runner) -> Non
 @sim_only
 def test_a_backend_that_fails_its_self_test_is_not_used(run: Runner) -> None:
     broken = {"SIM_FAIL_CALL": "cuMemcpyDtoHAsync_v2", "SIM_FAIL_AT": 1}
-    error, result = try_alloc(run, 96, **SMALL_CARD, **broken)
+    error, result = try_alloc(run, 96, **SMALL_CARD, **broken, GREENBOOST_BACKEND=run.backend)
     assert error == OUT_OF_MEMORY
-    assert "the driver backend failed its self-test" in result.messages[0]
+    assert f"the {run.backend} backend failed its self-test" in result.messages[0]
+    assert result.stderr.count("so nothing can spill") == 1
     assert result.stats["peak_bytes"]["ram"] == 0
 
 
 @sim_only
-@pytest.mark.parametrize("version", [12020, 12040])
+@pytest.mark.parametrize("version", [12000, 12020, 12040])
 def test_the_oldest_drivers_spill(run: Runner, version: int) -> None:
     error, result = try_alloc(run, 96, **SMALL_CARD, SIM_DRIVER_VERSION=version)
     assert error == 0
@@ -128,7 +130,7 @@ def test_the_oldest_drivers_spill(run: Runner, version: int) -> None:
 @pytest.mark.parametrize(
     ("env", "words"),
     [
-        ({"SIM_DRIVER_VERSION": 12000}, ["older than 535"]),
+        ({"SIM_DRIVER_VERSION": 11080}, ["older than 525"]),
         ({"GREENBOOST_RAM": "lots"}, ["GREENBOOST_RAM", '"lots"', "SIZE"]),
         ({"GREENBOOST_ACCEL": "yes"}, ["GREENBOOST_ACCEL", '"yes"', "on|off|verify"]),
     ],

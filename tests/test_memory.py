@@ -9,7 +9,7 @@ from tests.harness import MIB, ON_GPU, SMALL_CARD, Result, Runner
 
 FIRST_SPILL = re.compile(
     r"greenboost: GPU \d is full: ([\d.]+) MiB is in VRAM and ([\d.]+) MiB in RAM"
-    r" \(driver backend\)"
+    r" \(\w+ backend(?:; [^)]+)?\)"
 )
 NOTHING = {"vram": 0, "ram": 0}
 CAPTURE_MODES = {"global": 0, "relaxed": 2}
@@ -42,7 +42,7 @@ def test_a_spill_is_announced_once(run: Runner) -> None:
     match = FIRST_SPILL.fullmatch(line)
     assert match, line
     assert float(match[1]) + float(match[2]) == 98
-    assert result.stats["backend"] == "driver"
+    assert result.stats["backend"] == run.backend
     assert result.stats["peak_bytes"]["ram"] >= 36 * MIB
     assert result.stats["exit_bytes"] == NOTHING
 
@@ -136,7 +136,7 @@ def test_the_allocator_against_a_model(run: Runner, seed: int) -> None:
 
 
 @pytest.mark.sim_only
-@pytest.mark.builds("release", "asan")
+@pytest.mark.builds("release", "asan", "memfd")
 @pytest.mark.parametrize("failure", ["once", "lasting"])
 def test_failing_each_driver_call_leaks_nothing(run: Runner, failure: str) -> None:
     env = {"GREENBOOST_VRAM": "16M", "GREENBOOST_RAM": "64M"}

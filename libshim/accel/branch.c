@@ -1,5 +1,7 @@
 #include "accel/branch.h"
 
+#include "core/transfer.h"
+
 static CUresult make_event(CUevent *event)
 {
 	return *event ? CUDA_SUCCESS : gb_cu.cuEventCreate(event, CU_EVENT_DISABLE_TIMING);
@@ -58,7 +60,7 @@ CUresult gb_branch_copy(struct gb_branch *branch, CUstream stream, CUdeviceptr d
 	if (branch->recorded & 1U << buffer)
 		err = gb_cu.cuStreamWaitEvent(branch->side, branch->read[buffer], 0);
 	if (!err)
-		err = gb_cu.cuMemcpyDtoDAsync_v2(dst, src, size, branch->side);
+		err = gb_transfer_fetch(dst, src, size, branch->side);
 
 	/* After a failure too: a capture cannot end while a branch is loose. */
 	joined = follow(branch, stream, branch->side);

@@ -31,7 +31,7 @@ static CUresult start_counters(struct gb_helpers *helpers, struct gb_device *dev
 			return CUDA_ERROR_OUT_OF_MEMORY;
 		gb_stats.gpu[dev->ordinal] = page;
 	}
-	if (!gb_arena_grow(&helpers->counters, dev, &gb_tier_vram, sizeof(*page)))
+	if (!gb_arena_grow(&helpers->counters, dev, sizeof(*page)))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	helpers->counting.master = (struct gb_gpu_counters *)helpers->counters.base;
 

@@ -112,7 +112,7 @@ void gb_pool_grow(struct gb_pool *pool, const struct gb_helpers *helpers, struct
 	if (slots <= pool->slots)
 		return;
 	for_each_member(m, pool) {
-		gb_arena_grow(&pool->arenas[m], dev, &gb_tier_vram, bytes_for(pool, m, slots));
+		gb_arena_grow(&pool->arenas[m], dev, bytes_for(pool, m, slots));
 		usable = min_size(usable, slots_in(pool, m, pool->arenas[m].size));
 	}
 	gb_gauge_add(&gb_stats.cache, gb_pool_size(pool) - before);

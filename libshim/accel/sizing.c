@@ -77,7 +77,7 @@ static struct gb_model *model_of(const struct gb_accel *accel, const struct gb_r
 static bool may_serve(const struct gb_accel *accel, const struct gb_region *region)
 {
 	return region && region->layout && region->trust != GB_TRUST_NONE && !region->freed &&
-	       (!accel->ctx || accel->ctx == region->ctx);
+	       !region->dev->integrated && (!accel->ctx || accel->ctx == region->ctx);
 }
 
 static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
@@ -252,7 +252,7 @@ static void grow_arena(struct gb_accel *accel, struct gb_device *dev, size_t *sp
 		       struct gb_arena *arena, size_t size)
 {
 	if (pay(accel, dev, spare, shortfall(dev, arena, size)))
-		gb_arena_grow(arena, dev, &gb_tier_vram, size);
+		gb_arena_grow(arena, dev, size);
 }
 
 static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *spare,

@@ -1,6 +1,7 @@
 #include "accel/stage.h"
 
 #include "base/stats.h"
+#include "core/transfer.h"
 
 /* A copy keeps its address modulo this, as the engine chose its kernel for that alignment. */
 #define ALIGNMENT 256
@@ -89,8 +90,7 @@ static CUresult await(struct gb_stage_buffer *buffer, CUstream stream)
 static CUresult fill(const struct gb_stage_buffer *buffer, CUstream stream,
 		     const struct gb_weight *weight)
 {
-	return gb_cu.cuMemcpyDtoDAsync_v2(place_in(buffer, weight), weight->addr, weight->span,
-					  stream);
+	return gb_transfer_fetch(place_in(buffer, weight), weight->addr, weight->span, stream);
 }
 
 static CUresult obtain(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUstream stream,

@@ -16,6 +16,8 @@ typedef unsigned long long CUmemGenericAllocationHandle;
 
 typedef int CUdevice_attribute;
 typedef int CUdriverProcAddressQueryResult;
+typedef int CUjit_option;
+typedef int CUlibraryOption;
 typedef int CUmemAllocationGranularity_flags;
 typedef int CUpointer_attribute;
 typedef int CUstreamCaptureMode;
@@ -24,16 +26,17 @@ typedef int CUstreamCaptureStatus;
 typedef struct CUarray_st *CUarray;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUevent_st *CUevent;
+typedef struct CUextMemory_st *CUexternalMemory;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct CUgraphNode_st *CUgraphNode;
 typedef struct CUkern_st *CUkernel;
+typedef struct CUlib_st *CUlibrary;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 
 /* Only ever passed along. */
-typedef struct CUDA_MEMCPY3D_BATCH_OP_st CUDA_MEMCPY3D_BATCH_OP;
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
 typedef struct CUmemcpyAttributes_st CUmemcpyAttributes;
 typedef union CUstreamBatchMemOpParams_union CUstreamBatchMemOpParams;
@@ -62,6 +65,7 @@ enum {
 	CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID = 134,
 
 	CU_EVENT_DISABLE_TIMING = 2,
+	CU_EXTERNAL_MEMORY_HANDLE_TYPE_DMABUF_FD = 9,
 	CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1,
 	CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2,
 	CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
@@ -72,9 +76,12 @@ enum {
 	CU_MEM_LOCATION_TYPE_DEVICE = 1,
 	CU_MEM_LOCATION_TYPE_HOST = 2,
 	CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
+	CU_MEMCPY_OPERAND_TYPE_POINTER = 1,
+	CU_MEMHOSTREGISTER_PORTABLE = 1,
 	CU_MEMHOSTREGISTER_DEVICEMAP = 2,
 	CU_MEMORYTYPE_HOST = 1,
 	CU_MEMORYTYPE_DEVICE = 2,
+	CU_MEMORYTYPE_ARRAY = 3,
 	CU_MEMORYTYPE_UNIFIED = 4,
 
 	CU_POINTER_ATTRIBUTE_CONTEXT = 1,
@@ -153,13 +160,62 @@ typedef struct {
 	size_t WidthInBytes, Height;
 } CUDA_MEMCPY2D;
 
-/* Of a 3D copy, only the destination is ever read. */
+/* The peer form has a context in place of each unused pointer. */
 typedef struct {
-	unsigned char before[120];
+	size_t srcXInBytes, srcY, srcZ, srcLOD;
+	int srcMemoryType;
+	const void *srcHost;
+	CUdeviceptr srcDevice;
+	CUarray srcArray;
+	void *unused_src;
+	size_t srcPitch, srcHeight;
+	size_t dstXInBytes, dstY, dstZ, dstLOD;
 	int dstMemoryType;
 	void *dstHost;
 	CUdeviceptr dstDevice;
-	unsigned char after[56];
+	CUarray dstArray;
+	void *unused_dst;
+	size_t dstPitch, dstHeight;
+	size_t WidthInBytes, Height, Depth;
 } CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER;
+
+typedef struct {
+	size_t width, height, depth;
+} CUextent3D;
+
+typedef struct {
+	int type;
+	union {
+		struct {
+			CUdeviceptr ptr;
+			size_t rowLength, layerHeight;
+			CUmemLocation locHint;
+		} ptr;
+	} op;
+} CUmemcpy3DOperand;
+
+typedef struct {
+	CUmemcpy3DOperand src, dst;
+	CUextent3D extent;
+	int srcAccessOrder;
+	unsigned int flags;
+} CUDA_MEMCPY3D_BATCH_OP;
+
+typedef struct {
+	int type;
+	union {
+		int fd;
+		void *sizes_the_union[2];
+	} handle;
+	unsigned long long size;
+	unsigned int flags;
+	unsigned int reserved[16];
+} CUDA_EXTERNAL_MEMORY_HANDLE_DESC;
+
+typedef struct {
+	unsigned long long offset, size;
+	unsigned int flags;
+	unsigned int reserved[16];
+} CUDA_EXTERNAL_MEMORY_BUFFER_DESC;
 
 #endif

@@ -17,6 +17,7 @@
 	X(cuCtxPopCurrent, _v2, 4000, (CUcontext *ctx)) \
 	X(cuCtxPushCurrent, _v2, 4000, (CUcontext ctx)) \
 	X(cuCtxSynchronize, , 2000, (void)) \
+	X(cuDestroyExternalMemory, , 10000, (CUexternalMemory memory)) \
 	X(cuDeviceGetAttribute, , 2000, (int *value, CUdevice_attribute attr, CUdevice dev)) \
 	X(cuDeviceGetPCIBusId, , 4010, (char *id, int size, CUdevice dev)) \
 	X(cuDevicePrimaryCtxGetState, , 7000, (CUdevice dev, unsigned int *flags, int *active)) \
@@ -24,10 +25,18 @@
 	X(cuEventCreate, , 2000, (CUevent *event, unsigned int flags)) \
 	X(cuEventDestroy, _v2, 4000, (CUevent event)) \
 	X(cuEventRecord, , 2000, (CUevent event, CUstream stream)) \
+	X(cuExternalMemoryGetMappedBuffer, , 10000, \
+	  (CUdeviceptr *addr, CUexternalMemory memory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *desc)) \
 	X(cuFuncGetName, , 12030, (const char **name, CUfunction f)) \
 	X(cuFuncGetParamInfo, , 12040, (CUfunction f, size_t index, size_t *offset, size_t *size)) \
+	X(cuImportExternalMemory, , 10000, \
+	  (CUexternalMemory *memory, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *desc)) \
 	X(cuKernelGetName, , 12030, (const char **name, CUkernel k)) \
 	X(cuKernelGetParamInfo, , 12040, (CUkernel k, size_t index, size_t *offset, size_t *size)) \
+	X(cuLibraryGetKernel, , 12000, (CUkernel *k, CUlibrary library, const char *name)) \
+	X(cuLibraryLoadData, , 12000, \
+	  (CUlibrary *library, const void *image, CUjit_option *jit, void **jit_values, \
+	   unsigned int jit_count, CUlibraryOption *options, void **values, unsigned int count)) \
 	X(cuMemAddressFree, , 10020, (CUdeviceptr addr, size_t size)) \
 	X(cuMemAddressReserve, , 10020, \
 	  (CUdeviceptr *addr, size_t size, size_t align, CUdeviceptr at, unsigned long long flags)) \
@@ -111,76 +120,79 @@
 	  (stream, graph))
 
 /*
- * Copies and memsets. A row of GB_STREAM_CALLS, then the stream and what the call writes: one
- * of the written_*() functions of interpose/copy.c, which is evaluated only after a success.
+ * Copies and memsets. A row of GB_STREAM_CALLS, then the stream, whether the call is one of the
+ * blocking forms, and its description by a function of interpose/describe.h.
  */
-#define GB_SYNC_AND_ASYNC(X, name, sync, async, version, params, args, written) \
-	X(name, sync, version, _ptds, 7000, params, args, NULL, written) \
+#define GB_SYNC_AND_ASYNC(X, name, sync, async, version, params, args, described) \
+	X(name, sync, version, _ptds, 7000, params, args, NULL, true, described) \
 	X(name##Async, async, version, _ptsz, 7000, (GB_UNPACK params, CUstream stream), \
-	  (GB_UNPACK args, stream), stream, written)
+	  (GB_UNPACK args, stream), stream, false, described)
 
 #define GB_MEMSETS(X, bits, type) \
 	GB_SYNC_AND_ASYNC(X, cuMemsetD##bits, _v2, , 3020, (CUdeviceptr dst, type value, size_t n), \
-			  (dst, value, n), written_bytes(dst, n * sizeof(value))) \
+			  (dst, value, n), gb_fill(dst, 0, value, sizeof(value), n, 1)) \
 	GB_SYNC_AND_ASYNC(X, cuMemsetD2D##bits, _v2, , 3020, \
 			  (CUdeviceptr dst, size_t pitch, type value, size_t width, size_t rows), \
 			  (dst, pitch, value, width, rows), \
-			  written_rows(dst, pitch, width * sizeof(value), rows))
+			  gb_fill(dst, pitch, value, sizeof(value), width, rows))
 
 #define GB_COPY_CALLS(X) \
 	GB_SYNC_AND_ASYNC(X, cuMemcpy, , , 4000, (CUdeviceptr dst, CUdeviceptr src, size_t size), \
-			  (dst, src, size), written_bytes(dst, size)) \
+			  (dst, src, size), gb_copy_1d(dst, src, size)) \
 	GB_SYNC_AND_ASYNC(X, cuMemcpyPeer, , , 4000, \
 			  (CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size), \
-			  (dst, to, src, from, size), written_bytes(dst, size)) \
+			  (dst, to, src, from, size), gb_copy_1d(dst, src, size)) \
 	GB_SYNC_AND_ASYNC(X, cuMemcpyHtoD, _v2, _v2, 3020, \
 			  (CUdeviceptr dst, const void *src, size_t size), (dst, src, size), \
-			  written_bytes(dst, size)) \
+			  gb_copy_1d(dst, (CUdeviceptr)src, size)) \
 	GB_SYNC_AND_ASYNC(X, cuMemcpyDtoH, _v2, _v2, 3020, (void *dst, CUdeviceptr src, size_t size), \
-			  (dst, src, size), written_nothing()) \
+			  (dst, src, size), gb_copy_1d((CUdeviceptr)dst, src, size)) \
 	GB_SYNC_AND_ASYNC(X, cuMemcpyDtoD, _v2, _v2, 3020, \
 			  (CUdeviceptr dst, CUdeviceptr src, size_t size), (dst, src, size), \
-			  written_bytes(dst, size)) \
+			  gb_copy_1d(dst, src, size)) \
 	GB_SYNC_AND_ASYNC(X, cuMemcpy2D, _v2, _v2, 3020, (const CUDA_MEMCPY2D *copy), (copy), \
-			  written_2d(copy)) \
+			  gb_copy_2d(copy)) \
 	GB_SYNC_AND_ASYNC(X, cuMemcpy3D, _v2, _v2, 3020, (const CUDA_MEMCPY3D *copy), (copy), \
-			  written_3d(copy)) \
+			  gb_copy_3d(copy)) \
 	GB_SYNC_AND_ASYNC(X, cuMemcpy3DPeer, , , 4000, (const CUDA_MEMCPY3D_PEER *copy), (copy), \
-			  written_3d(copy)) \
+			  gb_copy_3d(copy)) \
 	GB_MEMSETS(X, 8, unsigned char) \
 	GB_MEMSETS(X, 16, unsigned short) \
 	GB_MEMSETS(X, 32, unsigned int) \
 	X(cuMemcpy2DUnaligned, _v2, 3020, _ptds, 7000, (const CUDA_MEMCPY2D *copy), (copy), NULL, \
-	  written_2d(copy)) \
+	  true, gb_copy_2d(copy)) \
 	X(cuMemcpyAtoD, _v2, 3020, _ptds, 7000, \
 	  (CUdeviceptr dst, CUarray src, size_t offset, size_t size), (dst, src, offset, size), \
-	  NULL, written_bytes(dst, size)) \
+	  NULL, true, gb_copy_from_array(dst, src, offset, size)) \
 	X(cuMemcpyDtoA, _v2, 3020, _ptds, 7000, \
 	  (CUarray dst, size_t offset, CUdeviceptr src, size_t size), (dst, offset, src, size), \
-	  NULL, written_nothing()) \
+	  NULL, true, gb_copy_to_array(dst, offset, src, size)) \
 	X(cuMemcpyBatchAsync, , 12080, _ptsz, 12080, \
 	  (CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, \
 	   CUmemcpyAttributes *attrs, size_t *firsts, size_t n, size_t *failed, CUstream stream), \
-	  (dsts, srcs, sizes, count, attrs, firsts, n, failed, stream), stream, written_anywhere()) \
+	  (dsts, srcs, sizes, count, attrs, firsts, n, failed, stream), stream, false, \
+	  gb_copy_batch(dsts, srcs, sizes, count)) \
 	X(cuMemcpyBatchAsync, _v2, 13000, _ptsz, 13000, \
 	  (CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, \
 	   CUmemcpyAttributes *attrs, size_t *firsts, size_t n, CUstream stream), \
-	  (dsts, srcs, sizes, count, attrs, firsts, n, stream), stream, written_anywhere()) \
+	  (dsts, srcs, sizes, count, attrs, firsts, n, stream), stream, false, \
+	  gb_copy_batch(dsts, srcs, sizes, count)) \
 	X(cuMemcpy3DBatchAsync, , 12080, _ptsz, 12080, \
 	  (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, size_t *failed, unsigned long long flags, \
-	   CUstream stream), (count, ops, failed, flags, stream), stream, written_anywhere()) \
+	   CUstream stream), (count, ops, failed, flags, stream), stream, false, \
+	  gb_copy_3d_batch(ops, count)) \
 	X(cuMemcpy3DBatchAsync, _v2, 13000, _ptsz, 13000, \
 	  (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, unsigned long long flags, CUstream stream), \
-	  (count, ops, flags, stream), stream, written_anywhere()) \
+	  (count, ops, flags, stream), stream, false, gb_copy_3d_batch(ops, count)) \
 	X(cuStreamBatchMemOp, _v2, 11070, _ptsz, 11070, \
 	  (CUstream stream, unsigned int count, CUstreamBatchMemOpParams *ops, unsigned int flags), \
-	  (stream, count, ops, flags), stream, written_anywhere()) \
+	  (stream, count, ops, flags), stream, false, gb_opaque()) \
 	X(cuStreamWriteValue32, _v2, 11070, _ptsz, 11070, \
 	  (CUstream stream, CUdeviceptr dst, uint32_t value, unsigned int flags), \
-	  (stream, dst, value, flags), stream, written_bytes(dst, sizeof(value))) \
+	  (stream, dst, value, flags), stream, false, gb_store(dst, sizeof(value))) \
 	X(cuStreamWriteValue64, _v2, 11070, _ptsz, 11070, \
 	  (CUstream stream, CUdeviceptr dst, cuuint64_t value, unsigned int flags), \
-	  (stream, dst, value, flags), stream, written_bytes(dst, sizeof(value)))
+	  (stream, dst, value, flags), stream, false, gb_store(dst, sizeof(value)))
 
 /* clang-format on */
 

@@ -12,7 +12,9 @@
 /* The order of each enum is that of the option's words. */
 enum {
 	GB_BACKEND_AUTO,
-	GB_BACKEND_DRIVER
+	GB_BACKEND_POOL,
+	GB_BACKEND_DRIVER,
+	GB_BACKEND_MEMFD
 };
 enum {
 	GB_REPORT_AUTO,

@@ -10,8 +10,8 @@
 #include "base/log.h"
 #include "base/stats.h"
 
-/* Driver 535, the first with host-located cuMemCreate. */
-#define OLDEST_DRIVER 12020
+/* Driver 525, the first of CUDA 12. */
+#define OLDEST_DRIVER 12000
 
 struct gb_options gb_options;
 
@@ -40,7 +40,7 @@ static void start(void)
 	}
 	gb_log_level = gb_options.log;
 	if (gb_driver_version() < OLDEST_DRIVER) {
-		gb_log(GB_LOG_ERROR, "this NVIDIA driver is older than 535; standing aside");
+		gb_log(GB_LOG_ERROR, "this NVIDIA driver is older than 525; standing aside");
 		return;
 	}
 	anchor_stats_path();

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "core/capacity.h"
+#include "core/ram.h"
 #include "core/rebalance.h"
 
 /* The driver packs small allocations into shared granules, at this alignment. */
@@ -68,14 +69,6 @@ static CUresult alloc_native(struct gb_device *dev, CUdeviceptr *addr, size_t si
 	return CUDA_SUCCESS;
 }
 
-static bool wants_only_vram(struct gb_region *region)
-{
-	gb_for_each_extent(extent, region)
-		if (!extent->wants_vram)
-			return false;
-	return true;
-}
-
 /* The slow path: plans for the request, which may displace colder memory or spill itself. */
 static CUresult alloc_planned(struct gb_device *dev, CUdeviceptr *addr, size_t size,
 			      struct gb_hint *hint)
@@ -87,8 +80,8 @@ static CUresult alloc_planned(struct gb_device *dev, CUdeviceptr *addr, size_t s
 		goto discard;
 
 	/* Native memory cannot move, so what an adapter has described is always a region. */
-	if (!region->layout && wants_only_vram(region) &&
-	    gb_has_room(dev, &gb_tier_vram, native_charge(dev, size))) {
+	if (!region->layout && !gb_region_wants_ram(region) &&
+	    gb_vram_has_room(dev, native_charge(dev, size))) {
 		err = alloc_native(dev, addr, size);
 		if (err != CUDA_ERROR_OUT_OF_MEMORY)
 			goto discard;
@@ -122,7 +115,7 @@ static CUresult alloc_on(struct gb_device *dev, CUdeviceptr *addr, size_t size,
 	if (size <= dev->budget + gb_ram_budget()) {
 		size_t wanted = native_charge(dev, size) + (small ? 0 : dev->reserve);
 
-		if (!(hint && hint->layout) && gb_has_room(dev, &gb_tier_vram, wanted))
+		if (!(hint && hint->layout) && gb_vram_has_room(dev, wanted))
 			err = alloc_native(dev, addr, size);
 		if (err == CUDA_ERROR_OUT_OF_MEMORY)
 			err = alloc_planned(dev, addr, size, hint);

@@ -8,22 +8,22 @@ static size_t capacity(const struct gb_device *dev)
 	return round_up(dev->total, dev->granule);
 }
 
-static bool add_chunk(struct gb_arena *arena, const struct gb_tier *tier, size_t size)
+static bool add_chunk(struct gb_arena *arena, size_t size)
 {
 	struct gb_backing *chunks = realloc(arena->chunks, (arena->count + 1) * sizeof(*chunks));
 
 	if (!chunks)
 		return false;
 	arena->chunks = chunks;
-	if (gb_back(arena->dev, &chunks[arena->count], tier, arena->base + arena->size, size))
+	if (gb_back(arena->dev, &chunks[arena->count], &gb_tier_vram, arena->base + arena->size,
+		    size))
 		return false;
 	arena->count++;
 	arena->size += size;
 	return true;
 }
 
-bool gb_arena_grow(struct gb_arena *arena, struct gb_device *dev, const struct gb_tier *tier,
-		   size_t size)
+bool gb_arena_grow(struct gb_arena *arena, struct gb_device *dev, size_t size)
 {
 	size = round_up(size, dev->granule);
 	if (size <= arena->size)
@@ -36,7 +36,7 @@ bool gb_arena_grow(struct gb_arena *arena, struct gb_device *dev, const struct g
 		arena->dev = dev;
 	}
 	while (arena->size < size)
-		if (!add_chunk(arena, tier, min_size(size - arena->size, dev->extent)))
+		if (!add_chunk(arena, min_size(size - arena->size, dev->extent)))
 			return false;
 	return true;
 }

@@ -16,9 +16,8 @@ struct gb_arena {
 	struct gb_backing *chunks;
 };
 
-/* Maps @tier until @size bytes can be used. On failure, what was mapped stays. */
-bool gb_arena_grow(struct gb_arena *arena, struct gb_device *dev, const struct gb_tier *tier,
-		   size_t size);
+/* Maps VRAM until @size bytes can be used. On failure, what was mapped stays. */
+bool gb_arena_grow(struct gb_arena *arena, struct gb_device *dev, size_t size);
 
 /* The smallest size that the arena can shrink to and keep its first @bytes. */
 size_t gb_arena_covering(const struct gb_arena *arena, size_t bytes);

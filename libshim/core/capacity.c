@@ -4,6 +4,7 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "core/ram.h"
 #include "core/rebalance.h"
 
 static size_t total_of(const struct gb_device *dev)
@@ -14,7 +15,7 @@ static size_t total_of(const struct gb_device *dev)
 		return card;
 	if (gb_options.report == GB_REPORT_SIZE)
 		return gb_options.report_size;
-	return card + (dev->ram_tier ? gb_ram_budget() : 0);
+	return card + (gb_ram_possible(dev) ? gb_ram_budget() : 0);
 }
 
 /* VRAM that is not free. The cache does not count, because it yields to allocations. */
@@ -68,11 +69,13 @@ static const char *remedy(struct gb_device *dev, size_t size)
 	/* The budgets had room, so raising them would not help. */
 	if (size <= round_down(allocatable(dev), dev->granule))
 		return "the driver refused it: close other programs, or ";
-	if (!dev->ram_tier)
+	if (!gb_ram_possible(dev))
 		return "";
 	if (gb_options.ram != GB_UNSET &&
 	    gb_ram_room(dev) + dev->granule > sub_floor(gb_options.ram, gb_stats.ram.now))
 		return "raise --ram (GREENBOOST_RAM), or ";
+	if (gb_options.backend == GB_BACKEND_POOL || dev->integrated)
+		return "make the pool larger, or ";
 	return "free some RAM, or ";
 }
 

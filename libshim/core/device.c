@@ -1,10 +1,10 @@
 #include "core/device.h"
 
-#include "base/hostmem.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
 #include "core/headroom.h"
+#include "core/ram.h"
 
 pthread_mutex_t gb_core_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -23,8 +23,8 @@ static bool init_device(struct gb_device *dev, CUdevice ordinal)
 {
 	if (gb_cu.cuDeviceTotalMem_v2(&dev->total, ordinal))
 		return false;
-	/* An integrated GPU's memory is the RAM already. */
-	if (gb_device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED, 0))
+	dev->integrated = gb_device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED, 0);
+	if (!gb_ram_init(dev))
 		return false;
 	dev->granule = gb_tier_granule(ordinal);
 	if (!dev->granule) {
@@ -33,7 +33,6 @@ static bool init_device(struct gb_device *dev, CUdevice ordinal)
 	}
 	dev->ordinal = ordinal;
 	dev->headroom = gb_headroom(ordinal, dev->total);
-	dev->ram_tier = &gb_tier_driver;
 	dev->patience = 1;
 	set_budget(dev, sub_floor(dev->total, dev->headroom));
 	return true;
@@ -71,53 +70,9 @@ void gb_device_refresh(struct gb_device *dev)
 		set_budget(dev, sub_floor(dev->vram + avail, dev->headroom));
 }
 
-size_t gb_ram_budget(void)
+bool gb_vram_has_room(const struct gb_device *dev, size_t size)
 {
-	static size_t budget = GB_UNSET;
-
-	if (budget == GB_UNSET)
-		budget = gb_options.ram == GB_UNSET ? gb_host_spare("", 0) : gb_options.ram;
-	return budget;
-}
-
-size_t gb_ram_room(const struct gb_device *dev)
-{
-	size_t pinned = gb_stats.ram.now;
-	size_t room = dev->ram_tier ? sub_floor(gb_ram_budget(), pinned) : 0;
-
-	/* Asked each time, and also under --ram: other programs take memory while a model loads. */
-	if (room)
-		room = min_size(room, gb_host_spare("", pinned));
-	return round_down(room, dev->granule);
-}
-
-bool gb_ram_usable(struct gb_device *dev)
-{
-	CUresult err;
-
-	if (dev->ram_tested)
-		return dev->ram_tier;
-
-	err = gb_tier_selftest(dev->ram_tier, dev->ordinal, dev->granule);
-	/* A full card says nothing about the tier. */
-	if (err == CUDA_ERROR_OUT_OF_MEMORY)
-		return false;
-	dev->ram_tested = true;
-	if (err) {
-		gb_error(
-			"the %s backend failed its self-test (CUDA error %d), so nothing can spill "
-			"to RAM; in Docker, try --cap-add SYS_NICE",
-			dev->ram_tier->name, err);
-		dev->ram_tier = NULL;
-	}
-	return dev->ram_tier;
-}
-
-bool gb_has_room(struct gb_device *dev, const struct gb_tier *tier, size_t size)
-{
-	if (tier == &gb_tier_vram)
-		return dev->vram + size <= dev->budget;
-	return tier && size <= gb_ram_room(dev) && gb_ram_usable(dev);
+	return dev->vram + size <= dev->budget;
 }
 
 void gb_charge(struct gb_device *dev, const struct gb_tier *tier, size_t size)
@@ -127,8 +82,7 @@ void gb_charge(struct gb_device *dev, const struct gb_tier *tier, size_t size)
 		gb_gauge_add(&gb_stats.vram, size);
 	} else {
 		dev->ram += size;
-		gb_gauge_add(&gb_stats.ram, size);
-		gb_stats.backend = tier->name;
+		gb_ram_charge(tier, size);
 	}
 }
 
@@ -139,7 +93,7 @@ void gb_uncharge(struct gb_device *dev, const struct gb_tier *tier, size_t size)
 		gb_gauge_sub(&gb_stats.vram, size);
 	} else {
 		dev->ram -= size;
-		gb_gauge_sub(&gb_stats.ram, size);
+		gb_ram_uncharge(tier, size);
 	}
 }
 
@@ -148,7 +102,7 @@ CUresult gb_back(struct gb_device *dev, struct gb_backing *backing, const struct
 {
 	CUresult err;
 
-	if (!gb_has_room(dev, tier, size))
+	if (tier == &gb_tier_vram && !gb_vram_has_room(dev, size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	*backing = (struct gb_backing){ .tier = tier, .dev = dev->ordinal, .size = size };
 	err = gb_backing_place(backing, addr);

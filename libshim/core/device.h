@@ -12,10 +12,25 @@
  */
 extern pthread_mutex_t gb_core_lock;
 
+/* Where RAM can come from, in order of preference. */
+enum gb_source {
+	GB_FROM_IMPORT,
+	GB_FROM_POOL,
+	GB_FROM_DRIVER,
+	GB_FROM_MEMFD,
+	GB_SOURCES
+};
+
+struct gb_source_state {
+	bool chosen;	    /* by --backend */
+	bool works, failed; /* by its self-test; neither until that has run */
+};
+
 struct gb_device {
 	CUdevice ordinal;
 	size_t total; /* the real card's */
 	size_t granule;
+	bool integrated;
 	size_t extent;	 /* the most that one piece of a region holds */
 	size_t headroom; /* left to other programs */
 	size_t budget;	 /* the most VRAM to hold, as of the last gb_device_refresh() */
@@ -24,8 +39,10 @@ struct gb_device {
 	size_t vram, ram; /* all that is held, by the program and by the shim */
 	size_t native;	  /* the part of @vram that the program holds and that cannot move */
 
-	const struct gb_tier *ram_tier; /* NULL once it has failed its self-test */
-	bool ram_tested;
+	/* See ram.c. */
+	struct gb_source_state sources[GB_SOURCES];
+	int pool_error;		 /* why the pool was passed over, as an errno */
+	bool expects_registered; /* constant */
 
 	struct gb_region *regions;
 
@@ -51,20 +68,13 @@ struct gb_device *gb_device_from(CUdevice ordinal);
 /* Asks the driver what other programs have left. Needs a context on @dev. */
 void gb_device_refresh(struct gb_device *dev);
 
-/* The RAM budget, which all devices share, and what is left of it for @dev right now. */
-size_t gb_ram_budget(void);
-size_t gb_ram_room(const struct gb_device *dev);
-
-/* Runs the RAM tier's self-test if it has not run. False if the tier cannot be used now. */
-bool gb_ram_usable(struct gb_device *dev);
-
-/* Whether the budget allows @size more in @tier, which may be NULL. */
-bool gb_has_room(struct gb_device *dev, const struct gb_tier *tier, size_t size);
+/* Whether the budget allows @size more. */
+bool gb_vram_has_room(const struct gb_device *dev, size_t size);
 
 void gb_charge(struct gb_device *dev, const struct gb_tier *tier, size_t size);
 void gb_uncharge(struct gb_device *dev, const struct gb_tier *tier, size_t size);
 
-/* Puts @size bytes of @tier at @addr, within the budget, and charges them. */
+/* Puts @size bytes of @tier at @addr and charges them. ram.h checks the budget for RAM. */
 CUresult gb_back(struct gb_device *dev, struct gb_backing *backing, const struct gb_tier *tier,
 		 CUdeviceptr addr, size_t size);
 void gb_unback(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr);

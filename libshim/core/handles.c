@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/capacity.h"
+#include "core/ram.h"
 #include "core/rebalance.h"
 
 struct memory {
@@ -75,9 +76,9 @@ static CUresult create(struct gb_backing *backing, struct gb_device *dev,
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
 	gb_device_refresh(dev);
-	if (!gb_has_room(dev, &gb_tier_vram, backing->size))
+	if (!gb_vram_has_room(dev, backing->size))
 		displace(dev, backing->size);
-	if (gb_has_room(dev, &gb_tier_vram, backing->size)) {
+	if (gb_vram_has_room(dev, backing->size)) {
 		backing->tier = &gb_tier_vram;
 		err = gb_cu.cuMemCreate(&backing->handle, backing->size, prop, flags);
 	}
@@ -85,7 +86,7 @@ static CUresult create(struct gb_backing *backing, struct gb_device *dev,
 	/* llama.cpp aborts if its pool cannot grow. RAM will do, unless the handle is to be shared.
 	 */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY && !prop->requestedHandleTypes &&
-	    gb_has_room(dev, dev->ram_tier, backing->size)) {
+	    gb_driver_ram_has_room(dev, backing->size)) {
 		backing->tier = &gb_tier_driver;
 		err = gb_tier_driver.create(backing);
 	}

@@ -6,6 +6,7 @@
 #include "base/size.h"
 #include "core/gate.h"
 #include "core/place.h"
+#include "core/ram.h"
 
 /* The most launches for which freed VRAM stays empty. */
 #define MAX_PATIENCE 1024
@@ -46,17 +47,18 @@ static int hotter_first(const void *left, const void *right)
 static void add_entries(struct survey *survey, struct gb_region *region)
 {
 	gb_for_each_extent(extent, region)
-		survey->entries[survey->count++] = (struct entry){ region, extent };
+		if (!gb_extent_is_fixed(extent))
+			survey->entries[survey->count++] = (struct entry){ region, extent };
 }
 
-/* RAM that the device's extents hold. */
+/* RAM that the device's extents hold, and could give up. */
 static size_t spilled_bytes(const struct gb_device *dev)
 {
 	size_t bytes = 0;
 
 	gb_for_each_region(region, dev)
 		gb_for_each_extent(extent, region)
-			if (extent->backing.tier != &gb_tier_vram)
+			if (extent->backing.tier != &gb_tier_vram && !gb_extent_is_fixed(extent))
 				bytes += extent->size;
 	return bytes;
 }
@@ -106,8 +108,9 @@ static bool take_survey(struct survey *survey, struct gb_device *dev, struct gb_
 					       survey->entries[i].extent->rank };
 
 	survey->plan = gb_place(pieces, survey->count, &limits);
-	if (survey->plan.ram_bytes && !gb_ram_usable(dev)) {
-		limits.ram = 0;
+	if (survey->plan.ram_bytes) {
+		/* A self-test may take a backend, and its room, away. */
+		limits.ram = gb_ram_usable(dev) ? spilled_bytes(dev) + gb_ram_room(dev) : 0;
 		survey->plan = gb_place(pieces, survey->count, &limits);
 	}
 	for (size_t i = 0; i < survey->count; i++)
@@ -164,11 +167,10 @@ static bool quiesce(struct gb_device *dev)
 static bool move_if_misplaced(const struct entry *entry)
 {
 	struct gb_extent *extent = entry->extent;
-	const struct gb_tier *tier =
-		extent->wants_vram ? &gb_tier_vram : entry->region->dev->ram_tier;
 
-	return extent->backing.tier && extent->backing.tier != tier &&
-	       !gb_extent_move(entry->region, extent, tier);
+	return extent->backing.tier &&
+	       (extent->backing.tier == &gb_tier_vram) != extent->wants_vram &&
+	       !gb_extent_move(entry->region, extent);
 }
 
 static void carry_out(struct gb_device *dev, const struct survey *survey, bool grow)
@@ -232,10 +234,7 @@ void gb_settle_soon(void)
 
 void gb_holdings_changed(struct gb_device *dev)
 {
-	if (dev->ram)
-		gb_notice_once("GPU %d is full: %s is in VRAM and %s in RAM (%s backend)",
-			       dev->ordinal, GB_SIZE(dev->vram), GB_SIZE(dev->ram),
-			       dev->ram_tier->name);
+	gb_ram_announce(dev);
 	if (!dev->regions)
 		return;
 	if (dev->vram + dev->reserve / 2 > dev->budget && dev->vram > dev->settled_vram)
@@ -274,8 +273,11 @@ void gb_retire_context(CUcontext ctx)
 	gb_for_each_device(dev) {
 		for (struct gb_region *region = dev->regions, *next; region; region = next) {
 			next = region->next;
-			if (region->ctx == ctx)
-				release(region);
+			if (region->ctx != ctx)
+				continue;
+			gb_for_each_extent(extent, region)
+				extent->backing.orphaned = true;
+			release(region);
 		}
 	}
 	gb_gate_open();

@@ -5,8 +5,11 @@
 #include "base/log.h"
 #include "base/stats.h"
 #include "core/heat.h"
+#include "core/ram.h"
 
+/* Changed under both locks. A region is added with the gate open, so its readers need one too. */
 static struct gb_rangemap regions;
+static pthread_mutex_t regions_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Joins granules of equal rank. With no @extents it only counts. */
 static size_t cut_extents(const struct gb_device *dev, const uint64_t *ranks, size_t granules,
@@ -60,76 +63,126 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	return region;
 }
 
+static CUresult back(struct gb_device *dev, const struct gb_extent *extent, bool in_vram,
+		     struct gb_backing *backing, CUdeviceptr addr)
+{
+	if (in_vram)
+		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
+	return gb_ram_back(dev, backing, addr, extent->size, !extent->in_graph);
+}
+
 static CUresult back_extent(struct gb_region *region, struct gb_extent *extent)
 {
-	struct gb_device *dev = region->dev;
 	CUdeviceptr addr = region->range.start + extent->offset;
-	CUresult err;
+	CUresult err = back(region->dev, extent, extent->wants_vram, &extent->backing, addr);
 
-	err = gb_back(dev, &extent->backing, extent->wants_vram ? &gb_tier_vram : dev->ram_tier,
-		      addr, extent->size);
 	/* Another program took the memory, or a capture kept colder extents from moving out. */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
-		err = gb_back(dev, &extent->backing,
-			      extent->wants_vram ? dev->ram_tier : &gb_tier_vram, addr,
-			      extent->size);
+		err = back(region->dev, extent, !extent->wants_vram, &extent->backing, addr);
 	return err;
 }
 
 static void unplace(struct gb_region *region)
 {
+	const struct gb_tier *first = region->extents[0].backing.tier;
+
 	gb_for_each_extent(extent, region)
 		if (extent->backing.tier)
 			gb_unback(region->dev, &extent->backing,
 				  region->range.start + extent->offset);
-	gb_cu.cuMemAddressFree(region->range.start, region->range.size);
+	if (!first || !first->import)
+		gb_cu.cuMemAddressFree(region->range.start, region->range.size);
+}
+
+bool gb_region_wants_ram(const struct gb_region *region)
+{
+	for (size_t i = 0; i < region->count; i++)
+		if (!region->extents[i].wants_vram)
+			return true;
+	return false;
+}
+
+/* Only integrated GPUs import, and they read the pool as fast as their own memory. */
+static bool place_imported(struct gb_region *region)
+{
+	struct gb_backing whole;
+	CUdeviceptr addr;
+
+	if (!gb_region_wants_ram(region) ||
+	    gb_ram_import(region->dev, &whole, &addr, region->range.size))
+		return false;
+	region->range.start = addr;
+	region->extents[0].size = region->range.size;
+	region->extents[0].backing = whole;
+	region->count = 1;
+	return true;
+}
+
+static CUresult place_extents(struct gb_region *region)
+{
+	CUdeviceptr addr;
+	CUresult err;
+
+	err = gb_cu.cuMemAddressReserve(&addr, region->range.size, region->dev->granule, 0, 0);
+	if (err)
+		return err;
+	region->range.start = addr;
+	for (size_t i = 0; !err && i < region->count; i++)
+		err = back_extent(region, &region->extents[i]);
+	if (err)
+		unplace(region);
+	return err;
 }
 
 CUresult gb_region_place(struct gb_region *region)
 {
-	struct gb_device *dev = region->dev;
-	CUdeviceptr addr;
-	CUresult err;
+	CUresult err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
+	bool listed;
 
-	err = gb_cu.cuMemAddressReserve(&addr, region->range.size, dev->granule, 0, 0);
 	if (err)
 		return err;
-	region->range.start = addr;
-
-	for (size_t i = 0; !err && i < region->count; i++)
-		err = back_extent(region, &region->extents[i]);
-	if (!err && !gb_rangemap_add(&regions, &region->range))
-		err = CUDA_ERROR_OUT_OF_MEMORY;
-	if (err) {
+	pthread_mutex_lock(&regions_lock);
+	listed = gb_rangemap_add(&regions, &region->range);
+	pthread_mutex_unlock(&regions_lock);
+	if (!listed) {
 		unplace(region);
-		return err;
+		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	region->next = dev->regions;
-	dev->regions = region;
+	region->next = region->dev->regions;
+	region->dev->regions = region;
 	return CUDA_SUCCESS;
 }
 
 void gb_region_release(struct gb_region *region)
 {
 	struct gb_region **link = &region->dev->regions;
+	bool pushed =
+		!region->extents[0].backing.orphaned && !gb_cu.cuCtxPushCurrent_v2(region->ctx);
 
 	while (*link != region)
 		link = &(*link)->next;
 	*link = region->next;
+	pthread_mutex_lock(&regions_lock);
 	gb_rangemap_remove(&regions, &region->range);
+	pthread_mutex_unlock(&regions_lock);
 	unplace(region);
+	if (pushed)
+		gb_pop_context();
 	free(region->layout);
 	free(region);
 }
 
 struct gb_region *gb_region_find(CUdeviceptr addr)
 {
-	struct gb_range *range = gb_rangemap_find(&regions, addr, 1);
+	struct gb_range *range;
 
+	pthread_mutex_lock(&regions_lock);
+	range = gb_rangemap_find(&regions, addr, 1);
+	pthread_mutex_unlock(&regions_lock);
 	return range ? container_of(range, struct gb_region, range) : NULL;
 }
 
-bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size)
+struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset)
 {
 	size_t low = 0, high = region->count;
 
@@ -141,15 +194,29 @@ bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t siz
 		else
 			high = middle;
 	}
-	for (; low < region->count && region->extents[low].offset < offset + size; low++)
-		if (region->extents[low].backing.tier != &gb_tier_vram)
+	return (struct gb_extent *)&region->extents[low];
+}
+
+bool gb_extent_is_fixed(const struct gb_extent *extent)
+{
+	const struct gb_tier *tier = extent->backing.tier;
+
+	return tier && (tier->import || (tier->registered && extent->in_graph));
+}
+
+bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size)
+{
+	const struct gb_extent *extent = gb_extent_at(region, offset);
+
+	for (; extent < region->extents + region->count && extent->offset < offset + size; extent++)
+		if (extent->backing.tier != &gb_tier_vram)
 			return true;
 	return false;
 }
 
-/* Leaves @to holding a copy of the extent, charged but not mapped. */
+/* Leaves @to holding a copy of the extent in the other kind of memory, charged but not mapped. */
 static CUresult duplicate(struct gb_region *region, const struct gb_extent *extent,
-			  const struct gb_tier *tier, struct gb_backing *to)
+			  struct gb_backing *to)
 {
 	struct gb_device *dev = region->dev;
 	CUdeviceptr window;
@@ -158,7 +225,7 @@ static CUresult duplicate(struct gb_region *region, const struct gb_extent *exte
 	err = gb_cu.cuMemAddressReserve(&window, extent->size, dev->granule, 0, 0);
 	if (err)
 		return err;
-	err = gb_back(dev, to, tier, window, extent->size);
+	err = back(dev, extent, extent->backing.tier != &gb_tier_vram, to, window);
 	if (err)
 		goto free_window;
 
@@ -167,7 +234,7 @@ static CUresult duplicate(struct gb_region *region, const struct gb_extent *exte
 	if (!err)
 		err = drained;
 	if (!err)
-		err = tier->unmap(to, window);
+		err = to->tier->unmap(to, window);
 	if (err)
 		gb_unback(dev, to, window);
 free_window:
@@ -188,11 +255,10 @@ static CUresult remap(const struct gb_backing *from, const struct gb_backing *to
 	return err;
 }
 
-CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent,
-			const struct gb_tier *tier)
+static CUresult move(struct gb_region *region, struct gb_extent *extent)
 {
 	struct gb_backing copy, unused;
-	CUresult err = duplicate(region, extent, tier, &copy);
+	CUresult err = duplicate(region, extent, &copy);
 
 	if (err)
 		return err;
@@ -204,5 +270,17 @@ CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent,
 	}
 	gb_uncharge(region->dev, unused.tier, unused.size);
 	unused.tier->destroy(&unused);
+	return err;
+}
+
+/* In the region's own context, because a registration ends with the context that made it. */
+CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent)
+{
+	CUresult err = gb_cu.cuCtxPushCurrent_v2(region->ctx);
+
+	if (err)
+		return err;
+	err = move(region, extent);
+	gb_pop_context();
 	return err;
 }

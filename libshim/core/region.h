@@ -2,6 +2,8 @@
 #ifndef GB_REGION_H
 #define GB_REGION_H
 
+#include <stdatomic.h>
+
 #include "base/rangemap.h"
 #include "core/device.h"
 #include "core/layout.h"
@@ -11,6 +13,9 @@ struct gb_extent {
 	uint64_t rank;
 	struct gb_backing backing; /* its tier is NULL until the region is placed */
 	bool wants_vram;	   /* by the latest plan */
+	/* Named by a copy node, so it may not become or stop being registered. Set inside the gate.
+	 */
+	atomic_bool in_graph;
 };
 
 /* Whether kernels only read the region. The engine says so after it has allocated. */
@@ -49,22 +54,30 @@ struct gb_region {
  */
 struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint);
 
+/* Whether the latest plan puts any of it in RAM. */
+bool gb_region_wants_ram(const struct gb_region *region);
+
 /* Backs each extent with the tier that it wants, or else the other, and lists the region. */
 CUresult gb_region_place(struct gb_region *region);
 
 /* For a placed region that the GPU is no longer using. */
 void gb_region_release(struct gb_region *region);
 
+/* This and the next three may also be called inside the gate, which keeps regions as they are. */
 struct gb_region *gb_region_find(CUdeviceptr addr);
+
+struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset);
+
+/* Whether it is in RAM and has to stay there. */
+bool gb_extent_is_fixed(const struct gb_extent *extent);
 
 /* Whether any of these bytes is outside VRAM. */
 bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size);
 
 /*
- * Gives an extent's contents a home in @tier, under the same address. The gate is closed and
+ * Takes an extent from VRAM to RAM or the reverse, under the same address. The gate is closed and
  * the GPU drained. On failure the extent stays where it was.
  */
-CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent,
-			const struct gb_tier *tier);
+CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent);
 
 #endif

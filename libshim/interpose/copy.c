@@ -1,70 +1,68 @@
 /* Copies and memsets: each passes the gate, and tells the fast path what it wrote. */
 #include "accel/accel.h"
 #include "core/gate.h"
+#include "interpose/describe.h"
 #include "interpose/hooks.h"
 
-static struct gb_range written_bytes(CUdeviceptr dst, size_t size)
+static bool needs_help(const struct gb_request *request, CUstream stream)
 {
-	return (struct gb_range){ dst, size };
+	for (size_t i = 0; i < request->count; i++) {
+		struct gb_transfer t = gb_request_at(request, i);
+
+		if (request->direct)
+			gb_transfer_note_node(gb_transfer_written(&t), stream);
+		else if (gb_transfer_needs_help(&t, stream))
+			return true;
+	}
+	return false;
 }
 
-static struct gb_range written_nothing(void)
+static CUresult run(const struct gb_request *request, CUstream stream, bool blocking)
 {
-	return written_bytes(0, 0);
+	CUresult err = CUDA_SUCCESS;
+
+	/* The caller of a batch may have said that its sources last only for the call. */
+	blocking |= request->dsts || request->ops;
+	for (size_t i = 0; !err && i < request->count; i++) {
+		struct gb_transfer t = gb_request_at(request, i);
+
+		err = gb_transfer_run(&t, stream, blocking);
+	}
+	return err;
 }
 
-static struct gb_range written_anywhere(void)
+static void report(const struct gb_request *request, CUstream stream)
 {
-	return written_bytes(0, SIZE_MAX);
+	if (request->opaque)
+		gb_accel_written((struct gb_range){ 0, SIZE_MAX }, stream);
+	for (size_t i = 0; i < request->count; i++) {
+		struct gb_transfer t = gb_request_at(request, i);
+
+		gb_accel_written(gb_transfer_written(&t), stream);
+	}
 }
 
-static struct gb_range written_rows(CUdeviceptr dst, size_t pitch, size_t width, size_t rows)
-{
-	return written_bytes(dst, rows ? (rows - 1) * pitch + width : 0);
-}
-
-static bool by_device_address(int memory_type)
-{
-	return memory_type == CU_MEMORYTYPE_DEVICE || memory_type == CU_MEMORYTYPE_UNIFIED;
-}
-
-static struct gb_range written_2d(const CUDA_MEMCPY2D *copy)
-{
-	if (!by_device_address(copy->dstMemoryType))
-		return written_nothing();
-	return written_rows(copy->dstDevice + copy->dstY * copy->dstPitch + copy->dstXInBytes,
-			    copy->dstPitch, copy->WidthInBytes, copy->Height);
-}
-
-/* Its extent is not worked out, as no engine updates weights this way. */
-static struct gb_range written_3d(const CUDA_MEMCPY3D *copy)
-{
-	if (!by_device_address(copy->dstMemoryType))
-		return written_nothing();
-	return written_bytes(copy->dstDevice, SIZE_MAX - copy->dstDevice);
-}
-
-static CUstream named(CUstream stream, CUstream zero)
-{
-	return stream ? stream : zero;
-}
-
-#define COPY_HOOK(symbol, zero, params, args, stream, written)          \
-	static CUresult hook_##symbol params                            \
-	{                                                               \
-		CUresult err;                                           \
-                                                                        \
-		gb_gate_enter();                                        \
-		err = gb_cu.symbol args;                                \
-		if (!err)                                               \
-			gb_accel_written(written, named(stream, zero)); \
-		gb_gate_leave();                                        \
-		return err;                                             \
-	}                                                               \
+/* What the shim carried out itself may have failed halfway, and is reported even so. */
+#define COPY_HOOK(symbol, zero, params, args, stream, blocking, described)         \
+	static CUresult hook_##symbol params                                       \
+	{                                                                          \
+		struct gb_request request = described;                             \
+		CUstream named = (stream) ? (stream) : (zero);                     \
+		CUresult err;                                                      \
+		bool helped;                                                       \
+                                                                                   \
+		gb_gate_enter();                                                   \
+		helped = needs_help(&request, named);                              \
+		err = helped ? run(&request, named, blocking) : gb_cu.symbol args; \
+		if (!err || helped)                                                \
+			report(&request, named);                                   \
+		gb_gate_leave();                                                   \
+		return err;                                                        \
+	}                                                                          \
 	GB_DEFINE_EXPORT(symbol, params, args, hook_##symbol args)
 
-#define COPY_HOOKS(name, suffix, version, twin, twin_version, params, args, stream, written) \
-	COPY_HOOK(name##suffix, CU_STREAM_LEGACY, params, args, stream, written)             \
-	COPY_HOOK(name##suffix##twin, CU_STREAM_PER_THREAD, params, args, stream, written)
+#define COPY_HOOKS(name, suffix, version, twin, twin_version, params, args, ...) \
+	COPY_HOOK(name##suffix, CU_STREAM_LEGACY, params, args, __VA_ARGS__)     \
+	COPY_HOOK(name##suffix##twin, CU_STREAM_PER_THREAD, params, args, __VA_ARGS__)
 
 GB_COPY_CALLS(COPY_HOOKS)

@@ -21,14 +21,14 @@ static CUresult exercise(CUmodule module, CUstream stream, CUdeviceptr addr, siz
 	u32 wrong = 1;
 	CUresult err, drained;
 
-	err = gb_cu.cuMemsetD8Async(addr, 0, 2 * granule, stream);
+	err = gb_cu.cuMemsetD8Async(verdict, 0, sizeof(wrong), stream);
 	if (!err)
 		err = run_kernel(module, "gb_pattern_fill", stream, &p);
 	if (!err)
 		err = run_kernel(module, "gb_pattern_check", stream, &p);
-	if (!err)
-		err = gb_cu.cuMemcpyDtoHAsync_v2(seam, addr + granule - sizeof(u64), sizeof(seam),
-						 stream);
+	for (size_t i = 0; !err && i < ARRAY_SIZE(seam); i++)
+		err = gb_cu.cuMemcpyDtoHAsync_v2(
+			&seam[i], (CUdeviceptr)&p.words[after_seam - 1 + i], sizeof(u64), stream);
 	if (!err)
 		err = gb_cu.cuMemcpyDtoHAsync_v2(&wrong, verdict, sizeof(wrong), stream);
 
@@ -59,20 +59,16 @@ static CUresult test_range(CUdeviceptr addr, size_t granule)
 	return err;
 }
 
-CUresult gb_tier_selftest(const struct gb_tier *tier, CUdevice dev, size_t granule)
+static CUresult test_mapped(const struct gb_tier *tier, CUdevice dev, size_t granule)
 {
-	struct gb_backing near = { &gb_tier_vram, dev, granule, 0 };
-	struct gb_backing far = { tier, dev, granule, 0 };
-	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	struct gb_backing near = { .tier = &gb_tier_vram, .dev = dev, .size = granule };
+	struct gb_backing far = { .tier = tier, .dev = dev, .size = granule };
 	CUdeviceptr addr;
 	CUresult err;
 
-	err = gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
-	if (err)
-		return err;
 	err = gb_cu.cuMemAddressReserve(&addr, 2 * granule, granule, 0, 0);
 	if (err)
-		goto restore_mode;
+		return err;
 	err = gb_backing_place(&near, addr);
 	if (err)
 		goto free_addr;
@@ -87,7 +83,30 @@ remove_near:
 	gb_backing_remove(&near, addr);
 free_addr:
 	gb_cu.cuMemAddressFree(addr, 2 * granule);
-restore_mode:
+	return err;
+}
+
+static CUresult test_imported(const struct gb_tier *tier, CUdevice dev, size_t granule)
+{
+	struct gb_backing whole = { .tier = tier, .dev = dev, .size = 2 * granule };
+	CUdeviceptr addr;
+	CUresult err = tier->import(&whole, &addr);
+
+	if (err)
+		return err;
+	err = test_range(addr, granule);
+	gb_backing_remove(&whole, addr);
+	return err;
+}
+
+CUresult gb_tier_selftest(const struct gb_tier *tier, CUdevice dev, size_t granule)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+	CUresult err = gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
+
+	if (err)
+		return err;
+	err = tier->import ? test_imported(tier, dev, granule) : test_mapped(tier, dev, granule);
 	gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
 	return err;
 }

@@ -11,21 +11,38 @@ struct gb_backing {
 	const struct gb_tier *tier;
 	CUdevice dev;
 	size_t size;
-	CUmemGenericAllocationHandle handle;
+	union {
+		CUmemGenericAllocationHandle handle;
+		void *home; /* a registered tier's own mapping of it */
+		CUexternalMemory external;
+	};
+	bool orphaned; /* its context is gone, with whatever the driver held for that context */
 };
 
-/* A failed call leaves nothing behind. No call waits for the GPU: the range must be idle. */
+/*
+ * A failed call leaves nothing behind. No call need wait for the GPU: the range must be idle.
+ * The context in which the memory will be used is current.
+ */
 struct gb_tier {
 	const char *name;
+	/* CUDA takes it for host memory, and refuses a copy that runs over its edge. */
+	bool registered;
+
 	/* The caller has set @tier, @dev and @size. */
 	CUresult (*create)(struct gb_backing *backing);
 	CUresult (*map)(const struct gb_backing *backing, CUdeviceptr addr);
+	/* In place of those two, for memory that picks its own address, and so never moves. */
+	CUresult (*import)(struct gb_backing *backing, CUdeviceptr *addr);
+
 	CUresult (*unmap)(const struct gb_backing *backing, CUdeviceptr addr);
 	void (*destroy)(struct gb_backing *backing);
 };
 
 extern const struct gb_tier gb_tier_vram;
 extern const struct gb_tier gb_tier_driver;
+extern const struct gb_tier gb_tier_memfd;
+extern const struct gb_tier gb_tier_pool;
+extern const struct gb_tier gb_tier_imported;
 
 /* Creates and maps. On failure @backing->tier is NULL. */
 CUresult gb_backing_place(struct gb_backing *backing, CUdeviceptr addr);
@@ -36,8 +53,8 @@ void gb_backing_remove(struct gb_backing *backing, CUdeviceptr addr);
 size_t gb_tier_granule(CUdevice dev);
 
 /*
- * Has a kernel write and read a range that is half VRAM and half @tier, then copies across the
- * seam. Needs a current context; leaves any open capture alone.
+ * Has a kernel write and read a range that is half VRAM and half @tier, then copies from both
+ * sides of the seam. Needs a current context; leaves any open capture alone.
  */
 CUresult gb_tier_selftest(const struct gb_tier *tier, CUdevice dev, size_t granule);
 

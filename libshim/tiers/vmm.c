@@ -59,8 +59,21 @@ static void destroy(struct gb_backing *backing)
 	gb_cu.cuMemRelease(backing->handle);
 }
 
-const struct gb_tier gb_tier_vram = { "vram", create_vram, map, unmap, destroy };
-const struct gb_tier gb_tier_driver = { "driver", create_ram, map, unmap, destroy };
+const struct gb_tier gb_tier_vram = {
+	.name = "vram",
+	.create = create_vram,
+	.map = map,
+	.unmap = unmap,
+	.destroy = destroy,
+};
+
+const struct gb_tier gb_tier_driver = {
+	.name = "driver",
+	.create = create_ram,
+	.map = map,
+	.unmap = unmap,
+	.destroy = destroy,
+};
 
 size_t gb_tier_granule(CUdevice dev)
 {

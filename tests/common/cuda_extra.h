@@ -9,10 +9,6 @@
 #include "base/util.h"
 #include "common/extra_calls.h"
 
-typedef int CUjit_option;
-typedef int CUlibraryOption;
-typedef struct CUlib_st *CUlibrary;
-
 enum {
 	CUDA_ERROR_NO_DEVICE = 100,
 	CUDA_ERROR_INVALID_IMAGE = 200,
@@ -38,6 +34,7 @@ enum {
 
 	CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,
 	CU_MEM_ACCESS_FLAGS_PROT_READ = 1,
+	CU_MEMCPY_SRC_ACCESS_ORDER_STREAM = 1,
 	CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
 	CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
 };

@@ -22,10 +22,6 @@
 	X(cuGraphInstantiateWithFlags, , 11040, \
 	  (CUgraphExec *exec, CUgraph graph, unsigned long long flags)) \
 	X(cuInit, , 2000, (unsigned int flags)) \
-	X(cuLibraryGetKernel, , 12000, (CUkernel *k, CUlibrary library, const char *name)) \
-	X(cuLibraryLoadData, , 12000, \
-	  (CUlibrary *library, const void *image, CUjit_option *jit, void **jit_values, \
-	   unsigned int jit_count, CUlibraryOption *options, void **values, unsigned int count)) \
 	X(cuLibraryUnload, , 12000, (CUlibrary library)) \
 	X(cuMemFreeHost, , 2000, (void *host)) \
 	X(cuMemHostAlloc, , 2020, (void **host, size_t size, unsigned int flags))

@@ -12,7 +12,7 @@ static bool is_native(CUdeviceptr addr)
 	CUmemGenericAllocationHandle handle;
 
 	if (retain(&handle, (void *)addr))
-		return true;
+		return !gpu_bytes_in_ram(addr, 1);
 	CU(release(handle));
 	return false;
 }

@@ -52,6 +52,7 @@ static void destroy(CUcontext ctx)
 	sim_drop_streams(ctx);
 	sim_drop_modules(ctx);
 	sim_drop_memory(ctx);
+	sim_drop_external(ctx);
 	ctx->active = false;
 	ctx->fault = CUDA_SUCCESS;
 }

@@ -15,7 +15,7 @@
  */
 SIM_CONTROL size_t sim_live_objects(void);
 
-/* What a device holds, or with SIM_HOST what host-located cuMemCreate holds. */
+/* What a device holds, or with SIM_HOST the RAM that is behind device addresses. */
 #define SIM_HOST (-1)
 SIM_CONTROL size_t sim_bytes_held(int device);
 SIM_CONTROL size_t sim_peak_bytes_held(int device);

@@ -19,6 +19,7 @@ struct side {
 struct copy {
 	struct side dst, src; /* a source address of 0 means @staged */
 	size_t width, rows;
+	uint64_t registrations[2]; /* that the two sides were in when it was made */
 	char staged[];
 };
 
@@ -28,10 +29,34 @@ struct fill {
 	uint64_t value;
 };
 
+static size_t reach(struct side side, size_t width, size_t rows)
+{
+	return (rows - 1) * side.pitch + width;
+}
+
+/* The id of some registration that the bytes touch, or 0. */
+static uint64_t registration_of(struct side side, size_t width, size_t rows)
+{
+	CUdeviceptr end = side.addr + reach(side, width, rows);
+	struct sim_span *span;
+
+	for (CUdeviceptr at = side.addr; at < end && (span = sim_span_find(at, 1));) {
+		if (span->kind == SIM_SPAN_REGISTERED)
+			return span->id;
+		at = span->range.start + span->range.size;
+	}
+	return 0;
+}
+
 static void run_copy(void *data)
 {
 	const struct copy *copy = data;
 	const char *src = copy->src.addr ? (const char *)copy->src.addr : copy->staged;
+
+	/* Nothing says that a graph's node survives such a change, so here it does not. */
+	if (registration_of(copy->dst, copy->width, copy->rows) != copy->registrations[0] ||
+	    registration_of(copy->src, copy->width, copy->rows) != copy->registrations[1])
+		sim_die("a copy's memory was registered or unregistered after the copy was made");
 
 	for (size_t row = 0; row < copy->rows; row++)
 		memmove((char *)copy->dst.addr + row * copy->dst.pitch, src + row * copy->src.pitch,
@@ -49,11 +74,6 @@ static void run_fill(void *data)
 		for (size_t done = fill->unit; done < fill->width; done *= 2)
 			memcpy(start + done, start, min_size(done, fill->width - done));
 	}
-}
-
-static size_t reach(struct side side, size_t width, size_t rows)
-{
-	return (rows - 1) * side.pitch + width;
 }
 
 static bool is_pageable(struct side side)
@@ -92,6 +112,10 @@ static CUresult submit_copy(struct copy copy, CUstream stream, bool async)
 		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 	}
 
+	/* The driver does this one with the CPU. */
+	if (!stream->capture && is_host(copy.src) && is_host(copy.dst))
+		wait = true;
+
 	/* A graph reads pageable memory when it runs. Otherwise the caller may reuse it at once. */
 	if (!stream->capture && is_pageable(copy.dst)) {
 		wait = true;
@@ -103,6 +127,8 @@ static CUresult submit_copy(struct copy copy, CUstream stream, bool async)
 	if (err)
 		return err;
 
+	copy.registrations[0] = registration_of(copy.dst, copy.width, copy.rows);
+	copy.registrations[1] = registration_of(copy.src, copy.width, copy.rows);
 	data = sim_zalloc(sizeof(*data) + staged);
 	*data = copy;
 	if (staged) {
@@ -130,7 +156,7 @@ static struct side host(const void *addr)
 
 static CUresult copy_1d(struct side dst, struct side src, size_t size, CUstream stream, bool async)
 {
-	return submit_copy((struct copy){ dst, src, size, 1 }, stream, async);
+	return submit_copy((struct copy){ dst, src, size, 1, { 0 } }, stream, async);
 }
 
 /* An array, which the simulator does not have, comes out as address 0. */
@@ -158,6 +184,30 @@ static CUresult copy_2d(const CUDA_MEMCPY2D *c, CUstream stream, bool async)
 	copy.width = c->WidthInBytes;
 	copy.rows = c->Height;
 	return submit_copy(copy, stream, async);
+}
+
+static CUresult copy_3d(const CUDA_MEMCPY3D *c, CUstream stream, bool async)
+{
+	CUresult err = c ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+
+	for (size_t z = 0; !err && z < c->Depth; z++) {
+		struct copy copy = {
+			side_2d(c->dstMemoryType, c->dstHost, c->dstDevice, c->dstPitch,
+				c->dstXInBytes, (c->dstZ + z) * c->dstHeight + c->dstY),
+			side_2d(c->srcMemoryType, c->srcHost, c->srcDevice, c->srcPitch,
+				c->srcXInBytes, (c->srcZ + z) * c->srcHeight + c->srcY),
+			c->WidthInBytes,
+			c->Height,
+			{ 0 },
+		};
+		size_t left = c->Depth - 1 - z;
+
+		if (!is_valid(copy.dst, copy.width, left * c->dstHeight + copy.rows) ||
+		    !is_valid(copy.src, copy.width, left * c->srcHeight + copy.rows))
+			return CUDA_ERROR_INVALID_VALUE;
+		err = submit_copy(copy, stream, async);
+	}
+	return err;
 }
 
 static CUresult fill_2d(CUdeviceptr dst, size_t pitch, uint64_t value, size_t unit, size_t count,
@@ -216,6 +266,9 @@ SYNC_AND_ASYNC(cuMemcpyPeer, cuMemcpyPeerAsync,
 	       (CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size),
 	       copy_1d, (device(to ? dst : 0), device(from ? src : 0), size))
 SYNC_AND_ASYNC(cuMemcpy2D_v2, cuMemcpy2DAsync_v2, (const CUDA_MEMCPY2D *copy), copy_2d, (copy))
+SYNC_AND_ASYNC(cuMemcpy3D_v2, cuMemcpy3DAsync_v2, (const CUDA_MEMCPY3D *copy), copy_3d, (copy))
+SYNC_AND_ASYNC(cuMemcpy3DPeer, cuMemcpy3DPeerAsync, (const CUDA_MEMCPY3D_PEER *copy), copy_3d,
+	       (copy))
 
 CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *copy)
 /* clang-format on */
@@ -223,6 +276,45 @@ CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *copy)
 	SIM_ENTER(SIM_CONTEXT);
 
 	return copy_2d(copy, NULL, false);
+}
+
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
+			       CUmemcpyAttributes *attrs, size_t *firsts, size_t n, CUstream stream)
+{
+	SIM_ENTER(SIM_CONTEXT);
+	CUresult err = dsts && srcs && sizes && attrs && firsts && n ? CUDA_SUCCESS :
+								       CUDA_ERROR_INVALID_VALUE;
+
+	for (size_t i = 0; !err && i < count; i++)
+		err = copy_1d(anywhere(dsts[i]), anywhere(srcs[i]), sizes[i], stream, true);
+	return err;
+}
+
+/* Only between pointers, and with the lengths of rows and slices given. */
+CUresult cuMemcpy3DBatchAsync_v2(size_t count, CUDA_MEMCPY3D_BATCH_OP *ops,
+				 unsigned long long flags, CUstream stream)
+{
+	SIM_ENTER(SIM_CONTEXT);
+	CUresult err = ops && !flags ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+
+	for (size_t i = 0; !err && i < count; i++) {
+		CUDA_MEMCPY3D copy = {
+			.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+			.srcDevice = ops[i].src.op.ptr.ptr,
+			.srcPitch = ops[i].src.op.ptr.rowLength,
+			.srcHeight = ops[i].src.op.ptr.layerHeight,
+			.dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+			.dstDevice = ops[i].dst.op.ptr.ptr,
+			.dstPitch = ops[i].dst.op.ptr.rowLength,
+			.dstHeight = ops[i].dst.op.ptr.layerHeight,
+			.WidthInBytes = ops[i].extent.width,
+			.Height = ops[i].extent.height,
+			.Depth = ops[i].extent.depth,
+		};
+
+		err = copy_3d(&copy, stream, true);
+	}
+	return err;
 }
 
 CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr dst, uint32_t value,

@@ -92,7 +92,6 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attr, CUdevice dev)
 	} known[] = {
 		{ CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4, 0 },
 		{ CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, 0, 0 },
-		{ CU_DEVICE_ATTRIBUTE_INTEGRATED, 0, 0 },
 		{ CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 8, 0 },
 		{ CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 6, 0 },
 		{ CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1, 10020 },
@@ -103,6 +102,10 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attr, CUdevice dev)
 
 	if (err)
 		return err;
+	if (attr == CU_DEVICE_ATTRIBUTE_INTEGRATED) {
+		*value = sim_settings()->integrated;
+		return CUDA_SUCCESS;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(known); i++) {
 		if (known[i].attr == attr && known[i].since <= sim_settings()->driver_version) {
 			*value = known[i].value;

@@ -59,12 +59,25 @@ bool sim_is_addressable(CUdeviceptr addr, size_t size)
 	return false;
 }
 
+/* Memory that is registered behind a device address counts as host-located cuMemCreate does. */
+static void count_registration(const struct sim_span *span, bool add)
+{
+	struct sim_usage *usage = sim_usage_of(SIM_HOST);
+
+	if (span->kind != SIM_SPAN_REGISTERED || !sim_reservation_of(span->range.start))
+		return;
+	usage->now += add ? span->range.size : -span->range.size;
+	usage->peak = max_size(usage->peak, usage->now);
+}
+
 static void release(struct sim_span *span)
 {
-	if (span->kind == SIM_SPAN_DEVICE) {
+	count_registration(span, false);
+	/* An imported buffer has no pages of its own. */
+	if (span->pages.size) {
 		sim_space_put(span->range.start, span->pages.size);
 		sim_pages_put(&span->pages);
-	} else if (span->kind == SIM_SPAN_PINNED) {
+	} else if (span->kind != SIM_SPAN_REGISTERED) {
 		sim_space_put(span->range.start, span->range.size);
 	}
 	sim_span_remove(span);
@@ -175,7 +188,8 @@ CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned int flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (sim_span_find((CUdeviceptr)host, size))
 		return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
-	sim_span_add(SIM_SPAN_REGISTERED, (CUdeviceptr)host, size, SIM_HOST);
+	count_registration(sim_span_add(SIM_SPAN_REGISTERED, (CUdeviceptr)host, size, SIM_HOST),
+			   true);
 	return CUDA_SUCCESS;
 }
 

@@ -4,6 +4,7 @@
  *   SIM_VRAM=256M            each GPU's memory
  *   SIM_GPUS=1               0 to 8
  *   SIM_DRIVER_VERSION=13000 calls and features that are newer answer "not supported"
+ *   SIM_DMABUF_IMPORT=0      1 makes the GPUs integrated ones, which import dma-bufs
  *   SIM_SEED=1               decides the order of work that CUDA leaves unordered
  *   SIM_FAIL_AT=N            fails the Nth fallible call; N+ also fails all after it
  *   SIM_FAIL_CALL=SYMBOL     makes that function the only fallible one
@@ -43,6 +44,7 @@ static void read_settings(void)
 		sim_die("SIM_VRAM=%s: expected a size such as 256M", vram);
 	settings.gpus = (int)number("SIM_GPUS", 1, SIM_MAX_GPUS, NULL);
 	settings.driver_version = (int)number("SIM_DRIVER_VERSION", 13000, 99990, NULL);
+	settings.integrated = number("SIM_DMABUF_IMPORT", 0, 1, NULL);
 	settings.seed = number("SIM_SEED", 1, UINT32_MAX, NULL);
 	settings.fail_at = number("SIM_FAIL_AT", 0, UINT32_MAX, &settings.fail_lasting);
 	settings.fail_call = getenv("SIM_FAIL_CALL");

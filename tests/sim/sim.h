@@ -14,7 +14,7 @@ struct sim_settings {
 	size_t vram;
 	int gpus, driver_version;
 	unsigned long seed, fail_at;
-	bool fail_lasting;
+	bool fail_lasting, integrated;
 	const char *fail_call; /* or NULL for all */
 };
 
@@ -71,6 +71,7 @@ enum sim_kind {
 	SIM_OBJECT_MODULE,
 	SIM_OBJECT_LIBRARY,
 	SIM_OBJECT_HANDLE,
+	SIM_OBJECT_EXTERNAL,
 	SIM_OBJECT_KINDS,
 };
 
@@ -107,6 +108,7 @@ CUresult sim_check_context(void);
 bool sim_device_exists(CUdevice dev);
 
 /* Each drops what belongs to a context that is being destroyed. */
+void sim_drop_external(CUcontext ctx);
 void sim_drop_memory(CUcontext ctx);
 void sim_drop_modules(CUcontext ctx);
 void sim_drop_streams(CUcontext ctx);

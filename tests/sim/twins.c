@@ -29,6 +29,8 @@ TWIN(cuLaunchCooperativeKernel, _ptsz);
 TWIN(cuLaunchKernel, _ptsz);
 TWIN(cuLaunchKernelEx, _ptsz);
 TWIN(cuMemcpy2DUnaligned_v2, _ptds);
+TWIN(cuMemcpy3DBatchAsync_v2, _ptsz);
+TWIN(cuMemcpyBatchAsync_v2, _ptsz);
 TWIN(cuStreamBeginCapture_v2, _ptsz);
 TWIN(cuStreamEndCapture, _ptsz);
 TWIN(cuStreamGetCaptureInfo, _ptsz);
@@ -39,6 +41,8 @@ TWIN(cuStreamWriteValue64_v2, _ptsz);
 
 COPY_TWINS(cuMemcpy, cuMemcpyAsync);
 COPY_TWINS(cuMemcpy2D_v2, cuMemcpy2DAsync_v2);
+COPY_TWINS(cuMemcpy3D_v2, cuMemcpy3DAsync_v2);
+COPY_TWINS(cuMemcpy3DPeer, cuMemcpy3DPeerAsync);
 COPY_TWINS(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2);
 COPY_TWINS(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2);
 COPY_TWINS(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2);

@@ -1,0 +1,263 @@
+#include "core/ram.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/hostmem.h"
+#include "base/log.h"
+#include "base/shim.h"
+#include "base/size.h"
+#include "base/stats.h"
+#include "greenboost_ioctl.h"
+#include "tiers/pool.h"
+
+/* cuda.h offers the import of a dma-buf from this version on, and only on integrated GPUs. */
+#define IMPORT_SINCE 13000
+
+static const struct gb_tier *const tiers[GB_SOURCES] = {
+	[GB_FROM_IMPORT] = &gb_tier_imported,
+	[GB_FROM_POOL] = &gb_tier_pool,
+	[GB_FROM_DRIVER] = &gb_tier_driver,
+	[GB_FROM_MEMFD] = &gb_tier_memfd,
+};
+
+/* The driver's pages are the only ones that escape the kernel's cgroup accounting. */
+static size_t driver_bytes;
+
+static bool chosen(int backend)
+{
+	return gb_options.backend == GB_BACKEND_AUTO || gb_options.backend == backend;
+}
+
+static const char *pool_problem(int err)
+{
+	switch (err) {
+	case ENOENT:
+	case ENODEV:
+	case ENXIO:
+		return "greenboost.ko is not loaded";
+	case EACCES:
+	case EPERM:
+		return "no permission for " GREENBOOST_DEVICE ": join the group video";
+	case EPROTO:
+		return "greenboost.ko is of another version";
+	default:
+		return GREENBOOST_DEVICE " cannot be opened";
+	}
+}
+
+bool gb_ram_init(struct gb_device *dev)
+{
+	bool pool;
+
+	dev->pool_error = chosen(GB_BACKEND_POOL) ? gb_pool_probe() : 0;
+	pool = chosen(GB_BACKEND_POOL) && !dev->pool_error;
+	if (dev->pool_error && gb_options.backend == GB_BACKEND_POOL)
+		gb_log_limited(1, GB_LOG_ERROR,
+			       "the pool backend cannot be used, so nothing can "
+			       "spill: %s",
+			       pool_problem(dev->pool_error));
+
+	/* An integrated GPU's memory is the RAM already, all but what the pool has set aside. */
+	dev->sources[GB_FROM_IMPORT].chosen =
+		pool && dev->integrated && gb_driver_version() >= IMPORT_SINCE;
+	dev->sources[GB_FROM_POOL].chosen = pool;
+	dev->sources[GB_FROM_DRIVER].chosen = !dev->integrated && chosen(GB_BACKEND_DRIVER);
+	dev->sources[GB_FROM_MEMFD].chosen = !dev->integrated && chosen(GB_BACKEND_MEMFD);
+	dev->expects_registered = pool || gb_options.backend == GB_BACKEND_MEMFD;
+	return pool || !dev->integrated;
+}
+
+static bool is_open(const struct gb_device *dev, enum gb_source source)
+{
+	return dev->sources[source].chosen && !dev->sources[source].failed;
+}
+
+/* memfd draws on the same RAM as the driver does, so it is only ever a stand-in for that. */
+static bool is_in_use(const struct gb_device *dev, enum gb_source source)
+{
+	return is_open(dev, source) && (source != GB_FROM_MEMFD || !is_open(dev, GB_FROM_DRIVER));
+}
+
+bool gb_ram_possible(const struct gb_device *dev)
+{
+	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
+		if (is_open(dev, source))
+			return true;
+	return false;
+}
+
+size_t gb_ram_budget(void)
+{
+	static size_t budget = GB_UNSET;
+
+	if (budget == GB_UNSET)
+		budget = gb_options.ram;
+	if (budget == GB_UNSET)
+		budget = (chosen(GB_BACKEND_POOL) ? gb_pool_available() : 0) +
+			 (gb_options.backend == GB_BACKEND_POOL ? 0 : gb_host_spare("", 0));
+	return budget;
+}
+
+static size_t budget_left(void)
+{
+	return sub_floor(gb_ram_budget(), gb_stats.ram.now);
+}
+
+/* Asked each time, and also under --ram: other programs take memory while a model loads. */
+static size_t supply_of(enum gb_source source)
+{
+	return source <= GB_FROM_POOL ? gb_pool_available() : gb_host_spare("", driver_bytes);
+}
+
+size_t gb_ram_room(const struct gb_device *dev)
+{
+	size_t supply = 0;
+
+	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
+		if (supply < budget_left() && is_in_use(dev, source))
+			supply += supply_of(source);
+	return round_down(min_size(supply, budget_left()), dev->granule);
+}
+
+static void report_failure(const struct gb_device *dev, enum gb_source source, CUresult err)
+{
+	const char *hint = source == GB_FROM_DRIVER ? "; in Docker, try --cap-add SYS_NICE" : "";
+
+	if (source == GB_FROM_IMPORT)
+		gb_info("the driver cannot import a dma-buf (CUDA error %d), so the pool's pages "
+			"will be registered",
+			err);
+	else if (gb_ram_possible(dev))
+		gb_log(GB_LOG_NOTICE,
+		       "the %s backend failed its self-test (CUDA error %d), so the "
+		       "next will be tried%s",
+		       tiers[source]->name, err, hint);
+	else
+		gb_error(
+			"the %s backend failed its self-test (CUDA error %d), so nothing can spill "
+			"to RAM%s",
+			tiers[source]->name, err, hint);
+}
+
+static bool passes_selftest(struct gb_device *dev, enum gb_source source)
+{
+	struct gb_source_state *state = &dev->sources[source];
+	CUresult err;
+
+	if (state->works || state->failed)
+		return state->works;
+	err = gb_tier_selftest(tiers[source], dev->ordinal, dev->granule);
+	/* A full card says nothing about the backend. */
+	if (err == CUDA_ERROR_OUT_OF_MEMORY)
+		return false;
+	state->works = !err;
+	state->failed = err;
+	if (err && state->chosen)
+		report_failure(dev, source, err);
+	return state->works;
+}
+
+static bool can_supply(struct gb_device *dev, enum gb_source source, size_t size)
+{
+	return size <= budget_left() && size <= supply_of(source) && passes_selftest(dev, source);
+}
+
+static bool first_works(struct gb_device *dev)
+{
+	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
+		if (is_in_use(dev, source) &&
+		    (dev->sources[source].works || can_supply(dev, source, dev->granule)))
+			return true;
+	return false;
+}
+
+bool gb_ram_usable(struct gb_device *dev)
+{
+	if (!first_works(dev))
+		return false;
+	/* The others fall back on this one. Its test needs VRAM, and later there may be none. */
+	if (!dev->integrated)
+		passes_selftest(dev, GB_FROM_DRIVER);
+	return true;
+}
+
+bool gb_driver_ram_has_room(struct gb_device *dev, size_t size)
+{
+	return !dev->integrated && can_supply(dev, GB_FROM_DRIVER, size);
+}
+
+CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
+		     size_t size, bool may_register)
+{
+	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
+
+	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++) {
+		if (!is_in_use(dev, source) || (tiers[source]->registered && !may_register) ||
+		    !can_supply(dev, source, size))
+			continue;
+		err = gb_back(dev, backing, tiers[source], addr, size);
+		if (!err && source != GB_FROM_POOL && may_register && is_open(dev, GB_FROM_POOL))
+			gb_notice_once("the pool is full; going on with the %s backend",
+				       tiers[source]->name);
+		if (err != CUDA_ERROR_OUT_OF_MEMORY)
+			break;
+	}
+	return err;
+}
+
+CUresult gb_ram_import(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr *addr,
+		       size_t size)
+{
+	CUresult err;
+
+	if (!is_open(dev, GB_FROM_IMPORT) || !can_supply(dev, GB_FROM_IMPORT, size))
+		return CUDA_ERROR_NOT_SUPPORTED;
+	*backing =
+		(struct gb_backing){ .tier = &gb_tier_imported, .dev = dev->ordinal, .size = size };
+	err = gb_tier_imported.import(backing, addr);
+	if (!err)
+		gb_charge(dev, &gb_tier_imported, size);
+	return err;
+}
+
+/* Names every backend that has been used. */
+static const char *backends_after(const struct gb_tier *tier)
+{
+	static const char *const names[] = {
+		NULL,	 "pool",       "driver",       "pool+driver",
+		"memfd", "pool+memfd", "driver+memfd", "pool+driver+memfd",
+	};
+	static unsigned int used;
+
+	for (unsigned int bit = 1; bit < ARRAY_SIZE(names); bit *= 2)
+		if (!strcmp(names[bit], tier->name))
+			used |= bit;
+	return names[used];
+}
+
+void gb_ram_charge(const struct gb_tier *tier, size_t size)
+{
+	if (tier == &gb_tier_driver)
+		driver_bytes += size;
+	gb_gauge_add(&gb_stats.ram, size);
+	gb_stats.backend = backends_after(tier);
+}
+
+void gb_ram_uncharge(const struct gb_tier *tier, size_t size)
+{
+	if (tier == &gb_tier_driver)
+		driver_bytes -= size;
+	gb_gauge_sub(&gb_stats.ram, size);
+}
+
+void gb_ram_announce(const struct gb_device *dev)
+{
+	const char *backend = gb_stats.backend;
+
+	if (dev->ram)
+		gb_notice_once("GPU %d is full: %s is in VRAM and %s in RAM (%s backend%s%s)",
+			       dev->ordinal, GB_SIZE(dev->vram), GB_SIZE(dev->ram), backend,
+			       dev->pool_error ? "; " : "",
+			       dev->pool_error ? pool_problem(dev->pool_error) : "");
+}

@@ -1,0 +1,38 @@
+/* The RAM budget, and the backends from which that RAM comes. Guarded by gb_core_lock. */
+#ifndef GB_RAM_H
+#define GB_RAM_H
+
+#include "core/device.h"
+
+/* Chooses @dev's backends. False if it is an integrated GPU and there is no pool to add to it. */
+bool gb_ram_init(struct gb_device *dev);
+
+/* The RAM budget, which all devices share, and what is left of it for @dev right now. */
+size_t gb_ram_budget(void);
+size_t gb_ram_room(const struct gb_device *dev);
+
+/* False once every backend has failed its self-test, or if none could be opened. */
+bool gb_ram_possible(const struct gb_device *dev);
+
+/* Runs self-tests until a backend with some room passes. */
+bool gb_ram_usable(struct gb_device *dev);
+
+/* Whether the driver's own RAM can take @size, even if --backend has chosen another. */
+bool gb_driver_ram_has_room(struct gb_device *dev, size_t size);
+
+/* Puts @size bytes at @addr from the first backend that has them, and charges them. */
+CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
+		     size_t size, bool may_register);
+
+/* The same as one imported dma-buf, at an address of the driver's choosing. */
+CUresult gb_ram_import(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr *addr,
+		       size_t size);
+
+/* Keeps the accounts that all devices share. */
+void gb_ram_charge(const struct gb_tier *tier, size_t size);
+void gb_ram_uncharge(const struct gb_tier *tier, size_t size);
+
+/* Says, the first time that @dev holds any RAM, how much is where. */
+void gb_ram_announce(const struct gb_device *dev);
+
+#endif
