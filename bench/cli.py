@@ -62,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         choices=("peer", "logits"),
-        help="leave this part out of moe-skewed, moe-uniform and dense; can be repeated",
+        help="leave this part out of the large cases; can be repeated",
     )
     parser.add_argument(
         "--write",

@@ -38,8 +38,10 @@ CASES = (
         ("moe-skewed",),
         "logits under a bare LD_PRELOAD, with all but 12 GiB of the card taken",
     ),
+    Case("moe-memfd", speed_cases.backends, ("moe-skewed",), "--backend memfd against driver"),
     Case("moe-uniform", speed_cases.three_ways, ("moe-uniform",), "speed and logits"),
     Case("dense", speed_cases.three_ways, ("dense",), "speed and logits"),
+    Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
 )
 
 

@@ -15,12 +15,14 @@ class Settings:
     vram: int | None = None
     ram: int | None = None
     verify: bool = False
+    backend: str | None = None
     # LD_PRELOAD alone, without the greenboost command or any option.
     bare: bool = False
 
     def flags(self) -> list[str]:
         flags = ["--vram", size_option(self.vram)] if self.vram else []
         flags += ["--ram", size_option(self.ram)] if self.ram else []
+        flags += ["--backend", self.backend] if self.backend else []
         return flags + (["--accel", "verify"] if self.verify else [])
 
 

@@ -146,3 +146,23 @@ def small_ram_speed(suite: Suite, result: Result, name: str) -> None:
     _show_timing(result, f"GreenBoost with {size_text(ram)} of RAM", timing)
     _show_cache(result, stats)
     result.check("RAM limit kept", 0 < stats.peak_ram <= ram, size_text(stats.peak_ram))
+
+
+def backends(suite: Suite, result: Result, name: str) -> None:
+    """Registered memory, which the pool also is, beside the driver's own."""
+    model, weights = suite.model(name)
+    work = MOE_WORK if weights.is_moe else DENSE_WORK
+    speeds = {}
+    for backend in ("driver", "memfd"):
+        settings = Settings(vram=suite.budget(), backend=backend)
+        timing, stats = time_shim(suite.rig, model, work, settings)
+        _show_timing(result, f"`--backend {backend}`", timing)
+        check_fast_path(result, f"Fast path used, {backend}", weights.is_moe, stats)
+        speeds[backend] = timing.speeds
+    ratios = {test: own.mean / speeds["driver"][test].mean for test, own in speeds["memfd"].items()}
+    text = ", ".join(f"{test} **{ratio:.1%}**" for test, ratio in ratios.items())
+    result.figure("memfd, share of the driver backend's speed", text, **ratios)
+    if "logits" in suite.skip:
+        result.figure("Logits match", "skipped")
+    else:
+        suite.check_logits(result, Subject(model, weights.gpu), graphs_on_and_off(settings))

@@ -362,7 +362,7 @@ def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench
 def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
-    assert output.endswith("9 passed, 0 failed, 1 skipped (text)\n")
+    assert output.endswith("11 passed, 0 failed, 1 skipped (text)\n")
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")

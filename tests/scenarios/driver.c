@@ -44,9 +44,11 @@ static void check_mapping_rules(const struct gpu *gpu)
 	CHECK(gpu_holds(gpu, addr, 2 * GRANULE, 1));
 	CHECK(!gpu_holds(gpu, addr, 2 * GRANULE, 2));
 	CHECK_EQ(gpu_bytes_in_ram(addr, 2 * GRANULE), GRANULE);
-	CU(cuMemGetAddressRange_v2(&base, &size, addr + GRANULE + 1));
-	CHECK_EQ(base, addr + GRANULE);
+	CU(cuMemGetAddressRange_v2(&base, &size, addr + 1));
+	CHECK_EQ(base, addr);
 	CHECK_EQ(size, GRANULE);
+	CU(cuMemGetAddressRange_v2(&base, &size, addr + GRANULE + 1));
+	CHECK_EQ(base, 0);
 	CHECK_EQ(cuMemsetD8_v2(addr, 0, 3 * GRANULE), CUDA_ERROR_INVALID_VALUE);
 	CU(cuMemUnmap(addr, 2 * GRANULE));
 	CU(cuMemAddressFree(addr, 4 * GRANULE));

@@ -16,8 +16,9 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr ad
 
 	if (!span)
 		return CUDA_ERROR_NOT_FOUND;
+	/* For RAM it answers with the CPU's address, and a host-located handle has none. */
 	if (base)
-		*base = span->range.start;
+		*base = span->handle && span->device == SIM_HOST ? 0 : span->range.start;
 	if (size)
 		*size = span->range.size;
 	return CUDA_SUCCESS;
