@@ -211,21 +211,20 @@ static CUresult copy_box(const struct end *dst, const struct end *src, struct bo
 /* Bytes from the box's corner to the end of the extent that it is in. */
 static size_t room_at(const struct end *end, struct box box)
 {
-	const struct gb_extent *extent;
-	size_t offset;
+	size_t offset = corner(end, box) - end->region->range.start;
+	const struct gb_extent *extent = gb_extent_at(end->region, offset);
 
-	if (!end->region)
-		return SIZE_MAX;
-	offset = corner(end, box) - end->region->range.start;
-	extent = gb_extent_at(end->region, offset);
 	return extent->offset + extent->size - offset;
 }
 
 /* Cuts @box down to what lies in one extent of @end: whole rows if any do, else part of one. */
 static void trim(struct box *box, const struct end *end)
 {
-	size_t room = room_at(end, *box);
+	size_t room;
 
+	if (!end->region)
+		return;
+	room = room_at(end, *box);
 	if (room < box->width) {
 		box->width = room;
 		box->rows = 1;

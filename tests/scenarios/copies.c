@@ -103,7 +103,7 @@ static void check_all(void)
 /* Somewhere that the shape runs over the edge of a granule, more often than not. */
 static struct place place_for(const struct op *op, enum area area)
 {
-	struct place p = { area, 0, op->width + op->unit * below(40), op->rows + below(3) };
+	struct place p = { area, 0, op->width + op->unit * below(40), op->rows + 1 + below(3) };
 	size_t reach = ((op->slices - 1) * p.height + op->rows) * p.pitch;
 	size_t edge = GRANULE / 2 + below(2) * GRANULE;
 

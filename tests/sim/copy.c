@@ -188,8 +188,10 @@ static CUresult copy_2d(const CUDA_MEMCPY2D *c, CUstream stream, bool async)
 
 static CUresult copy_3d(const CUDA_MEMCPY3D *c, CUstream stream, bool async)
 {
-	CUresult err = c ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+	CUresult err = CUDA_SUCCESS;
 
+	if (!c || c->srcY + c->Height > c->srcHeight || c->dstY + c->Height > c->dstHeight)
+		return CUDA_ERROR_INVALID_VALUE;
 	for (size_t z = 0; !err && z < c->Depth; z++) {
 		struct copy copy = {
 			side_2d(c->dstMemoryType, c->dstHost, c->dstDevice, c->dstPitch,
