@@ -9,6 +9,9 @@ VRAM = {"moe": 96 * MIB, "dense": 48 * MIB}
 KINDS = list(VRAM)
 LAYERS = 6
 
+# The sanitizers' builds are slow, and learn nothing more from a second backend here.
+pytestmark = pytest.mark.builds("release", "asan", "tsan", "memfd")
+
 both_kinds = pytest.mark.parametrize("kind", KINDS)
 both_ways = pytest.mark.parametrize("way", ["live", "graph"])
 
@@ -193,7 +196,9 @@ def test_verify_finds_a_corrupted_slot(run):
 @pytest.mark.sim_only
 @pytest.mark.builds("release")
 @both_kinds
-@pytest.mark.parametrize(("phase", "stride"), [("start", 3), ("token", 1), ("prompt", 1), ("capture", 1)])
+@pytest.mark.parametrize(
+    ("phase", "stride"), [("start", 3), ("token", 1), ("prompt", 1), ("capture", 1)]
+)
 def test_a_failed_driver_call_never_gives_a_wrong_result(run, kind, phase, stride):
     result = engine(run, "staleness", "failures", kind, phase, stride)
     assert accelerated(result) > 0

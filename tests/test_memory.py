@@ -58,7 +58,9 @@ def test_a_split_allocation_is_like_any_other(run: Runner, case: str) -> None:
     assert on_small_card(run, "spill", case).stats["peak_bytes"]["ram"] > 0
 
 
-@pytest.mark.parametrize("case", ["out_and_back", "earlier_graph", "after_broken_capture"])
+@pytest.mark.parametrize(
+    "case", ["out_and_back", "earlier_graph", "after_broken_capture", "after_abandoned_captures"]
+)
 def test_colder_memory_moves_out(run: Runner, case: str) -> None:
     assert on_small_card(run, "moves", case).stats["moved_bytes"] >= 24 * MIB
 

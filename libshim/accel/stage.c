@@ -86,7 +86,7 @@ static CUresult await(struct gb_stage_buffer *buffer, CUstream stream)
 	return err;
 }
 
-/* By the copy engine: it is a tenth faster than a kernel, and leaves the cores to the program. */
+/* By the copy engine: it reads RAM faster than a kernel, and leaves the cores to the program. */
 static CUresult fill(const struct gb_stage_buffer *buffer, CUstream stream,
 		     const struct gb_weight *weight)
 {

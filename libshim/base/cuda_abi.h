@@ -38,7 +38,6 @@ typedef struct CUstream_st *CUstream;
 
 /* Only ever passed along. */
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
-typedef struct CUmemcpyAttributes_st CUmemcpyAttributes;
 typedef union CUstreamBatchMemOpParams_union CUstreamBatchMemOpParams;
 
 enum {
@@ -77,6 +76,7 @@ enum {
 	CU_MEM_LOCATION_TYPE_HOST = 2,
 	CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
 	CU_MEMCPY_OPERAND_TYPE_POINTER = 1,
+	CU_MEMCPY_SRC_ACCESS_ORDER_STREAM = 1,
 	CU_MEMHOSTREGISTER_PORTABLE = 1,
 	CU_MEMHOSTREGISTER_DEVICEMAP = 2,
 	CU_MEMORYTYPE_HOST = 1,
@@ -178,6 +178,12 @@ typedef struct {
 	size_t dstPitch, dstHeight;
 	size_t WidthInBytes, Height, Depth;
 } CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER;
+
+typedef struct {
+	int srcAccessOrder;
+	CUmemLocation srcLocHint, dstLocHint;
+	unsigned int flags;
+} CUmemcpyAttributes;
 
 typedef struct {
 	size_t width, height, depth;

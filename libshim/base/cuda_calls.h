@@ -51,7 +51,6 @@
 	X(cuModuleLoadData, , 2000, (CUmodule *module, const void *image)) \
 	X(cuModuleUnload, , 2000, (CUmodule module)) \
 	X(cuStreamCreate, , 2000, (CUstream *stream, unsigned int flags)) \
-	X(cuStreamDestroy, _v2, 4000, (CUstream stream)) \
 	X(cuStreamGetCaptureInfo, , 10010, \
 	  (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id)) \
 	X(cuStreamSynchronize, , 2000, (CUstream stream)) \
@@ -89,7 +88,8 @@
 	  (data, attr, addr)) \
 	X(cuPointerGetAttributes, , 7000, \
 	  (unsigned int count, CUpointer_attribute *attrs, void **data, CUdeviceptr addr), \
-	  (count, attrs, data, addr))
+	  (count, attrs, data, addr)) \
+	X(cuStreamDestroy, _v2, 4000, (CUstream stream), (stream))
 
 #define GB_LAUNCH_DIMS \
 	unsigned int gx, unsigned int gy, unsigned int gz, \
@@ -171,12 +171,12 @@
 	  (CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, \
 	   CUmemcpyAttributes *attrs, size_t *firsts, size_t n, size_t *failed, CUstream stream), \
 	  (dsts, srcs, sizes, count, attrs, firsts, n, failed, stream), stream, false, \
-	  gb_copy_batch(dsts, srcs, sizes, count)) \
+	  gb_copy_batch(dsts, srcs, sizes, count, attrs, n)) \
 	X(cuMemcpyBatchAsync, _v2, 13000, _ptsz, 13000, \
 	  (CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, \
 	   CUmemcpyAttributes *attrs, size_t *firsts, size_t n, CUstream stream), \
 	  (dsts, srcs, sizes, count, attrs, firsts, n, stream), stream, false, \
-	  gb_copy_batch(dsts, srcs, sizes, count)) \
+	  gb_copy_batch(dsts, srcs, sizes, count, attrs, n)) \
 	X(cuMemcpy3DBatchAsync, , 12080, _ptsz, 12080, \
 	  (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, size_t *failed, unsigned long long flags, \
 	   CUstream stream), (count, ops, failed, flags, stream), stream, false, \

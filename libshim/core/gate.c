@@ -2,12 +2,23 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 /* Prefers the writer: threads that launch back to back would otherwise starve a move. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 /* A hook can be re-entered, by a profiler's callback for one, and this lock does not nest. */
 static _Thread_local unsigned int depth;
 
+struct capture {
+	struct capture *next;
+	CUcontext ctx;
+	CUstream stream;
+	pthread_t thread; /* tells per-thread streams apart */
+};
+
+static pthread_mutex_t captures_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct capture *open_captures;
+/* If there was no memory to list one, this stays above 0 for good, and nothing moves again. */
 static atomic_uint captures;
 static atomic_ulong epoch;
 
@@ -34,20 +45,51 @@ void gb_gate_open(void)
 	gb_gate_leave();
 }
 
-void gb_capture_began(void)
+void gb_capture_began(CUstream stream)
 {
+	struct capture *capture = malloc(sizeof(*capture));
+	CUcontext ctx = gb_current_context();
+
+	pthread_mutex_lock(&captures_lock);
+	if (capture) {
+		*capture = (struct capture){ open_captures, ctx, stream, pthread_self() };
+		open_captures = capture;
+	}
 	captures++;
+	pthread_mutex_unlock(&captures_lock);
 }
 
-void gb_capture_ended(void)
+static bool began_on(const struct capture *capture, CUstream stream)
 {
-	unsigned int open = captures;
+	return capture->stream == stream &&
+	       (stream != CU_STREAM_PER_THREAD || pthread_equal(capture->thread, pthread_self()));
+}
 
-	/* The capture may have begun through an entry point that is not hooked. */
-	while (open && !atomic_compare_exchange_weak(&captures, &open, open - 1))
-		;
-	if (open <= 1)
-		epoch++;
+/* One of the two is NULL. */
+static void remove_captures(CUstream stream, CUcontext ctx)
+{
+	pthread_mutex_lock(&captures_lock);
+	for (struct capture **link = &open_captures, *capture; (capture = *link);) {
+		if (ctx ? capture->ctx != ctx : !began_on(capture, stream)) {
+			link = &capture->next;
+			continue;
+		}
+		*link = capture->next;
+		free(capture);
+		if (!--captures)
+			epoch++;
+	}
+	pthread_mutex_unlock(&captures_lock);
+}
+
+void gb_capture_ended(CUstream stream)
+{
+	remove_captures(stream, NULL);
+}
+
+void gb_captures_lost(CUcontext ctx)
+{
+	remove_captures(NULL, ctx);
 }
 
 bool gb_any_capture_open(void)

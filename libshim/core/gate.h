@@ -5,7 +5,7 @@
 #ifndef GB_GATE_H
 #define GB_GATE_H
 
-#include "base/util.h"
+#include "base/driver.h"
 
 /* Around each submission. Many threads can be inside; these calls nest. */
 void gb_gate_enter(void);
@@ -15,9 +15,13 @@ void gb_gate_leave(void);
 void gb_gate_close(void);
 void gb_gate_open(void);
 
-/* Called inside the gate, so the count is stable while the gate is closed. */
-void gb_capture_began(void);
-void gb_capture_ended(void);
+/*
+ * Called inside the gate, so the set of captures is stable while it is closed. A capture is named
+ * by the explicit stream on which it began; a stream that began none is ignored.
+ */
+void gb_capture_began(CUstream stream);
+void gb_capture_ended(CUstream stream);
+void gb_captures_lost(CUcontext ctx);
 bool gb_any_capture_open(void);
 
 /* Changes whenever the last open capture ends. */

@@ -268,6 +268,7 @@ CUresult gb_retire(struct gb_region *region)
 void gb_retire_context(CUcontext ctx)
 {
 	gb_gate_close();
+	gb_captures_lost(ctx);
 	if (gb_accel_ops)
 		gb_accel_ops->context_lost(ctx);
 	gb_for_each_device(dev) {

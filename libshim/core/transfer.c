@@ -67,8 +67,12 @@ void gb_transfer_note_node(struct gb_range range, CUstream stream)
 		mark_in_graph(range);
 }
 
-/* In a graph a kernel is better even now, because it leaves the extents free to move. */
-static bool is_awkward(struct gb_range range, bool captured)
+/*
+ * In a graph a kernel is better even before any extent is registered, as it leaves them free to
+ * move. In a batch, driver 580 copies between pageable memory and its own RAM with the CPU, which
+ * has no mapping of that RAM, and crashes.
+ */
+static bool is_awkward(struct gb_range range, bool captured, bool batched)
 {
 	struct gb_extent *extent, *end;
 	struct gb_region *region = extents_of(range, &extent, &end);
@@ -76,7 +80,8 @@ static bool is_awkward(struct gb_range range, bool captured)
 	if (!region)
 		return false;
 	for (; extent < end; extent++)
-		if (extent->backing.tier->registered)
+		if (extent->backing.tier->registered ||
+		    (batched && extent->backing.tier == &gb_tier_driver))
 			return true;
 	return captured && region->dev->expects_registered;
 }
@@ -86,12 +91,12 @@ bool gb_transfer_needs_help(const struct gb_transfer *t, CUstream stream)
 	struct gb_range dst, src;
 	bool captured;
 
-	if (!gb_registered_any() && !gb_any_capture_open())
+	if (!t->batched && !gb_registered_any() && !gb_any_capture_open())
 		return false;
 	dst = range_of(t, &t->dst);
 	src = range_of(t, &t->src);
 	captured = is_captured(stream);
-	if (is_awkward(dst, captured) || is_awkward(src, captured))
+	if (is_awkward(dst, captured, t->batched) || is_awkward(src, captured, t->batched))
 		return true;
 	if (captured) {
 		mark_in_graph(dst);
@@ -270,6 +275,8 @@ CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool bloc
 		err = identify(&dst, t, &t->dst, dev);
 	if (!err && !t->fill)
 		err = identify(&src, t, &t->src, dev);
+	if (!err && t->batched && src.host && !src.for_kernel)
+		err = gb_cu.cuStreamSynchronize(stream);
 	if (err)
 		return err;
 
@@ -284,7 +291,7 @@ CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool bloc
 
 CUresult gb_transfer_fetch(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)
 {
-	struct gb_transfer t = { { .addr = dst }, { .addr = src }, size, 1, 1, false, 0 };
+	struct gb_transfer t = { { .addr = dst }, { .addr = src }, size, .rows = 1, .slices = 1 };
 	struct end to = { .side = t.dst }, from = { .side = t.src };
 	CUresult err = CUDA_SUCCESS;
 

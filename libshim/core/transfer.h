@@ -20,8 +20,9 @@ struct gb_side {
 struct gb_transfer {
 	struct gb_side dst, src;
 	size_t width, rows, slices; /* a width of 0 for one that is empty or malformed */
-	bool fill;		    /* a memset, with no source */
-	uint32_t pattern;	    /* what it writes to every aligned word */
+	bool batched;	  /* part of a batch, which reads even pageable memory in stream order */
+	bool fill;	  /* a memset, with no source */
+	uint32_t pattern; /* what it writes to every aligned word */
 };
 
 /* From the first byte that @t writes to the last. */

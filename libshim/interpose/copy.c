@@ -21,12 +21,10 @@ static CUresult run(const struct gb_request *request, CUstream stream, bool bloc
 {
 	CUresult err = CUDA_SUCCESS;
 
-	/* The caller of a batch may have said that its sources last only for the call. */
-	blocking |= request->dsts || request->ops;
 	for (size_t i = 0; !err && i < request->count; i++) {
 		struct gb_transfer t = gb_request_at(request, i);
 
-		err = gb_transfer_run(&t, stream, blocking);
+		err = gb_transfer_run(&t, stream, blocking || request->fleeting);
 	}
 	return err;
 }

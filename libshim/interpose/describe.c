@@ -91,24 +91,33 @@ struct gb_request gb_copy_3d(const CUDA_MEMCPY3D *copy)
 }
 
 struct gb_request gb_copy_batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs,
-				const size_t *sizes, size_t count)
+				const size_t *sizes, size_t count, const CUmemcpyAttributes *attrs,
+				size_t attr_count)
 {
-	return (struct gb_request){
-		.count = dsts && srcs && sizes ? count : 0,
+	struct gb_request request = {
+		.count = dsts && srcs && sizes && attrs ? count : 0,
 		.dsts = dsts,
 		.srcs = srcs,
 		.sizes = sizes,
 	};
+
+	for (size_t i = 0; attrs && i < attr_count; i++)
+		request.fleeting |= attrs[i].srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+	return request;
 }
 
 /* With an array, sizes are in that array's elements, which only the driver knows. */
 struct gb_request gb_copy_3d_batch(const CUDA_MEMCPY3D_BATCH_OP *ops, size_t count)
 {
-	for (size_t i = 0; ops && i < count; i++)
+	struct gb_request request = { .count = ops ? count : 0, .ops = ops };
+
+	for (size_t i = 0; i < request.count; i++) {
 		if (ops[i].src.type != CU_MEMCPY_OPERAND_TYPE_POINTER ||
 		    ops[i].dst.type != CU_MEMCPY_OPERAND_TYPE_POINTER)
 			return gb_opaque();
-	return (struct gb_request){ .count = ops ? count : 0, .ops = ops };
+		request.fleeting |= ops[i].srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+	}
+	return request;
 }
 
 /* A length of 0 means that the rows, or the slices, are packed. */
@@ -122,21 +131,26 @@ static struct gb_side operand(const CUmemcpy3DOperand *operand, const CUextent3D
 				 .slice = pitch * rows };
 }
 
-struct gb_transfer gb_request_at(const struct gb_request *request, size_t index)
+static struct gb_transfer box(const CUDA_MEMCPY3D_BATCH_OP *op)
 {
-	const CUDA_MEMCPY3D_BATCH_OP *op;
-
-	if (request->dsts)
-		return linear(at(request->dsts[index]), at(request->srcs[index]),
-			      request->sizes[index]);
-	if (!request->ops)
-		return request->single;
-	op = &request->ops[index];
 	return checked((struct gb_transfer){ .dst = operand(&op->dst, &op->extent),
 					     .src = operand(&op->src, &op->extent),
 					     .width = op->extent.width,
 					     .rows = op->extent.height,
 					     .slices = op->extent.depth });
+}
+
+struct gb_transfer gb_request_at(const struct gb_request *request, size_t index)
+{
+	struct gb_transfer t = request->single;
+
+	if (request->dsts)
+		t = linear(at(request->dsts[index]), at(request->srcs[index]),
+			   request->sizes[index]);
+	else if (request->ops)
+		t = box(&request->ops[index]);
+	t.batched = request->dsts || request->ops;
+	return t;
 }
 
 struct gb_request gb_fill(CUdeviceptr dst, size_t pitch, uint32_t value, size_t unit, size_t width,

@@ -5,9 +5,10 @@
 #include "core/transfer.h"
 
 struct gb_request {
-	size_t count; /* of transfers */
-	bool opaque;  /* it may write anywhere, and only the driver can carry it out */
-	bool direct;  /* a single store, which the driver can make in any memory */
+	size_t count;  /* of transfers */
+	bool opaque;   /* it may write anywhere, and only the driver can carry it out */
+	bool direct;   /* a single store, which the driver can make in any memory */
+	bool fleeting; /* a source may last only until the call returns */
 
 	/* One of these three. */
 	struct gb_transfer single;
@@ -25,7 +26,8 @@ struct gb_request gb_copy_3d(const CUDA_MEMCPY3D *copy);
 struct gb_request gb_copy_to_array(CUarray dst, size_t offset, CUdeviceptr src, size_t size);
 struct gb_request gb_copy_from_array(CUdeviceptr dst, CUarray src, size_t offset, size_t size);
 struct gb_request gb_copy_batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs,
-				const size_t *sizes, size_t count);
+				const size_t *sizes, size_t count, const CUmemcpyAttributes *attrs,
+				size_t attr_count);
 struct gb_request gb_copy_3d_batch(const CUDA_MEMCPY3D_BATCH_OP *ops, size_t count);
 
 /* @width counts elements of @unit bytes. */

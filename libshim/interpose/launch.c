@@ -81,10 +81,10 @@ CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, 
 	return err;
 }
 
-static CUresult began(CUresult err)
+static CUresult began(CUstream stream, CUresult err)
 {
 	if (!err)
-		gb_capture_began();
+		gb_capture_began(stream);
 	gb_gate_leave();
 	return err;
 }
@@ -92,9 +92,8 @@ static CUresult began(CUresult err)
 CUresult gb_hook_cuStreamBeginCapture_v2(typeof(gb_cu.cuStreamBeginCapture_v2) real, CUstream zero,
 					 CUstream stream, CUstreamCaptureMode mode)
 {
-	(void)zero;
 	enter();
-	return began(real(stream, mode));
+	return began(stream ? stream : zero, real(stream, mode));
 }
 
 CUresult gb_hook_cuStreamBeginCaptureToGraph(typeof(gb_cu.cuStreamBeginCaptureToGraph) real,
@@ -102,9 +101,8 @@ CUresult gb_hook_cuStreamBeginCaptureToGraph(typeof(gb_cu.cuStreamBeginCaptureTo
 					     const CUgraphNode *deps, const CUgraphEdgeData *edges,
 					     size_t count, CUstreamCaptureMode mode)
 {
-	(void)zero;
 	enter();
-	return began(real(stream, graph, deps, edges, count, mode));
+	return began(stream ? stream : zero, real(stream, graph, deps, edges, count, mode));
 }
 
 /* Some errors end the capture and others leave it open, so the driver is asked which it was. */
@@ -119,7 +117,20 @@ CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstr
 	was_open = gb_stream_capturing(named);
 	err = real(stream, graph);
 	if (!err || (was_open && !gb_stream_capturing(named)))
-		gb_capture_ended();
+		gb_capture_ended(named);
+	gb_gate_leave();
+	return err;
+}
+
+/* A capture that its stream takes with it is never ended. */
+CUresult gb_hook_cuStreamDestroy_v2(CUstream stream)
+{
+	CUresult err;
+
+	gb_gate_enter();
+	err = gb_cu.cuStreamDestroy_v2(stream);
+	if (!err)
+		gb_capture_ended(stream);
 	gb_gate_leave();
 	return err;
 }

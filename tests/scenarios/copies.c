@@ -231,15 +231,15 @@ static CUresult issue_batch(const struct op *op)
 				       CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
 				       0 };
 	CUdeviceptr dst = address(&op->dst), src = address(&op->src);
-	int attributes[6] = { CU_MEMCPY_SRC_ACCESS_ORDER_STREAM };
+	CUmemcpyAttributes attributes = { .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM };
 	size_t size = op->width, first = 0;
 	CUresult err;
 
 	if (op->form == BATCH_3D)
 		err = cuMemcpy3DBatchAsync_v2(1, &box, 0, world.stream);
 	else
-		err = cuMemcpyBatchAsync_v2(&dst, &src, &size, 1, (CUmemcpyAttributes *)attributes,
-					    &first, 1, world.stream);
+		err = cuMemcpyBatchAsync_v2(&dst, &src, &size, 1, &attributes, &first, 1,
+					    world.stream);
 	/* A batch uses pageable memory in stream order, and the other forms need not. */
 	return err ? err : cuStreamSynchronize(world.stream);
 }

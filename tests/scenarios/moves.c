@@ -177,9 +177,31 @@ static void after_broken_capture(void)
 	check_cold_made_way(&s);
 }
 
+static void after_abandoned_captures(void)
+{
+	struct gpu gpu = gpu_open(0);
+	CUstream stream = gpu_stream();
+	CUcontext other;
+	struct scene s;
+
+	CU(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	CU(cuStreamDestroy_v2(stream));
+	CU(cuCtxCreate_v2(&other, 0, gpu.dev));
+	CU(cuStreamBeginCapture_v2(gpu_stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
+	CU(cuCtxDestroy_v2(other));
+	s = set_up();
+	allocate_hot(&s);
+	check_cold_made_way(&s);
+}
+
 static const struct test_case cases[] = {
-	CASE(out_and_back),   CASE(work_in_flight),	    CASE(earlier_graph),
-	CASE(during_capture), CASE(first_spill_in_capture), CASE(after_broken_capture),
+	CASE(out_and_back),
+	CASE(work_in_flight),
+	CASE(earlier_graph),
+	CASE(during_capture),
+	CASE(first_spill_in_capture),
+	CASE(after_broken_capture),
+	CASE(after_abandoned_captures),
 };
 
 TEST_MAIN(cases)

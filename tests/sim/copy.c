@@ -280,6 +280,13 @@ CUresult cuMemcpy2DUnaligned_v2(const CUDA_MEMCPY2D *copy)
 	return copy_2d(copy, NULL, false);
 }
 
+static bool is_host_located(struct side side)
+{
+	struct sim_span *span = sim_span_find(side.addr, 1);
+
+	return span && span->handle && span->device == SIM_HOST;
+}
+
 CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count,
 			       CUmemcpyAttributes *attrs, size_t *firsts, size_t n, CUstream stream)
 {
@@ -287,8 +294,14 @@ CUresult cuMemcpyBatchAsync_v2(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *siz
 	CUresult err = dsts && srcs && sizes && attrs && firsts && n ? CUDA_SUCCESS :
 								       CUDA_ERROR_INVALID_VALUE;
 
-	for (size_t i = 0; !err && i < count; i++)
-		err = copy_1d(anywhere(dsts[i]), anywhere(srcs[i]), sizes[i], stream, true);
+	for (size_t i = 0; !err && i < count; i++) {
+		struct side dst = anywhere(dsts[i]), src = anywhere(srcs[i]);
+
+		if ((is_host_located(src) && is_pageable(dst)) ||
+		    (is_host_located(dst) && is_pageable(src)))
+			sim_die("driver 580 crashes on a batch between its own RAM and pageable memory");
+		err = copy_1d(dst, src, sizes[i], stream, true);
+	}
 	return err;
 }
 
