@@ -53,7 +53,12 @@ struct greenboost_info {
 	__u64 peak;
 	__u64 buffers;
 	__u64 available; /* @size less @used, or less if the caller is nearer to the limit */
-	__u64 reserved[3];
+	/*
+	 * What the caller could allocate beyond @available, because the pool would win back what
+	 * its shrinker gave up. This is also part of the system's available RAM: count it once.
+	 */
+	__u64 regainable;
+	__u64 reserved[2];
 };
 
 /* The same for 32-bit programs. C++ spells this differently, and is left to trust C. */

@@ -178,7 +178,8 @@ static vm_fault_t buffer_fault(struct vm_fault *vmf)
 
 	err = insert(vma, vma->vm_start + (first - vma->vm_pgoff) * PAGE_SIZE,
 		     lease->pages[index] + (first - base), end - first);
-	return err ? vmf_error(err) : VM_FAULT_NOPAGE;
+	/* -EFAULT: another thread's MADV_DONTNEED freed the page table. The access is retried. */
+	return err && err != -EFAULT ? vmf_error(err) : VM_FAULT_NOPAGE;
 }
 
 static const struct vm_operations_struct buffer_vm_ops = {

@@ -24,14 +24,16 @@ static long ioctl_info(struct greenboost_info __user *argument)
 {
 	struct gb_pool_stats stats = gb_pool_stats();
 	unsigned long allowance = gb_lease_allowance();
+	unsigned long available = min(stats.size - stats.used, allowance);
 	struct greenboost_info info = {
 		.size = gb_bytes(stats.size),
 		.used = gb_bytes(stats.used),
 		.peak = gb_bytes(stats.peak),
 		.buffers = gb_buffer_count(),
+		.available = gb_bytes(available),
+		.regainable = gb_bytes(min(gb_resize_regainable(), allowance - available)),
 	};
 
-	info.available = gb_bytes(min(stats.size - stats.used, allowance));
 	return copy_to_user(argument, &info, sizeof(info)) ? -EFAULT : 0;
 }
 

@@ -68,6 +68,7 @@ void gb_pool_give_back(struct list_head *pages, unsigned long reserved);
 int gb_resize_init(unsigned long bytes, int node, bool with_shrinker);
 void gb_resize_exit(void);
 int gb_resize(unsigned long bytes);
+unsigned long gb_resize_regainable(void);
 void gb_resize_refill(unsigned long count);
 bool gb_resize_has_shrinker(void);
 

@@ -19,7 +19,7 @@
 
 /* Held for a whole resize, allocations included, so the shrinker must never take it. */
 static DEFINE_MUTEX(resize_lock);
-/* The size that was last set. The pool is smaller by what the shrinker has taken. */
+/* The size last set, under the lock. The pool is smaller by what the shrinker has taken. */
 static unsigned long target;
 /* Keeps the shrinker from feeding a growing pool with that pool's own pages. */
 static bool growing;
@@ -104,7 +104,7 @@ static int grow_to(unsigned long size, unsigned long from)
 	}
 
 	growth = grow(size - from);
-	target = from + growth.added;
+	WRITE_ONCE(target, from + growth.added);
 	if (growth.off_node)
 		pr_warn("NUMA node %d is full: %lu MiB of the pool is on other nodes\n", home_node,
 			mib(growth.off_node));
@@ -126,7 +126,7 @@ static int shrink_to(unsigned long size)
 		pr_err("cannot shrink the pool to %lu MiB: %lu MiB is in use\n", mib(size),
 		       mib(gb_pool_stats().used));
 	else
-		target = err ? gb_pool_stats().size : size;
+		WRITE_ONCE(target, err ? gb_pool_stats().size : size);
 	return err;
 }
 
@@ -144,6 +144,14 @@ int gb_resize(unsigned long bytes)
 	return err;
 }
 
+/* How many of the pages that the shrinker took the system could spare again. */
+unsigned long gb_resize_regainable(void)
+{
+	unsigned long size = gb_pool_stats().size, wanted = READ_ONCE(target);
+
+	return pool_shrinker && wanted > size ? min(wanted - size, spare_pages()) : 0;
+}
+
 /* Tries to win back enough of what the shrinker took for @count pages to be free. Never logs. */
 void gb_resize_refill(unsigned long count)
 {
@@ -154,7 +162,7 @@ void gb_resize_refill(unsigned long count)
 		return;
 	stats = gb_pool_stats();
 	needed = stats.used + count;
-	if (needed > stats.size && needed <= target && needed - stats.size <= spare_pages())
+	if (needed > stats.size && needed - stats.size <= gb_resize_regainable())
 		grow(needed - stats.size);
 	mutex_unlock(&resize_lock);
 }

@@ -1,7 +1,6 @@
-# The kernel module. KBUILD_ARGS is passed on to the kernel's build system: W=1, C=2, LLVM=1.
+# The kernel module. Variables such as W=1, CC and LLVM=1 reach the kernel's build system.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
-KBUILD_ARGS ?=
 # One for each kernel, because kbuild does not notice that KDIR has changed.
 KMOD_BUILD ?= $(BUILD)/kmod/$(firstword $(shell echo '$(realpath $(KDIR))' | cksum))
 PREFIX ?= /usr/local
@@ -12,10 +11,6 @@ KMOD_SOURCES := Kbuild VERSION include/greenboost_ioctl.h \
 # kbuild writes beside the sources, so it is given a tree of links. $(call link_tree,DIR,FILES)
 link_tree = mkdir -p $(1) && (cd $(1) && mkdir -p $(sort $(dir $(2))) && \
 	for file in $(2); do ln -sf $(CURDIR)/$$file $$file; done && find . -xtype l -delete)
-KBUILD = $(MAKE) -C $(KDIR) $(KBUILD_ARGS)
-
-# Variables on our command line, such as CFLAGS, mean something else to kbuild.
-kmod-build: MAKEOVERRIDES =
 
 .PHONY: kmod kmod-build kmod-clean install-dkms
 kmod: kmod-build
@@ -25,7 +20,7 @@ kmod-build:
 	@test -f $(KDIR)/Makefile || { echo "no kernel headers in $(KDIR): install your" \
 		"kernel's linux-headers package, or use make kmod KDIR=DIRECTORY" >&2; exit 1; }
 	@$(call link_tree,$(KMOD_BUILD),$(KMOD_SOURCES))
-	+$(KBUILD) M=$(abspath $(KMOD_BUILD)) modules
+	$(MAKE) -C $(KDIR) M=$(abspath $(KMOD_BUILD)) modules
 
 clean: kmod-clean
 kmod-clean:
