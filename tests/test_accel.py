@@ -156,7 +156,17 @@ def test_only_certified_weights_are_copied(run, kind):
 
 @both_kinds
 @pytest.mark.parametrize(
-    "way", ["copy", "blocking_copy", "2d_copy", "memset", "kernel", "graph", "other_context"]
+    "way",
+    [
+        "copy",
+        "blocking_copy",
+        "2d_copy",
+        "memset",
+        "kernel",
+        "inner_pointer",
+        "graph",
+        "other_context",
+    ],
 )
 def test_a_write_drops_the_copies(run, kind, way):
     stats = engine(run, "staleness", "written", kind, way).stats
@@ -164,6 +174,11 @@ def test_a_write_drops_the_copies(run, kind, way):
         assert stats["expert_cache"]["misses"] < stats["expert_cache"]["lookups"] / 2
     else:
         assert stats["launches"]["prefetched"] > 0
+
+
+def test_integers_that_look_like_an_address_do_not_empty_the_cache(run):
+    stats = engine(run, "staleness", "lookalike", "moe").stats
+    assert (stats["expert_cache"]["misses"], stats["launches"]["in_place"]) == (2, 0)
 
 
 @both_kinds

@@ -97,10 +97,10 @@ struct report {
 	CUstream stream;
 };
 
-static void pointed_at(CUdeviceptr word, void *data)
+static void pointed_at(CUdeviceptr word, bool alone, void *data)
 {
 	const struct report *report = data;
-	const struct gb_weight *weight = gb_weight_at(report->accel->models, word);
+	const struct gb_weight *weight = gb_weight_named(report->accel->models, word, alone);
 
 	if (gb_may_be_copied(weight))
 		written(report->accel, (struct gb_range){ word, 1 }, report->stream);

@@ -168,3 +168,13 @@ struct gb_weight *gb_weight_at(struct gb_model *list, CUdeviceptr addr)
 			return search(model, addr);
 	return NULL;
 }
+
+struct gb_weight *gb_weight_named(struct gb_model *list, CUdeviceptr word, bool alone)
+{
+	struct gb_weight *weight = gb_weight_at(list, word);
+	size_t offset = weight ? word - weight->addr : 0;
+
+	if (alone || !offset || (weight->tensor->stride && offset % weight->tensor->stride == 0))
+		return weight;
+	return NULL;
+}

@@ -63,4 +63,10 @@ static inline bool gb_may_be_copied(const struct gb_weight *weight)
 /* The tensor that holds @addr, in any model of the list; or NULL. */
 struct gb_weight *gb_weight_at(struct gb_model *list, CUdeviceptr addr);
 
+/*
+ * The same for a word of an unknown kernel's arguments. Inside a struct, two small integers side
+ * by side often look like an address, so there only the start of a tensor or an expert counts.
+ */
+struct gb_weight *gb_weight_named(struct gb_model *list, CUdeviceptr word, bool alone);
+
 #endif

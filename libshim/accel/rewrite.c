@@ -108,10 +108,10 @@ struct sighting {
 	bool copied, spilled, experts;
 };
 
-static void look_at(CUdeviceptr word, void *data)
+static void look_at(CUdeviceptr word, bool alone, void *data)
 {
 	struct sighting *seen = data;
-	const struct gb_weight *weight = gb_weight_at(seen->models, word);
+	const struct gb_weight *weight = gb_weight_named(seen->models, word, alone);
 
 	seen->copied |= gb_may_be_copied(weight);
 	if (weight && weight->spilled) {

@@ -111,19 +111,19 @@ void gb_signatures_clear(struct gb_signatures *known)
 	known->root = NULL;
 }
 
-static void visit_words(const char *bytes, size_t size, void (*visit)(CUdeviceptr word, void *data),
-			void *data)
+static void visit_words(const char *bytes, size_t size,
+			void (*visit)(CUdeviceptr word, bool alone, void *data), void *data)
 {
 	CUdeviceptr word;
 
 	for (size_t at = 0; bytes && at + sizeof(word) <= size; at += sizeof(word)) {
 		memcpy(&word, bytes + at, sizeof(word));
-		visit(word, data);
+		visit(word, size == sizeof(word), data);
 	}
 }
 
 void gb_launch_words(const struct gb_launch *launch, const struct gb_signature *signature,
-		     void (*visit)(CUdeviceptr word, void *data), void *data)
+		     void (*visit)(CUdeviceptr word, bool alone, void *data), void *data)
 {
 	const char *buffer = NULL;
 	size_t size = 0;

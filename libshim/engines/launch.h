@@ -36,8 +36,8 @@ void gb_signatures_clear(struct gb_signatures *known);
 /* Whether the driver can describe kernels at all: from 550 on. */
 bool gb_signatures_available(void);
 
-/* Calls @visit with each word of the arguments that could be a pointer. */
+/* Calls @visit with each word that could be a pointer; @alone if it is a whole parameter. */
 void gb_launch_words(const struct gb_launch *launch, const struct gb_signature *signature,
-		     void (*visit)(CUdeviceptr word, void *data), void *data);
+		     void (*visit)(CUdeviceptr word, bool alone, void *data), void *data);
 
 #endif

@@ -49,6 +49,12 @@ GB_KERNEL _Z9mul_mat_qIstand_in(const u8 *x, const u8 *y, const u32 *ids_dst, co
 				tiled_row(matrix, row, rows, row_blocks * BLOCK_BYTES);
 }
 
+GB_KERNEL bump(u8 *bytes, u32 size)
+{
+	gb_for_each_item(i, size)
+		bytes[i]++;
+}
+
 GB_KERNEL scribble(struct scribble p)
 {
 	gb_for_each_item(i, p.size)
@@ -67,6 +73,11 @@ GB_KERNEL scribble(struct scribble p)
 	POINTER(0), POINTER(1), POINTER(2), ARG(fusion_type, 3), POINTER(4), WORD(5), TRIPLE(6), \
 		WORD(7), WORD(8), WORD(9), TRIPLE(10), WORD(11), WORD(12), WORD(13), TRIPLE(14), \
 		WORD(15), WORD(16), WORD(17)
+
+void bump_host(void **params)
+{
+	bump(POINTER(0), WORD(1));
+}
 
 void _Z13mul_mat_vec_qIstand_in_host(void **params)
 {

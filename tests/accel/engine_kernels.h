@@ -12,6 +12,7 @@
 /* The vector kernel of a later build, whose fusion struct has grown. */
 #define GROWN_KERNEL "_Z13mul_mat_vec_qIgrown"
 #define SCRIBBLE_KERNEL "scribble"
+#define BUMP_KERNEL "bump"
 
 /* As MXFP4, whose rows are aligned to nothing. */
 #define BLOCK_BYTES 17ULL

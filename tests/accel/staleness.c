@@ -58,6 +58,16 @@ static void by_kernel(const struct step *step, CUdeviceptr addr)
 	step_scribble(step, (struct scribble){ addr, 0, WRITE_SIZE });
 }
 
+static void by_inner_pointer(const struct step *step, CUdeviceptr addr)
+{
+	u32 size = WRITE_SIZE;
+
+	addr += 100;
+	bump_shadow(step->model, addr);
+	CU(cuLaunchKernel(step->bump, 1, 1, 1, 1, 1, 1, 0, step->stream, (void *[]){ &addr, &size },
+			  NULL));
+}
+
 /* The copies are made again between the capture and the replay. */
 static void by_graph(const struct step *step, CUdeviceptr addr)
 {
@@ -113,6 +123,7 @@ static void written(void)
 		{ "memset", by_memset },
 		{ "kernel", by_kernel },
 		{ "graph", by_graph },
+		{ "inner_pointer", by_inner_pointer },
 		{ "other_context", by_other_context },
 	};
 	struct model *model = model_start(0);
@@ -140,6 +151,20 @@ static void written_within_a_graph(void)
 	step_launch(step);
 	graph = gpu_instantiate(step->stream);
 	step_run(step, graph, 1);
+	step_free(step);
+	model_free(model);
+}
+
+/* Real kernels take structs of integers, which can read as an address among the weights. */
+static void lookalike(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, HOT_TOKEN);
+
+	for (int i = 0; i < 4; i++) {
+		step_run(step, NULL, 1);
+		step_scribble(step, (struct scribble){ model->parts[0][UP]->data + 12345, 0, 0 });
+	}
 	step_free(step);
 	model_free(model);
 }
@@ -239,7 +264,9 @@ static void failures(void)
 	model_free(model);
 }
 
-static const struct test_case cases[] = { CASE(written), CASE(written_within_a_graph),
-					  CASE(uncertified), CASE(corrupt_slot), CASE(failures) };
+static const struct test_case cases[] = {
+	CASE(written),	   CASE(lookalike),    CASE(written_within_a_graph),
+	CASE(uncertified), CASE(corrupt_slot), CASE(failures)
+};
 
 TEST_MAIN(cases)

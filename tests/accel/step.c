@@ -22,6 +22,7 @@ static void load_kernels(struct step *step)
 	CU(cuModuleLoadData(&module, engine_ptx));
 	CU(cuModuleGetFunction(&step->tiled, module, TILED_KERNEL));
 	CU(cuModuleGetFunction(&step->scribble, module, SCRIBBLE_KERNEL));
+	CU(cuModuleGetFunction(&step->bump, module, BUMP_KERNEL));
 }
 
 static size_t rows_of(const struct product *product)

@@ -32,7 +32,7 @@ struct step {
 	struct step_shape shape;
 	const struct model *model;
 	CUstream stream;
-	CUfunction vector, tiled, scribble;
+	CUfunction vector, tiled, scribble, bump;
 	uint64_t random;
 
 	struct choice choices[LAYERS];
