@@ -39,14 +39,14 @@ test-programs: all $(addprefix $(BUILD)/,$(TEST_PROGRAMS)) $(TEST_LIBRARIES)
 unit-programs: $(UNIT_PROGRAMS)
 
 test-tools:
-	PYTHON=$(PYTHON) scripts/test-tools $(BUILD)/venv
+	PYTHON=$(PYTHON) scripts/test-tools $(BUILD)/venv $(TEST_PACKAGES)
 
 # One job for each core, unless the caller has chosen.
 TEST_MAKE_FLAGS = --silent --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 VENV_PYTEST = BUILD=$(BUILD) $(BUILD)/venv/bin/python -m pytest -n auto --maxprocesses 8
 
 test: test-tools
-	$(MAKE) $(TEST_MAKE_FLAGS) test-programs unit-programs
+	$(MAKE) $(TEST_MAKE_FLAGS) vm-ready test-programs unit-programs
 	$(MAKE) $(TEST_MAKE_FLAGS) BUILD=$(BUILD)/asan SANITIZE=address,undefined \
 		test-programs unit-programs
 	$(MAKE) $(TEST_MAKE_FLAGS) BUILD=$(BUILD)/tsan SANITIZE=thread test-programs

@@ -10,14 +10,20 @@ import pytest
 
 from tests.harness import BUILD, TOP, cuda_include
 
-SOURCE_DIRS = ["bench", "examples", "include", "libshim", "tests", "tools"]
+SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "tests", "tools"]
 # It includes llama.h, which only `make bench` is given.
 NEEDS_LLAMA = "bench/logits.c"
+# test_vm.py checks these with each kernel's own tools.
+KERNEL_CODE = ("kmod/", "tests/vm/peer/")
 
 
 def sources(pattern: str) -> list[str]:
     found = (path for directory in SOURCE_DIRS for path in (TOP / directory).rglob(pattern))
     return sorted(str(path.relative_to(TOP)) for path in found)
+
+
+def user_space_sources() -> list[str]:
+    return [name for name in sources("*.c") if not name.startswith((NEEDS_LLAMA, *KERNEL_CODE))]
 
 
 def clang(tool: str) -> str:
@@ -34,11 +40,7 @@ def check(*command: str | Path) -> None:
 
 
 def test_no_compiler_warnings() -> None:
-    objects = [
-        BUILD / "werror/obj" / Path(source).with_suffix(".o")
-        for source in sources("*.c")
-        if source != NEEDS_LLAMA
-    ]
+    objects = [BUILD / "werror/obj" / Path(name).with_suffix(".o") for name in user_space_sources()]
     flags = f"CPPFLAGS=-isystem {cuda_include()}"
     check("make", "-sk", f"BUILD={BUILD / 'werror'}", "WERROR=1", flags, *objects)
 
@@ -47,10 +49,10 @@ def test_clang_format() -> None:
     check(clang("clang-format"), "--dry-run", "--Werror", *sources("*.[ch]"))
 
 
-@pytest.mark.parametrize("source", [name for name in sources("*.c") if name != NEEDS_LLAMA])
+@pytest.mark.parametrize("source", user_space_sources())
 def test_clang_tidy(source: str) -> None:
     flags = ["-std=gnu11", "-Wall", "-Wextra", "-D_GNU_SOURCE", '-DGB_VERSION=""']
-    includes = ["-Ilibshim", "-Itests", "-isystem", str(cuda_include())]
+    includes = ["-Iinclude", "-Ilibshim", "-Itests", "-isystem", str(cuda_include())]
     check(clang("clang-tidy"), "--quiet", source, "--", *flags, *includes)
 
 
@@ -59,7 +61,9 @@ def test_ptx_is_current() -> None:
 
 
 def test_shellcheck() -> None:
-    check("shellcheck", TOP / ".ci/run", *sorted((TOP / "scripts").iterdir()))
+    check(
+        "shellcheck", ".ci/run", "dkms.conf", "tests/vm/init", *sorted((TOP / "scripts").iterdir())
+    )
 
 
 @pytest.mark.parametrize("action", ["check", "format --check"])
