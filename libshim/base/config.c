@@ -8,14 +8,25 @@
 #define CONFIG_MAX (64 * KiB)
 #define BLANKS " \t"
 
+/* Settings that were copied from a web page come with no-break spaces. */
+static size_t blank_at(const char *text)
+{
+	if (!strncmp(text, "\xc2\xa0", 2))
+		return 2;
+	return *text && strchr(BLANKS, *text);
+}
+
 static char *trim(char *text)
 {
-	size_t length;
+	char *end;
 
-	text += strspn(text, BLANKS);
-	length = strlen(text);
-	while (length && strchr(BLANKS, text[length - 1]))
-		text[--length] = '\0';
+	while (blank_at(text))
+		text += blank_at(text);
+	end = text;
+	for (char *at = text; *at; at += max_size(blank_at(at), 1))
+		if (!blank_at(at))
+			end = at + 1;
+	*end = '\0';
 	return text;
 }
 
@@ -35,7 +46,7 @@ static char *bare_value(char *text)
 	}
 	/* A # inside a word is part of a path. */
 	for (end = text; *end; end++)
-		if (*end == '#' && (end == text || strchr(BLANKS, end[-1])))
+		if (*text == '#' || (blank_at(end) && end[blank_at(end)] == '#'))
 			break;
 	*end = '\0';
 	return trim(text);

@@ -87,6 +87,15 @@ bool gb_ram_possible(const struct gb_device *dev)
 	return false;
 }
 
+/* Asked each time, and also under --ram: other programs take memory while a model loads. */
+static size_t supply(bool from_pool, bool from_host)
+{
+	struct gb_pool_supply pool = from_pool ? gb_pool_supply() : (struct gb_pool_supply){ 0 };
+
+	return pool.set_aside +
+	       max_size(pool.regainable, from_host ? gb_host_spare("", driver_bytes) : 0);
+}
+
 size_t gb_ram_budget(void)
 {
 	static size_t budget = GB_UNSET;
@@ -94,8 +103,7 @@ size_t gb_ram_budget(void)
 	if (budget == GB_UNSET)
 		budget = gb_options.ram;
 	if (budget == GB_UNSET)
-		budget = (chosen(GB_BACKEND_POOL) ? gb_pool_available() : 0) +
-			 (gb_options.backend == GB_BACKEND_POOL ? 0 : gb_host_spare("", 0));
+		budget = supply(chosen(GB_BACKEND_POOL), gb_options.backend != GB_BACKEND_POOL);
 	return budget;
 }
 
@@ -104,20 +112,12 @@ static size_t budget_left(void)
 	return sub_floor(gb_ram_budget(), gb_stats.ram.now);
 }
 
-/* Asked each time, and also under --ram: other programs take memory while a model loads. */
-static size_t supply_of(enum gb_source source)
-{
-	return source <= GB_FROM_POOL ? gb_pool_available() : gb_host_spare("", driver_bytes);
-}
-
 size_t gb_ram_room(const struct gb_device *dev)
 {
-	size_t supply = 0;
+	bool from_host = is_open(dev, GB_FROM_DRIVER) || is_open(dev, GB_FROM_MEMFD);
 
-	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
-		if (supply < budget_left() && is_in_use(dev, source))
-			supply += supply_of(source);
-	return round_down(min_size(supply, budget_left()), dev->granule);
+	return round_down(min_size(supply(is_open(dev, GB_FROM_POOL), from_host), budget_left()),
+			  dev->granule);
 }
 
 static void report_failure(const struct gb_device *dev, enum gb_source source, CUresult err)
@@ -160,7 +160,9 @@ static bool passes_selftest(struct gb_device *dev, enum gb_source source)
 
 static bool can_supply(struct gb_device *dev, enum gb_source source, size_t size)
 {
-	return size <= budget_left() && size <= supply_of(source) && passes_selftest(dev, source);
+	bool pool = source <= GB_FROM_POOL;
+
+	return size <= budget_left() && size <= supply(pool, !pool) && passes_selftest(dev, source);
 }
 
 static bool first_works(struct gb_device *dev)

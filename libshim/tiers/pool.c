@@ -31,11 +31,13 @@ int gb_pool_probe(void)
 	return err;
 }
 
-size_t gb_pool_available(void)
+struct gb_pool_supply gb_pool_supply(void)
 {
 	struct greenboost_info info = { 0 };
 
-	return request(GREENBOOST_IOC_INFO, &info) ? 0 : info.available;
+	if (request(GREENBOOST_IOC_INFO, &info))
+		return (struct gb_pool_supply){ 0 };
+	return (struct gb_pool_supply){ info.available, info.regainable };
 }
 
 /* The fd of a new dma-buf, or -1. */

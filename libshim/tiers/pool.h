@@ -7,7 +7,12 @@
 /* 0 if the device can be used, or else an errno. EPROTO means a module of another ABI. */
 int gb_pool_probe(void);
 
-/* What this user could allocate from it now; 0 if it cannot be asked. */
-size_t gb_pool_available(void);
+/* What this user could allocate from the pool now; zeros if it cannot be asked. */
+struct gb_pool_supply {
+	size_t set_aside;
+	size_t regainable; /* given up to the kernel, and so also part of the available RAM */
+};
+
+struct gb_pool_supply gb_pool_supply(void);
 
 #endif

@@ -40,6 +40,13 @@ UNIT_CASE(byte_order_mark)
 	assert_int_equal(opts.vram, GiB);
 }
 
+UNIT_CASE(no_break_spaces)
+{
+	accept("\xc2\xa0vram\xc2\xa0=\xc2\xa0 1G\xc2\xa0# why\nstats = caf\xc3\xa0\n");
+	assert_int_equal(opts.vram, GiB);
+	assert_string_equal(opts.stats, "caf\xc3\xa0");
+}
+
 UNIT_CASE(comments_and_blanks)
 {
 	accept("# ram = 1G\n; ram = 2G\n\n \t\n\tvram\t=\t3 GiB \t# why\nstats=a#b.json # c\n");
@@ -125,6 +132,7 @@ UNIT_CASE(the_users_file_is_under_home_by_default)
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(any_line_ending),
 	cmocka_unit_test(byte_order_mark),
+	cmocka_unit_test(no_break_spaces),
 	cmocka_unit_test(comments_and_blanks),
 	cmocka_unit_test(quotes),
 	cmocka_unit_test(any_case_and_the_last_line_wins),
