@@ -79,9 +79,11 @@ static struct sg_table *buffer_map(struct dma_buf_attachment *attachment,
 	err = describe(&table->sgt, buffer->lease, segment_size(table->device));
 	if (err)
 		goto free_table;
-	err = dma_map_sgtable(table->device, &table->sgt, direction, 0);
+	/* Synced by hand: only then does the DMA API let two importers map the same memory. */
+	err = dma_map_sgtable(table->device, &table->sgt, direction, DMA_ATTR_SKIP_CPU_SYNC);
 	if (err)
 		goto free_segments;
+	dma_sync_sgtable_for_device(table->device, &table->sgt, direction);
 
 	mutex_lock(&buffer->lock);
 	list_add(&table->link, &buffer->tables);
@@ -105,7 +107,8 @@ static void buffer_unmap(struct dma_buf_attachment *attachment, struct sg_table 
 	list_del(&table->link);
 	mutex_unlock(&buffer->lock);
 
-	dma_unmap_sgtable(table->device, sgt, table->direction, 0);
+	dma_sync_sgtable_for_cpu(table->device, sgt, table->direction);
+	dma_unmap_sgtable(table->device, sgt, table->direction, DMA_ATTR_SKIP_CPU_SYNC);
 	sg_free_table(sgt);
 	kfree(table);
 }

@@ -30,6 +30,7 @@ VIDEO = 44
 MEMBER = f"/usr/bin/setpriv --reuid 1000 --regid 1000 --groups {VIDEO}"
 OUTSIDER = "/usr/bin/setpriv --reuid 1001 --regid 1001 --clear-groups"
 
+CONSOLE = "console=ttyS0 loglevel=5 printk.time=1"
 STRICT = "panic=-1 panic_on_warn=1 oops=panic sysctl.vm.panic_on_oom=1"
 # Recording who allocated (U) in every cache would make booting take three times as long.
 STRICT += " slub_debug=FZP;FZPU,kmalloc-* cryptomgr.notests"
@@ -86,7 +87,7 @@ def qemu_command(kernel: Kernel, machine: Machine, directory: Path) -> list[str]
     command += ["-nodefaults", "-display", "none", "-no-reboot"]
     command += ["-serial", f"file:{directory}/console", "-serial", "stdio"]
     command += ["-kernel", f"{kernel.root}/image", "-initrd", f"{directory}/initramfs.cpio"]
-    command += ["-append", f"console=ttyS0 loglevel=5 {STRICT} {PATIENT} {machine.arguments}"]
+    command += ["-append", f"{CONSOLE} {STRICT} {PATIENT} {machine.arguments}"]
     for node, size in enumerate(machine.nodes):
         command += ["-object", f"memory-backend-ram,id=ram{node},size={size}M"]
         command += ["-numa", f"node,memdev=ram{node}"]

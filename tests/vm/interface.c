@@ -164,25 +164,30 @@ static void enfile(void)
 /* Fails the first allocation that the kernel makes for the call, then the second, and so on. */
 static void enomem(void)
 {
-	int knob = open("/proc/thread-self/fail-nth", O_WRONLY), next_fd = lowest_free_fd();
-	int fd = -1, step;
+	int knob = open("/proc/thread-self/fail-nth", O_RDWR), next_fd = lowest_free_fd();
+	int failures = 0;
+	char left = '0';
 
 	CHECK_GE(knob, 0);
-	for (step = 1; fd < 0; step++) {
-		int error;
+	for (int step = 1; left == '0'; step++) {
+		int fd, error;
 
 		CHECK_GE(dprintf(knob, "%d", step), 1);
 		fd = try_alloc(2 * PAGE);
 		error = errno;
+		CHECK_EQ(pread(knob, &left, 1, 0), 1);
 		CHECK_GE(dprintf(knob, "0"), 1);
 		if (fd < 0) {
 			CHECK_EQ(error, ENOMEM);
-			CHECK_EQ(lowest_free_fd(), next_fd);
-			check_counters(0, 0);
+			failures++;
+		} else {
+			close(fd);
 		}
+		CHECK_EQ(lowest_free_fd(), next_fd);
+		check_counters(0, 0);
 	}
-	/* The buffer, the user, the lease and the dma-buf, at least. */
-	CHECK_GE(step, 5);
+	/* The buffer, the lease and the dma-buf, at least. */
+	CHECK_GE(failures, 3);
 }
 
 static void act_as(uid_t uid)
