@@ -264,9 +264,9 @@ def test_the_pool_is_on_the_given_node(guest: Guest, node: int) -> None:
 
 
 def test_a_full_node_overflows_and_says_so(guest: Guest) -> None:
-    guest.sh(guest.insmod("pool_size=390M numa_node=1"))
-    elsewhere = 390 - int(guest.case("memory", "on_node", 1)) // MIB
-    assert 0 < elsewhere < 390
+    guest.sh(guest.insmod("pool_size=300M numa_node=1"))
+    elsewhere = 300 - int(guest.case("memory", "on_node", 1)) // MIB
+    assert 0 < elsewhere < 300
     assert f"NUMA node 1 is full: {elsewhere} MiB of the pool is on other nodes" in guest.messages
 
 

@@ -49,7 +49,7 @@ class Machine:
 
 
 # Every DMA mapping is bounced, so a device sees the CPU's writes only if they were synced.
-USUAL = Machine((384, 384), "page_poison=1 swiotlb=force")
+USUAL = Machine((512, 256), "page_poison=1 swiotlb=force")
 
 
 def tools() -> Path:

@@ -6,7 +6,8 @@
 #include "vm/peer/greenboost_peer.h"
 #include "vm/pool.h"
 
-#define LARGE (400 * MiB)
+/* Long to grow or zero, and well within what every kernel can spare in the guest. */
+#define LARGE (300 * MiB)
 
 static size_t free_memory(void)
 {
@@ -196,7 +197,7 @@ static void killed_while_loading(void)
 	before = free_memory();
 	child = spawn_beneath();
 	if (!child)
-		_exit((int)load(case_arg(0), "pool_size=400M"));
+		_exit((int)load(case_arg(0), "pool_size=300M"));
 	AWAIT(free_memory() < before - 64 * MiB);
 	kill_and_reap(child);
 	FAILS(access("/sys/module/greenboost", F_OK), ENOENT);
