@@ -17,10 +17,12 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 # Sources of GPU kernels. Their PTX is committed, and embedded by the file that launches them.
 KERNELS := $(shell find libshim tests -name '*_kernels.c')
 SHIM_SOURCES := $(filter-out $(KERNELS),$(wildcard libshim/*/*.c))
-TOOL_SOURCES := $(wildcard tools/*.c) $(addprefix libshim/base/,config.c options.c size.c stats.c)
+TOOL_SOURCES := $(wildcard tools/*.c) libshim/engines/ollama.c \
+	$(addprefix libshim/base/,config.c loader.c options.c size.c stats.c)
 
 .PHONY: all clean ptx check-ptx
-all: $(BUILD)/greenboost $(BUILD)/libgreenboost_cuda.so $(BUILD)/sim/libcuda.so.1
+all: $(BUILD)/greenboost $(BUILD)/libgreenboost_cuda.so $(BUILD)/sim/libcuda.so.1 \
+	$(BUILD)/sim/libnvidia-ml.so.1
 
 $(BUILD)/obj/%.o: %.c Makefile VERSION $(wildcard $(KERNELS:.c=.ptx))
 	@mkdir -p $(@D)
@@ -35,7 +37,7 @@ $(BUILD)/libgreenboost_cuda.so: $(call objects,$(SHIM_SOURCES))
 		-Wl,--as-needed -ldl -lpthread
 
 $(BUILD)/greenboost: $(call objects,$(TOOL_SOURCES))
-	$(LINK) $^
+	$(LINK) $^ -Wl,--as-needed -ldl
 
 ptx:
 	scripts/ptx write $(KERNELS)

@@ -34,6 +34,7 @@ OUTPUT_SHOWN = 8000
 
 # What scenarios/card.h describes.
 SMALL_CARD = {"GREENBOOST_VRAM": "64M", "GREENBOOST_RAM": "128M"}
+NOTHING = {"vram": 0, "ram": 0}
 
 # Variables that would make a test depend on whoever runs it.
 FOREIGN = ("GREENBOOST_", "SIM_", "LD_PRELOAD", "XDG_CONFIG_HOME", "CMOCKA_")
@@ -124,6 +125,7 @@ class Runner:
         env = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
         env |= SANITIZER_OPTIONS
         env |= {"HOME": str(self.home), "XDG_CONFIG_HOME": str(self.home / "config")}
+        env["GREENBOOST_LEDGER"] = str(self.home / "ledger")
         if self.backend == "memfd":
             env["GREENBOOST_BACKEND"] = "memfd"
         if not ON_GPU:
@@ -166,3 +168,15 @@ class Runner:
             pytest.skip(done.stderr.strip())
         summary = json.loads(stats.read_text()) if stats.exists() else None
         return Result(command, done.returncode, done.stdout, done.stderr, summary)
+
+
+def on_small_card(run: Runner, program: str, *args: object, **env: object) -> Result:
+    result = run(f"scenarios/{program}", *args, env=SMALL_CARD | env).ok()
+    assert result.stats["peak_bytes"]["vram"] <= 64 * MIB * int(str(env.get("SIM_GPUS", 1)))
+    assert result.stats["peak_bytes"]["ram"] <= 128 * MIB
+    return result
+
+
+def sim_seeds(count: int) -> range:
+    """Each orders the simulator's work differently. A GPU has no use for more than one."""
+    return range(1, 2 if ON_GPU else count + 1)

@@ -1,4 +1,4 @@
-"""The declarations that replace cuda.h, compared with the real one."""
+"""The declarations that replace cuda.h and nvml.h, compared with the real ones."""
 
 import os
 import re
@@ -9,12 +9,17 @@ import pytest
 
 from tests.harness import TOP, cuda_include
 
-OURS = "".join(
-    (TOP / header).read_text()
-    for header in ("libshim/base/cuda_abi.h", "tests/common/cuda_extra.h")
-)
+
+def read(*headers: str) -> str:
+    return "".join((TOP / header).read_text() for header in headers)
+
+
+CUDA = read("libshim/base/cuda_abi.h", "tests/common/cuda_extra.h")
+NVML = read("libshim/base/nvml_abi.h")
+HEADERS = {"cuda.h": "common/cuda_extra.h", "nvml.h": "base/nvml_abi.h"}
 # Members that stand in for several of NVIDIA's.
 PADDING = {"unused_src", "unused_dst"}
+NESTED = "offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed)"
 
 
 def cc(*args: object, source: str | None = None) -> str:
@@ -25,27 +30,27 @@ def cc(*args: object, source: str | None = None) -> str:
     return done.stdout
 
 
-def constants() -> list[str]:
-    names = re.findall(r"^\t(CU\w+) = ", OURS, re.MULTILINE)
-    return names + re.findall(r"^#define (CU\w+) ", OURS, re.MULTILINE)
+def constants(ours: str) -> list[str]:
+    names = re.findall(r"^\t((?:CU|NVML)\w+) = ", ours, re.MULTILINE)
+    return names + re.findall(r"^#define ((?:CU|nvml)\w+) ", ours, re.MULTILINE)
 
 
-def scalar_types() -> list[str]:
-    names = re.findall(r"^typedef (?!struct|union)[\w ]+ (\w+);", OURS, re.MULTILINE)
-    names += re.findall(r"^typedef struct \w+ \*(\w+);", OURS, re.MULTILINE)
+def scalar_types(ours: str) -> list[str]:
+    names = re.findall(r"^typedef (?!struct|union)[\w ]+ (\w+);", ours, re.MULTILINE)
+    names += re.findall(r"^typedef struct \w+ \*(\w+);", ours, re.MULTILINE)
     return [f"sizeof({name})" for name in names]
 
 
-def layouts() -> list[str]:
+def layouts(ours: str) -> list[str]:
     facts = []
-    for body, names in re.findall(r"^typedef struct \{(.*?)^\} (.*?);", OURS, re.M | re.S):
+    for body, names in re.findall(r"^typedef struct \{(.*?)^\} (.*?);", ours, re.M | re.S):
         outer = "\n".join(re.findall(r"^\t(?!\t).*", body, re.MULTILINE))
         members = set(re.findall(r"(\w+)(?:\[\d+\])?[,;]", outer)) - PADDING
         for name in names.split(", "):
             facts += [f"sizeof({name})", f"_Alignof({name})"]
             facts += [f"offsetof({name}, {member})" for member in sorted(members)]
             facts += [f"sizeof((({name} *)0)->{member})" for member in sorted(members)]
-    return [*facts, "offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed)"]
+    return facts
 
 
 def evaluate(header: str, facts: list[str], program: Path) -> dict[str, str]:
@@ -56,17 +61,19 @@ def evaluate(header: str, facts: list[str], program: Path) -> dict[str, str]:
 
 
 @pytest.mark.parametrize(
-    ("facts", "example"),
+    ("real", "facts", "example"),
     [
-        pytest.param(constants(), "CU_STREAM_PER_THREAD", id="constants"),
-        pytest.param(scalar_types(), "sizeof(CUdeviceptr)", id="types"),
-        pytest.param(layouts(), "offsetof(CUDA_MEMCPY3D_PEER, dstDevice)", id="layouts"),
+        ("cuda.h", constants(CUDA), "CU_STREAM_PER_THREAD"),
+        ("cuda.h", scalar_types(CUDA), "sizeof(CUdeviceptr)"),
+        ("cuda.h", [*layouts(CUDA), NESTED], "offsetof(CUDA_MEMCPY3D_PEER, dstDevice)"),
+        ("nvml.h", constants(NVML) + scalar_types(NVML), "nvmlMemory_v2"),
+        ("nvml.h", layouts(NVML), "offsetof(nvmlMemory_v2_t, reserved)"),
     ],
 )
-def test_values(facts: list[str], example: str, tmp_path: Path) -> None:
+def test_values(real: str, facts: list[str], example: str, tmp_path: Path) -> None:
     assert example in facts
-    ours = evaluate("common/cuda_extra.h", facts, tmp_path / "ours")
-    assert ours == evaluate("cuda.h", facts, tmp_path / "real")
+    ours = evaluate(HEADERS[real], facts, tmp_path / "ours")
+    assert ours == evaluate(real, facts, tmp_path / "real")
 
 
 def test_prototypes_and_versions() -> None:

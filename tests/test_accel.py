@@ -218,3 +218,20 @@ def test_a_failed_driver_call_never_gives_a_wrong_result(run, kind, phase, strid
     result = engine(run, "staleness", "failures", kind, phase, stride)
     assert accelerated(result) > 0
     assert result.stats["launches"]["in_place"] > 0
+
+
+@both_kinds
+def test_the_kv_boundary_follows_the_context(run, kind):
+    result = engine(run, "kv", "fills_and_empties", kind, vram=VRAM[kind] + 40 * MIB)
+    assert accelerated(result) > 0
+
+
+def test_transposed_v_gets_vram_when_much_of_it_is_read(run):
+    assert engine(run, "kv", "transposed", "moe", vram=136 * MIB).stats["moved_bytes"] > 0
+
+
+@pytest.mark.builds("release")
+def test_a_context_that_cannot_fit_is_named_as_the_cause(run):
+    _first_spill, *refusals = engine(run, "kv", "too_long", "moe").messages
+    assert len(refusals) == 2
+    assert all("out of memory" in line and "-c 8192" in line for line in refusals)

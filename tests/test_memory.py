@@ -5,26 +5,13 @@ import re
 
 import pytest
 
-from tests.harness import MIB, ON_GPU, SMALL_CARD, Result, Runner
+from tests.harness import MIB, NOTHING, Runner, on_small_card, sim_seeds
 
 FIRST_SPILL = re.compile(
     r"greenboost: GPU \d is full: ([\d.]+) MiB is in VRAM and ([\d.]+) MiB in RAM"
     r" \(\w+ backend(?:; [^)]+)?\)"
 )
-NOTHING = {"vram": 0, "ram": 0}
 CAPTURE_MODES = {"global": 0, "relaxed": 2}
-
-
-def on_small_card(run: Runner, program: str, *args: object, **env: object) -> Result:
-    result = run(f"scenarios/{program}", *args, env=SMALL_CARD | env).ok()
-    assert result.stats["peak_bytes"]["vram"] <= 64 * MIB * int(str(env.get("SIM_GPUS", 1)))
-    assert result.stats["peak_bytes"]["ram"] <= 128 * MIB
-    return result
-
-
-def sim_seeds(count: int) -> range:
-    """Each orders the simulator's work differently. A GPU has no use for more than one."""
-    return range(1, 2 if ON_GPU else count + 1)
 
 
 def test_what_fits_stays_native_and_quiet(run: Runner) -> None:
@@ -131,7 +118,8 @@ def test_the_summary_is_the_parents_and_survives_chdir(run: Runner) -> None:
 
 @pytest.mark.parametrize("seed", sim_seeds(4))
 def test_the_allocator_against_a_model(run: Runner, seed: int) -> None:
-    result = on_small_card(run, "model", "random_walk", seed, 200, SIM_SEED=seed)
+    ordered = int(seed % 2 == 0)
+    result = on_small_card(run, "model", "random_walk", seed, 200, ordered, SIM_SEED=seed)
     assert result.stats["refused_allocations"] == int(result.stdout) > 0
     assert result.stats["moved_bytes"] > 0
     assert result.stats["exit_bytes"] == NOTHING

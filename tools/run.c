@@ -7,7 +7,9 @@
 
 #include "base/config.h"
 #include "base/stats.h"
+#include "cards.h"
 #include "commands.h"
+#include "engines/ollama.h"
 #include "preload.h"
 
 /* As env(1) and the shell use them. */
@@ -65,21 +67,39 @@ static int take_flag(char **argv, int *at)
 	return set_variable(option->variable, value);
 }
 
+/* Made absolute, for children that change directory. */
+static int pass_path(const char *name, char path[PATH_MAX])
+{
+	gb_anchor_path(path);
+	return path[0] ? set_variable(gb_option_find(name)->variable, path) : CONTINUE;
+}
+
 /*
  * An empty summary now shows that the file can be written before a long run, and stands if the
- * program never uses CUDA. The path is made absolute for children that change directory.
+ * program never uses CUDA.
  */
-static int prepare_stats(const char *path)
+static int prepare_stats(char path[PATH_MAX])
 {
-	char dir[PATH_MAX], absolute[2 * PATH_MAX];
-	int err = gb_stats_write(path);
+	int err = path[0] ? gb_stats_write(path) : 0;
 
 	if (err)
 		return gb_fail(EXIT_USAGE, "--stats: cannot write %s: %s", path, strerror(-err));
-	if (path[0] == '/' || !getcwd(dir, sizeof(dir)))
+	return pass_path("stats", path);
+}
+
+/* Gives ollama the default context of the real cards, or of those that --vram makes. */
+static int prepare_ollama(char **argv, const struct gb_options *opts)
+{
+	size_t totals[GB_MAX_DEVICES], count;
+	char tokens[16];
+
+	if (opts->report == GB_REPORT_REAL || !gb_ollama_picks_context(argv))
 		return CONTINUE;
-	snprintf(absolute, sizeof(absolute), "%s/%s", dir, path);
-	return set_variable(gb_option_find("stats")->variable, absolute);
+	count = gb_card_sizes(totals);
+	for (size_t i = 0; i < count; i++)
+		totals[i] = min_size(totals[i], opts->vram);
+	snprintf(tokens, sizeof(tokens), "%u", gb_ollama_context_for(totals, count));
+	return count ? set_variable(GB_OLLAMA_CONTEXT, tokens) : CONTINUE;
 }
 
 int gb_run(int argc, char **argv)
@@ -105,7 +125,11 @@ int gb_run(int argc, char **argv)
 		return gb_fail(EXIT_USAGE, "%s", error);
 	if (!gb_preload_shim())
 		return EXIT_OWN_FAILURE;
-	status = opts.stats[0] ? prepare_stats(opts.stats) : CONTINUE;
+	status = prepare_stats(opts.stats);
+	if (status == CONTINUE)
+		status = pass_path("ledger", opts.ledger);
+	if (status == CONTINUE)
+		status = prepare_ollama(argv + at, &opts);
 	if (status != CONTINUE)
 		return status;
 

@@ -132,11 +132,9 @@ static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_reg
 
 static bool has_matrices(const struct gb_region *region)
 {
-	for (size_t i = 0; i < region->layout->count; i++)
-		if (gb_is_dense(&region->layout->tensors[i]) ||
-		    region->layout->tensors[i].role == GB_ROLE_EXPERTS)
-			return true;
-	return false;
+	return gb_layout_has(region->layout, GB_ROLE_MATRIX) ||
+	       gb_layout_has(region->layout, GB_ROLE_UNIQUE) ||
+	       gb_layout_has(region->layout, GB_ROLE_EXPERTS);
 }
 
 static void adopt(struct gb_accel *accel, struct gb_region *region)

@@ -19,6 +19,9 @@ typedef int CUdriverProcAddressQueryResult;
 typedef int CUjit_option;
 typedef int CUlibraryOption;
 typedef int CUmemAllocationGranularity_flags;
+typedef int CUmemAllocationHandleType;
+typedef int CUmemPool_attribute;
+typedef int CUmemRangeHandleType;
 typedef int CUpointer_attribute;
 typedef int CUstreamCaptureMode;
 typedef int CUstreamCaptureStatus;
@@ -33,11 +36,13 @@ typedef struct CUgraphExec_st *CUgraphExec;
 typedef struct CUgraphNode_st *CUgraphNode;
 typedef struct CUkern_st *CUkernel;
 typedef struct CUlib_st *CUlibrary;
+typedef struct CUmemPoolHandle_st *CUmemoryPool;
 typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 
 /* Only ever passed along. */
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
+typedef struct CUipcMemHandle_st CUipcMemHandle;
 typedef union CUstreamBatchMemOpParams_union CUstreamBatchMemOpParams;
 
 enum {
@@ -58,6 +63,8 @@ enum {
 	CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
 	CUDA_ERROR_UNKNOWN = 999,
 
+	CU_DEVICE_ATTRIBUTE_MAX_PITCH = 11,
+	CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT = 14,
 	CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT = 17,
 	CU_DEVICE_ATTRIBUTE_INTEGRATED = 18,
 	CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
@@ -83,6 +90,8 @@ enum {
 	CU_MEMORYTYPE_DEVICE = 2,
 	CU_MEMORYTYPE_ARRAY = 3,
 	CU_MEMORYTYPE_UNIFIED = 4,
+	CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5,
+	CU_MEMPOOL_ATTR_USED_MEM_CURRENT = 7,
 
 	CU_POINTER_ATTRIBUTE_CONTEXT = 1,
 	CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
@@ -125,6 +134,16 @@ typedef struct {
 	CUmemLocation location;
 	int flags;
 } CUmemAccessDesc;
+
+typedef struct {
+	int allocType;
+	int handleTypes;
+	CUmemLocation location;
+	void *win32SecurityAttributes;
+	size_t maxSize;
+	unsigned short usage;
+	unsigned char reserved[54];
+} CUmemPoolProps;
 
 typedef struct {
 	int id;

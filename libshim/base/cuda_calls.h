@@ -19,6 +19,9 @@
 	X(cuCtxSynchronize, , 2000, (void)) \
 	X(cuDestroyExternalMemory, , 10000, (CUexternalMemory memory)) \
 	X(cuDeviceGetAttribute, , 2000, (int *value, CUdevice_attribute attr, CUdevice dev)) \
+	X(cuDeviceGetByPCIBusId, , 4010, (CUdevice *dev, const char *id)) \
+	X(cuDeviceGetDefaultMemPool, , 11020, (CUmemoryPool *pool, CUdevice dev)) \
+	X(cuDeviceGetMemPool, , 11020, (CUmemoryPool *pool, CUdevice dev)) \
 	X(cuDeviceGetPCIBusId, , 4010, (char *id, int size, CUdevice dev)) \
 	X(cuDevicePrimaryCtxGetState, , 7000, (CUdevice dev, unsigned int *flags, int *active)) \
 	X(cuDriverGetVersion, , 2020, (int *version)) \
@@ -45,14 +48,15 @@
 	X(cuMemHostGetDevicePointer, _v2, 3020, (CUdeviceptr *addr, void *host, unsigned int flags)) \
 	X(cuMemHostRegister, _v2, 6050, (void *host, size_t size, unsigned int flags)) \
 	X(cuMemHostUnregister, , 4000, (void *host)) \
-	X(cuMemSetAccess, , 10020, \
-	  (CUdeviceptr addr, size_t size, const CUmemAccessDesc *desc, size_t count)) \
+	X(cuMemPoolGetAttribute, , 11020, (CUmemoryPool pool, CUmemPool_attribute attr, void *value)) \
+	X(cuMemPoolTrimTo, , 11020, (CUmemoryPool pool, size_t keep)) \
 	X(cuModuleGetFunction, , 2000, (CUfunction *f, CUmodule module, const char *name)) \
 	X(cuModuleLoadData, , 2000, (CUmodule *module, const void *image)) \
 	X(cuModuleUnload, , 2000, (CUmodule module)) \
 	X(cuStreamCreate, , 2000, (CUstream *stream, unsigned int flags)) \
 	X(cuStreamGetCaptureInfo, , 10010, \
 	  (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id)) \
+	X(cuStreamGetCtx, , 9020, (CUstream stream, CUcontext *ctx)) \
 	X(cuStreamSynchronize, , 2000, (CUstream stream)) \
 	X(cuStreamWaitEvent, , 3020, (CUstream stream, CUevent event, unsigned int flags)) \
 	X(cuThreadExchangeStreamCaptureMode, , 10010, (CUstreamCaptureMode *mode))
@@ -60,6 +64,7 @@
 /* Hooked, with one variant: X(name, suffix, version, parameters, arguments). */
 #define GB_HOOKED_CALLS(X) \
 	X(cuCtxDestroy, _v2, 4000, (CUcontext ctx), (ctx)) \
+	X(cuCtxEnablePeerAccess, , 4000, (CUcontext owner, unsigned int flags), (owner, flags)) \
 	X(cuDevicePrimaryCtxRelease, _v2, 11000, (CUdevice dev), (dev)) \
 	X(cuDevicePrimaryCtxReset, _v2, 11000, (CUdevice dev), (dev)) \
 	X(cuDevicePrimaryCtxRetain, , 7000, (CUcontext *ctx, CUdevice dev), (ctx, dev)) \
@@ -69,20 +74,37 @@
 	X(cuGetProcAddress, _v2, 12000, \
 	  (const char *name, void **fn, int version, cuuint64_t flags, \
 	   CUdriverProcAddressQueryResult *status), (name, fn, version, flags, status)) \
+	X(cuIpcGetMemHandle, , 4010, (CUipcMemHandle *handle, CUdeviceptr addr), (handle, addr)) \
 	X(cuMemAlloc, _v2, 3020, (CUdeviceptr *addr, size_t size), (addr, size)) \
+	X(cuMemAllocPitch, _v2, 3020, \
+	  (CUdeviceptr *addr, size_t *pitch, size_t width, size_t rows, unsigned int element), \
+	  (addr, pitch, width, rows, element)) \
 	X(cuMemCreate, , 10020, \
 	  (CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *prop, \
 	   unsigned long long flags), (handle, size, prop, flags)) \
+	X(cuMemExportToShareableHandle, , 10020, \
+	  (void *shared, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type, \
+	   unsigned long long flags), (shared, handle, type, flags)) \
 	X(cuMemFree, _v2, 3020, (CUdeviceptr addr), (addr)) \
 	X(cuMemGetAddressRange, _v2, 3020, (CUdeviceptr *base, size_t *size, CUdeviceptr addr), \
 	  (base, size, addr)) \
+	X(cuMemGetAllocationPropertiesFromHandle, , 10020, \
+	  (CUmemAllocationProp *prop, CUmemGenericAllocationHandle handle), (prop, handle)) \
+	X(cuMemGetHandleForAddressRange, , 11070, \
+	  (void *shared, CUdeviceptr addr, size_t size, CUmemRangeHandleType type, \
+	   unsigned long long flags), (shared, addr, size, type, flags)) \
 	X(cuMemGetInfo, _v2, 3020, (size_t *avail, size_t *total), (avail, total)) \
 	X(cuMemMap, , 10020, \
 	  (CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle, \
 	   unsigned long long flags), (addr, size, offset, handle, flags)) \
+	X(cuMemPoolCreate, , 11020, (CUmemoryPool *pool, const CUmemPoolProps *props), (pool, props)) \
+	X(cuMemPoolDestroy, , 11020, (CUmemoryPool pool), (pool)) \
 	X(cuMemRelease, , 10020, (CUmemGenericAllocationHandle handle), (handle)) \
 	X(cuMemRetainAllocationHandle, , 11000, (CUmemGenericAllocationHandle *handle, void *addr), \
 	  (handle, addr)) \
+	X(cuMemSetAccess, , 10020, \
+	  (CUdeviceptr addr, size_t size, const CUmemAccessDesc *desc, size_t count), \
+	  (addr, size, desc, count)) \
 	X(cuMemUnmap, , 10020, (CUdeviceptr addr, size_t size), (addr, size)) \
 	X(cuPointerGetAttribute, , 4000, (void *data, CUpointer_attribute attr, CUdeviceptr addr), \
 	  (data, attr, addr)) \
@@ -111,6 +133,12 @@
 	X(cuLaunchKernelEx, , 11060, _ptsz, 11060, \
 	  (const CUlaunchConfig *config, CUfunction f, void **params, void **extra), \
 	  (config, f, params, extra)) \
+	X(cuMemAllocAsync, , 11020, _ptsz, 11020, (CUdeviceptr *addr, size_t size, CUstream stream), \
+	  (addr, size, stream)) \
+	X(cuMemAllocFromPoolAsync, , 11020, _ptsz, 11020, \
+	  (CUdeviceptr *addr, size_t size, CUmemoryPool pool, CUstream stream), \
+	  (addr, size, pool, stream)) \
+	X(cuMemFreeAsync, , 11020, _ptsz, 11020, (CUdeviceptr addr, CUstream stream), (addr, stream)) \
 	X(cuStreamBeginCapture, _v2, 10010, _ptsz, 10010, \
 	  (CUstream stream, CUstreamCaptureMode mode), (stream, mode)) \
 	X(cuStreamBeginCaptureToGraph, , 12030, _ptsz, 12030, \

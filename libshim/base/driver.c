@@ -73,6 +73,19 @@ void gb_pop_context(void)
 	gb_cu.cuCtxPopCurrent_v2(&ctx);
 }
 
+CUstreamCaptureMode gb_relax_capture_mode(void)
+{
+	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+
+	gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
+	return mode;
+}
+
+void gb_restore_capture_mode(CUstreamCaptureMode mode)
+{
+	gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
+}
+
 bool gb_stream_capturing(CUstream stream)
 {
 	CUstreamCaptureStatus status;

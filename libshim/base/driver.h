@@ -36,6 +36,10 @@ CUcontext gb_current_context(void);
 /* Undoes cuCtxPushCurrent. */
 void gb_pop_context(void);
 
+/* Lets the thread make calls that another's capture would forbid, until the result is put back. */
+CUstreamCaptureMode gb_relax_capture_mode(void);
+void gb_restore_capture_mode(CUstreamCaptureMode mode);
+
 /* Whether @stream is part of a capture, an invalidated one included. */
 bool gb_stream_capturing(CUstream stream);
 

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/util.h"
 
@@ -103,4 +104,47 @@ void *gb_lookup_next(const void *caller, const char *name)
 		symbol = foreign(lookup_in(nth.path, name));
 	}
 	return symbol;
+}
+
+static int count_changes(struct dl_phdr_info *info, size_t size, void *data)
+{
+	(void)size;
+	*(unsigned long long *)data = info->dlpi_adds + info->dlpi_subs;
+	return 1;
+}
+
+unsigned long long gb_loader_generation(void)
+{
+	unsigned long long changes = 0;
+
+	dl_iterate_phdr(count_changes, &changes);
+	return changes + 1;
+}
+
+struct library {
+	const char *name;
+	struct gb_range range;
+};
+
+static int measure_library(struct dl_phdr_info *info, size_t size, void *data)
+{
+	struct library *library = data;
+
+	(void)size;
+	if (strcmp(basename(info->dlpi_name), library->name) != 0)
+		return 0;
+	library->range.start = info->dlpi_addr;
+	for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++)
+		if (at->p_type == PT_LOAD)
+			library->range.size =
+				max_size(library->range.size, at->p_vaddr + at->p_memsz);
+	return 1;
+}
+
+struct gb_range gb_library_range(const char *name)
+{
+	struct library library = { .name = name };
+
+	dl_iterate_phdr(measure_library, &library);
+	return library.range;
 }

@@ -1,6 +1,8 @@
-/* Symbol look-ups that do not pass through the shim's own dlsym. */
+/* Questions for the dynamic loader. Look-ups do not pass through the shim's own dlsym. */
 #ifndef GB_LOADER_H
 #define GB_LOADER_H
+
+#include "base/rangemap.h"
 
 typedef void *(*gb_dlsym_fn)(void *handle, const char *name);
 
@@ -18,5 +20,11 @@ void *gb_lookup_near(const void *addr, const char *name);
  * alone misses libraries that were loaded RTLD_LOCAL, as Python bindings load theirs.
  */
 void *gb_lookup_next(const void *caller, const char *name);
+
+/* Changes whenever a library is loaded or unloaded, and is never 0. Cheap. */
+unsigned long long gb_loader_generation(void);
+
+/* The addresses of the loaded library with this file name; none if there is no such library. */
+struct gb_range gb_library_range(const char *name);
 
 #endif

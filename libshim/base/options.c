@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/size.h"
 
@@ -18,9 +19,12 @@ const struct gb_option gb_option_table[] = {
 	  "what is free, less the headroom", A_SIZE(vram) },
 	{ "headroom", "GREENBOOST_HEADROOM", "SIZE", "VRAM to leave free for other programs",
 	  "1G with a display, 512M without, less on a tiny card", A_SIZE(headroom) },
-	{ "ram", "GREENBOOST_RAM", "SIZE", "Most RAM to spill into",
+	{ "ram", "GREENBOOST_RAM", "SIZE",
+	  "Most RAM to spill into, with what other GreenBoost processes hold",
 	  "the free pool, plus available RAM less a reserve, within the cgroup's limit",
 	  A_SIZE(ram) },
+	{ "ledger", "GREENBOOST_LEDGER", "FILE", "Processes that name the same file share that RAM",
+	  GB_DEFAULT_LEDGER, A_PATH(ledger) },
 	{ "backend", "GREENBOOST_BACKEND", "auto|pool|driver|memfd", "Where that RAM comes from",
 	  "auto: the first of those that works, and the next when the pool is full",
 	  A_WORD(backend, "auto", "pool", "driver", "memfd") },
@@ -87,4 +91,13 @@ bool gb_option_set(struct gb_options *opts, const struct gb_option *option, cons
 		 option->value,
 		 option->size_at >= 0 ? " (a size has a unit, as in 12G, 11.5G or 512M)" : "");
 	return false;
+}
+
+void gb_anchor_path(char path[PATH_MAX])
+{
+	char dir[PATH_MAX], absolute[PATH_MAX];
+
+	if (path[0] && path[0] != '/' && getcwd(dir, sizeof(dir)) &&
+	    snprintf(absolute, sizeof(absolute), "%s/%s", dir, path) < (int)sizeof(absolute))
+		memcpy(path, absolute, strlen(absolute) + 1);
 }

@@ -8,6 +8,7 @@
 
 #define GB_UNSET SIZE_MAX
 #define GB_ERROR_MAX 512
+#define GB_DEFAULT_LEDGER "/dev/shm/greenboost.ledger"
 
 /* The order of each enum is that of the option's words. */
 enum {
@@ -39,7 +40,7 @@ struct gb_options {
 	size_t vram, headroom, ram; /* or GB_UNSET */
 	size_t report_size;
 	int backend, report, accel, log;
-	char stats[PATH_MAX]; /* or empty */
+	char stats[PATH_MAX], ledger[PATH_MAX]; /* or empty */
 };
 
 struct gb_option {
@@ -66,5 +67,8 @@ const struct gb_option *gb_option_find(const char *name);
 /* On a bad value: false, @opts is unchanged, and @error starts with @origin. */
 bool gb_option_set(struct gb_options *opts, const struct gb_option *option, const char *value,
 		   const char *origin, char error[GB_ERROR_MAX]);
+
+/* Makes a relative path absolute if it can: the program may change directory. */
+void gb_anchor_path(char path[PATH_MAX]);
 
 #endif

@@ -31,11 +31,16 @@ struct gb_range *gb_rangemap_find(const struct gb_rangemap *map, uint64_t start,
 	return node ? *node : NULL;
 }
 
-struct gb_range *gb_rangemap_next(const struct gb_rangemap *map, uint64_t start)
+struct gb_range *gb_rangemap_first(const struct gb_rangemap *map, uint64_t start, uint64_t end)
 {
-	struct gb_range *best = NULL, *found = gb_rangemap_find(map, start, SIZE_MAX);
+	struct gb_range *best = NULL, *found;
 
-	for (; found; found = gb_rangemap_find(map, start, sub_floor(best->start, start)))
+	for (; (found = gb_rangemap_find(map, start, sub_floor(end, start))); end = found->start)
 		best = found;
 	return best;
+}
+
+struct gb_range *gb_rangemap_next(const struct gb_rangemap *map, uint64_t start)
+{
+	return gb_rangemap_first(map, start, UINT64_MAX);
 }

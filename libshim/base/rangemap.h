@@ -26,7 +26,10 @@ void gb_rangemap_remove(struct gb_rangemap *map, struct gb_range *range);
 /* Some member that overlaps the given bytes, or NULL. */
 struct gb_range *gb_rangemap_find(const struct gb_rangemap *map, uint64_t start, size_t size);
 
-/* The member with the lowest address at or above @start, or NULL. */
+/* The lowest member that overlaps [@start, @end), or NULL. */
+struct gb_range *gb_rangemap_first(const struct gb_rangemap *map, uint64_t start, uint64_t end);
+
+/* The same with no end. */
 struct gb_range *gb_rangemap_next(const struct gb_rangemap *map, uint64_t start);
 
 #endif

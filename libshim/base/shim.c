@@ -1,12 +1,10 @@
 #include "base/shim.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/config.h"
-#include "base/driver.h"
 #include "base/log.h"
 #include "base/stats.h"
 
@@ -15,22 +13,10 @@
 
 struct gb_options gb_options;
 
-static bool enabled;
-/* The process that started the shim. A forked child has its parent's figures, not its own. */
+/* The process that read the options. A forked child has its parent's figures, not its own. */
 static _Atomic pid_t owner;
 
-/* The program may change directory before it exits. */
-static void anchor_stats_path(void)
-{
-	char dir[PATH_MAX], path[PATH_MAX];
-
-	if (!gb_options.stats[0] || gb_options.stats[0] == '/' || !getcwd(dir, sizeof(dir)))
-		return;
-	if (snprintf(path, sizeof(path), "%s/%s", dir, gb_options.stats) < (int)sizeof(path))
-		memcpy(gb_options.stats, path, sizeof(path));
-}
-
-static void start(void)
+static void configure(void)
 {
 	char error[GB_ERROR_MAX];
 
@@ -39,21 +25,31 @@ static void start(void)
 		return;
 	}
 	gb_log_level = gb_options.log;
-	if (gb_driver_version() < OLDEST_DRIVER) {
-		gb_log(GB_LOG_ERROR, "this NVIDIA driver is older than 525; standing aside");
-		return;
-	}
-	anchor_stats_path();
-	enabled = true;
+	gb_anchor_path(gb_options.stats);
+	gb_anchor_path(gb_options.ledger);
 	owner = getpid();
 }
 
-bool gb_shim_enabled(void)
+bool gb_shim_configured(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, start);
-	return enabled;
+	pthread_once(&once, configure);
+	return owner;
+}
+
+bool gb_shim_enabled(int (*driver_version)(void))
+{
+	static atomic_int version;
+
+	if (!gb_shim_configured())
+		return false;
+	if (!version)
+		version = driver_version();
+	if (version < OLDEST_DRIVER)
+		gb_log_limited(1, GB_LOG_ERROR,
+			       "this NVIDIA driver is older than 525; standing aside");
+	return version >= OLDEST_DRIVER;
 }
 
 /* Makes no driver call: the driver may be gone by now. */

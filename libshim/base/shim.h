@@ -4,13 +4,16 @@
 
 #include "base/options.h"
 
-/* Constant once gb_shim_enabled() has returned. */
+/* Constant once gb_shim_configured() has returned. */
 extern struct gb_options gb_options;
 
 /*
- * Reads the options at the first call, which only a hook makes: a program that never uses CUDA
- * costs nothing. False if the shim stands aside. The driver must be bound.
+ * Reads the options at the first call, so that a program which never uses CUDA costs nothing.
+ * False if they are bad.
  */
-bool gb_shim_enabled(void);
+bool gb_shim_configured(void);
+
+/* The same, and false also for a driver that is too old. Then the shim stands aside. */
+bool gb_shim_enabled(int (*driver_version)(void));
 
 #endif

@@ -51,4 +51,13 @@ static inline size_t round_down(size_t value, size_t unit)
 	return value / unit * unit;
 }
 
+/* Not strncmp, which a sanitizer intercepts: the shim's dlsym uses this before that is ready. */
+static inline bool starts_with(const char *text, const char *prefix)
+{
+	for (; *prefix; text++, prefix++)
+		if (*text != *prefix)
+			return false;
+	return true;
+}
+
 #endif

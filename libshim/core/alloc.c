@@ -5,84 +5,66 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "core/capacity.h"
+#include "core/handles.h"
+#include "core/mempool.h"
+#include "core/native.h"
+#include "core/peers.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
 
-/* The driver packs small allocations into shared granules, at this alignment. */
-#define NATIVE_ALIGN 512
-
-/* An allocation that the driver made itself. */
-struct native {
-	struct gb_range range;
-	size_t charge;
+struct request {
 	struct gb_device *dev;
-	CUcontext ctx;
+	size_t size;
+	struct gb_hint *hint;
+	/* Only if it is stream-ordered. */
+	struct gb_mempool *pool;
+	CUstream stream;
 };
 
-static struct gb_rangemap natives;
-
-static size_t native_charge(const struct gb_device *dev, size_t size)
+static CUresult alloc_native(const struct request *request, CUdeviceptr *addr)
 {
-	return round_up(size, size > dev->granule / 2 ? dev->granule : NATIVE_ALIGN);
+	CUresult err;
+
+	if (!request->pool)
+		return gb_native_alloc(request->dev, addr, request->size);
+	err = gb_cu.cuMemAllocFromPoolAsync(addr, request->size, request->pool->handle,
+					    request->stream);
+	gb_mempool_recount(request->dev, request->pool);
+	return err;
 }
 
-/* For one that is no longer in the map. */
-static void drop_native(struct native *native)
+/*
+ * Freeing a region waits for the GPU, which a program that frees in stream order does not expect.
+ * Once it is @churning so, its weights are loaded, and the driver's pool takes what comes next.
+ */
+static bool must_be_region(const struct request *request)
 {
-	native->dev->native -= native->charge;
-	gb_uncharge(native->dev, &gb_tier_vram, native->charge);
-	gb_holdings_changed(native->dev);
-	free(native);
+	return gb_must_be_movable(request->dev, request->size, request->hint) &&
+	       !(request->pool && request->dev->churning);
 }
 
-static void remove_native(struct gb_range *range)
+static bool may_be_native(const struct request *request, size_t margin)
 {
-	gb_rangemap_remove(&natives, range);
-	drop_native(container_of(range, struct native, range));
-}
+	struct gb_device *dev = request->dev;
+	size_t charge = request->pool ? gb_mempool_growth(dev, request->size) :
+					gb_native_charge(dev, request->size);
 
-static CUresult alloc_native(struct gb_device *dev, CUdeviceptr *addr, size_t size)
-{
-	struct native *native = malloc(sizeof(*native));
-	CUresult err = native ? gb_cu.cuMemAlloc_v2(addr, size) : CUDA_ERROR_OUT_OF_MEMORY;
-	struct gb_range *stale;
-
-	if (err) {
-		free(native);
-		return err;
-	}
-
-	/* The address was in use before, and was freed by a call that is not hooked. */
-	while ((stale = gb_rangemap_find(&natives, *addr, size)))
-		remove_native(stale);
-
-	*native = (struct native){
-		{ *addr, size }, native_charge(dev, size), dev, gb_current_context()
-	};
-	if (!gb_rangemap_add(&natives, &native->range)) {
-		gb_cu.cuMemFree_v2(*addr);
-		free(native);
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	}
-	dev->native += native->charge;
-	gb_charge(dev, &gb_tier_vram, native->charge);
-	return CUDA_SUCCESS;
+	return !must_be_region(request) && gb_vram_has_room(dev, charge + margin);
 }
 
 /* The slow path: plans for the request, which may displace colder memory or spill itself. */
-static CUresult alloc_planned(struct gb_device *dev, CUdeviceptr *addr, size_t size,
-			      struct gb_hint *hint)
+static CUresult alloc_planned(const struct request *request, CUdeviceptr *addr)
 {
-	struct gb_region *region = gb_region_new(dev, size, hint);
+	struct gb_hint *hint = request->hint;
+	struct gb_region *region = gb_region_new(request->dev, request->size, hint);
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
-	if (!region || !gb_make_room(region, size <= dev->granule))
+	gb_reclaim_idle(request->dev);
+	if (!region || !gb_make_room(region, request->size <= request->dev->granule))
 		goto discard;
 
-	/* Native memory cannot move, so what an adapter has described is always a region. */
-	if (!region->layout && !gb_region_wants_ram(region) &&
-	    gb_vram_has_room(dev, native_charge(dev, size))) {
-		err = alloc_native(dev, addr, size);
+	if (!gb_region_wants_ram(region) && may_be_native(request, 0)) {
+		err = alloc_native(request, addr);
 		if (err != CUDA_ERROR_OUT_OF_MEMORY)
 			goto discard;
 	}
@@ -102,27 +84,26 @@ discard:
 	return err;
 }
 
-static CUresult alloc_on(struct gb_device *dev, CUdeviceptr *addr, size_t size,
-			 struct gb_hint *hint)
+static CUresult serve(const struct request *request, CUdeviceptr *addr)
 {
-	bool small = size <= dev->granule;
+	struct gb_device *dev = request->dev;
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
+	size_t size = request->size;
+	bool small = size <= dev->granule;
 
 	if (!small || !dev->vram)
 		gb_device_refresh(dev);
 
 	/* An absurd size is refused before anything is sized by it. */
 	if (size <= dev->budget + gb_ram_budget()) {
-		size_t wanted = native_charge(dev, size) + (small ? 0 : dev->reserve);
-
-		if (!(hint && hint->layout) && gb_vram_has_room(dev, wanted))
-			err = alloc_native(dev, addr, size);
+		if (may_be_native(request, small ? 0 : dev->reserve))
+			err = alloc_native(request, addr);
 		if (err == CUDA_ERROR_OUT_OF_MEMORY)
-			err = alloc_planned(dev, addr, size, hint);
+			err = alloc_planned(request, addr);
 	}
 
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
-		gb_refuse(dev, size);
+		gb_refuse(dev, size, request->hint);
 	else if (!err)
 		gb_debug("allocated %s at %#llx", GB_SIZE(size), *addr);
 	gb_holdings_changed(dev);
@@ -131,64 +112,101 @@ static CUresult alloc_on(struct gb_device *dev, CUdeviceptr *addr, size_t size,
 
 CUresult gb_alloc(CUdeviceptr *addr, size_t size, struct gb_hint *hint)
 {
-	struct gb_device *dev;
+	struct request request = { .size = size, .hint = hint };
 	CUresult err;
 
 	pthread_mutex_lock(&gb_core_lock);
-	dev = addr && size ? gb_device_current() : NULL;
-	err = dev ? alloc_on(dev, addr, size, hint) : gb_cu.cuMemAlloc_v2(addr, size);
+	request.dev = addr && size ? gb_device_current() : NULL;
+	err = request.dev ? serve(&request, addr) : gb_cu.cuMemAlloc_v2(addr, size);
 	pthread_mutex_unlock(&gb_core_lock);
 	return err;
 }
 
-/* Drops the lock while the driver works, because cuMemFree waits for the GPU. */
-static CUresult free_native(CUdeviceptr addr)
+static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr)
 {
-	struct gb_range *range = gb_rangemap_find(&natives, addr, 1);
+	struct gb_mempool *pool = request->pool;
+	CUstreamCaptureMode mode;
 	CUresult err;
 
-	if (range && range->start != addr)
-		range = NULL;
-	/* Out of the map first: another thread may be given this address at once. */
-	if (range)
-		gb_rangemap_remove(&natives, range);
-
-	pthread_mutex_unlock(&gb_core_lock);
-	err = gb_cu.cuMemFree_v2(addr);
-	pthread_mutex_lock(&gb_core_lock);
-
-	if (range && !(err && gb_rangemap_add(&natives, range)))
-		drop_native(container_of(range, struct native, range));
+	gb_mempool_recount(request->dev, pool);
+	/* With next to nothing in use, another model may be about to load. */
+	if (pool->reserved - pool->idle < request->dev->budget / 16)
+		request->dev->churning = false;
+	if (pool->special || (request->size <= pool->idle && !must_be_region(request))) {
+		err = alloc_native(request, addr);
+		gb_holdings_changed(request->dev);
+		if (pool->special || err != CUDA_ERROR_OUT_OF_MEMORY)
+			return err;
+	}
+	mode = gb_relax_capture_mode();
+	err = serve(request, addr);
+	gb_restore_capture_mode(mode);
 	return err;
 }
 
-CUresult gb_free(CUdeviceptr addr)
+bool gb_alloc_ordered(CUdeviceptr *addr, size_t size, struct gb_hint *hint, CUmemoryPool pool,
+		      CUstream stream, CUresult *err)
 {
+	struct request request = { .size = size, .hint = hint, .stream = stream };
+	CUcontext ctx;
+
+	/* What is allocated inside a capture belongs to the graph. */
+	if (!addr || !size || gb_stream_capturing(stream) || gb_cu.cuStreamGetCtx(stream, &ctx) ||
+	    gb_cu.cuCtxPushCurrent_v2(ctx))
+		return false;
+
+	pthread_mutex_lock(&gb_core_lock);
+	request.dev = gb_device_current();
+	request.pool = request.dev ? gb_mempool_find(request.dev, pool) : NULL;
+	if (request.pool)
+		*err = serve_from_pool(&request, addr);
+	pthread_mutex_unlock(&gb_core_lock);
+	gb_pop_context();
+	return request.pool;
+}
+
+/* The stream may be of a context that freeing a region does not wait for. */
+static CUresult reach_free(CUstream stream)
+{
+	CUstreamCaptureMode mode;
+	CUresult err;
+
+	/* A graph can free only what a graph has allocated. */
+	if (gb_stream_capturing(stream))
+		return CUDA_ERROR_INVALID_VALUE;
+	mode = gb_relax_capture_mode();
+	err = gb_cu.cuStreamSynchronize(stream);
+	gb_restore_capture_mode(mode);
+	return err;
+}
+
+CUresult gb_free(CUdeviceptr addr, CUstream stream)
+{
+	CUresult err = stream && gb_region_find(addr) ? reach_free(stream) : CUDA_SUCCESS;
 	struct gb_region *region;
-	CUresult err;
 
+	if (err)
+		return err;
 	pthread_mutex_lock(&gb_core_lock);
 	region = gb_region_find(addr);
-	if (!region)
-		err = free_native(addr);
-	else if (region->range.start != addr || region->freed)
+	if (!region) {
+		err = gb_native_free(addr, stream);
+	} else if (region->range.start != addr || region->freed) {
 		err = CUDA_ERROR_INVALID_VALUE;
-	else
+	} else {
+		region->dev->churning |= stream != NULL;
 		err = gb_retire(region);
+	}
 	pthread_mutex_unlock(&gb_core_lock);
 	return err;
 }
 
 void gb_forget_context(CUcontext ctx)
 {
-	struct gb_range *range;
-
 	pthread_mutex_lock(&gb_core_lock);
-	for (uint64_t at = 0; (range = gb_rangemap_next(&natives, at));) {
-		at = range->start + range->size;
-		if (container_of(range, struct native, range)->ctx == ctx)
-			remove_native(range);
-	}
+	gb_native_forget_context(ctx);
+	gb_handles_forget_context(ctx);
+	gb_peer_forget(ctx);
 	gb_retire_context(ctx);
 	pthread_mutex_unlock(&gb_core_lock);
 }
@@ -196,14 +214,26 @@ void gb_forget_context(CUcontext ctx)
 bool gb_describe(CUdeviceptr addr, struct gb_allocation *out)
 {
 	struct gb_region *region;
+	bool found;
 
 	pthread_mutex_lock(&gb_core_lock);
 	region = gb_region_find(addr);
 	if (region)
 		*out = (struct gb_allocation){ region->range.start, region->size, region->id,
 					       region->ctx, region->dev->ordinal };
+	found = region || gb_handle_describe(addr, out);
 	pthread_mutex_unlock(&gb_core_lock);
-	return region;
+	return found;
+}
+
+CUresult gb_check_shareable(CUdeviceptr addr)
+{
+	if (!gb_region_find(addr))
+		return CUDA_SUCCESS;
+	gb_error("the memory at %#llx cannot be shared with another process or device, because it "
+		 "has spilled or may spill; allocate it before the card fills, or share a copy",
+		 addr);
+	return CUDA_ERROR_NOT_SUPPORTED;
 }
 
 void gb_set_owner(CUdeviceptr addr, const void *owner)

@@ -1,5 +1,7 @@
 #include "core/capacity.h"
 
+#include <stdio.h>
+
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
@@ -18,10 +20,10 @@ static size_t total_of(const struct gb_device *dev)
 	return card + (gb_ram_possible(dev) ? gb_ram_budget() : 0);
 }
 
-/* VRAM that is not free. The cache does not count, because it yields to allocations. */
+/* VRAM that is not free. The cache and idle pools do not count: they yield to allocations. */
 static size_t vram_taken(struct gb_device *dev)
 {
-	return dev->vram - gb_accel_needs(dev, NULL).yielding;
+	return dev->vram - dev->idle - gb_accel_needs(dev, NULL).yielding;
 }
 
 static size_t allocatable(struct gb_device *dev)
@@ -64,6 +66,38 @@ void gb_report_total(CUdevice ordinal, size_t *total)
 	pthread_mutex_unlock(&gb_core_lock);
 }
 
+/* NULL for a GPU that the program's CUDA cannot see, or that the shim leaves alone. */
+static struct gb_device *device_of(const struct gb_card *card, bool bound,
+				   struct gb_device *foreseen)
+{
+	CUresult err = CUDA_ERROR_NOT_INITIALIZED;
+	CUdevice ordinal;
+
+	if (bound)
+		err = gb_cu.cuDeviceGetByPCIBusId(&ordinal, card->bus_id);
+	if (err != CUDA_ERROR_NOT_INITIALIZED)
+		return err ? NULL : gb_device_get(ordinal);
+	gb_device_foresee(foreseen, card);
+	return foreseen;
+}
+
+bool gb_report_card(struct gb_card *card)
+{
+	/* Before the lock, because it takes the loader's. */
+	bool bound = gb_driver_bind();
+	struct gb_device foreseen, *dev;
+
+	pthread_mutex_lock(&gb_core_lock);
+	dev = device_of(card, bound, &foreseen);
+	if (dev) {
+		gb_device_set_free(dev, card->avail);
+		card->avail = available_of(dev);
+		card->total = total_of(dev);
+	}
+	pthread_mutex_unlock(&gb_core_lock);
+	return dev;
+}
+
 static const char *remedy(struct gb_device *dev, size_t size)
 {
 	/* The budgets had room, so raising them would not help. */
@@ -71,19 +105,35 @@ static const char *remedy(struct gb_device *dev, size_t size)
 		return "the driver refused it: close other programs, or ";
 	if (!gb_ram_possible(dev))
 		return "";
-	if (gb_options.ram != GB_UNSET &&
-	    gb_ram_room(dev) + dev->granule > sub_floor(gb_options.ram, gb_stats.ram.now))
+	if (gb_options.ram != GB_UNSET && gb_ram_room(dev) + dev->granule > gb_ram_budget_left())
 		return "raise --ram (GREENBOOST_RAM), or ";
 	if (gb_options.backend == GB_BACKEND_POOL || dev->integrated)
 		return "make the pool larger, or ";
 	return "free some RAM, or ";
 }
 
-void gb_refuse(struct gb_device *dev, size_t size)
+/* What llama.cpp allocates after its KV cache grows with the context too. */
+static bool follows_context(const struct gb_device *dev, const struct gb_hint *hint)
 {
+	gb_for_each_region(region, dev)
+		if (hint && !hint->layout && gb_layout_has(region->layout, GB_ROLE_KV))
+			return true;
+	return hint && gb_layout_has(hint->layout, GB_ROLE_KV);
+}
+
+void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
+{
+	size_t others = gb_ram_others();
+	char rivals[96] = "";
+
+	if (others)
+		snprintf(rivals, sizeof(rivals), " (other GreenBoost processes hold %s more)",
+			 GB_SIZE(others));
 	gb_stats.refused++;
-	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM; "
-		 "%suse a smaller model or context",
+	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM%s; "
+		 "%s%s",
 		 GB_SIZE(size), GB_SIZE(allocatable(dev)), GB_SIZE(dev->budget),
-		 GB_SIZE(dev->ram + gb_ram_room(dev)), remedy(dev, size));
+		 GB_SIZE(dev->ram + gb_ram_room(dev)), rivals, remedy(dev, size),
+		 follows_context(dev, hint) ? "set a shorter context, as with llama.cpp's -c 8192" :
+					      "use a smaller model or context");
 }

@@ -11,7 +11,10 @@
 void gb_report_memory(size_t *avail, size_t *total);
 void gb_report_total(CUdevice ordinal, size_t *total);
 
+/* The same for NVML's figures, whether or not CUDA has been started. False if they stand. */
+bool gb_report_card(struct gb_card *card);
+
 /* Counts an allocation that failed for lack of memory, and says what to change. */
-void gb_refuse(struct gb_device *dev, size_t size);
+void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint);
 
 #endif

@@ -4,7 +4,12 @@
 #include "base/shim.h"
 #include "base/stats.h"
 #include "core/headroom.h"
+#include "core/mempool.h"
+#include "core/peers.h"
 #include "core/ram.h"
+
+/* That of every discrete GPU so far. */
+#define USUAL_GRANULE (2 * MiB)
 
 pthread_mutex_t gb_core_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -19,9 +24,18 @@ static void set_budget(struct gb_device *dev, size_t budget)
 	dev->reserve = max_size(min_size(dev->budget / 32, 128 * MiB), 4 * dev->extent);
 }
 
+static void size_device(struct gb_device *dev, const struct gb_card *card)
+{
+	dev->total = card->total;
+	dev->headroom = gb_headroom(card);
+	set_budget(dev, sub_floor(card->total, dev->headroom));
+}
+
 static bool init_device(struct gb_device *dev, CUdevice ordinal)
 {
-	if (gb_cu.cuDeviceTotalMem_v2(&dev->total, ordinal))
+	struct gb_card card = { 0 };
+
+	if (gb_cu.cuDeviceTotalMem_v2(&card.total, ordinal))
 		return false;
 	dev->integrated = gb_device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED, 0);
 	if (!gb_ram_init(dev))
@@ -32,10 +46,19 @@ static bool init_device(struct gb_device *dev, CUdevice ordinal)
 		return false;
 	}
 	dev->ordinal = ordinal;
-	dev->headroom = gb_headroom(ordinal, dev->total);
 	dev->patience = 1;
-	set_budget(dev, sub_floor(dev->total, dev->headroom));
+	/* An X server turns the kernel watchdog on. */
+	card.display = gb_device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, 0);
+	gb_cu.cuDeviceGetPCIBusId(card.bus_id, sizeof(card.bus_id), ordinal);
+	size_device(dev, &card);
 	return true;
+}
+
+void gb_device_foresee(struct gb_device *dev, const struct gb_card *card)
+{
+	*dev = (struct gb_device){ .granule = USUAL_GRANULE };
+	gb_ram_init(dev);
+	size_device(dev, card);
 }
 
 struct gb_device *gb_device_get(CUdevice ordinal)
@@ -62,17 +85,30 @@ struct gb_device *gb_device_from(CUdevice ordinal)
 	return NULL;
 }
 
+void gb_device_set_free(struct gb_device *dev, size_t avail)
+{
+	gb_mempools_recount(dev);
+	set_budget(dev, sub_floor(dev->vram + avail, dev->headroom));
+}
+
 void gb_device_refresh(struct gb_device *dev)
 {
 	size_t avail, total;
 
 	if (!gb_cu.cuMemGetInfo_v2(&avail, &total))
-		set_budget(dev, sub_floor(dev->vram + avail, dev->headroom));
+		gb_device_set_free(dev, avail);
 }
 
 bool gb_vram_has_room(const struct gb_device *dev, size_t size)
 {
 	return dev->vram + size <= dev->budget;
+}
+
+bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct gb_hint *hint)
+{
+	if (!hint || !hint->mixed)
+		return hint && hint->layout;
+	return size > dev->granule && dev->native - dev->idle + size > dev->budget / 4 * 3;
 }
 
 void gb_charge(struct gb_device *dev, const struct gb_tier *tier, size_t size)
@@ -97,6 +133,18 @@ void gb_uncharge(struct gb_device *dev, const struct gb_tier *tier, size_t size)
 	}
 }
 
+void gb_charge_native(struct gb_device *dev, size_t size)
+{
+	dev->native += size;
+	gb_charge(dev, &gb_tier_vram, size);
+}
+
+void gb_uncharge_native(struct gb_device *dev, size_t size)
+{
+	dev->native -= size;
+	gb_uncharge(dev, &gb_tier_vram, size);
+}
+
 CUresult gb_back(struct gb_device *dev, struct gb_backing *backing, const struct gb_tier *tier,
 		 CUdeviceptr addr, size_t size)
 {
@@ -104,7 +152,9 @@ CUresult gb_back(struct gb_device *dev, struct gb_backing *backing, const struct
 
 	if (tier == &gb_tier_vram && !gb_vram_has_room(dev, size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	*backing = (struct gb_backing){ .tier = tier, .dev = dev->ordinal, .size = size };
+	*backing = (struct gb_backing){
+		.tier = tier, .dev = dev->ordinal, .peers = gb_peer_mask(dev), .size = size
+	};
 	err = gb_backing_place(backing, addr);
 	if (!err)
 		gb_charge(dev, tier, size);

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "core/layout.h"
 #include "tiers/tier.h"
 
 /*
@@ -26,6 +27,13 @@ struct gb_source_state {
 	bool works, failed; /* by its self-test; neither until that has run */
 };
 
+/* A GPU as CUDA or NVML describes it. */
+struct gb_card {
+	char bus_id[32];
+	size_t total, avail;
+	bool display; /* as far as the driver knows */
+};
+
 struct gb_device {
 	CUdevice ordinal;
 	size_t total; /* the real card's */
@@ -38,6 +46,7 @@ struct gb_device {
 
 	size_t vram, ram; /* all that is held, by the program and by the shim */
 	size_t native;	  /* the part of @vram that the program holds and that cannot move */
+	size_t idle;	  /* the part of @native that the driver's pools keep for reuse */
 
 	/* See ram.c. */
 	struct gb_source_state sources[GB_SOURCES];
@@ -45,6 +54,9 @@ struct gb_device {
 	bool expects_registered; /* constant */
 
 	struct gb_region *regions;
+	struct gb_mempool *mempools;
+	bool churning;			 /* see alloc.c */
+	CUcontext peers[GB_MAX_DEVICES]; /* those on other GPUs that can reach its memory */
 
 	/* See rebalance.c. */
 	size_t settled_vram;
@@ -54,6 +66,9 @@ struct gb_device {
 
 /* NULL for a device that the shim leaves to the driver. Needs no context. */
 struct gb_device *gb_device_get(CUdevice ordinal);
+
+/* What a discrete GPU's device will be, for a program that has not started CUDA. */
+void gb_device_foresee(struct gb_device *dev, const struct gb_card *card);
 
 /* The device of the thread's context; NULL also if there is no context. */
 struct gb_device *gb_device_current(void);
@@ -68,11 +83,24 @@ struct gb_device *gb_device_from(CUdevice ordinal);
 /* Asks the driver what other programs have left. Needs a context on @dev. */
 void gb_device_refresh(struct gb_device *dev);
 
+/* The same where @avail, the VRAM that is really free, is known. Needs no context. */
+void gb_device_set_free(struct gb_device *dev, size_t avail);
+
 /* Whether the budget allows @size more. */
 bool gb_vram_has_room(const struct gb_device *dev, size_t size);
 
+/*
+ * Whether a request has to be able to move, although it may fit. Mixed ones leave the last quarter
+ * of the budget movable, so that activations can take it from the weights that came first.
+ */
+bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct gb_hint *hint);
+
 void gb_charge(struct gb_device *dev, const struct gb_tier *tier, size_t size);
 void gb_uncharge(struct gb_device *dev, const struct gb_tier *tier, size_t size);
+
+/* The same for VRAM that the program holds and that cannot move. */
+void gb_charge_native(struct gb_device *dev, size_t size);
+void gb_uncharge_native(struct gb_device *dev, size_t size);
 
 /* Puts @size bytes of @tier at @addr and charges them. ram.h checks the budget for RAM. */
 CUresult gb_back(struct gb_device *dev, struct gb_backing *backing, const struct gb_tier *tier,

@@ -2,6 +2,7 @@
 
 #include <glob.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/shim.h"
 
@@ -18,17 +19,16 @@ static bool connector_enabled(const char *path)
 	return enabled;
 }
 
-static bool drives_display(CUdevice dev)
+/* An X server tells the driver. A Wayland compositor shows only in sysfs. */
+static bool drives_display(const struct gb_card *card)
 {
-	char bus_id[32], pattern[128];
+	char bus_id[sizeof(card->bus_id)], pattern[128];
 	bool found = false;
 	glob_t paths;
 
-	/* An X server turns the kernel watchdog on. A Wayland compositor shows only in sysfs. */
-	if (gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, 0))
+	if (card->display)
 		return true;
-	if (gb_cu.cuDeviceGetPCIBusId(bus_id, sizeof(bus_id), dev))
-		return false;
+	memcpy(bus_id, card->bus_id, sizeof(bus_id));
 	for (char *c = bus_id; *c; c++)
 		if (*c >= 'A' && *c <= 'F')
 			*c += 'a' - 'A';
@@ -43,14 +43,14 @@ static bool drives_display(CUdevice dev)
 	return found;
 }
 
-size_t gb_headroom(CUdevice dev, size_t total)
+size_t gb_headroom(const struct gb_card *card)
 {
 	if (gb_options.headroom != GB_UNSET)
 		return gb_options.headroom;
 	/* The user has chosen a figure. Keep only what CUDA needs to load more kernels. */
 	if (gb_options.vram != GB_UNSET)
-		return min_size(128 * MiB, total / 32);
-	if (drives_display(dev))
-		return min_size(GiB, total / 6);
-	return min_size(512 * MiB, total / 12);
+		return min_size(128 * MiB, card->total / 32);
+	if (drives_display(card))
+		return min_size(GiB, card->total / 6);
+	return min_size(512 * MiB, card->total / 12);
 }

@@ -2,8 +2,8 @@
 #ifndef GB_HEADROOM_H
 #define GB_HEADROOM_H
 
-#include "base/driver.h"
+#include "core/device.h"
 
-size_t gb_headroom(CUdevice dev, size_t total);
+size_t gb_headroom(const struct gb_card *card);
 
 #endif

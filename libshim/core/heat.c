@@ -1,8 +1,9 @@
 #include "core/heat.h"
 
-/* The start of each KV tensor is hot, up to this fraction of the budget for them all. */
+/* Until kv.c knows better, each sequence's start is hot: this fraction of the budget in all. */
 #define KV_SHARE 4
-#define KV_TAIL_STEPS 16
+/* Steps for each doubling of a position in a sequence. */
+#define KV_STEP_BITS 2
 /* An unknown allocation up to this fraction of the budget is taken for activations. */
 #define SMALL_SHARE 8
 
@@ -26,14 +27,30 @@ static uint32_t matrix_order(const struct gb_tensor *tensor, size_t index)
 	return magnitude(tensor->size) << 16 | (uint32_t)(index * 0x9e3779b9U) >> 16;
 }
 
-/* The rank of the byte at @at in the layout's tensor number @index. */
-static uint64_t rank_at(const struct gb_tensor *tensor, size_t index, size_t at, double kv_hot)
+/*
+ * Extents end where the order changes, so they are small at a sequence's start and grow along it.
+ * Then the part in use is never rounded up by much.
+ */
+static uint64_t kv_rank(const struct gb_tensor *tensor, size_t at, size_t granule, double hot)
+{
+	size_t sequence = tensor->sequence ? tensor->sequence : tensor->size;
+	size_t position = at % sequence, index;
+	uint32_t shift;
+
+	/* A granule in which the next sequence starts is that one's first. */
+	if (at + sequence - position < tensor->size &&
+	    sequence - position < granule - (tensor->offset + at) % granule)
+		position = 0;
+	index = round_up(position, granule) / granule;
+	shift = (uint32_t)sub_floor(magnitude(index), KV_STEP_BITS + 1);
+	return gb_rank((double)position <= (double)sequence * hot ? GB_HEAT_KV : GB_HEAT_KV_TAIL,
+		       (shift << KV_STEP_BITS) + (uint32_t)(index >> shift));
+}
+
+/* For the layout's tensor number @index. */
+static uint64_t rank_of(const struct gb_tensor *tensor, size_t index)
 {
 	switch (tensor->role) {
-	case GB_ROLE_KV:
-		if ((double)at <= (double)tensor->size * kv_hot)
-			return gb_rank(GB_HEAT_KV, 0);
-		return gb_rank(GB_HEAT_KV_TAIL, (uint32_t)(at * KV_TAIL_STEPS / tensor->size));
 	case GB_ROLE_UNIQUE:
 		/* Far larger than a layer's matrices, so no staging buffer would hold it. */
 		return gb_rank(GB_HEAT_WEIGHTS, 0);
@@ -62,15 +79,17 @@ void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t gran
 	double kv_hot = hot_fraction_of_kv(layout, budget);
 
 	for (size_t g = 0; g < count; g++)
-		ranks[g] = gb_rank(GB_HEAT_KV_TAIL, KV_TAIL_STEPS);
+		ranks[g] = gb_rank(GB_HEAT_KV_TAIL, UINT32_MAX);
 
 	for (size_t i = 0; i < layout->count; i++) {
 		const struct gb_tensor *tensor = &layout->tensors[i];
 		size_t end = min_size(tensor->offset + tensor->size, count * granule);
 
 		for (size_t at = tensor->offset; at < end; at = round_down(at, granule) + granule) {
-			uint64_t rank = rank_at(tensor, i, at - tensor->offset, kv_hot);
+			uint64_t rank = rank_of(tensor, i);
 
+			if (tensor->role == GB_ROLE_KV)
+				rank = kv_rank(tensor, at - tensor->offset, granule, kv_hot);
 			if (rank < ranks[at / granule])
 				ranks[at / granule] = rank;
 		}

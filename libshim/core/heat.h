@@ -12,6 +12,7 @@ enum gb_heat {
 	GB_HEAT_WEIGHTS,
 	GB_HEAT_UNKNOWN,
 	GB_HEAT_EXPERTS,
+	GB_HEAT_KV_SPARSE, /* read on every token, but only a little of each granule */
 	GB_HEAT_KV_TAIL,
 };
 
@@ -28,6 +29,12 @@ static inline enum gb_heat gb_heat_of(uint64_t rank)
 
 /* The rank of an allocation that no adapter describes, on a card with @budget of VRAM. */
 uint64_t gb_rank_unknown(size_t size, size_t budget);
+
+/* Of mixed allocations the latest is the hottest, because weights come before activations. */
+static inline uint64_t gb_rank_mixed(uint64_t serial)
+{
+	return gb_rank(GB_HEAT_UNKNOWN, UINT32_MAX - (uint32_t)min_size(serial, INT32_MAX));
+}
 
 /* Gives each of @count granules the rank of the hottest tensor that touches it. */
 void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t granule,

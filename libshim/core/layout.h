@@ -22,6 +22,9 @@ struct gb_tensor {
 	unsigned int experts;
 	size_t stride; /* bytes per expert */
 	size_t unit;   /* bytes per quantisation block, in which kernels count strides */
+
+	size_t sequence; /* for GB_ROLE_KV: bytes per sequence, each of which fills from its start
+			  */
 };
 
 /* The tensors are in address order and do not overlap. Allocated with malloc. */
@@ -35,6 +38,7 @@ struct gb_hint {
 	size_t size;		  /* a request of any other size is not the one that was meant */
 	struct gb_layout *layout; /* NULL for scratch; the region that takes it clears this */
 	uint64_t addr;		  /* set when that happens */
+	bool mixed;		  /* weights or activations, and only the order of arrival tells */
 };
 
 static inline bool gb_is_dense(const struct gb_tensor *tensor)
@@ -45,6 +49,15 @@ static inline bool gb_is_dense(const struct gb_tensor *tensor)
 static inline bool gb_is_per_expert(const struct gb_tensor *tensor)
 {
 	return tensor->role == GB_ROLE_EXPERTS || tensor->role == GB_ROLE_EXPERT_BIAS;
+}
+
+/* @layout may be NULL. */
+static inline bool gb_layout_has(const struct gb_layout *layout, enum gb_role role)
+{
+	for (size_t i = 0; layout && i < layout->count; i++)
+		if (layout->tensors[i].role == role)
+			return true;
+	return false;
 }
 
 #endif

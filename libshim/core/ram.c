@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/hostmem.h"
+#include "base/ledger.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
@@ -23,6 +24,8 @@ static const struct gb_tier *const tiers[GB_SOURCES] = {
 
 /* The driver's pages are the only ones that escape the kernel's cgroup accounting. */
 static size_t driver_bytes;
+/* What the request in hand will bring this process's RAM to, or 0. */
+static size_t promised;
 
 static bool chosen(int backend)
 {
@@ -96,6 +99,27 @@ static size_t supply(bool from_pool, bool from_host)
 	       max_size(pool.regainable, from_host ? gb_host_spare("", driver_bytes) : 0);
 }
 
+static const char *ledger(void)
+{
+	return gb_options.ledger[0] ? gb_options.ledger : GB_DEFAULT_LEDGER;
+}
+
+size_t gb_ram_others(void)
+{
+	return gb_ledger_others(ledger());
+}
+
+static void publish(void)
+{
+	int err = gb_ledger_set(ledger(), max_size(gb_stats.ram.now, promised));
+
+	if (err)
+		gb_log_limited(1, gb_options.ledger[0] ? GB_LOG_ERROR : GB_LOG_INFO,
+			       "cannot use the ledger %s: %s; other processes will not count this "
+			       "one's RAM",
+			       ledger(), strerror(err));
+}
+
 size_t gb_ram_budget(void)
 {
 	static size_t budget = GB_UNSET;
@@ -103,21 +127,43 @@ size_t gb_ram_budget(void)
 	if (budget == GB_UNSET)
 		budget = gb_options.ram;
 	if (budget == GB_UNSET)
-		budget = supply(chosen(GB_BACKEND_POOL), gb_options.backend != GB_BACKEND_POOL);
+		budget = supply(chosen(GB_BACKEND_POOL), gb_options.backend != GB_BACKEND_POOL) +
+			 gb_ram_others();
 	return budget;
 }
 
-static size_t budget_left(void)
+size_t gb_ram_budget_left(void)
 {
-	return sub_floor(gb_ram_budget(), gb_stats.ram.now);
+	return sub_floor(gb_ram_budget(), gb_stats.ram.now + gb_ram_others());
+}
+
+/* Publishes first and looks second, so of two processes that race, one at least sees the other. */
+bool gb_ram_promise(size_t size)
+{
+	size_t before = promised;
+
+	promised = max_size(promised, gb_stats.ram.now + size);
+	publish();
+	if (size <= gb_ram_budget_left())
+		return true;
+	promised = before;
+	publish();
+	return false;
+}
+
+void gb_ram_end_promise(void)
+{
+	promised = 0;
+	publish();
 }
 
 size_t gb_ram_room(const struct gb_device *dev)
 {
 	bool from_host = is_open(dev, GB_FROM_DRIVER) || is_open(dev, GB_FROM_MEMFD);
 
-	return round_down(min_size(supply(is_open(dev, GB_FROM_POOL), from_host), budget_left()),
-			  dev->granule);
+	return round_down(
+		min_size(supply(is_open(dev, GB_FROM_POOL), from_host), gb_ram_budget_left()),
+		dev->granule);
 }
 
 static void report_failure(const struct gb_device *dev, enum gb_source source, CUresult err)
@@ -162,7 +208,7 @@ static bool can_supply(struct gb_device *dev, enum gb_source source, size_t size
 {
 	bool pool = source <= GB_FROM_POOL;
 
-	return size <= budget_left() && size <= supply(pool, !pool) && passes_selftest(dev, source);
+	return size <= supply(pool, !pool) && gb_ram_promise(size) && passes_selftest(dev, source);
 }
 
 static bool first_works(struct gb_device *dev)
@@ -251,6 +297,7 @@ void gb_ram_uncharge(const struct gb_tier *tier, size_t size)
 	if (tier == &gb_tier_driver)
 		driver_bytes -= size;
 	gb_gauge_sub(&gb_stats.ram, size);
+	gb_ram_end_promise();
 }
 
 void gb_ram_announce(const struct gb_device *dev)

@@ -7,9 +7,19 @@
 /* Chooses @dev's backends. False if it is an integrated GPU and there is no pool to add to it. */
 bool gb_ram_init(struct gb_device *dev);
 
-/* The RAM budget, which all devices share, and what is left of it for @dev right now. */
+/* The RAM budget, which all devices and all processes share, and what none of them holds. */
 size_t gb_ram_budget(void);
+size_t gb_ram_budget_left(void);
+
+/* What other GreenBoost processes hold, or are about to. */
+size_t gb_ram_others(void);
+
+/* What is left of the budget and can be had for @dev right now. */
 size_t gb_ram_room(const struct gb_device *dev);
+
+/* Keeps other processes off @size more of the budget, until the request in hand ends. */
+bool gb_ram_promise(size_t size);
+void gb_ram_end_promise(void);
 
 /* False once every backend has failed its self-test, or if none could be opened. */
 bool gb_ram_possible(const struct gb_device *dev);

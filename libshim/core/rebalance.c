@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "core/gate.h"
+#include "core/mempool.h"
 #include "core/place.h"
 #include "core/ram.h"
 
@@ -130,7 +131,7 @@ static CUresult drain_context(CUcontext ctx)
 	return err;
 }
 
-/* Waits for every context that has a region on @dev. The gate is closed. */
+/* Waits for every context that can be using a region on @dev. The gate is closed. */
 static CUresult drain(const struct gb_device *dev)
 {
 	CUresult err = CUDA_SUCCESS;
@@ -141,6 +142,9 @@ static CUresult drain(const struct gb_device *dev)
 			err = drain_context(region->ctx);
 		last = region->ctx;
 	}
+	for (int i = 0; i < GB_MAX_DEVICES && dev->regions && !err; i++)
+		if (dev->peers[i])
+			err = drain_context(dev->peers[i]);
 	return err;
 }
 
@@ -201,7 +205,10 @@ bool gb_make_room(struct gb_region *incoming, bool urgent)
 	gb_gate_close();
 	can_move = quiesce(dev);
 	if (take_survey(&survey, dev, incoming, urgent)) {
-		fits = survey.plan.fits;
+		size_t more_ram = sub_floor(survey.plan.ram_bytes, spilled_bytes(dev));
+
+		/* All at once, or two processes could each take half of what both need. */
+		fits = survey.plan.fits && (!more_ram || gb_ram_promise(more_ram));
 		if (fits && can_move)
 			carry_out(dev, &survey, false);
 		free(survey.entries);
@@ -216,6 +223,19 @@ bool gb_make_room(struct gb_region *incoming, bool urgent)
 	if (fits)
 		gb_settle_soon();
 	return fits;
+}
+
+void gb_reclaim_idle(struct gb_device *dev)
+{
+	if (!dev->idle)
+		return;
+	/* A pool lets go only of memory whose free the host has seen to be complete. */
+	gb_gate_close();
+	if (!gb_any_capture_open())
+		gb_cu.cuCtxSynchronize();
+	gb_gate_open();
+	gb_mempools_trim(dev);
+	gb_device_refresh(dev);
 }
 
 static void settle_within(unsigned int launches)
@@ -234,6 +254,7 @@ void gb_settle_soon(void)
 
 void gb_holdings_changed(struct gb_device *dev)
 {
+	gb_ram_end_promise();
 	gb_ram_announce(dev);
 	if (!dev->regions)
 		return;

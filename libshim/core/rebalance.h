@@ -35,6 +35,9 @@ struct gb_accel_needs gb_accel_needs(struct gb_device *dev, const struct gb_regi
  */
 bool gb_make_room(struct gb_region *incoming, bool urgent);
 
+/* Takes back what the driver's pools keep for reuse. Needs a context on @dev. */
+void gb_reclaim_idle(struct gb_device *dev);
+
 /* After the program's holdings have changed: schedules a settle if one would be worth it. */
 void gb_holdings_changed(struct gb_device *dev);
 

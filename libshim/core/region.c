@@ -31,32 +31,45 @@ static size_t cut_extents(const struct gb_device *dev, const uint64_t *ranks, si
 	return count;
 }
 
-struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint)
+static uint64_t rank_of_whole(const struct gb_region *region, const struct gb_hint *hint)
+{
+	if (!hint)
+		return gb_rank_unknown(region->size, region->dev->budget);
+	if (hint->mixed && region->size > region->dev->granule)
+		return gb_rank_mixed(region->id);
+	return gb_rank(GB_HEAT_SCRATCH, 0);
+}
+
+static struct gb_region head_for(struct gb_device *dev, size_t size)
 {
 	static uint64_t last_id;
-	size_t granules = round_up(size, dev->granule) / dev->granule;
+
+	return (struct gb_region){ .range.size = round_up(size, dev->granule),
+				   .size = size,
+				   .id = ++last_id,
+				   .dev = dev,
+				   .ctx = gb_current_context() };
+}
+
+struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint)
+{
+	struct gb_region head = head_for(dev, size), *region;
+	size_t granules = head.range.size / dev->granule, count;
 	uint64_t *ranks = malloc(granules * sizeof(*ranks));
-	struct gb_region *region;
-	size_t count;
 
 	if (!ranks)
 		return NULL;
-	if (hint && hint->layout)
-		gb_rank_granules(hint->layout, dev->budget, dev->granule, ranks, granules);
+	head.layout = hint ? hint->layout : NULL;
+	if (head.layout)
+		gb_rank_granules(head.layout, dev->budget, dev->granule, ranks, granules);
 	else
 		for (size_t i = 0; i < granules; i++)
-			ranks[i] = hint ? gb_rank(GB_HEAT_SCRATCH, 0) :
-					  gb_rank_unknown(size, dev->budget);
+			ranks[i] = rank_of_whole(&head, hint);
 
 	count = cut_extents(dev, ranks, granules, NULL);
 	region = calloc(1, sizeof(*region) + count * sizeof(region->extents[0]));
 	if (region) {
-		region->range.size = granules * dev->granule;
-		region->size = size;
-		region->id = ++last_id;
-		region->dev = dev;
-		region->ctx = gb_current_context();
-		region->layout = hint ? hint->layout : NULL;
+		*region = head;
 		region->count = cut_extents(dev, ranks, granules, region->extents);
 	}
 	free(ranks);
@@ -68,7 +81,7 @@ static CUresult back(struct gb_device *dev, const struct gb_extent *extent, bool
 {
 	if (in_vram)
 		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
-	return gb_ram_back(dev, backing, addr, extent->size, !extent->in_graph);
+	return gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
 }
 
 static CUresult back_extent(struct gb_region *region, struct gb_extent *extent)
@@ -134,6 +147,21 @@ static CUresult place_extents(struct gb_region *region)
 	return err;
 }
 
+static void enlist(struct gb_region *region)
+{
+	region->next = region->dev->regions;
+	region->dev->regions = region;
+}
+
+static void delist(struct gb_region *region)
+{
+	struct gb_region **link = &region->dev->regions;
+
+	while (*link != region)
+		link = &(*link)->next;
+	*link = region->next;
+}
+
 CUresult gb_region_place(struct gb_region *region)
 {
 	CUresult err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
@@ -148,20 +176,16 @@ CUresult gb_region_place(struct gb_region *region)
 		unplace(region);
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	region->next = region->dev->regions;
-	region->dev->regions = region;
+	enlist(region);
 	return CUDA_SUCCESS;
 }
 
 void gb_region_release(struct gb_region *region)
 {
-	struct gb_region **link = &region->dev->regions;
 	bool pushed =
 		!region->extents[0].backing.orphaned && !gb_cu.cuCtxPushCurrent_v2(region->ctx);
 
-	while (*link != region)
-		link = &(*link)->next;
-	*link = region->next;
+	delist(region);
 	pthread_mutex_lock(&regions_lock);
 	gb_rangemap_remove(&regions, &region->range);
 	pthread_mutex_unlock(&regions_lock);
@@ -170,6 +194,33 @@ void gb_region_release(struct gb_region *region)
 		gb_pop_context();
 	free(region->layout);
 	free(region);
+}
+
+struct gb_region *gb_region_borrow(struct gb_device *dev, CUdeviceptr addr,
+				   const struct gb_backing *backing)
+{
+	struct gb_region *region = malloc(sizeof(*region) + sizeof(region->extents[0]));
+
+	if (!region)
+		return NULL;
+	*region = head_for(dev, backing->size);
+	region->range.start = addr;
+	region->count = 1;
+	region->extents[0] = (struct gb_extent){ .size = backing->size,
+						 .rank = gb_rank_mixed(region->id),
+						 .backing = *backing,
+						 .keeps_kind = true };
+	enlist(region);
+	return region;
+}
+
+struct gb_backing gb_region_return(struct gb_region *region)
+{
+	struct gb_backing backing = region->extents[0].backing;
+
+	delist(region);
+	free(region);
+	return backing;
 }
 
 struct gb_region *gb_region_find(CUdeviceptr addr)
@@ -201,7 +252,7 @@ bool gb_extent_is_fixed(const struct gb_extent *extent)
 {
 	const struct gb_tier *tier = extent->backing.tier;
 
-	return tier && (tier->import || (tier->registered && extent->in_graph));
+	return tier && (tier->import || (tier->registered && extent->keeps_kind));
 }
 
 bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size)

@@ -13,9 +13,12 @@ struct gb_extent {
 	uint64_t rank;
 	struct gb_backing backing; /* its tier is NULL until the region is placed */
 	bool wants_vram;	   /* by the latest plan */
-	/* Named by a copy node, so it may not become or stop being registered. Set inside the gate.
+	/*
+	 * It may not become or stop being registered: it is borrowed, or a copy node names it. Can
+	 * be set inside the gate.
 	 */
-	atomic_bool in_graph;
+	atomic_bool keeps_kind;
+	uint64_t hot_until, warm_until; /* see kv.c */
 };
 
 /* Whether kernels only read the region. The engine says so after it has allocated. */
@@ -37,6 +40,10 @@ struct gb_region {
 	const void *owner;	  /* the engine's name for it */
 	enum gb_trust trust;
 	bool freed; /* by the program, during a capture; released once none is open */
+
+	/* See kv.c. */
+	uint64_t steps;
+	bool read;
 
 	size_t count;
 	struct gb_extent extents[];
@@ -62,6 +69,14 @@ CUresult gb_region_place(struct gb_region *region);
 
 /* For a placed region that the GPU is no longer using. */
 void gb_region_release(struct gb_region *region);
+
+/*
+ * Lets memory that the program has mapped at @addr move like a mixed region, until it is returned
+ * in whatever tier it is by then. gb_region_find() does not see it. Needs a context on @dev.
+ */
+struct gb_region *gb_region_borrow(struct gb_device *dev, CUdeviceptr addr,
+				   const struct gb_backing *backing);
+struct gb_backing gb_region_return(struct gb_region *region);
 
 /* This and the next three may also be called inside the gate, which keeps regions as they are. */
 struct gb_region *gb_region_find(CUdeviceptr addr);

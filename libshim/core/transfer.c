@@ -58,7 +58,7 @@ static void mark_in_graph(struct gb_range range)
 
 	if (extents_of(range, &extent, &end))
 		for (; extent < end; extent++)
-			extent->in_graph = true;
+			extent->keeps_kind = true;
 }
 
 void gb_transfer_note_node(struct gb_range range, CUstream stream)

@@ -4,49 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/loader.h"
 #include "base/log.h"
 
-/* The start of struct ggml_tensor, unchanged since January 2025. */
-struct tensor {
-	char before_shape[16];
-	int64_t ne[4]; /* elements in each dimension */
-	size_t nb[4];  /* strides in bytes */
-	char before_view[152];
-	void *view_src;
-	size_t view_offs;
-	void *data;
-	char name[64];
-};
-
-_Static_assert(offsetof(struct tensor, name) == 256, "ggml_tensor's name is at 256");
-
-bool gb_ggml_bind(struct gb_ggml *ggml, const void *addr)
-{
-	ggml->first_tensor = gb_lookup_near(addr, "ggml_get_first_tensor");
-	ggml->next_tensor = gb_lookup_near(addr, "ggml_get_next_tensor");
-	ggml->name = gb_lookup_near(addr, "ggml_get_name");
-	ggml->nbytes = gb_lookup_near(addr, "ggml_nbytes");
-	ggml->alignment = gb_lookup_near(addr, "ggml_backend_buft_get_alignment");
-	ggml->alloc_size = gb_lookup_near(addr, "ggml_backend_buft_get_alloc_size");
-	return ggml->first_tensor && ggml->next_tensor && ggml->name && ggml->nbytes &&
-	       ggml->alignment && ggml->alloc_size;
-}
-
-static bool starts_with(const char *text, const char *prefix)
-{
-	return !strncmp(text, prefix, strlen(prefix));
-}
-
 /* Names choose only where a tensor lives and what is cached with it, never a result. */
-static void classify(const struct tensor *t, struct gb_tensor *out)
+static void classify(const struct gb_ggml_tensor *t, struct gb_tensor *out)
 {
 	bool per_expert = strstr(t->name, "exps.");
 	/* The dimension that counts experts: the third of weights, the second of biases. */
 	int dim = t->ne[2] > 1 ? 2 : 1;
 
-	if (starts_with(t->name, "cache_k") || starts_with(t->name, "cache_v")) {
+	if (gb_ggml_is_kv(t)) {
 		out->role = GB_ROLE_KV;
+		out->sequence = t->nb[2];
 	} else if (starts_with(t->name, "cache_") || t->ne[dim] <= 1) {
 		out->role = GB_ROLE_SMALL;
 	} else if (per_expert && t->ne[dim] <= INT_MAX && t->nb[0] &&
@@ -83,7 +52,7 @@ static unsigned int group_of(const struct gb_layout *layout, const char *const *
 	return (unsigned int)index;
 }
 
-static size_t room_for(const struct gb_ggml *ggml, void *buft, const struct tensor *t)
+static size_t room_for(const struct gb_ggml *ggml, void *buft, const struct gb_ggml_tensor *t)
 {
 	return round_up(ggml->alloc_size(buft, t), ggml->alignment(buft));
 }
@@ -93,7 +62,7 @@ static size_t count_tensors(const struct gb_ggml *ggml, const void *ctx)
 {
 	size_t count = 0;
 
-	for (struct tensor *t = ggml->first_tensor(ctx); t;
+	for (struct gb_ggml_tensor *t = ggml->first_tensor(ctx); t;
 	     t = ggml->next_tensor(ctx, t), count++) {
 		if (ggml->name(t) != t->name) {
 			gb_notice_once("this build of ggml is not recognised; spilled weights will "
@@ -117,7 +86,7 @@ void gb_ggml_predict(const struct gb_ggml *ggml, const void *ctx, void *buft, st
 		return;
 	}
 
-	for (struct tensor *t = ggml->first_tensor(ctx); t; t = ggml->next_tensor(ctx, t)) {
+	for (struct gb_ggml_tensor *t = ggml->first_tensor(ctx); t; t = ggml->next_tensor(ctx, t)) {
 		struct gb_tensor *out = &layout->tensors[layout->count];
 
 		if (t->data || t->view_src)
@@ -140,7 +109,7 @@ bool gb_ggml_confirm(const struct gb_ggml *ggml, const void *ctx, void *buft, ui
 {
 	size_t offset = 0;
 
-	for (struct tensor *t = ggml->first_tensor(ctx); t; t = ggml->next_tensor(ctx, t)) {
+	for (struct gb_ggml_tensor *t = ggml->first_tensor(ctx); t; t = ggml->next_tensor(ctx, t)) {
 		if (t->view_src || (uint64_t)t->data - base >= size)
 			continue;
 		if ((uint64_t)t->data != base + offset)

@@ -3,21 +3,7 @@
 #define GB_GGML_LAYOUT_H
 
 #include "core/layout.h"
-
-#define GB_GGML_USAGE_WEIGHTS 1
-
-/* The functions of the program's own libggml-base that the adapter calls. */
-struct gb_ggml {
-	void *(*first_tensor)(const void *ctx);
-	void *(*next_tensor)(const void *ctx, void *tensor);
-	const char *(*name)(const void *tensor);
-	size_t (*nbytes)(const void *tensor);
-	size_t (*alignment)(void *buft);
-	size_t (*alloc_size)(void *buft, const void *tensor);
-};
-
-/* Finds them in the library that contains @addr. */
-bool gb_ggml_bind(struct gb_ggml *ggml, const void *addr);
+#include "engines/ggml.h"
 
 /*
  * Predicts the buffer that ggml will allocate for the tensors of @ctx, and fills in @hint. The

@@ -1,7 +1,8 @@
-/* The end of a context, which frees the program's memory without a call to cuMemFree. */
+/* Contexts: their access to each other, and their end, which frees memory without cuMemFree. */
 #include <stdatomic.h>
 
 #include "core/alloc.h"
+#include "core/peers.h"
 #include "interpose/hooks.h"
 
 /* Remembered, because the only way to ask for a primary context is to create it. */
@@ -27,6 +28,13 @@ CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
 	if (!err)
 		gb_forget_context(ctx);
 	return err;
+}
+
+CUresult gb_hook_cuCtxEnablePeerAccess(CUcontext owner, unsigned int flags)
+{
+	CUresult err = gb_cu.cuCtxEnablePeerAccess(owner, flags);
+
+	return err ? err : gb_peer_add(owner);
 }
 
 CUresult gb_hook_cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)

@@ -14,10 +14,11 @@
 /* A search without a handle meets the shim's exports by itself. */
 __attribute__((used)) static gb_dlsym_fn choose(const void *handle, const char *name)
 {
-	if (handle == RTLD_DEFAULT || handle == RTLD_NEXT || !name || name[0] != 'c' ||
-	    name[1] != 'u')
+	if (handle == RTLD_DEFAULT || handle == RTLD_NEXT || !name)
 		return gb_real_dlsym();
-	return gb_dlsym_hooked;
+	if (starts_with(name, "cu"))
+		return gb_dlsym_cuda;
+	return starts_with(name, "nvml") ? gb_dlsym_nvml : gb_real_dlsym();
 }
 
 __asm__(".pushsection .text\n"

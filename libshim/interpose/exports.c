@@ -2,13 +2,17 @@
 #include "base/shim.h"
 #include "interpose/hooks.h"
 
+_Thread_local const void *gb_hook_caller;
+
 bool gb_hooks_active(void)
 {
-	return gb_driver_bind() && gb_shim_enabled();
+	return gb_driver_bind() && gb_shim_enabled(gb_driver_version);
 }
 
 #define HOOK(name, suffix, version, params, args) \
-	GB_DEFINE_EXPORT(name##suffix, params, args, gb_hook_##name##suffix args)
+	GB_DEFINE_EXPORT(                         \
+		name##suffix, params, args,       \
+		(gb_hook_caller = __builtin_return_address(0), gb_hook_##name##suffix args))
 
 #define STREAM_HOOK(name, suffix, version, twin, twin_version, params, args)                    \
 	GB_DEFINE_EXPORT(                                                                       \

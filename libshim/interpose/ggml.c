@@ -1,16 +1,19 @@
-/* The functions of libggml-base that show what a buffer is for. */
+/* The functions of libggml-base that show what a buffer is for, and what a step reads. */
 #include <stdlib.h>
 
 #include "accel/accel.h"
 #include "base/loader.h"
 #include "base/log.h"
+#include "base/stats.h"
 #include "core/alloc.h"
+#include "engines/ggml_graph.h"
 #include "engines/ggml_layout.h"
 #include "interpose/hooks.h"
 
 GB_EXPORT void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft);
 GB_EXPORT void *ggml_backend_buft_alloc_buffer(void *buft, size_t size);
 GB_EXPORT void ggml_backend_buffer_set_usage(void *buffer, int usage);
+GB_EXPORT int ggml_backend_sched_graph_compute_async(void *sched, void *graph);
 
 _Thread_local struct gb_hint *gb_thread_hint;
 
@@ -71,4 +74,29 @@ void ggml_backend_buffer_set_usage(void *buffer, int usage)
 	REAL(ggml_backend_buffer_set_usage)(buffer, usage);
 	if (usage == GB_GGML_USAGE_WEIGHTS && gb_hooks_active())
 		gb_certify_weights(buffer);
+}
+
+/* This one is called for every token, so each thread keeps its look-ups while they hold. */
+int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
+{
+	static _Thread_local struct {
+		const void *caller;
+		unsigned long long generation;
+		int (*compute)(void *, void *);
+		struct gb_ggml ggml;
+		bool bound;
+	} last;
+	const void *caller = __builtin_return_address(0);
+	unsigned long long generation = gb_loader_generation();
+
+	if (last.caller != caller || last.generation != generation) {
+		last.caller = caller;
+		last.generation = generation;
+		last.compute = REAL(ggml_backend_sched_graph_compute_async);
+		last.bound = gb_ggml_bind(&last.ggml, (void *)last.compute);
+	}
+	/* While all is in VRAM, no rank matters. */
+	if (last.bound && gb_stats.ram.now)
+		gb_ggml_follow_kv(&last.ggml, graph);
+	return last.compute(sched, graph);
 }

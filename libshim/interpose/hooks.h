@@ -41,7 +41,11 @@ GB_COPY_CALLS(GB_DECLARE_TWIN_EXPORTS)
 /* What the engine has said about the allocation that this thread is making, or NULL. */
 extern _Thread_local struct gb_hint *gb_thread_hint;
 
-/* dlsym on a handle, for a name that may be hooked. */
-void *gb_dlsym_hooked(void *handle, const char *symbol);
+/* Where the latest call of GB_HOOKED_CALLS on this thread came from. */
+extern _Thread_local const void *gb_hook_caller;
+
+/* dlsym on a handle, for a name of the driver's or of NVML's. */
+void *gb_dlsym_cuda(void *handle, const char *symbol);
+void *gb_dlsym_nvml(void *handle, const char *symbol);
 
 #endif

@@ -31,7 +31,7 @@ static void *real_of(const struct hook *hook)
 	return fn;
 }
 
-void *gb_dlsym_hooked(void *handle, const char *symbol)
+void *gb_dlsym_cuda(void *handle, const char *symbol)
 {
 	const struct hook *hook = NULL;
 	bool active = false;

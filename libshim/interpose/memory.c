@@ -1,25 +1,111 @@
-/* Allocations, and the questions that a program asks about memory. */
+/* Every way to allocate, share and free device memory. Managed memory is left to the driver. */
 #include "core/alloc.h"
-#include "core/capacity.h"
 #include "core/handles.h"
+#include "core/mempool.h"
+#include "engines/torch.h"
 #include "interpose/hooks.h"
 
 CUresult gb_hook_cuMemAlloc_v2(CUdeviceptr *addr, size_t size)
 {
-	struct gb_hint *hint = gb_thread_hint;
+	struct gb_hint *said = gb_thread_hint, mixed = { .size = size, .mixed = true };
 
-	return gb_alloc(addr, size, hint && hint->size == size ? hint : NULL);
+	if (said && said->size == size)
+		return gb_alloc(addr, size, said);
+	if (!gb_torch_loaded())
+		return gb_alloc(addr, size, NULL);
+	gb_torch_grows();
+	return gb_alloc(addr, size, &mixed);
+}
+
+/* The pitch that the driver would choose, or 0 for a call that it would refuse. */
+static size_t pitch_for(size_t width, size_t rows, unsigned int element)
+{
+	size_t align, most, pitch;
+	CUdevice dev;
+
+	if ((element != 4 && element != 8 && element != 16) || gb_cu.cuCtxGetDevice(&dev))
+		return 0;
+	align = (size_t)gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, 0);
+	most = (size_t)gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_MAX_PITCH, 0);
+	pitch = align && width <= most ? round_up(width, align) : 0;
+	return rows && pitch <= min_size(most, SIZE_MAX / rows) ? pitch : 0;
+}
+
+CUresult gb_hook_cuMemAllocPitch_v2(CUdeviceptr *addr, size_t *pitch, size_t width, size_t rows,
+				    unsigned int element)
+{
+	size_t chosen = addr && pitch ? pitch_for(width, rows, element) : 0;
+	CUresult err;
+
+	if (!chosen)
+		return gb_cu.cuMemAllocPitch_v2(addr, pitch, width, rows, element);
+	err = gb_alloc(addr, chosen * rows, NULL);
+	if (!err)
+		*pitch = chosen;
+	return err;
 }
 
 CUresult gb_hook_cuMemFree_v2(CUdeviceptr addr)
 {
-	return gb_free(addr);
+	return gb_free(addr, NULL);
 }
 
+static bool alloc_ordered(CUdeviceptr *addr, size_t size, CUmemoryPool pool, CUstream stream,
+			  CUresult *err)
+{
+	struct gb_hint mixed = { .size = size, .mixed = true };
+
+	return gb_alloc_ordered(addr, size, gb_torch_loaded() ? &mixed : NULL, pool, stream, err);
+}
+
+CUresult gb_hook_cuMemAllocAsync(typeof(gb_cu.cuMemAllocAsync) real, CUstream zero,
+				 CUdeviceptr *addr, size_t size, CUstream stream)
+{
+	CUresult err;
+
+	if (alloc_ordered(addr, size, NULL, stream ? stream : zero, &err))
+		return err;
+	return real(addr, size, stream);
+}
+
+CUresult gb_hook_cuMemAllocFromPoolAsync(typeof(gb_cu.cuMemAllocFromPoolAsync) real, CUstream zero,
+					 CUdeviceptr *addr, size_t size, CUmemoryPool pool,
+					 CUstream stream)
+{
+	CUresult err;
+
+	if (pool && alloc_ordered(addr, size, pool, stream ? stream : zero, &err))
+		return err;
+	return real(addr, size, pool, stream);
+}
+
+CUresult gb_hook_cuMemFreeAsync(typeof(gb_cu.cuMemFreeAsync) real, CUstream zero, CUdeviceptr addr,
+				CUstream stream)
+{
+	(void)real;
+	return gb_free(addr, stream ? stream : zero);
+}
+
+CUresult gb_hook_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *props)
+{
+	return gb_mempool_create(pool, props);
+}
+
+CUresult gb_hook_cuMemPoolDestroy(CUmemoryPool pool)
+{
+	return gb_mempool_destroy(pool);
+}
+
+/* Only PyTorch's own allocator is known to give its handles to no call that the shim misses. */
 CUresult gb_hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 			     const CUmemAllocationProp *prop, unsigned long long flags)
 {
-	return gb_handle_create(handle, size, prop, flags);
+	struct gb_hint mixed = { .size = size, .mixed = true };
+
+	if (!gb_torch_allocator_has(gb_hook_caller))
+		return gb_handle_create(handle, size, prop, flags, NULL);
+	gb_torch_grows();
+	return gb_handle_create(handle, size, prop, flags, &mixed);
 }
 
 CUresult gb_hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr)
@@ -32,10 +118,22 @@ CUresult gb_hook_cuMemRelease(CUmemGenericAllocationHandle handle)
 	return gb_handle_release(handle);
 }
 
+CUresult gb_hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
+							CUmemGenericAllocationHandle handle)
+{
+	return gb_handle_properties(prop, handle);
+}
+
 CUresult gb_hook_cuMemMap(CUdeviceptr addr, size_t size, size_t offset,
 			  CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
 	return gb_handle_map(addr, size, offset, handle, flags);
+}
+
+CUresult gb_hook_cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *desc,
+				size_t count)
+{
+	return gb_handle_set_access(addr, size, desc, count);
 }
 
 CUresult gb_hook_cuMemUnmap(CUdeviceptr addr, size_t size)
@@ -43,95 +141,27 @@ CUresult gb_hook_cuMemUnmap(CUdeviceptr addr, size_t size)
 	return gb_handle_unmap(addr, size);
 }
 
-/* The driver is asked first, so that odd arguments get its own answer. */
-CUresult gb_hook_cuMemGetInfo_v2(size_t *avail, size_t *total)
+CUresult gb_hook_cuMemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle handle,
+					      CUmemAllocationHandleType type,
+					      unsigned long long flags)
 {
-	CUresult err = gb_cu.cuMemGetInfo_v2(avail, total);
-
-	if (!err)
-		gb_report_memory(avail, total);
-	return err;
+	return gb_handle_export(shared, handle, type, flags);
 }
 
-CUresult gb_hook_cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
+CUresult gb_hook_cuMemGetHandleForAddressRange(void *shared, CUdeviceptr addr, size_t size,
+					       CUmemRangeHandleType type, unsigned long long flags)
 {
-	CUresult err = gb_cu.cuDeviceTotalMem_v2(total, dev);
+	CUresult err = gb_check_shareable(addr);
 
-	if (!err)
-		gb_report_total(dev, total);
-	return err;
-}
-
-CUresult gb_hook_cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr addr)
-{
-	struct gb_allocation whole;
-
-	if (!gb_describe(addr, &whole))
-		return gb_cu.cuMemGetAddressRange_v2(base, size, addr);
-	if (base)
-		*base = whole.base;
-	if (size)
-		*size = whole.size;
-	return CUDA_SUCCESS;
-}
-
-/* False for an attribute that is the same for an extent as for one device allocation. */
-static bool answer(void *data, CUpointer_attribute attr, CUdeviceptr addr,
-		   const struct gb_allocation *whole)
-{
-	switch (attr) {
-	case CU_POINTER_ATTRIBUTE_CONTEXT:
-		*(CUcontext *)data = whole->ctx;
-		return true;
-	case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-		*(unsigned int *)data = CU_MEMORYTYPE_DEVICE;
-		return true;
-	case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-		*(CUdeviceptr *)data = addr;
-		return true;
-	case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-		*(void **)data = NULL;
-		return true;
-	case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-		/* The driver counts its own from 1, and the top bit keeps clear of them. */
-		*(unsigned long long *)data = whole->id | 1ULL << 63;
-		return true;
-	case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-		*(int *)data = whole->dev;
-		return true;
-	case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-		*(CUdeviceptr *)data = whole->base;
-		return true;
-	case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-		*(size_t *)data = whole->size;
-		return true;
-	default:
-		return false;
-	}
-}
-
-CUresult gb_hook_cuPointerGetAttribute(void *data, CUpointer_attribute attr, CUdeviceptr addr)
-{
-	struct gb_allocation whole;
-
-	if (data && gb_describe(addr, &whole)) {
-		if (attr == CU_POINTER_ATTRIBUTE_HOST_POINTER)
-			return CUDA_ERROR_INVALID_VALUE;
-		if (answer(data, attr, addr, &whole))
-			return CUDA_SUCCESS;
-	}
-	return gb_cu.cuPointerGetAttribute(data, attr, addr);
-}
-
-CUresult gb_hook_cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attrs, void **data,
-					CUdeviceptr addr)
-{
-	CUresult err = gb_cu.cuPointerGetAttributes(count, attrs, data, addr);
-	struct gb_allocation whole;
-
-	if (err || !gb_describe(addr, &whole))
+	if (err)
 		return err;
-	for (unsigned int i = 0; i < count; i++)
-		answer(data[i], attrs[i], addr, &whole);
-	return CUDA_SUCCESS;
+	gb_handles_pin(addr, size);
+	return gb_cu.cuMemGetHandleForAddressRange(shared, addr, size, type, flags);
+}
+
+CUresult gb_hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
+{
+	CUresult err = gb_check_shareable(addr);
+
+	return err ? err : gb_cu.cuIpcGetMemHandle(handle, addr);
 }

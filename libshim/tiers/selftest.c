@@ -101,12 +101,10 @@ static CUresult test_imported(const struct gb_tier *tier, CUdevice dev, size_t g
 
 CUresult gb_tier_selftest(const struct gb_tier *tier, CUdevice dev, size_t granule)
 {
-	CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-	CUresult err = gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+	CUresult err;
 
-	if (err)
-		return err;
 	err = tier->import ? test_imported(tier, dev, granule) : test_mapped(tier, dev, granule);
-	gb_cu.cuThreadExchangeStreamCaptureMode(&mode);
+	gb_restore_capture_mode(mode);
 	return err;
 }

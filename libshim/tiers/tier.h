@@ -10,6 +10,7 @@ struct gb_tier;
 struct gb_backing {
 	const struct gb_tier *tier;
 	CUdevice dev;
+	unsigned int peers; /* a bit for each other GPU that may reach it */
 	size_t size;
 	union {
 		CUmemGenericAllocationHandle handle;
@@ -33,6 +34,9 @@ struct gb_tier {
 	CUresult (*map)(const struct gb_backing *backing, CUdeviceptr addr);
 	/* In place of those two, for memory that picks its own address, and so never moves. */
 	CUresult (*import)(struct gb_backing *backing, CUdeviceptr *addr);
+
+	/* Applies @peers to memory that is mapped. NULL if every GPU can reach it anyway. */
+	CUresult (*grant)(const struct gb_backing *backing, CUdeviceptr addr);
 
 	CUresult (*unmap)(const struct gb_backing *backing, CUdeviceptr addr);
 	void (*destroy)(struct gb_backing *backing);

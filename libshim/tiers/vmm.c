@@ -38,17 +38,25 @@ static CUresult unmap(const struct gb_backing *backing, CUdeviceptr addr)
 	return gb_cu.cuMemUnmap(addr, backing->size);
 }
 
+static CUresult grant(const struct gb_backing *backing, CUdeviceptr addr)
+{
+	CUmemAccessDesc access[GB_MAX_DEVICES];
+	size_t count = 0;
+
+	for (CUdevice dev = 0; dev < GB_MAX_DEVICES; dev++)
+		if (dev == backing->dev || backing->peers >> dev & 1)
+			access[count++] = (CUmemAccessDesc){ { CU_MEM_LOCATION_TYPE_DEVICE, dev },
+							     CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	return gb_cu.cuMemSetAccess(addr, backing->size, access, count);
+}
+
 static CUresult map(const struct gb_backing *backing, CUdeviceptr addr)
 {
-	CUmemAccessDesc access = {
-		.location = { CU_MEM_LOCATION_TYPE_DEVICE, backing->dev },
-		.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-	};
 	CUresult err = gb_cu.cuMemMap(addr, backing->size, 0, backing->handle, 0);
 
 	if (err)
 		return err;
-	err = gb_cu.cuMemSetAccess(addr, backing->size, &access, 1);
+	err = grant(backing, addr);
 	if (err)
 		unmap(backing, addr);
 	return err;
@@ -63,6 +71,7 @@ const struct gb_tier gb_tier_vram = {
 	.name = "vram",
 	.create = create_vram,
 	.map = map,
+	.grant = grant,
 	.unmap = unmap,
 	.destroy = destroy,
 };
@@ -71,6 +80,7 @@ const struct gb_tier gb_tier_driver = {
 	.name = "driver",
 	.create = create_ram,
 	.map = map,
+	.grant = grant,
 	.unmap = unmap,
 	.destroy = destroy,
 };

@@ -4,9 +4,13 @@
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 #include <cudaTypedefs.h>
+#include <nvml.h>
 
+/* The real header stands in for ours. */
+#define GB_NVML_ABI_H
 #include "base/util.h"
 #include "common/extra_calls.h"
+#include "common/nvml_extra.h"
 
 #define SAME(real, params) \
 	_Static_assert(__builtin_types_compatible_p(real, CUresult(*) params), #real);

@@ -22,7 +22,11 @@ const char *ggml_get_name(const struct ggml_tensor *t)
 
 size_t ggml_nbytes(const struct ggml_tensor *t)
 {
-	return t->nb[3];
+	size_t bytes = t->nb[0];
+
+	for (int i = 0; i < 4; i++)
+		bytes += (size_t)(t->ne[i] - 1) * t->nb[i];
+	return bytes;
 }
 
 size_t ggml_backend_buft_get_alignment(const struct ggml_buffer_type *buft)
@@ -81,4 +85,35 @@ struct ggml_buffer *ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context
 void ggml_backend_buffer_set_usage(struct ggml_buffer *buffer, int usage)
 {
 	buffer->usage = usage;
+}
+
+int ggml_graph_n_nodes(const struct ggml_cgraph *graph)
+{
+	return graph->count;
+}
+
+struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *graph)
+{
+	return graph->nodes;
+}
+
+const char *ggml_op_desc(const struct ggml_tensor *t)
+{
+	return t->operation;
+}
+
+int ggml_backend_sched_graph_compute_async(void *sched, struct ggml_cgraph *graph)
+{
+	(void)sched;
+	return graph->count;
+}
+
+void stand_in_set_shape(struct ggml_tensor *t, size_t unit, size_t ne0, size_t ne1, size_t ne2)
+{
+	const size_t ne[4] = { ne0, ne1, ne2, 1 };
+
+	for (int i = 0; i < 4; i++) {
+		t->ne[i] = (int64_t)ne[i];
+		t->nb[i] = i ? t->nb[i - 1] * ne[i - 1] : unit;
+	}
 }

@@ -10,8 +10,8 @@ struct ggml_tensor {
 	char type_and_buffer[16];
 	int64_t ne[4];
 	size_t nb[4];
-	char operation[152];
-	void *view_src;
+	char operation[152]; /* its name here */
+	struct ggml_tensor *view_src;
 	size_t view_offs;
 	CUdeviceptr data;
 	char name[64];
@@ -20,6 +20,11 @@ struct ggml_tensor {
 struct ggml_context {
 	size_t count;
 	struct ggml_tensor tensors[128];
+};
+
+struct ggml_cgraph {
+	int count;
+	struct ggml_tensor *nodes[128];
 };
 
 struct ggml_buffer_type {
@@ -47,5 +52,15 @@ GB_EXPORT struct ggml_buffer *
 ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
 					 const struct ggml_buffer_type *buft);
 GB_EXPORT void ggml_backend_buffer_set_usage(struct ggml_buffer *buffer, int usage);
+
+GB_EXPORT int ggml_graph_n_nodes(const struct ggml_cgraph *graph);
+GB_EXPORT struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *graph);
+GB_EXPORT const char *ggml_op_desc(const struct ggml_tensor *t);
+/* Computes nothing, and returns the number of nodes. */
+GB_EXPORT int ggml_backend_sched_graph_compute_async(void *sched, struct ggml_cgraph *graph);
+
+/* Gives @t the strides of a contiguous tensor. */
+GB_EXPORT void stand_in_set_shape(struct ggml_tensor *t, size_t unit, size_t ne0, size_t ne1,
+				  size_t ne2);
 
 #endif

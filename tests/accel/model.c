@@ -15,16 +15,6 @@ static const char *const names[PARTS] = {
 	"ffn_down_exps.bias",
 };
 
-static void set_shape(struct ggml_tensor *t, size_t unit, size_t ne0, size_t ne1, size_t ne2)
-{
-	const size_t ne[4] = { ne0, ne1, ne2, 1 };
-
-	for (int i = 0; i < 4; i++) {
-		t->ne[i] = (int64_t)ne[i];
-		t->nb[i] = i ? t->nb[i - 1] * ne[i - 1] : unit;
-	}
-}
-
 /* Even layers are 2880 wide. Odd ones have another shape, whose experts are not even aligned. */
 static void describe(struct ggml_tensor *t, bool moe, int layer, enum part part)
 {
@@ -32,13 +22,13 @@ static void describe(struct ggml_tensor *t, bool moe, int layer, enum part part)
 
 	snprintf(t->name, sizeof(t->name), "blk.%d.%s", layer, names[part]);
 	if (part == NORM)
-		set_shape(t, sizeof(u32), 2880, 1, 1);
+		stand_in_set_shape(t, sizeof(u32), 2880, 1, 1);
 	else if (part < GATE)
-		set_shape(t, BLOCK_BYTES, 90, moe ? 16 : 2400 + layer, 1);
+		stand_in_set_shape(t, BLOCK_BYTES, 90, moe ? 16 : 2400 + layer, 1);
 	else if (part < GATE_BIAS)
-		set_shape(t, BLOCK_BYTES, blocks, rows, EXPERTS);
+		stand_in_set_shape(t, BLOCK_BYTES, blocks, rows, EXPERTS);
 	else
-		set_shape(t, sizeof(u32), rows, EXPERTS, 1);
+		stand_in_set_shape(t, sizeof(u32), rows, EXPERTS, 1);
 }
 
 __attribute__((no_sanitize("thread"))) static void *random_bytes(size_t size, uint64_t seed)

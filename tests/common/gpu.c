@@ -66,6 +66,16 @@ size_t gpu_free_bytes(void)
 	return avail;
 }
 
+CUmemoryPool gpu_keeping_pool(CUdevice dev)
+{
+	cuuint64_t all = UINT64_MAX;
+	CUmemoryPool pool;
+
+	CU(cuDeviceGetDefaultMemPool(&pool, dev));
+	CU(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &all));
+	return pool;
+}
+
 static CUresult launch(const struct gpu *gpu, CUfunction f, CUstream stream, CUdeviceptr addr,
 		       size_t size, u64 seed)
 {
@@ -127,10 +137,16 @@ CUmemAllocationProp gpu_memory_at(int location_type, int id)
 	};
 }
 
-CUresult gpu_try_map(CUdevice dev, CUdeviceptr addr, size_t size, CUmemAllocationProp prop)
+CUresult gpu_try_access(CUdevice dev, CUdeviceptr addr, size_t size)
 {
 	CUmemAccessDesc access = { { CU_MEM_LOCATION_TYPE_DEVICE, dev },
 				   CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+
+	return cuMemSetAccess(addr, size, &access, 1);
+}
+
+CUresult gpu_try_map(CUdevice dev, CUdeviceptr addr, size_t size, CUmemAllocationProp prop)
+{
 	CUmemGenericAllocationHandle handle;
 	CUresult err = cuMemCreate(&handle, size, &prop, 0);
 
@@ -140,7 +156,7 @@ CUresult gpu_try_map(CUdevice dev, CUdeviceptr addr, size_t size, CUmemAllocatio
 	CU(cuMemRelease(handle));
 	if (err)
 		return err;
-	err = cuMemSetAccess(addr, size, &access, 1);
+	err = gpu_try_access(dev, addr, size);
 	if (err)
 		CU(cuMemUnmap(addr, size));
 	return err;
@@ -171,4 +187,16 @@ size_t gpu_bytes_in_ram(CUdeviceptr addr, size_t size)
 			bytes += min_size(GRANULE, size - at);
 	}
 	return bytes;
+}
+
+bool gpu_is_native(CUdeviceptr addr)
+{
+	typeof(cuMemRetainAllocationHandle) *retain = gpu_unhooked("cuMemRetainAllocationHandle");
+	typeof(cuMemRelease) *release = gpu_unhooked("cuMemRelease");
+	CUmemGenericAllocationHandle handle;
+
+	if (retain(&handle, (void *)addr))
+		return !gpu_bytes_in_ram(addr, 1);
+	CU(release(handle));
+	return false;
 }

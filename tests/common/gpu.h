@@ -29,6 +29,8 @@ void gpu_close(const struct gpu *gpu);
 CUstream gpu_stream(void);
 CUdeviceptr gpu_alloc(size_t size);
 size_t gpu_free_bytes(void);
+/* Makes the device's default pool keep all that is freed, as PyTorch does. */
+CUmemoryPool gpu_keeping_pool(CUdevice dev);
 
 /* Queues a kernel that writes the pattern of @seed over whole words. */
 CUresult gpu_try_fill(const struct gpu *gpu, CUstream stream, CUdeviceptr addr, size_t size,
@@ -47,11 +49,15 @@ CUgraphExec gpu_instantiate(CUstream stream);
 
 /* Properties for cuMemCreate. */
 CUmemAllocationProp gpu_memory_at(int location_type, int id);
+/* Gives @dev read and write access to mapped memory. */
+CUresult gpu_try_access(CUdevice dev, CUdeviceptr addr, size_t size);
 /* Creates, maps and releases, as llama.cpp's pool does, so that cuMemUnmap frees the memory. */
 CUresult gpu_try_map(CUdevice dev, CUdeviceptr addr, size_t size, CUmemAllocationProp prop);
 
 /* A function of the driver itself, even where a preloaded library hooks it. */
 void *gpu_unhooked(const char *symbol);
+/* Whether the driver itself made this allocation, with cuMemAlloc or from a pool. */
+bool gpu_is_native(CUdeviceptr addr);
 /* How many of the bytes are in RAM, by the driver's own answers. */
 size_t gpu_bytes_in_ram(CUdeviceptr addr, size_t size);
 

@@ -12,6 +12,7 @@ struct block {
 	CUdeviceptr addr;
 	size_t size;
 	u64 seed;
+	bool ordered;
 };
 
 struct model {
@@ -21,6 +22,7 @@ struct model {
 	struct block blocks[MAX_BLOCKS], pool;
 	size_t count;
 	unsigned int refused;
+	CUmemoryPool mempool; /* NULL unless some allocations are stream-ordered */
 };
 
 /* The least and the most that the live blocks can take: a small one may have a whole granule. */
@@ -30,10 +32,23 @@ static size_t live_bytes(const struct model *m, bool most)
 
 	for (size_t i = 0; i < m->count; i++) {
 		size_t size = m->blocks[i].size;
+		bool whole = most || (size > GRANULE / 2 && !m->blocks[i].ordered);
 
-		bytes += most || size > GRANULE / 2 ? round_up(size, GRANULE) : size;
+		bytes += whole ? round_up(size, GRANULE) : size;
 	}
 	return bytes;
+}
+
+static size_t idle_bytes(const struct model *m)
+{
+	cuuint64_t reserved = 0, used = 0;
+
+	if (m->mempool) {
+		CU(cuMemPoolGetAttribute(m->mempool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+					 &reserved));
+		CU(cuMemPoolGetAttribute(m->mempool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
+	}
+	return reserved - used;
 }
 
 static void check_accounts(const struct model *m)
@@ -44,7 +59,7 @@ static void check_accounts(const struct model *m)
 	CHECK_LE(avail, sub_floor(m->capacity, live_bytes(m, false)));
 	if (!on_simulator())
 		return;
-	held = sim_bytes_held(0) + sim_bytes_held(SIM_HOST);
+	held = sim_bytes_held(0) + sim_bytes_held(SIM_HOST) - idle_bytes(m);
 	CHECK_EQ(avail, sub_floor(CARD_VRAM + CARD_RAM - CARD_RESERVE, held));
 	check_budgets_were_kept();
 }
@@ -77,6 +92,7 @@ static void allocate(struct model *m)
 	static const size_t limits[] = { 4 * KiB, 2 * MiB, HOT, 4 * HOT, BIG };
 	size_t avail = gpu_free_bytes(), kind = random_below(&m->random, ARRAY_SIZE(limits) + 1);
 	struct block *block = &m->blocks[m->count];
+	CUresult err;
 
 	if (m->count == MAX_BLOCKS)
 		return;
@@ -84,7 +100,10 @@ static void allocate(struct model *m)
 		block->size = 1 + random_below(&m->random, limits[kind]);
 	else
 		block->size = clamp_size(avail, 1, 4 * HOT);
-	if (!granted(m, cuMemAlloc_v2(&block->addr, block->size), block->size, avail))
+	block->ordered = m->mempool && random_below(&m->random, 2);
+	err = block->ordered ? cuMemAllocAsync(&block->addr, block->size, m->gpu.stream) :
+			       cuMemAlloc_v2(&block->addr, block->size);
+	if (!granted(m, err, block->size, avail))
 		return;
 
 	CHECK(block->addr % 256 == 0);
@@ -99,7 +118,7 @@ static void allocate(struct model *m)
 static void free_block(struct model *m, struct block *block)
 {
 	compare(m, block);
-	CU(cuMemFree_v2(block->addr));
+	CU(block->ordered ? cuMemFreeAsync(block->addr, m->gpu.stream) : cuMemFree_v2(block->addr));
 	*block = m->blocks[--m->count];
 }
 
@@ -145,11 +164,13 @@ static void step(struct model *m)
 	check_accounts(m);
 }
 
-/* Takes a seed and a number of steps. Prints how many requests were refused. */
+/* Takes a seed, a number of steps, and 1 to use a pool too. Prints the number of refusals. */
 static void random_walk(void)
 {
 	struct model m = { .gpu = gpu_open(0), .random = case_number(0) };
 
+	if (case_number(2))
+		m.mempool = gpu_keeping_pool(0);
 	m.capacity = gpu_free_bytes();
 	CU(cuMemAddressReserve(&m.pool.addr, MAX_POOL, 0, 0, 0));
 	for (size_t left = case_number(1); left; left--)
@@ -158,6 +179,8 @@ static void random_walk(void)
 	while (m.count)
 		free_block(&m, m.blocks);
 	empty_pool(&m);
+	if (m.mempool)
+		CU(cuMemPoolTrimTo(m.mempool, 0));
 	CHECK_EQ(gpu_free_bytes(), m.capacity);
 	CU(cuMemAddressFree(m.pool.addr, MAX_POOL));
 	gpu_close(&m.gpu);

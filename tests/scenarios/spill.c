@@ -4,19 +4,6 @@
 
 #include "scenarios/card.h"
 
-/* Whether the driver itself made this allocation with cuMemAlloc. */
-static bool is_native(CUdeviceptr addr)
-{
-	typeof(cuMemRetainAllocationHandle) *retain = gpu_unhooked("cuMemRetainAllocationHandle");
-	typeof(cuMemRelease) *release = gpu_unhooked("cuMemRelease");
-	CUmemGenericAllocationHandle handle;
-
-	if (retain(&handle, (void *)addr))
-		return !gpu_bytes_in_ram(addr, 1);
-	CU(release(handle));
-	return false;
-}
-
 static void fits(void)
 {
 	static const size_t sizes[] = { 8, 4 * KiB, MiB, 3 * MiB, 40 * MiB };
@@ -25,7 +12,7 @@ static void fits(void)
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		addrs[i] = gpu_alloc(sizes[i]);
-		CHECK(is_native(addrs[i]));
+		CHECK(gpu_is_native(addrs[i]));
 		gpu_fill(&gpu, addrs[i], sizes[i], i);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
@@ -44,7 +31,7 @@ static void spills(void)
 	for (size_t size = BIG + 8; size < BIG + 4 * MiB; size += 3 * MiB) {
 		CUdeviceptr addr = gpu_alloc(size);
 
-		CHECK(!is_native(addr));
+		CHECK(!gpu_is_native(addr));
 		CHECK_GE(gpu_bytes_in_ram(addr, size), size - CARD_VRAM);
 		CHECK_LE(gpu_bytes_in_ram(addr, size), size - CARD_VRAM + CARD_RESERVE + GRANULE);
 		gpu_fill(&gpu, addr, size, size);
@@ -273,7 +260,7 @@ static void queries(void)
 	unsigned long long ids[3];
 	int type;
 
-	CHECK(is_native(native) && !is_native(split) && !is_native(in_ram));
+	CHECK(gpu_is_native(native) && !gpu_is_native(split) && !gpu_is_native(in_ram));
 	ids[0] = check_is_one_allocation(&gpu, native, 4 * MiB);
 	ids[1] = check_is_one_allocation(&gpu, split, BIG + 4 * KiB);
 	ids[2] = check_is_one_allocation(&gpu, in_ram, CARD_VRAM);

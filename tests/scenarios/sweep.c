@@ -35,11 +35,12 @@ static size_t open_files(void)
 	return count;
 }
 
-static struct block try_block(const struct gpu *gpu, size_t size)
+static struct block try_block(const struct gpu *gpu, size_t size, bool ordered)
 {
 	struct block block = { .size = size };
 
-	if (cuMemAlloc_v2(&block.addr, size))
+	if (ordered ? cuMemAllocAsync(&block.addr, size, gpu->stream) :
+		      cuMemAlloc_v2(&block.addr, size))
 		return (struct block){ 0 };
 	block.filled = !gpu_try_fill(gpu, gpu->stream, block.addr, size, size);
 	return block;
@@ -64,13 +65,13 @@ static void workload(const struct gpu *gpu, CUdeviceptr pool, struct block block
 	bool mapped;
 
 	cuMemGetInfo_v2(&avail, &total);
-	blocks[0] = try_block(gpu, COLD);
-	blocks[1] = try_block(gpu, WARM);
-	blocks[2] = try_block(gpu, SCRATCH);
+	blocks[0] = try_block(gpu, COLD, false);
+	blocks[1] = try_block(gpu, WARM, true);
+	blocks[2] = try_block(gpu, SCRATCH, false);
 	mapped = !gpu_try_map(0, pool, 4 * GRANULE, gpu_memory_at(CU_MEM_LOCATION_TYPE_DEVICE, 0));
 	if (mapped)
 		CU(cuMemUnmap(pool, 4 * GRANULE));
-	if (blocks[1].addr && !cuMemFree_v2(blocks[1].addr))
+	if (blocks[1].addr && !cuMemFreeAsync(blocks[1].addr, gpu->stream))
 		blocks[1] = (struct block){ 0 };
 	for (int i = 0; i < 4; i++)
 		gpu_try_fill(gpu, gpu->stream, gpu->verdict, 0, 0);
@@ -79,11 +80,14 @@ static void workload(const struct gpu *gpu, CUdeviceptr pool, struct block block
 static int trial(unsigned long nth, bool lasting)
 {
 	struct gpu gpu = gpu_open(0);
-	size_t files = open_files();
 	struct block blocks[3];
 	CUdeviceptr pool;
 	CUcontext ctx;
+	size_t files;
 
+	/* The simulator opens its own file for the first allocation of some size. */
+	CU(cuMemFree_v2(gpu_alloc(MiB)));
+	files = open_files();
 	CU(cuMemAddressReserve(&pool, 4 * GRANULE, 0, 0, 0));
 	sim_fail_at(nth, lasting);
 	workload(&gpu, pool, blocks);
@@ -95,6 +99,9 @@ static int trial(unsigned long nth, bool lasting)
 		CU(cuMemFree_v2(blocks[i].addr));
 	}
 	CU(cuMemAddressFree(pool, 4 * GRANULE));
+	/* The driver's pool shrinks at the one, and the shim notices at the other. */
+	CU(cuCtxSynchronize());
+	gpu_free_bytes();
 	gpu_close(&gpu);
 	CHECK_EQ(sim_live_objects(), 0);
 	CHECK_EQ(open_files(), files);

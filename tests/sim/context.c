@@ -176,6 +176,15 @@ CUresult cuCtxGetCurrent(CUcontext *ctx)
 	return CUDA_SUCCESS;
 }
 
+/* Only cuMemGetAccess shows a difference: a simulated kernel can reach any memory. */
+CUresult cuCtxEnablePeerAccess(CUcontext owner, unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT);
+	CUresult err = flags ? CUDA_ERROR_INVALID_VALUE : check_alive(owner);
+
+	return !err && owner->dev == sim_context()->dev ? CUDA_ERROR_INVALID_DEVICE : err;
+}
+
 static CUresult get_device(CUdevice *dev, CUcontext ctx)
 {
 	CUresult err = dev ? check_alive(ctx) : CUDA_ERROR_INVALID_VALUE;

@@ -1,5 +1,6 @@
 /* What the GPUs say about themselves. */
 #include <stdio.h>
+#include <string.h>
 
 #include "sim/sim.h"
 
@@ -58,10 +59,24 @@ CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice dev)
 	SIM_ENTER(0);
 	CUresult err = check_query(size > 0 ? id : NULL, dev);
 
-	/* In a domain that the host's sysfs does not have. */
 	if (!err)
-		snprintf(id, size, "FFFF:%02X:00.0", dev);
+		snprintf(id, size, SIM_BUS_ID, dev);
 	return err;
+}
+
+CUresult cuDeviceGetByPCIBusId(CUdevice *dev, const char *id)
+{
+	SIM_ENTER(0);
+	char own[32];
+
+	for (int i = 0; dev && id && sim_device_exists(i); i++) {
+		snprintf(own, sizeof(own), SIM_BUS_ID, i);
+		if (!strcmp(own, id)) {
+			*dev = i;
+			return CUDA_SUCCESS;
+		}
+	}
+	return dev && id ? CUDA_ERROR_INVALID_DEVICE : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
@@ -90,6 +105,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attr, CUdevice dev)
 	static const struct {
 		int attr, value, since;
 	} known[] = {
+		{ CU_DEVICE_ATTRIBUTE_MAX_PITCH, INT32_MAX, 0 },
+		{ CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, SIM_ALIGNMENT, 0 },
 		{ CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 4, 0 },
 		{ CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, 0, 0 },
 		{ CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 8, 0 },

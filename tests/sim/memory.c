@@ -1,5 +1,6 @@
 /* The table of spans, and the memory that belongs to a context: allocated or registered. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,7 +19,7 @@ struct sim_span *sim_span_add(enum sim_span_kind kind, CUdeviceptr addr, size_t 
 		.kind = kind,
 		.id = ++last_id,
 		.device = device,
-		.ctx = kind == SIM_SPAN_MAPPING ? NULL : sim_context(),
+		.ctx = kind == SIM_SPAN_MAPPING || kind == SIM_SPAN_POOLED ? NULL : sim_context(),
 		.accessible = kind != SIM_SPAN_MAPPING,
 	};
 	if (!gb_rangemap_add(&spans, &span->range))
@@ -70,11 +71,14 @@ static void count_registration(const struct sim_span *span, bool add)
 	usage->peak = max_size(usage->peak, usage->now);
 }
 
-static void release(struct sim_span *span)
+void sim_release(struct sim_span *span)
 {
 	count_registration(span, false);
 	/* An imported buffer has no pages of its own. */
-	if (span->pages.size) {
+	if (span->on_heap) {
+		free((void *)span->range.start);
+		sim_usage_of(span->device)->now -= SIM_ALIGNMENT;
+	} else if (span->pages.size) {
 		sim_space_put(span->range.start, span->pages.size);
 		sim_pages_put(&span->pages);
 	} else if (span->kind != SIM_SPAN_REGISTERED) {
@@ -88,12 +92,12 @@ static CUresult wait_and_release(CUdeviceptr addr, enum sim_span_kind kind, CUre
 {
 	struct sim_span *span = sim_span_find(addr, 1);
 
-	if (!span || span->kind != kind || span->range.start != addr)
+	if (!span || span->freed || span->kind != kind || span->range.start != addr)
 		return unknown;
 	sim_run_context(span->ctx);
 	if (span->ctx->fault)
 		return span->ctx->fault;
-	release(span);
+	sim_release(span);
 	return CUDA_SUCCESS;
 }
 
@@ -106,18 +110,34 @@ void sim_drop_memory(CUcontext ctx)
 
 		at = range->start + range->size;
 		if (span->ctx == ctx)
-			release(span);
+			sim_release(span);
 	}
 }
 
-CUresult cuMemAlloc_v2(CUdeviceptr *addr, size_t size)
+/* With a mapping each, a program's many tiny allocations would exceed the kernel's limit. */
+static CUresult alloc_tiny(enum sim_span_kind kind, CUdeviceptr *addr, size_t size)
 {
-	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
-	size_t unit = size > SIM_GRANULE / 2 ? SIM_GRANULE : 512;
+	void *memory;
+
+	if (!sim_usage_add(sim_context()->dev, SIM_ALIGNMENT))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	memory = aligned_alloc(SIM_ALIGNMENT, SIM_ALIGNMENT);
+	if (!memory)
+		sim_die("the host is out of memory");
+	*addr = (CUdeviceptr)memset(memory, 0xff, SIM_ALIGNMENT);
+	sim_span_add(kind, *addr, size, sim_context()->dev)->on_heap = true;
+	return CUDA_SUCCESS;
+}
+
+CUresult sim_alloc(enum sim_span_kind kind, CUdeviceptr *addr, size_t size)
+{
+	size_t unit = size > SIM_GRANULE / 2 ? SIM_GRANULE : SIM_ALIGNMENT;
 	struct sim_pages pages;
 
 	if (!addr || !size)
 		return CUDA_ERROR_INVALID_VALUE;
+	if (size <= SIM_ALIGNMENT)
+		return alloc_tiny(kind, addr, size);
 	if (size > sim_settings()->vram ||
 	    !sim_pages_get(&pages, sim_context()->dev, round_up(size, unit)))
 		return CUDA_ERROR_OUT_OF_MEMORY;
@@ -127,16 +147,63 @@ CUresult cuMemAlloc_v2(CUdeviceptr *addr, size_t size)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
 	sim_pages_map(&pages, *addr, PROT_READ | PROT_WRITE);
-	sim_span_add(SIM_SPAN_DEVICE, *addr, size, pages.device)->pages = pages;
+	sim_span_add(kind, *addr, size, pages.device)->pages = pages;
 	return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *addr, size_t size)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
+
+	return sim_alloc(SIM_SPAN_DEVICE, addr, size);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *addr, size_t *pitch, size_t width, size_t rows,
+			    unsigned int element)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
+	size_t size;
+
+	if (!pitch || width > INT32_MAX || (element != 4 && element != 8 && element != 16))
+		return CUDA_ERROR_INVALID_VALUE;
+	*pitch = round_up(width, SIM_ALIGNMENT);
+	if (__builtin_mul_overflow(*pitch, rows, &size))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	return sim_alloc(SIM_SPAN_DEVICE, addr, size);
+}
+
+/* It is always in VRAM here. */
+CUresult cuMemAllocManaged(CUdeviceptr *addr, size_t size, unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
+
+	return flags ? sim_alloc(SIM_SPAN_MANAGED, addr, size) : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr addr)
 {
 	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_INFALLIBLE);
+	struct sim_span *span = sim_span_find(addr, 1);
+	bool managed = span && span->kind == SIM_SPAN_MANAGED;
 
-	return addr ? wait_and_release(addr, SIM_SPAN_DEVICE, CUDA_ERROR_INVALID_VALUE) :
-		      CUDA_SUCCESS;
+	if (!addr)
+		return CUDA_SUCCESS;
+	if (span && span->kind == SIM_SPAN_POOLED && span->range.start == addr)
+		return sim_pool_free(span);
+	return wait_and_release(addr, managed ? SIM_SPAN_MANAGED : SIM_SPAN_DEVICE,
+				CUDA_ERROR_INVALID_VALUE);
+}
+
+/* No other process can open it. */
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
+{
+	SIM_ENTER(SIM_CONTEXT);
+	struct sim_span *span = sim_span_find(addr, 1);
+
+	if (!handle || !span || span->kind != SIM_SPAN_DEVICE)
+		return CUDA_ERROR_INVALID_VALUE;
+	memcpy(memset(handle, 0, sizeof(*handle)), &span->id, sizeof(span->id));
+	return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)

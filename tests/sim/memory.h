@@ -16,6 +16,9 @@ struct sim_usage {
 /* @device may be SIM_HOST. */
 struct sim_usage *sim_usage_of(int device);
 
+/* False if the device is full. */
+bool sim_usage_add(int device, size_t size);
+
 /* Physical memory. It starts as 0xFF bytes, which read as NaN in every float format. */
 struct sim_pages {
 	int device;
@@ -26,6 +29,9 @@ struct sim_pages {
 /* False if the device is full. */
 bool sim_pages_get(struct sim_pages *pages, int device, size_t size);
 void sim_pages_put(const struct sim_pages *pages);
+/* The same for pages that are accounted for in another way. */
+struct sim_pages sim_pages_take(size_t size);
+void sim_pages_drop(const struct sim_pages *pages);
 void sim_pages_map(const struct sim_pages *pages, CUdeviceptr addr, int prot);
 
 /* Address space that faults, with more of the same on both sides. 0 if there is none. */
@@ -39,6 +45,9 @@ enum sim_span_kind {
 	SIM_SPAN_PINNED,     /* cuMemHostAlloc */
 	SIM_SPAN_REGISTERED, /* cuMemHostRegister */
 	SIM_SPAN_MAPPING,    /* cuMemMap */
+	SIM_SPAN_MANAGED,
+	SIM_SPAN_POOLED, /* cuMemAllocAsync */
+	SIM_SPAN_GRAPH,	 /* the same inside a capture */
 };
 
 /* Addresses that the driver knows. */
@@ -47,16 +56,24 @@ struct sim_span {
 	enum sim_span_kind kind;
 	uint64_t id;
 	int device;		   /* where the memory is, or SIM_HOST */
-	CUcontext ctx;		   /* NULL for a mapping */
-	struct sim_pages pages;	   /* of SIM_SPAN_DEVICE */
+	CUcontext ctx;		   /* NULL for a mapping, and in a pool */
+	struct sim_pages pages;	   /* if it has its own */
 	struct sim_handle *handle; /* of a mapping */
-	bool accessible;
+	CUmemoryPool pool;
+	unsigned int readers; /* of a mapping: a bit for each GPU that has been given access */
+	bool accessible, on_heap, freed;
 };
 
 struct sim_span *sim_span_add(enum sim_span_kind kind, CUdeviceptr addr, size_t size, int device);
 void sim_span_remove(struct sim_span *span);
 /* Some span that overlaps these bytes, or NULL. */
 struct sim_span *sim_span_find(CUdeviceptr addr, size_t size);
+
+/* Device memory that belongs to the current context. */
+CUresult sim_alloc(enum sim_span_kind kind, CUdeviceptr *addr, size_t size);
+void sim_release(struct sim_span *span);
+/* cuMemFree of a pool's allocation, which does not wait. */
+CUresult sim_pool_free(struct sim_span *span);
 
 /* Whether a copy may use these bytes: one span, or a run of accessible mappings. */
 bool sim_is_addressable(CUdeviceptr addr, size_t size);

@@ -68,7 +68,7 @@ static off_t find_room(size_t size)
 	return offset;
 }
 
-bool sim_pages_get(struct sim_pages *pages, int device, size_t size)
+bool sim_usage_add(int device, size_t size)
 {
 	struct sim_usage *usage = sim_usage_of(device);
 
@@ -76,14 +76,34 @@ bool sim_pages_get(struct sim_pages *pages, int device, size_t size)
 		return false;
 	usage->now += size;
 	usage->peak = max_size(usage->peak, usage->now);
-	*pages = (struct sim_pages){ device, size, find_room(size) };
-	prefill(pages->offset, round_up(size, getpagesize()));
+	return true;
+}
+
+struct sim_pages sim_pages_take(size_t size)
+{
+	struct sim_pages pages = { .size = size, .offset = find_room(size) };
+
+	prefill(pages.offset, round_up(size, getpagesize()));
+	return pages;
+}
+
+bool sim_pages_get(struct sim_pages *pages, int device, size_t size)
+{
+	if (!sim_usage_add(device, size))
+		return false;
+	*pages = sim_pages_take(size);
+	pages->device = device;
 	return true;
 }
 
 void sim_pages_put(const struct sim_pages *pages)
 {
 	sim_usage_of(pages->device)->now -= pages->size;
+	sim_pages_drop(pages);
+}
+
+void sim_pages_drop(const struct sim_pages *pages)
+{
 	if (spare_count < MAX_SPARES && pages->size <= MAX_SPARE_SIZE &&
 	    pages->size % SIM_GRANULE == 0)
 		spares[spare_count++] = *pages;

@@ -44,6 +44,7 @@ static struct description describe(CUdeviceptr addr)
 		.host_pointer = span->device == SIM_HOST ? addr : 0,
 		.range = span->handle ? *sim_reservation_of(addr) : span->range,
 		.id = span->id,
+		.managed = span->kind == SIM_SPAN_MANAGED,
 		.type = span->device == SIM_HOST ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE,
 		.ordinal = span->device == SIM_HOST ? 0 : span->device,
 	};

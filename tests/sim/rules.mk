@@ -13,3 +13,8 @@ $(BUILD)/sim/libcuda.so.1: $(call objects,$(sort $(SIM_SOURCES)))
 	@mkdir -p $(@D)
 	$(LINK) -shared -Wl,-soname,$(@F),-Bsymbolic,-z,defs,-z,nodelete $^ \
 		-Wl,--as-needed -ldl -lpthread -lm
+
+$(BUILD)/sim/libnvidia-ml.so.1: $(call objects,$(addprefix tests/sim/,nvml/nvml.c object.c \
+		settings.c) libshim/base/loader.c libshim/base/size.c)
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,-soname,$(@F),-Bsymbolic,-z,defs $^ -Wl,--as-needed -ldl -lpthread

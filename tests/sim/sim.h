@@ -9,6 +9,10 @@
 #include "sim/control.h"
 
 #define SIM_MAX_GPUS 8
+/* In a domain that the host's sysfs does not have. */
+#define SIM_BUS_ID "FFFF:%02X:00.0"
+/* Of allocations and of pitches. */
+#define SIM_ALIGNMENT 512
 
 struct sim_settings {
 	size_t vram;
@@ -72,6 +76,7 @@ enum sim_kind {
 	SIM_OBJECT_LIBRARY,
 	SIM_OBJECT_HANDLE,
 	SIM_OBJECT_EXTERNAL,
+	SIM_OBJECT_POOL,
 	SIM_OBJECT_KINDS,
 };
 
@@ -106,6 +111,9 @@ struct CUctx_st {
 CUcontext sim_context(void);
 CUresult sim_check_context(void);
 bool sim_device_exists(CUdevice dev);
+
+/* The host has waited for work: pools see which frees are complete, and shrink. */
+void sim_pools_waited(void);
 
 /* Each drops what belongs to a context that is being destroyed. */
 void sim_drop_external(CUcontext ctx);

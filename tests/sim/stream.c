@@ -139,6 +139,16 @@ CUresult cuStreamDestroy_v2(CUstream stream)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *ctx)
+{
+	SIM_ENTER(SIM_INFALLIBLE);
+	CUresult err = ctx ? sim_stream_find(&stream) : CUDA_ERROR_INVALID_VALUE;
+
+	if (!err)
+		*ctx = stream->ctx;
+	return err;
+}
+
 CUresult cuStreamSynchronize(CUstream stream)
 {
 	SIM_ENTER(SIM_WAITS);

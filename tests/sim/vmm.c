@@ -7,6 +7,7 @@
 struct sim_handle {
 	struct sim_object object;
 	struct sim_pages pages;
+	CUmemAllocationProp prop;
 	unsigned int references, mappings;
 };
 
@@ -37,7 +38,8 @@ static CUresult locate(const CUmemAllocationProp *prop, int *device)
 		return version >= 12020 && !prop->location.id ? CUDA_SUCCESS :
 								CUDA_ERROR_INVALID_VALUE;
 	case CU_MEM_LOCATION_TYPE_HOST:
-		return version >= 13000 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+		return version >= 13000 && !prop->requestedHandleTypes ? CUDA_SUCCESS :
+									 CUDA_ERROR_INVALID_VALUE;
 	default:
 		return CUDA_ERROR_INVALID_VALUE;
 	}
@@ -107,6 +109,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	created = sim_object_new(SIM_OBJECT_HANDLE, sizeof(*created), true);
 	created->pages = pages;
+	created->prop = *prop;
 	created->references = 1;
 	*handle = (CUmemGenericAllocationHandle)created;
 	return CUDA_SUCCESS;
@@ -149,6 +152,48 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
 	span->handle->references++;
 	*handle = (CUmemGenericAllocationHandle)span->handle;
 	return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
+						CUmemGenericAllocationHandle handle)
+{
+	SIM_ENTER(0);
+	struct sim_handle *found = find_handle(handle);
+
+	if (!prop || !found)
+		return CUDA_ERROR_INVALID_VALUE;
+	*prop = found->prop;
+	return CUDA_SUCCESS;
+}
+
+/* The fd can only be closed. */
+static CUresult export_fd(void *shared)
+{
+	if (!shared)
+		return CUDA_ERROR_INVALID_VALUE;
+	*(int *)shared = memfd_create("simulated-export", MFD_CLOEXEC);
+	return *(int *)shared < 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle handle,
+				      CUmemAllocationHandleType type, unsigned long long flags)
+{
+	SIM_ENTER(0);
+	struct sim_handle *found = find_handle(handle);
+
+	if (!found || flags || !(found->prop.requestedHandleTypes & type))
+		return CUDA_ERROR_INVALID_VALUE;
+	return export_fd(shared);
+}
+
+CUresult cuMemGetHandleForAddressRange(void *shared, CUdeviceptr addr, size_t size,
+				       CUmemRangeHandleType type, unsigned long long flags)
+{
+	SIM_ENTER(SIM_CONTEXT);
+
+	if (type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || flags || !sim_is_addressable(addr, size))
+		return CUDA_ERROR_INVALID_VALUE;
+	return export_fd(shared);
 }
 
 CUresult cuMemMap(CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
@@ -232,7 +277,22 @@ CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *de
 		struct sim_span *span = sim_span_find(at, 1);
 
 		span->accessible = prot != PROT_NONE;
+		for (size_t i = 0; i < count; i++)
+			if (desc[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE && desc[i].flags)
+				span->readers |= 1U << desc[i].location.id;
 		at += span->range.size;
 	}
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr addr)
+{
+	SIM_ENTER(0);
+	struct sim_span *span = sim_span_find(addr, 1);
+
+	if (!flags || !location || !sim_device_exists(location->id) || !span || !span->handle)
+		return CUDA_ERROR_INVALID_VALUE;
+	*flags = span->readers >> location->id & 1 ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE :
+						     CU_MEM_ACCESS_FLAGS_PROT_NONE;
 	return CUDA_SUCCESS;
 }

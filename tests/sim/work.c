@@ -142,8 +142,10 @@ void sim_run_until(sim_mark mark)
 	struct sigaction action = { .sa_handler = on_fault };
 	struct sim_work **path;
 
-	if (!pending(mark))
+	if (!pending(mark)) {
+		sim_pools_waited();
 		return;
+	}
 	path = sim_zalloc(sim_queue.count * sizeof(struct sim_work *));
 	sigaction(SIGSEGV, &action, &program_action);
 	for (size_t early = sim_random(min_size(sim_queue.count, MAX_EARLY)); early; early--)
@@ -152,6 +154,7 @@ void sim_run_until(sim_mark mark)
 	sigaction(SIGSEGV, &program_action, NULL);
 	free(path);
 	retire_if_idle();
+	sim_pools_waited();
 }
 
 void sim_run_context(CUcontext ctx)

@@ -87,6 +87,37 @@ UNIT_CASE(a_long_context_has_a_cold_tail)
 	assert_true(ranks[each - 1] > gb_rank(GB_HEAT_EXPERTS, UINT32_MAX));
 }
 
+/* Extents are runs of one rank, and move whole. */
+UNIT_CASE(each_sequence_starts_finely_cut)
+{
+	size_t each = 128, sequences = 3;
+
+	for (size_t shift = 0; shift < GRANULE; shift += GRANULE / 4) {
+		struct gb_layout *layout = new_layout();
+		struct gb_tensor *t = append(layout, GB_ROLE_KV, sequences * each * GRANULE);
+		size_t runs = 0, run = 0;
+		const uint64_t *ranks;
+
+		t->sequence = each * GRANULE;
+		t->offset = shift;
+		ranks = rank(layout, 0);
+		for (size_t g = 0; g < sequences * each; g++) {
+			run = g && ranks[g] == ranks[g - 1] ? run + 1 : 1;
+			runs += run == 1;
+			assert_int_equal(ranks[g], ranks[g % each]);
+			assert_in_range(run, 1, max_size(1, g % each / 4));
+		}
+		assert_in_range(runs, sequences, sequences * 24);
+	}
+}
+
+UNIT_CASE(the_latest_mixed_allocation_is_the_hottest)
+{
+	assert_true(gb_rank_mixed(2) < gb_rank_mixed(1));
+	assert_true(gb_rank_mixed(UINT64_MAX) < gb_rank_mixed(1));
+	assert_true(gb_rank_unknown(GiB, GiB) < gb_rank_mixed(UINT64_MAX));
+}
+
 UNIT_CASE(larger_matrices_and_later_experts_spill_first)
 {
 	struct gb_layout *layout = new_layout();
@@ -156,6 +187,8 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(small_unknowns_come_first_and_large_ones_after_weights),
 	cmocka_unit_test(roles_in_order_of_heat),
 	cmocka_unit_test(a_long_context_has_a_cold_tail),
+	cmocka_unit_test(each_sequence_starts_finely_cut),
+	cmocka_unit_test(the_latest_mixed_allocation_is_the_hottest),
 	cmocka_unit_test(larger_matrices_and_later_experts_spill_first),
 	cmocka_unit_test(equal_matrices_spill_evenly),
 	cmocka_unit_test(a_granule_is_as_hot_as_its_hottest_tensor),

@@ -1,0 +1,144 @@
+#include "base/ledger.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Each process locks from the start of a slot, one byte for each MiB. */
+#define SLOT ((off_t)1 << 30)
+#define END (SLOT << 32)
+/* Bounds a survey of a ledger that others keep changing. */
+#define MAX_QUERIES 16384
+
+/* Process locks, not OFD ones: a forked child must not keep its dead parent's figure alive. */
+static int fd = -1;
+static struct stat identity;
+static off_t slot, figure;
+
+static bool is_ours(const struct stat *file)
+{
+	return file->st_dev == identity.st_dev && file->st_ino == identity.st_ino;
+}
+
+static int change_lock(short type, off_t start, off_t length)
+{
+	struct flock lock = {
+		.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length
+	};
+
+	return length && fcntl(fd, F_SETLK, &lock) ? errno : 0;
+}
+
+static int publish(void)
+{
+	int err = change_lock(F_RDLCK, slot, figure);
+
+	return err ? err : change_lock(F_UNLCK, slot + figure, SLOT - figure);
+}
+
+/* Not the pid, which is unique only within a namespace. */
+static off_t pick_slot(void)
+{
+	uint32_t number;
+
+	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
+		number = (uint32_t)getpid();
+	return number * SLOT;
+}
+
+static int open_file(const char *path, bool create)
+{
+	int flags = O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
+	int made = create ? open(path, flags | O_CREAT | O_EXCL, 0444) : -1;
+
+	if (made >= 0)
+		fchmod(made, 0444);
+	else if (!create || errno == EEXIST)
+		return open(path, flags);
+	return made;
+}
+
+/* The program may have closed the fd, and a clean-up of /dev/shm may have removed the file. */
+static int attach(const char *path)
+{
+	struct stat file;
+
+	if (fd >= 0 && !fstat(fd, &file) && is_ours(&file)) {
+		if (!lstat(path, &file) && is_ours(&file))
+			return 0;
+		close(fd);
+	}
+	fd = open_file(path, figure);
+	if (fd < 0)
+		return errno;
+	if (fstat(fd, &identity) || !S_ISREG(identity.st_mode)) {
+		close(fd);
+		fd = -1;
+		return EINVAL;
+	}
+	slot = pick_slot();
+	return publish();
+}
+
+/* A process that holds nothing keeps no fd. */
+static void detach_if_idle(void)
+{
+	if (fd >= 0 && !figure) {
+		close(fd);
+		fd = -1;
+	}
+}
+
+int gb_ledger_set(const char *path, size_t bytes)
+{
+	off_t wanted = (off_t)min_size(round_up(bytes, MiB) / MiB, SLOT - 1);
+	int err;
+
+	if (wanted == figure)
+		return 0;
+	figure = wanted;
+	err = attach(path);
+	if (!err)
+		err = publish();
+	detach_if_idle();
+	return figure ? err : 0;
+}
+
+/* The kernel names any lock in a range, so the lowest is found by narrowing the range. */
+static bool lowest_lock(off_t from, struct flock *lowest, int *queries)
+{
+	off_t end = END;
+
+	while (from < end && ++*queries <= MAX_QUERIES) {
+		struct flock lock = { .l_type = F_WRLCK,
+				      .l_whence = SEEK_SET,
+				      .l_start = from,
+				      .l_len = end - from };
+
+		if (fcntl(fd, F_GETLK, &lock) || lock.l_type == F_UNLCK)
+			break;
+		*lowest = lock;
+		end = lock.l_start;
+	}
+	return end != END;
+}
+
+size_t gb_ledger_others(const char *path)
+{
+	struct flock lock;
+	size_t bytes = 0;
+	int queries = 0;
+	off_t from = 0;
+
+	if (attach(path))
+		return 0;
+	while (lowest_lock(from, &lock, &queries) && lock.l_len && lock.l_len < END) {
+		if (lock.l_start % SLOT == 0 && lock.l_len < SLOT)
+			bytes += (size_t)lock.l_len * MiB;
+		from = lock.l_start + lock.l_len;
+	}
+	detach_if_idle();
+	return bytes;
+}

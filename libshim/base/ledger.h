@@ -1,0 +1,17 @@
+/*
+ * How much RAM each GreenBoost process holds. The ledger is an empty file, and a process's figure
+ * is the length of its read lock on it. So nothing ever waits, any user can take part, and the
+ * kernel strikes out a process however it ends. The caller does the locking between threads.
+ */
+#ifndef GB_LEDGER_H
+#define GB_LEDGER_H
+
+#include "base/util.h"
+
+/* Sets this process's figure, and makes the file if need be. Returns 0, or an errno. */
+int gb_ledger_set(const char *path, size_t bytes);
+
+/* The sum of the other processes' figures; 0 if there is no ledger. */
+size_t gb_ledger_others(const char *path);
+
+#endif

@@ -1,0 +1,45 @@
+/* What the adapter knows of the program's own libggml-base. */
+#ifndef GB_GGML_H
+#define GB_GGML_H
+
+#include "base/util.h"
+
+#define GB_GGML_USAGE_WEIGHTS 1
+
+/* The start of struct ggml_tensor, unchanged since January 2025. */
+struct gb_ggml_tensor {
+	char before_shape[16];
+	int64_t ne[4]; /* elements in each dimension */
+	size_t nb[4];  /* strides in bytes */
+	char before_view[152];
+	struct gb_ggml_tensor *view_src; /* never itself a view */
+	size_t view_offs;
+	void *data;
+	char name[64];
+};
+
+_Static_assert(offsetof(struct gb_ggml_tensor, name) == 256, "ggml_tensor's name is at 256");
+
+struct gb_ggml {
+	void *(*first_tensor)(const void *ctx);
+	void *(*next_tensor)(const void *ctx, void *tensor);
+	const char *(*name)(const void *tensor);
+	size_t (*nbytes)(const void *tensor);
+	size_t (*alignment)(void *buft);
+	size_t (*alloc_size)(void *buft, const void *tensor);
+
+	/* These may be NULL. */
+	int (*node_count)(void *graph);
+	struct gb_ggml_tensor **(*nodes)(void *graph);
+	const char *(*operation)(const void *tensor);
+};
+
+/* Finds them in the library that contains @addr. */
+bool gb_ggml_bind(struct gb_ggml *ggml, const void *addr);
+
+static inline bool gb_ggml_is_kv(const struct gb_ggml_tensor *t)
+{
+	return starts_with(t->name, "cache_k") || starts_with(t->name, "cache_v");
+}
+
+#endif

@@ -1,0 +1,105 @@
+/*
+ * PyTorch gives freed blocks back only when an allocation fails, so with RAM behind the card they
+ * would pile up and push live tensors out. Failing once on purpose is not safe: inside a private
+ * pool, as torch.compile uses one, PyTorch does not retry. So Python is asked to empty the cache,
+ * between two bytecodes of its main thread, as it would run a signal handler.
+ */
+#include "engines/torch.h"
+
+#include <dlfcn.h>
+
+#include "base/loader.h"
+#include "base/log.h"
+#include "base/stats.h"
+#include "core/gate.h"
+
+/* Freed blocks may add this fraction of the VRAM to the most that has been live. */
+#define SLACK_SHARE 16
+
+/* As if the card were this large: the cache is emptied when more is held. */
+static atomic_size_t ceiling;
+static atomic_bool pending;
+
+static struct gb_range allocator(void)
+{
+	static _Thread_local unsigned long long seen;
+	static _Thread_local struct gb_range range;
+	unsigned long long generation = gb_loader_generation();
+
+	if (seen != generation)
+		range = gb_library_range("libc10_cuda.so");
+	seen = generation;
+	return range;
+}
+
+bool gb_torch_loaded(void)
+{
+	return allocator().size;
+}
+
+bool gb_torch_allocator_has(const void *code)
+{
+	struct gb_range range = allocator();
+
+	return (uintptr_t)code - range.start < range.size;
+}
+
+static size_t held(void)
+{
+	return gb_stats.vram.now + gb_stats.ram.now;
+}
+
+/* All of Python's stable ABI. False if the call raised, as it does inside a private pool. */
+static bool call_empty_cache(void)
+{
+	void *(*modules)(void) = gb_lookup(RTLD_DEFAULT, "PyImport_GetModuleDict");
+	void *(*find)(void *, const char *) = gb_lookup(RTLD_DEFAULT, "PyDict_GetItemString");
+	void *(*call)(void *, const char *, const char *, ...) =
+		gb_lookup(RTLD_DEFAULT, "PyObject_CallMethod");
+	void (*drop)(void *) = gb_lookup(RTLD_DEFAULT, "Py_DecRef");
+	void (*clear_error)(void) = gb_lookup(RTLD_DEFAULT, "PyErr_Clear");
+	void *module, *result;
+
+	if (!modules || !find || !call || !drop || !clear_error)
+		return false;
+	module = find(modules(), "torch._C");
+	/* A builtin: a Python frame could raise the program's KeyboardInterrupt, to be lost here.
+	 */
+	result = module ? call(module, "_cuda_emptyCache", NULL) : NULL;
+	if (result)
+		drop(result);
+	else
+		clear_error();
+	return result;
+}
+
+/* Runs in Python's main thread, with the GIL. */
+static int empty_cache(void *unused)
+{
+	(void)unused;
+	if (!gb_any_capture_open()) {
+		if (!call_empty_cache())
+			gb_debug("PyTorch did not empty its cache");
+		ceiling = max_size(ceiling, held() + gb_stats.vram.peak / SLACK_SHARE);
+	}
+	pending = false;
+	return 0;
+}
+
+void gb_torch_grows(void)
+{
+	int (*defer)(int (*)(void *), void *);
+	int (*running)(void);
+
+	/* The model has been unloaded, and the next may be smaller. */
+	if (held() < ceiling / SLACK_SHARE)
+		ceiling = 0;
+	if (!gb_stats.ram.now || held() <= ceiling || atomic_exchange(&pending, true))
+		return;
+
+	/* A C++ program has no Python, and keeps its cache. */
+	running = gb_lookup(RTLD_DEFAULT, "Py_IsInitialized");
+	defer = gb_lookup(RTLD_DEFAULT, "Py_AddPendingCall");
+	if (!running || !defer || !running() || defer(empty_cache, NULL))
+		pending = false;
+}

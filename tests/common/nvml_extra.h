@@ -1,0 +1,14 @@
+/* NVML as the tests see it. The ABI test checks these against nvml.h. */
+#ifndef GB_NVML_EXTRA_H
+#define GB_NVML_EXTRA_H
+
+#include "base/nvml.h"
+#include "base/util.h"
+
+#define GB_NVML_PROTOTYPE(name, params) GB_EXPORT nvmlReturn_t name params;
+
+GB_NVML_CALLS(GB_NVML_PROTOTYPE)
+GB_EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *device);
+GB_EXPORT nvmlReturn_t nvmlInitWithFlags(unsigned int flags);
+
+#endif
