@@ -48,6 +48,12 @@ def test_beside_another_preloaded_library(run: Runner, order: str) -> None:
     assert result.stats["peak_bytes"]["ram"] >= 32 * MIB
 
 
+@pytest.mark.builds("release")
+def test_loaded_after_libc(run: Runner) -> None:
+    env = SMALL_CARD | {"LD_PRELOAD": f"libc.so.6:{run.shim}"}
+    assert run("scenarios/spill", "spills", env=env).ok().stats["peak_bytes"]["ram"] >= 32 * MIB
+
+
 def test_silent_in_a_program_with_no_cuda(run: Runner) -> None:
     # It would complain of this value if it so much as read its options.
     result = run(PROGRAM, "no_cuda", env={"GREENBOOST_VRAM": "nonsense"}).ok()

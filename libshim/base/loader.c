@@ -21,6 +21,9 @@ gb_dlsym_fn gb_real_dlsym(void)
 		return fn;
 	for (size_t i = 0; !fn && i < ARRAY_SIZE(versions); i++)
 		fn = (gb_dlsym_fn)dlvsym(RTLD_NEXT, "dlsym", versions[i]);
+	/* libc came first in the search order. The shim's own export has no version to match. */
+	for (size_t i = 0; !fn && i < ARRAY_SIZE(versions); i++)
+		fn = (gb_dlsym_fn)dlvsym(RTLD_DEFAULT, "dlsym", versions[i]);
 	if (!fn) {
 		fputs("greenboost: this C library has no dlsym that the shim knows\n", stderr);
 		abort();
