@@ -38,3 +38,16 @@ $(BUILD)/bench/logits: bench/logits.c bench-find-llama
 $(BUILD)/bench/card: $(call objects,bench/card.c libshim/base/size.c)
 	@mkdir -p $(@D)
 	$(LINK) $^ -ldl
+
+# On the GPU if there is one, and otherwise on the simulator.
+.PHONY: bench-overhead
+bench-overhead: all $(BUILD)/bench/overhead $(DEMO)
+	@$(DEMO) 2>/dev/null || export LD_LIBRARY_PATH=$(BUILD)/sim; \
+		$(BUILD)/greenboost run --vram 120M --log error -- $(BUILD)/bench/overhead
+
+$(call objects,bench/overhead.c): GB_CPPFLAGS += -Itests
+$(BUILD)/bench/overhead: $(call objects,bench/overhead.c tests/accel/model.c tests/accel/step.c) \
+		$(BUILD)/tests/accel/libggml-stand-in.so $(BUILD)/tests/common.a \
+		| $(BUILD)/sim/libcuda.so.1
+	@mkdir -p $(@D)
+	$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../tests/accel' $(BUILD)/sim/libcuda.so.1 -ldl

@@ -80,6 +80,14 @@ def test_it_needs_only_public_libc(run: Runner) -> None:
 
 
 @pytest.mark.builds("release")
+def test_it_loads_no_cuda_runtime(run: Runner) -> None:
+    result = run(PROGRAM, "allocate_by", "resolver", env=SMALL_CARD | {"LD_DEBUG": "files"}).ok()
+    loaded = set(re.findall(r"file=(\S+) .*generating link map", result.stderr))
+    assert "libcuda.so.1" in loaded
+    assert [name for name in loaded if "cudart" in name] == []
+
+
+@pytest.mark.builds("release")
 def test_it_exports_only_what_it_intercepts(run: Runner) -> None:
     listing = binutil("nm", "-D", "--defined-only", run.shim)
     symbols = [line.split()[-1] for line in listing.splitlines()]

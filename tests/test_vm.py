@@ -394,6 +394,53 @@ def test_an_integrated_gpu_imports_a_whole_allocation(guest: Guest, scenario: st
     assert guest.counters()["peak"] >= result.stats["peak_bytes"]["ram"] >= 96 * MIB
 
 
+@pytest.mark.parametrize("call", ["cuImportExternalMemory", "cuExternalMemoryGetMappedBuffer"])
+def test_a_refused_import_leaves_no_error_behind(guest: Guest, call: str) -> None:
+    guest.load("pool_size=128M")
+    refusal = {"SIM_DMABUF_IMPORT": 1, "SIM_FAIL_CALL": call, "SIM_FAIL_AT": "1+"}
+    result = on_small_card(guest, "spill", "spills", **refusal)
+    [line] = result.messages
+    assert line.endswith("in RAM (pool backend)")
+    assert 36 * MIB <= result.stats["peak_bytes"]["ram"] < 96 * MIB
+
+
+def test_the_shim_counts_on_what_a_shrunk_pool_can_regain(guest: Guest) -> None:
+    guest.load("pool_size=64M shrinker=1")
+    guest.sh(
+        f"while [ $(cat {SYSFS}/size) -gt {16 * MIB} ]; do echo 3 >/proc/sys/vm/drop_caches; done"
+    )
+    result = on_small_card(guest, "spill", "spills", GREENBOOST_BACKEND="pool")
+    assert result.stats["peak_bytes"]["ram"] >= 36 * MIB
+
+
+@pytest.mark.parametrize("backend", ["driver", "memfd"])
+def test_a_small_cgroup_gives_an_error_and_no_kill(guest: Guest, backend: str) -> None:
+    if guest.kernel.name == "debug":
+        pytest.skip("this kernel has no cgroups")
+    group = "/sys/fs/cgroup/small"
+    guest.sh(
+        "cd /sys/fs/cgroup; [ -e cgroup.procs ] || mount -t cgroup2 cgroup2 .; cd /sys/fs/cgroup\n"
+        f"echo +memory >cgroup.subtree_control; mkdir -p {group}; echo 200M >{group}/memory.max"
+    )
+    inside_it = f"/bin/sh -c 'echo $$ >{group}/cgroup.procs; exec \"$@\"' sh {MEMBER}"
+    env = {"GREENBOOST_VRAM": "16M", "GREENBOOST_RAM": "1G", "GREENBOOST_BACKEND": backend}
+    for mib, error in ((32, "0"), (300, "2")):
+        result = guest.under_shim(
+            "scenarios/capacity", "try_alloc", mib * MIB, env=env, user=inside_it
+        )
+        assert result.ok().stdout.strip() == error
+    assert "free some RAM" in result.stderr
+
+
+def test_users_share_the_default_ledger(guest: Guest) -> None:
+    guest.sh("mkdir -p -m 1777 /dev/shm; rm -f /dev/shm/greenboost.ledger")
+    for user in (MEMBER, OUTSIDER):
+        args = ("scenarios/processes", "free_memory_follows_others")
+        result = guest.under_shim(*args, env=SMALL_CARD, user=user).ok()
+        assert "other GreenBoost processes hold" in result.stderr
+    assert guest.sh("stat -c '%a %u %s' /dev/shm/greenboost.ledger") == "444 1000 0\n"
+
+
 @pytest.mark.parametrize(
     ("kind", "vram", "path"), [("moe", "96M", "cached"), ("dense", "48M", "staged")]
 )

@@ -45,7 +45,8 @@ CUresult sim_enter(const char *call, unsigned int rules)
 	if (!initialised && !(rules & SIM_BEFORE_INIT))
 		return CUDA_ERROR_NOT_INITIALIZED;
 	/* An old driver lacks the symbol altogether, which one build cannot imitate. */
-	if (sim_version_of(call) > sim_settings()->driver_version)
+	if (sim_settings()->driver_version < SIM_NEWEST &&
+	    sim_version_of(call) > sim_settings()->driver_version)
 		return CUDA_ERROR_NOT_SUPPORTED;
 	if (rules & SIM_CONTEXT)
 		err = sim_check_context();

@@ -43,7 +43,7 @@ static void read_settings(void)
 	if (vram && !gb_parse_size(vram, &settings.vram))
 		sim_die("SIM_VRAM=%s: expected a size such as 256M", vram);
 	settings.gpus = (int)number("SIM_GPUS", 1, SIM_MAX_GPUS, NULL);
-	settings.driver_version = (int)number("SIM_DRIVER_VERSION", 13000, 99990, NULL);
+	settings.driver_version = (int)number("SIM_DRIVER_VERSION", SIM_NEWEST, 99990, NULL);
 	settings.integrated = number("SIM_DMABUF_IMPORT", 0, 1, NULL);
 	settings.seed = number("SIM_SEED", 1, UINT32_MAX, NULL);
 	settings.fail_at = number("SIM_FAIL_AT", 0, UINT32_MAX, &settings.fail_lasting);

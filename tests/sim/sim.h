@@ -9,6 +9,8 @@
 #include "sim/control.h"
 
 #define SIM_MAX_GPUS 8
+/* The driver version that has every call. */
+#define SIM_NEWEST 13000
 /* In a domain that the host's sysfs does not have. */
 #define SIM_BUS_ID "FFFF:%02X:00.0"
 /* Of allocations and of pitches. */

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+NO_BACKPORTS = {"bullseye", "testing"}
 
 
 class UnavailableError(Exception):
@@ -67,13 +68,14 @@ def mirror() -> str:
 
 
 class Archive:
-    """A Debian release, and its backports if it is a stable one."""
+    """A Debian release, and its backports if it has them."""
 
     def __init__(self, release: str, cache: Path) -> None:
         self.release = release
-        self.suites = [release] if release == "testing" else [release, f"{release}-backports"]
+        self.suites = [release] if release in NO_BACKPORTS else [release, f"{release}-backports"]
         self.state = cache / f"apt-{release}"
         self.updated = False
+        cache.mkdir(parents=True, exist_ok=True)
 
     def apt(self, tool: str, *args: str, cwd: Path | None = None) -> str:
         if not self.updated:
