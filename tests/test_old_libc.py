@@ -17,7 +17,7 @@ SHIM = PRODUCTS / "libgreenboost_cuda.so"
 
 def unpack() -> None:
     archive("bullseye").unpack(PACKAGES, ROOT)
-    for link in LIBRARIES.iterdir():
+    for link in (*LIBRARIES.iterdir(), *(ROOT / "usr/lib64").iterdir()):
         if link.is_symlink() and (target := link.readlink()).is_absolute():
             link.unlink()
             link.symlink_to(ROOT / target.relative_to("/"))
