@@ -230,6 +230,11 @@ def test_transposed_v_gets_vram_when_much_of_it_is_read(run):
     assert engine(run, "kv", "transposed", "moe", vram=136 * MIB).stats["moved_bytes"] > 0
 
 
+@pytest.mark.builds("release", "asan")
+def test_a_small_kv_cache_stays_in_vram(run):
+    assert engine(run, "kv", "small_cache_stays", "moe").stats["peak_bytes"]["ram"] > 0
+
+
 @pytest.mark.builds("release")
 def test_a_context_that_cannot_fit_is_named_as_the_cause(run):
     _first_spill, *refusals = engine(run, "kv", "too_long", "moe").messages

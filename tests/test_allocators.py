@@ -25,13 +25,20 @@ def test_what_a_pool_keeps_pushes_nothing_into_ram(run: Runner, by_handle: int) 
     assert result.stats["peak_bytes"]["ram"] == 0
 
 
+def test_a_pool_that_has_shrunk_leaves_room(run: Runner) -> None:
+    result = on_small_card(run, "allocators", "shrunk_pool_is_noticed", GREENBOOST_RAM="0")
+    assert result.stats["refused_allocations"] == 1
+
+
 @pytest.mark.sim_only
 def test_reusing_a_pool_moves_nothing(run: Runner) -> None:
     assert on_small_card(run, "allocators", "pool_displaces_once").stats["moved_bytes"] == 8 * MIB
 
 
 @pytest.mark.sim_only
-@pytest.mark.parametrize("program", ["allocators on_another_gpu", "sharing peer_access"])
+@pytest.mark.parametrize(
+    "program", ["allocators on_another_gpu", "sharing peer_access", "sharing pool_access"]
+)
 def test_two_gpus(run: Runner, program: str) -> None:
     assert on_small_card(run, *program.split(), SIM_GPUS=2).stats["exit_bytes"]["ram"] == 0
 

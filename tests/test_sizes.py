@@ -41,6 +41,10 @@ def test_nvml_follows_allocations(run: Runner, route: str) -> None:
     assert on_small_card(run, "nvml", "follows_allocations", route).stats["peak_bytes"]["ram"] > 0
 
 
+def test_a_forked_child_is_told_of_the_real_card(run: Runner) -> None:
+    assert on_small_card(run, "nvml", "in_a_forked_child", "handle").stats["peak_bytes"]["ram"] > 0
+
+
 @both_routes
 def test_odd_calls_get_nvmls_own_answers(run: Runner, route: str) -> None:
     alone = run("scenarios/nvml", "odd_calls", route, shim=False).ok()

@@ -32,6 +32,13 @@ def test_a_model_that_fits_stays_in_vram(run: Runner, allocator: str) -> None:
     assert (result.stderr, result.stats["backend"]) == ("", "none")
 
 
+@pytest.mark.parametrize("env", [{"GREENBOOST_REPORT": "real"}, {"GREENBOOST_RAM": "0"}])
+def test_all_stays_native_where_nothing_is_meant_to_spill(run: Runner, env: dict[str, str]) -> None:
+    args = ("scenarios/torch", "all_can_be_shared", run.path(LIBRARY), "native")
+    assert run(*args, env=CARD | env).ok().stderr == ""
+    assert "--report real" in run(*args, env=CARD).messages[0]
+
+
 def test_a_handle_that_is_shared_never_moves(run: Runner) -> None:
     assert torch(run, "shared_handles_stay", "expandable").stderr.count("cannot be shared") == 1
 

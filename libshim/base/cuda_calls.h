@@ -99,6 +99,8 @@
 	   unsigned long long flags), (addr, size, offset, handle, flags)) \
 	X(cuMemPoolCreate, , 11020, (CUmemoryPool *pool, const CUmemPoolProps *props), (pool, props)) \
 	X(cuMemPoolDestroy, , 11020, (CUmemoryPool pool), (pool)) \
+	X(cuMemPoolSetAccess, , 11020, (CUmemoryPool pool, const CUmemAccessDesc *desc, size_t count), \
+	  (pool, desc, count)) \
 	X(cuMemRelease, , 10020, (CUmemGenericAllocationHandle handle), (handle)) \
 	X(cuMemRetainAllocationHandle, , 11000, (CUmemGenericAllocationHandle *handle, void *addr), \
 	  (handle, addr)) \

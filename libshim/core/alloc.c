@@ -11,6 +11,7 @@
 #include "core/peers.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
+#include "core/stand_in.h"
 
 struct request {
 	struct gb_device *dev;
@@ -133,7 +134,13 @@ static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr
 	if (pool->reserved - pool->idle < request->dev->budget / 16)
 		request->dev->churning = false;
 	if (pool->special || (request->size <= pool->idle && !must_be_region(request))) {
+		size_t before = pool->reserved;
+
 		err = alloc_native(request, addr);
+		/* It grew after all: what was idle is in pieces, or another stream is not done with
+		 * it. */
+		if (pool->reserved > before && !gb_vram_has_room(request->dev, 0))
+			gb_reclaim_idle(request->dev);
 		gb_holdings_changed(request->dev);
 		if (pool->special || err != CUDA_ERROR_OUT_OF_MEMORY)
 			return err;
@@ -213,26 +220,31 @@ void gb_forget_context(CUcontext ctx)
 
 bool gb_describe(CUdeviceptr addr, struct gb_allocation *out)
 {
+	struct gb_stand_in mapping;
 	struct gb_region *region;
-	bool found;
 
+	if (gb_stand_in_find((struct gb_range){ addr, 1 }, &mapping)) {
+		*out = (struct gb_allocation){ mapping.range.start, mapping.range.size,
+					       .dev = mapping.dev };
+		return true;
+	}
 	pthread_mutex_lock(&gb_core_lock);
 	region = gb_region_find(addr);
 	if (region)
 		*out = (struct gb_allocation){ region->range.start, region->size, region->id,
 					       region->ctx, region->dev->ordinal };
-	found = region || gb_handle_describe(addr, out);
 	pthread_mutex_unlock(&gb_core_lock);
-	return found;
+	return region;
 }
 
 CUresult gb_check_shareable(CUdeviceptr addr)
 {
 	if (!gb_region_find(addr))
 		return CUDA_SUCCESS;
-	gb_error("the memory at %#llx cannot be shared with another process or device, because it "
-		 "has spilled or may spill; allocate it before the card fills, or share a copy",
-		 addr);
+	gb_error(
+		"the memory at %#llx cannot be shared with another process or device, because it "
+		"has spilled or may spill; allocate it before the card fills, or use --report real",
+		addr);
 	return CUDA_ERROR_NOT_SUPPORTED;
 }
 

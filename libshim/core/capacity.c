@@ -6,6 +6,7 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "core/mempool.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
 
@@ -66,36 +67,45 @@ void gb_report_total(CUdevice ordinal, size_t *total)
 	pthread_mutex_unlock(&gb_core_lock);
 }
 
-/* NULL for a GPU that the program's CUDA cannot see, or that the shim leaves alone. */
-static struct gb_device *device_of(const struct gb_card *card, bool bound,
-				   struct gb_device *foreseen)
+/*
+ * A copy, because NVML's figure was read outside the lock and must not become the budget. False
+ * for a GPU that the program's CUDA cannot see, or that the shim leaves alone.
+ */
+static bool copy_device(struct gb_device *copy, const struct gb_card *card, bool bound)
 {
 	CUresult err = CUDA_ERROR_NOT_INITIALIZED;
+	struct gb_device *dev;
 	CUdevice ordinal;
 
 	if (bound)
 		err = gb_cu.cuDeviceGetByPCIBusId(&ordinal, card->bus_id);
-	if (err != CUDA_ERROR_NOT_INITIALIZED)
-		return err ? NULL : gb_device_get(ordinal);
-	gb_device_foresee(foreseen, card);
-	return foreseen;
+	if (err == CUDA_ERROR_NOT_INITIALIZED) {
+		gb_device_foresee(copy, card);
+		return true;
+	}
+	dev = err ? NULL : gb_device_get(ordinal);
+	if (dev) {
+		gb_mempools_recount(dev);
+		*copy = *dev;
+	}
+	return dev;
 }
 
 bool gb_report_card(struct gb_card *card)
 {
 	/* Before the lock, because it takes the loader's. */
-	bool bound = gb_driver_bind();
-	struct gb_device foreseen, *dev;
+	bool bound = gb_driver_bind(), served;
+	struct gb_device dev;
 
 	pthread_mutex_lock(&gb_core_lock);
-	dev = device_of(card, bound, &foreseen);
-	if (dev) {
-		gb_device_set_free(dev, card->avail);
-		card->avail = available_of(dev);
-		card->total = total_of(dev);
+	served = !gb_devices_inherited && copy_device(&dev, card, bound);
+	if (served) {
+		gb_device_set_free(&dev, card->avail);
+		card->avail = available_of(&dev);
+		card->total = total_of(&dev);
 	}
 	pthread_mutex_unlock(&gb_core_lock);
-	return dev;
+	return served;
 }
 
 static const char *remedy(struct gb_device *dev, size_t size)

@@ -15,6 +15,20 @@ pthread_mutex_t gb_core_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct gb_device devices[GB_MAX_DEVICES];
 
+bool gb_devices_inherited;
+
+/* Another thread may have held the lock, and a child can still ask NVML. */
+static void after_fork(void)
+{
+	gb_core_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	gb_devices_inherited = gb_device_from(0);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, after_fork);
+}
+
 static void set_budget(struct gb_device *dev, size_t budget)
 {
 	dev->budget = min_size(budget, gb_options.vram);
@@ -87,7 +101,6 @@ struct gb_device *gb_device_from(CUdevice ordinal)
 
 void gb_device_set_free(struct gb_device *dev, size_t avail)
 {
-	gb_mempools_recount(dev);
 	set_budget(dev, sub_floor(dev->vram + avail, dev->headroom));
 }
 
@@ -95,6 +108,7 @@ void gb_device_refresh(struct gb_device *dev)
 {
 	size_t avail, total;
 
+	gb_mempools_recount(dev);
 	if (!gb_cu.cuMemGetInfo_v2(&avail, &total))
 		gb_device_set_free(dev, avail);
 }
@@ -108,6 +122,9 @@ bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct g
 {
 	if (!hint || !hint->mixed)
 		return hint && hint->layout;
+	/* Native memory can be shared, which is worth more where nothing is meant to spill. */
+	if (gb_options.report == GB_REPORT_REAL || !gb_ram_budget())
+		return false;
 	return size > dev->granule && dev->native - dev->idle + size > dev->budget / 4 * 3;
 }
 

@@ -13,6 +13,9 @@
  */
 extern pthread_mutex_t gb_core_lock;
 
+/* In a child that was forked after CUDA had started, and so cannot use it. */
+extern bool gb_devices_inherited;
+
 /* Where RAM can come from, in order of preference. */
 enum gb_source {
 	GB_FROM_IMPORT,
@@ -57,6 +60,7 @@ struct gb_device {
 	struct gb_mempool *mempools;
 	bool churning;			 /* see alloc.c */
 	CUcontext peers[GB_MAX_DEVICES]; /* those on other GPUs that can reach its memory */
+	unsigned int pool_peers;	 /* a bit for each GPU that can reach one of its pools */
 
 	/* See rebalance.c. */
 	size_t settled_vram;
@@ -83,7 +87,7 @@ struct gb_device *gb_device_from(CUdevice ordinal);
 /* Asks the driver what other programs have left. Needs a context on @dev. */
 void gb_device_refresh(struct gb_device *dev);
 
-/* The same where @avail, the VRAM that is really free, is known. Needs no context. */
+/* Sets the budget from @avail, the VRAM that is really free. */
 void gb_device_set_free(struct gb_device *dev, size_t avail);
 
 /* Whether the budget allows @size more. */

@@ -6,6 +6,7 @@
 #include "core/capacity.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
+#include "core/stand_in.h"
 
 /*
  * Moving changes the driver's handle. So memory that has to be movable is a proxy: the program
@@ -25,6 +26,7 @@ struct memory {
 struct mapping {
 	struct gb_range range;
 	struct memory *memory;
+	struct gb_stand_in stand_in; /* listed if the memory is one */
 };
 
 static struct gb_rangemap memories, mappings;
@@ -49,6 +51,11 @@ static struct mapping *as_mapping(struct gb_range *range)
 static size_t in_vram(const struct memory *memory)
 {
 	return memory->backing.tier == &gb_tier_vram ? memory->backing.size : 0;
+}
+
+static bool is_stand_in(const struct memory *memory)
+{
+	return memory->proxy || !in_vram(memory);
 }
 
 static void let_move(struct memory *memory, const struct gb_range *at)
@@ -242,7 +249,7 @@ CUresult gb_handle_properties(CUmemAllocationProp *prop, CUmemGenericAllocationH
 
 	pthread_mutex_lock(&gb_core_lock);
 	memory = find_memory(handle);
-	if (!memory || (!memory->proxy && in_vram(memory)))
+	if (!memory || !is_stand_in(memory))
 		err = gb_cu.cuMemGetAllocationPropertiesFromHandle(prop, handle);
 	else if (prop)
 		*prop = memory->prop;
@@ -263,7 +270,7 @@ CUresult gb_handle_export(void *shared, CUmemGenericAllocationHandle handle,
 	memory = find_memory(handle);
 	err = gb_cu.cuMemExportToShareableHandle(shared, memory ? pin(memory) : handle, type,
 						 flags);
-	if (err && memory && (memory->proxy || !in_vram(memory)))
+	if (err && memory && is_stand_in(memory))
 		gb_error("this memory cannot be shared with another process, because it has "
 			 "spilled; allocate it before the card fills, or share a copy");
 	pthread_mutex_unlock(&gb_core_lock);
@@ -284,11 +291,17 @@ static CUresult map_tracked(struct memory *memory, CUdeviceptr addr, size_t size
 	if (err)
 		goto free_mapping;
 
-	*mapping = (struct mapping){ { addr, size }, memory };
-	if (gb_rangemap_add(&mappings, &mapping->range)) {
+	*mapping = (struct mapping){ { addr, size },
+				     memory,
+				     { { addr, size }, memory->dev->ordinal } };
+	if (!gb_rangemap_add(&mappings, &mapping->range))
+		goto unmap;
+	if (!is_stand_in(memory) || gb_stand_in_add(&mapping->stand_in)) {
 		memory->mappings++;
 		return CUDA_SUCCESS;
 	}
+	gb_rangemap_remove(&mappings, &mapping->range);
+unmap:
 	gb_cu.cuMemUnmap(addr, size);
 	err = CUDA_ERROR_OUT_OF_MEMORY;
 free_mapping:
@@ -347,6 +360,8 @@ CUresult gb_handle_unmap(CUdeviceptr addr, size_t size)
 	/* One call may unmap many handles. */
 	while (!err && (mapping = as_mapping(gb_rangemap_find(&mappings, addr, size)))) {
 		gb_rangemap_remove(&mappings, &mapping->range);
+		if (is_stand_in(mapping->memory))
+			gb_stand_in_remove(&mapping->stand_in);
 		hold_still(mapping->memory);
 		mapping->memory->mappings--;
 		free_if_unused(mapping->memory);
@@ -369,16 +384,4 @@ void gb_handles_forget_context(CUcontext ctx)
 	for_each_mapping(mapping, 0, UINT64_MAX)
 		if (mapping->memory->region && mapping->memory->region->ctx == ctx)
 			hold_still(mapping->memory);
-}
-
-bool gb_handle_describe(CUdeviceptr addr, struct gb_allocation *out)
-{
-	struct mapping *mapping = as_mapping(gb_rangemap_find(&mappings, addr, 1));
-
-	if (!mapping || (!mapping->memory->proxy && in_vram(mapping->memory)))
-		return false;
-	*out = (struct gb_allocation){ .base = mapping->range.start,
-				       .size = mapping->range.size,
-				       .dev = mapping->memory->dev->ordinal };
-	return true;
 }

@@ -1,12 +1,13 @@
 /*
  * The program's own cuMemCreate, as llama.cpp's scratch pool and PyTorch's expandable segments
  * use it. The memory is counted until the last reference and mapping are gone, and RAM stands in
- * when VRAM is full. These functions take gb_core_lock themselves, but for the last two.
+ * when VRAM is full. These functions take gb_core_lock themselves, but for the last.
  */
 #ifndef GB_HANDLES_H
 #define GB_HANDLES_H
 
-#include "core/alloc.h"
+#include "base/driver.h"
+#include "core/layout.h"
 
 /* @hint may be NULL. */
 CUresult gb_handle_create(CUmemGenericAllocationHandle *handle, size_t size,
@@ -28,8 +29,5 @@ void gb_handles_pin(CUdeviceptr addr, size_t size);
 
 /* Handles outlive @ctx, but it can no longer move them. */
 void gb_handles_forget_context(CUcontext ctx);
-
-/* False unless @addr is mapped to memory that is, or may be, in RAM instead of VRAM. */
-bool gb_handle_describe(CUdeviceptr addr, struct gb_allocation *out);
 
 #endif

@@ -73,6 +73,11 @@ static double hot_fraction_of_kv(const struct gb_layout *layout, size_t budget)
 	return (double)budget / KV_SHARE / (double)total;
 }
 
+bool gb_kv_has_tail(const struct gb_layout *layout, size_t budget)
+{
+	return hot_fraction_of_kv(layout, budget) < 1;
+}
+
 void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t granule,
 		      uint64_t *ranks, size_t count)
 {

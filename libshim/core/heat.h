@@ -36,6 +36,9 @@ static inline uint64_t gb_rank_mixed(uint64_t serial)
 	return gb_rank(GB_HEAT_UNKNOWN, UINT32_MAX - (uint32_t)min_size(serial, INT32_MAX));
 }
 
+/* False for a KV cache that is small enough to be hot all the time. */
+bool gb_kv_has_tail(const struct gb_layout *layout, size_t budget);
+
 /* Gives each of @count granules the rank of the hottest tensor that touches it. */
 void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t granule,
 		      uint64_t *ranks, size_t count);

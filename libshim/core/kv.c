@@ -13,7 +13,7 @@ void gb_kv_reads(struct gb_range range, bool sparse)
 
 	pthread_mutex_lock(&gb_core_lock);
 	region = gb_region_find(range.start);
-	if (region && region->layout) {
+	if (region && region->has_tail) {
 		size_t offset = range.start - region->range.start;
 		struct gb_extent *extent = gb_extent_at(region, offset);
 

@@ -1,15 +1,30 @@
 #include "core/peers.h"
 
+#include "core/mempool.h"
 #include "core/region.h"
+
+_Atomic CUcontext gb_primaries[GB_MAX_DEVICES];
 
 unsigned int gb_peer_mask(const struct gb_device *dev)
 {
-	unsigned int mask = 0;
+	unsigned int mask = dev->pool_peers;
 
 	for (int i = 0; i < GB_MAX_DEVICES; i++)
 		if (dev->peers[i])
 			mask |= 1U << i;
 	return mask;
+}
+
+CUcontext gb_peer_context(const struct gb_device *dev, CUdevice peer)
+{
+	unsigned int flags;
+	int active;
+
+	if (dev->peers[peer] || !(dev->pool_peers >> peer & 1))
+		return dev->peers[peer];
+	if (gb_cu.cuDevicePrimaryCtxGetState(peer, &flags, &active) || !active)
+		return NULL;
+	return gb_primaries[peer];
 }
 
 static CUresult grant_all(struct gb_device *dev)
@@ -50,6 +65,34 @@ CUresult gb_peer_add(CUcontext owner)
 	}
 	pthread_mutex_unlock(&gb_core_lock);
 	gb_pop_context();
+	return err;
+}
+
+/* A device that the shim has not used yet can own the pool, if that is its default one. */
+static struct gb_device *owner_of(CUmemoryPool pool)
+{
+	for (CUdevice ordinal = 0; ordinal < GB_MAX_DEVICES; ordinal++) {
+		struct gb_device *dev = gb_device_get(ordinal);
+
+		if (dev && gb_mempool_find(dev, pool))
+			return dev;
+	}
+	return NULL;
+}
+
+CUresult gb_peer_add_to_pool(CUmemoryPool pool, const CUmemAccessDesc *desc, size_t count)
+{
+	struct gb_device *dev;
+	CUresult err;
+
+	pthread_mutex_lock(&gb_core_lock);
+	dev = owner_of(pool);
+	for (; dev && count; desc++, count--)
+		if (desc->flags && desc->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+		    desc->location.id != dev->ordinal && desc->location.id < GB_MAX_DEVICES)
+			dev->pool_peers |= 1U << desc->location.id;
+	err = dev ? grant_all(dev) : CUDA_SUCCESS;
+	pthread_mutex_unlock(&gb_core_lock);
 	return err;
 }
 

@@ -297,7 +297,7 @@ void gb_ram_uncharge(const struct gb_tier *tier, size_t size)
 	if (tier == &gb_tier_driver)
 		driver_bytes -= size;
 	gb_gauge_sub(&gb_stats.ram, size);
-	gb_ram_end_promise();
+	publish();
 }
 
 void gb_ram_announce(const struct gb_device *dev)

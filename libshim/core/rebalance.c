@@ -6,6 +6,7 @@
 #include "base/size.h"
 #include "core/gate.h"
 #include "core/mempool.h"
+#include "core/peers.h"
 #include "core/place.h"
 #include "core/ram.h"
 
@@ -142,9 +143,12 @@ static CUresult drain(const struct gb_device *dev)
 			err = drain_context(region->ctx);
 		last = region->ctx;
 	}
-	for (int i = 0; i < GB_MAX_DEVICES && dev->regions && !err; i++)
-		if (dev->peers[i])
-			err = drain_context(dev->peers[i]);
+	for (int i = 0; i < GB_MAX_DEVICES && dev->regions && !err; i++) {
+		CUcontext peer = gb_peer_context(dev, i);
+
+		if (peer)
+			err = drain_context(peer);
+	}
 	return err;
 }
 
@@ -227,6 +231,7 @@ bool gb_make_room(struct gb_region *incoming, bool urgent)
 
 void gb_reclaim_idle(struct gb_device *dev)
 {
+	gb_mempools_recount(dev);
 	if (!dev->idle)
 		return;
 	/* A pool lets go only of memory whose free the host has seen to be complete. */

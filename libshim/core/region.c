@@ -60,6 +60,7 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	if (!ranks)
 		return NULL;
 	head.layout = hint ? hint->layout : NULL;
+	head.has_tail = head.layout && gb_kv_has_tail(head.layout, dev->budget);
 	if (head.layout)
 		gb_rank_granules(head.layout, dev->budget, dev->granule, ranks, granules);
 	else

@@ -43,7 +43,7 @@ struct gb_region {
 
 	/* See kv.c. */
 	uint64_t steps;
-	bool read;
+	bool has_tail, read;
 
 	size_t count;
 	struct gb_extent extents[];

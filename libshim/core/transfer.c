@@ -2,6 +2,7 @@
 
 #include "core/gate.h"
 #include "core/region.h"
+#include "core/stand_in.h"
 #include "tiers/move.h"
 #include "tiers/registered.h"
 
@@ -76,9 +77,10 @@ static bool is_awkward(struct gb_range range, bool captured, bool batched)
 {
 	struct gb_extent *extent, *end;
 	struct gb_region *region = extents_of(range, &extent, &end);
+	struct gb_stand_in mapping;
 
 	if (!region)
-		return false;
+		return batched && gb_stand_in_find(range, &mapping);
 	for (; extent < end; extent++)
 		if (extent->backing.tier->registered ||
 		    (batched && extent->backing.tier == &gb_tier_driver))
@@ -124,7 +126,13 @@ static CUresult ask_driver(struct end *end, struct gb_range range, CUdevice dev)
 	int type = 0, ordinal = -1;
 	void *data[] = { &type, &ordinal, &on_gpu, &whole.start, &whole.size };
 	CUresult err = gb_cu.cuPointerGetAttributes(ARRAY_SIZE(attrs), attrs, data, range.start);
+	struct gb_stand_in mapping;
 
+	if (gb_stand_in_find(range, &mapping)) {
+		type = CU_MEMORYTYPE_DEVICE;
+		ordinal = mapping.dev;
+		on_gpu = range.start;
+	}
 	end->host = type != CU_MEMORYTYPE_DEVICE;
 	/* Past the end a kernel would fault, where the driver returns an error. */
 	if (holds(whole, range) && (end->host || ordinal == dev))
@@ -258,7 +266,7 @@ static CUresult in_pieces(const struct gb_transfer *t, const struct end *dst, co
 	return err;
 }
 
-/* A region is mapped for its own GPU alone. */
+/* A region need not be mapped for another GPU. */
 static CUresult fill(const struct gb_transfer *t, const struct end *dst, CUstream stream)
 {
 	return dst->for_kernel ? by_kernel(t, dst->for_kernel, 0, stream) :

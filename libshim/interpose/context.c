@@ -1,12 +1,7 @@
 /* Contexts: their access to each other, and their end, which frees memory without cuMemFree. */
-#include <stdatomic.h>
-
 #include "core/alloc.h"
 #include "core/peers.h"
 #include "interpose/hooks.h"
-
-/* Remembered, because the only way to ask for a primary context is to create it. */
-static _Atomic CUcontext primaries[GB_MAX_DEVICES];
 
 static bool tracked(CUdevice dev)
 {
@@ -15,7 +10,7 @@ static bool tracked(CUdevice dev)
 
 static void forget_primary(CUdevice dev)
 {
-	CUcontext ctx = tracked(dev) ? primaries[dev] : NULL;
+	CUcontext ctx = tracked(dev) ? gb_primaries[dev] : NULL;
 
 	if (ctx)
 		gb_forget_context(ctx);
@@ -37,12 +32,19 @@ CUresult gb_hook_cuCtxEnablePeerAccess(CUcontext owner, unsigned int flags)
 	return err ? err : gb_peer_add(owner);
 }
 
+CUresult gb_hook_cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *desc, size_t count)
+{
+	CUresult err = gb_cu.cuMemPoolSetAccess(pool, desc, count);
+
+	return err ? err : gb_peer_add_to_pool(pool, desc, count);
+}
+
 CUresult gb_hook_cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
 {
 	CUresult err = gb_cu.cuDevicePrimaryCtxRetain(ctx, dev);
 
 	if (!err && tracked(dev))
-		primaries[dev] = *ctx;
+		gb_primaries[dev] = *ctx;
 	return err;
 }
 

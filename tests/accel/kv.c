@@ -1,5 +1,6 @@
 /* A KV cache that is larger than the card, beside a model that spills, as llama.cpp uses one. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/gpu.h"
 #include "step.h"
@@ -51,19 +52,20 @@ static struct cache *start(bool transposed)
 static struct ggml_tensor attention_view(const struct cache *c, struct ggml_tensor *t, size_t first,
 					 size_t count, size_t used)
 {
+	size_t sequence = t->nb[2];
 	struct ggml_tensor view = {
 		.ne = { ROW / 2 / HEADS, (int64_t)used, HEADS, (int64_t)count },
-		.nb = { 2, ROW, ROW / HEADS, SEQUENCE },
+		.nb = { 2, ROW, ROW / HEADS, sequence },
 		.operation = "PERMUTE",
 		.view_src = t,
-		.view_offs = first * SEQUENCE,
+		.view_offs = first * sequence,
 	};
 
 	if (c->transposed && t != c->ctx.tensors) {
 		view.ne[1] = view.ne[0];
 		view.ne[0] = (int64_t)used;
-		view.nb[1] = 2 * (size_t)CELLS;
-		view.nb[2] = SEQUENCE / HEADS;
+		view.nb[1] = 2 * (size_t)t->ne[1];
+		view.nb[2] = sequence / HEADS;
 	}
 	return view;
 }
@@ -158,6 +160,22 @@ static void transposed(void)
 	check_results(c, NULL);
 }
 
+/* Moving it would gain little, and a transposed V would be read across the link. */
+static void small_cache_stays(void)
+{
+	struct cache c = { .model = model_start(0), .transposed = true };
+
+	c.gpu = gpu_attach();
+	c.buffer = try_allocate(&c.ctx, CELLS / 8);
+	CHECK(c.buffer);
+	gpu_fill(&c.gpu, c.buffer->base, c.buffer->size, 1);
+	for (int i = 0; i <= LINGER; i++)
+		compute(&c, 0, 1, 256);
+	CHECK_EQ(gpu_bytes_in_ram(c.buffer->base, c.buffer->size - MiB), 0);
+	free(c.buffer);
+	model_free(c.model);
+}
+
 static void too_long(void)
 {
 	static struct ggml_context ctx;
@@ -170,6 +188,6 @@ static void too_long(void)
 }
 
 static const struct test_case cases[] = { CASE(fills_and_empties), CASE(transposed),
-					  CASE(too_long) };
+					  CASE(small_cache_stays), CASE(too_long) };
 
 TEST_MAIN(cases)

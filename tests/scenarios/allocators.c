@@ -120,6 +120,22 @@ static void idle_pool_yields(void)
 	check_budgets_were_kept();
 }
 
+/* With no RAM to spill into. The pool shrinks by itself, and no call tells the shim. */
+static void shrunk_pool_is_noticed(void)
+{
+	struct gpu gpu = gpu_open(0);
+	CUdeviceptr addrs[CARD_VRAM / GRANULE];
+	size_t count = 0;
+
+	while (count < ARRAY_SIZE(addrs) && !cuMemAllocAsync(&addrs[count], GRANULE, gpu.stream))
+		count++;
+	CHECK_GE(count * GRANULE, CARD_VRAM - CARD_RESERVE);
+	while (count--)
+		CU(cuMemFreeAsync(addrs[count], gpu.stream));
+	CU(cuCtxSynchronize());
+	CHECK(gpu_is_native(gpu_alloc(GRANULE)));
+}
+
 /* Once colder memory has made way for a pool, reusing the pool moves nothing more. */
 static void pool_displaces_once(void)
 {
@@ -238,7 +254,7 @@ static void managed(void)
 static const struct test_case cases[] = {
 	CASE(with_each_free),	   CASE(odd_calls),	 CASE(idle_pool_yields),
 	CASE(pool_displaces_once), CASE(on_another_gpu), CASE(beside_a_capture),
-	CASE(inside_a_capture),	   CASE(managed),
+	CASE(inside_a_capture),	   CASE(managed),	 CASE(shrunk_pool_is_noticed),
 };
 
 TEST_MAIN(cases)

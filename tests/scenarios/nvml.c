@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "common/nvml_extra.h"
 #include "scenarios/card.h"
@@ -100,6 +102,24 @@ static void follows_allocations(void)
 	}
 }
 
+/* A child cannot use its parent's CUDA, so it is told of the real card. */
+static void in_a_forked_child(void)
+{
+	nvmlDevice_t device;
+	pid_t child;
+	int status;
+
+	load();
+	device = start();
+	gpu_open(0);
+	gpu_alloc(BIG);
+	CHECK_EQ(ask(device).total, CARD_VRAM + CARD_RAM);
+	child = fork();
+	if (!child)
+		_exit(ask(device).total == CARD_VRAM + CARD_RAM);
+	CHECK(waitpid(child, &status, 0) == child && !status);
+}
+
 /* Prints the results of calls that are wrong or early, to compare with and without the shim. */
 static void odd_calls(void)
 {
@@ -119,6 +139,6 @@ static void odd_calls(void)
 }
 
 static const struct test_case cases[] = { CASE(discover), CASE(follows_allocations),
-					  CASE(odd_calls) };
+					  CASE(in_a_forked_child), CASE(odd_calls) };
 
 TEST_MAIN(cases)

@@ -37,6 +37,25 @@ static void check_looks_like_vram(CUmemGenericAllocationHandle handle, CUdevicep
 	CHECK(base == addr && size == STEP);
 }
 
+/* In a batch, and to pageable memory. The first crosses from VRAM to RAM. */
+static void check_batched_copy(const struct gpu *gpu, CUdeviceptr addr)
+{
+	CUmemcpyAttributes attributes = { .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM };
+	static u64 words[(STEP + 2 * KiB) / sizeof(u64)];
+	size_t offsets[] = { CARD_VRAM - STEP - KiB, BIG - sizeof(words) };
+
+	for (size_t i = 0; i < ARRAY_SIZE(offsets); i++) {
+		CUdeviceptr dst = (CUdeviceptr)words, src = addr + offsets[i];
+		size_t size = sizeof(words), first = 0;
+
+		CU(cuMemcpyBatchAsync_v2(&dst, &src, &size, 1, &attributes, &first, 1,
+					 gpu->stream));
+		CU(cuStreamSynchronize(gpu->stream));
+		for (size_t at = 0; at < ARRAY_SIZE(words); at += 100)
+			CHECK(words[at] == gb_pattern_word(1, offsets[i] / sizeof(u64) + at));
+	}
+}
+
 /* Shareable handles spill too. Those in VRAM can be exported, and the others cannot. */
 static void shareable_handles(void)
 {
@@ -57,6 +76,7 @@ static void shareable_handles(void)
 	CHECK(gpu_holds(&gpu, addr, BIG, 1));
 	for (size_t i = 0; i < ARRAY_SIZE(handles); i++)
 		check_looks_like_vram(handles[i], addr + i * STEP);
+	check_batched_copy(&gpu, addr);
 
 	CU(cuMemExportToShareableHandle(&fd, handles[0], type, 0));
 	close(fd);
@@ -105,6 +125,32 @@ static void peer_access(void)
 	CU(cuMemFree_v2(late));
 }
 
-static const struct test_case cases[] = { CASE(ipc), CASE(shareable_handles), CASE(peer_access) };
+static void pool_access(void)
+{
+	CUmemAccessDesc access = { { CU_MEM_LOCATION_TYPE_DEVICE, 1 },
+				   CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+	struct gpu owner = gpu_open(0), peer;
+	CUdeviceptr addr;
+
+	CU(cuMemAllocAsync(&addr, BIG, owner.stream));
+	CU(cuMemPoolSetAccess(gpu_keeping_pool(0), &access, 1));
+	check_reaches(1, addr, BIG, true);
+	/* A move, while the peer has no context yet. */
+	CU(cuMemFree_v2(gpu_alloc(BIG / 4)));
+	check_reaches(1, addr, BIG, true);
+
+	peer = gpu_open(1);
+	gpu_fill(&peer, addr, BIG, 1);
+	gpu_compare(&peer, addr, BIG, 1);
+	CU(cuMemFreeAsync(addr, owner.stream));
+	CHECK(gpu_verdict(&peer));
+}
+
+static const struct test_case cases[] = {
+	CASE(ipc),
+	CASE(shareable_handles),
+	CASE(peer_access),
+	CASE(pool_access),
+};
 
 TEST_MAIN(cases)

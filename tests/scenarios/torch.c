@@ -116,6 +116,16 @@ static void fits(void)
 	CHECK(gpu_verdict(&gpu));
 }
 
+static void all_can_be_shared(void)
+{
+	CUipcMemHandle handle;
+
+	start();
+	load(FITTING);
+	for (size_t i = 0; i < FITTING; i++)
+		CU(cuIpcGetMemHandle(&handle, tensors[i]));
+}
+
 /* With "expandable". Three movable handles are each put to a use that a move would break. */
 static void shared_handles_stay(void)
 {
@@ -162,9 +172,8 @@ static void handles_outlive_the_context(void)
 }
 
 static const struct test_case cases[] = {
-	CASE(activations_get_vram),
-	CASE(fits),
-	CASE(shared_handles_stay),
+	CASE(activations_get_vram),	   CASE(fits),
+	CASE(all_can_be_shared),	   CASE(shared_handles_stay),
 	CASE(handles_outlive_the_context),
 };
 

@@ -116,6 +116,17 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void
 	return CUDA_SUCCESS;
 }
 
+/* A simulated kernel can reach any memory. */
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *desc, size_t count)
+{
+	SIM_ENTER(0);
+
+	for (size_t i = 0; i < count; i++)
+		if (!desc || !sim_device_exists(desc[i].location.id))
+			return CUDA_ERROR_INVALID_VALUE;
+	return sim_object_find(SIM_OBJECT_POOL, pool) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
 {
 	SIM_ENTER(SIM_INFALLIBLE);
