@@ -70,6 +70,39 @@ def test_an_expert_misses_once_while_it_fits(run, way):
     assert cache["misses"] == LAYERS * 2
 
 
+@pytest.mark.builds("release", "asan")
+@both_kinds
+@both_ways
+def test_the_kernels_of_later_builds_take_the_fast_path(run, kind, way):
+    assert_all_fast(engine(run, "paths", "later_builds", kind, way), kind)
+
+
+@pytest.mark.builds("release")
+@both_kinds
+def test_verify_finds_no_difference_in_later_builds(run, kind):
+    result = engine(run, "paths", "later_builds", kind, "live", accel="verify")
+    assert result.stats["verify"]["launches"] == accelerated(result) > 0
+    assert result.stats["verify"]["differences"] == 0
+
+
+@pytest.mark.builds("release")
+def test_tokens_of_one_launch_share_an_expert(run):
+    cache = engine(run, "paths", "tokens_share_experts", "moe", "graph").stats["expert_cache"]
+    assert (cache["lookups"], cache["misses"]) == (4 * LAYERS * 6, LAYERS * 2)
+
+
+@pytest.mark.builds("release")
+def test_a_launch_with_more_ids_than_slots_runs_in_place(run):
+    result = engine(run, "paths", "more_ids_than_slots", "moe", "live", vram=64 * MIB)
+    assert result.stats["launches"]["in_place"] > result.stats["launches"]["cached"] == 0
+
+
+@pytest.mark.builds("release")
+def test_a_kernel_that_would_read_past_its_slot_runs_in_place(run):
+    launches = engine(run, "paths", "ragged_rows", "moe", "live").stats["launches"]
+    assert launches["in_place"] > launches["cached"] == 0
+
+
 def test_a_prompt_warms_the_cache(run):
     cache = engine(run, "paths", "after_a_prompt", "moe").stats["expert_cache"]
     assert (cache["lookups"], cache["misses"]) == (LAYERS * 4, 0)

@@ -143,6 +143,23 @@ GB_DEVICE void post_jobs(struct gb_route p, u32 jobs, u32 misses)
 	publish(p.counting, counters);
 }
 
+GB_DEVICE u32 id_position(struct gb_route p, u32 i)
+{
+	return i / p.per_token * p.ids_stride + i % p.per_token;
+}
+
+/* Gives the engine's kernel its @i-th id as a slot, and the scales that it will look up by that. */
+GB_DEVICE void translate(struct gb_route p, u32 i, u32 entry)
+{
+	u32 slot = p.table.slot_of[entry] - 1;
+
+	p.table.head->ids[id_position(p, i)] = slot;
+	if (p.scales[0])
+		p.table.scales[0][slot] = p.scales[0][entry - p.first];
+	if (p.scales[1])
+		p.table.scales[1][slot] = p.scales[1][entry - p.first];
+}
+
 /*
  * Translates ids to slots, and lists what must be fetched. The slots that this launch needs get
  * the newest stamp first, and there are at least as many slots as ids, so none of them is evicted.
@@ -159,7 +176,7 @@ GB_KERNEL gb_route(struct gb_route p)
 	undo_unfetched(t);
 	gb_for_each_item(i, p.count) {
 		/* A wild id has no right result in place either; it must not damage the table. */
-		u32 entry = p.first + (u32)smaller(p.choice[i], p.experts - 1);
+		u32 entry = p.first + (u32)smaller(p.choice[id_position(p, i)], p.experts - 1);
 		u32 slot = t.slot_of[entry];
 
 		wanted[i] = entry;
@@ -186,7 +203,7 @@ GB_KERNEL gb_route(struct gb_route p)
 	}
 
 	gb_for_each_item(i, p.count)
-		t.head->ids[i] = t.slot_of[wanted[i]] - 1;
+		translate(p, i, wanted[i]);
 	if (!gb_thread()) {
 		t.head->clock++;
 		post_jobs(p, jobs, jobs);

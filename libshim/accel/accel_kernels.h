@@ -12,6 +12,9 @@
 
 #define GB_MAX_MEMBERS 8
 #define GB_MAX_IDS 256
+/* Room for the ids of 8 tokens, which lie as far apart as there are experts. */
+#define GB_IDS_SPAN (8 * 1024)
+#define GB_SCALES 2 /* of the matrix, and of its gate */
 #define GB_MAX_JOBS 1024
 #define GB_SLOT_BITS 24
 
@@ -23,8 +26,8 @@ struct gb_table_head {
 	u64 clock;
 	u32 slots; /* how many may be used */
 	u32 jobs;
-	u32 unfetched;	     /* the jobs' slots are entered in the table, but not filled yet */
-	u32 ids[GB_MAX_IDS]; /* slots, in place of the program's ids */
+	u32 unfetched;	      /* the jobs' slots are entered in the table, but not filled yet */
+	u32 ids[GB_IDS_SPAN]; /* slots, in place of the program's ids */
 	struct gb_job job[GB_MAX_JOBS];
 };
 
@@ -34,9 +37,10 @@ struct gb_table_head {
  */
 struct gb_table {
 	struct gb_table_head *head;
-	u64 *stamp;    /* by slot: when it was last needed */
-	u32 *entry_in; /* by slot */
-	u32 *slot_of;  /* by entry */
+	u64 *stamp;		/* by slot: when it was last needed */
+	u32 *entry_in;		/* by slot */
+	u32 *slot_of;		/* by entry */
+	u32 *scales[GB_SCALES]; /* by slot; copied afresh for each launch that has them */
 };
 
 /* Counted in VRAM, then copied to a page of the host, which the GPU is slow to read. */
@@ -53,9 +57,11 @@ struct gb_copy {
 struct gb_route {
 	struct gb_table table;
 	struct gb_counting counting;
-	const u32 *choice; /* ids for gb_route, bounds for gb_admit */
+	const u32 *choice;	      /* ids for gb_route, bounds for gb_admit */
+	const u32 *scales[GB_SCALES]; /* by expert, or NULL */
 	u64 slot_bytes;
-	u32 count;	    /* of ids */
+	u32 count; /* of ids, of all tokens */
+	u32 per_token, ids_stride;
 	u32 lookups;	    /* to be counted */
 	u32 first, experts; /* the group's entries */
 };

@@ -19,11 +19,19 @@ static bool is_whole_bias(const struct gb_matmul *op, int operand, const struct 
 	       weight->tensor->stride == op->bias_stride;
 }
 
+static bool ids_fit(const struct gb_matmul *op)
+{
+	size_t tokens = op->tokens;
+
+	return op->count && tokens && tokens * op->count <= GB_MAX_IDS &&
+	       (tokens - 1) * op->ids_stride + op->count <= (size_t)GB_IDS_SPAN;
+}
+
 bool gb_cache_matches(const struct gb_matmul *op, struct gb_weight *const weights[])
 {
 	const struct gb_group *group = weights[GB_OP_X] ? weights[GB_OP_X]->group : NULL;
 
-	if (!group || !group->spilled || !op->count || op->count > GB_MAX_IDS)
+	if (!group || !group->spilled || !ids_fit(op))
 		return false;
 	for (int i = 0; i < GB_INDEXED_OPERANDS; i++) {
 		if (!op->ptr[i])
@@ -84,10 +92,19 @@ CUresult gb_cache_in(const struct gb_helpers *helpers, CUstream stream, struct g
 	bool lead = weights[GB_OP_X] == group->lead || weights[GB_OP_GATE] == group->lead;
 	struct gb_route route = {
 		.choice = (const u32 *)op->ptr[GB_OP_IDS],
-		.count = op->count,
-		.lookups = lead ? op->count : 0,
+		.count = op->count * op->tokens,
+		.per_token = op->count,
+		.ids_stride = op->ids_stride,
+		.lookups = lead ? op->count * op->tokens : 0,
 	};
 
+	for (int s = 0; s < GB_SCALES; s++) {
+		CUdeviceptr *scale = &op->ptr[GB_OP_X_SCALE + s];
+
+		route.scales[s] = (const u32 *)*scale;
+		if (*scale)
+			*scale = (CUdeviceptr)group->pool->table.scales[s];
+	}
 	op->ptr[GB_OP_IDS] =
 		(CUdeviceptr)group->pool->table.head + offsetof(struct gb_table_head, ids);
 	for (int i = 0; i < GB_INDEXED_OPERANDS; i++)

@@ -4,7 +4,7 @@
 
 #define for_each_member(m, pool) for (unsigned int m = 0; (m) < (pool)->count; (m)++)
 
-/* The matrix-vector kernels stay within an expert. The tail is there in case one does not. */
+/* A launch that would read past an expert runs in place. The tail is a second line of defence. */
 static size_t bytes_for(const struct gb_pool *pool, unsigned int member, size_t slots)
 {
 	return slots ? slots * pool->strides[member] + GB_TAIL : 0;
@@ -54,7 +54,7 @@ size_t gb_pool_held(const struct gb_pool *pool)
 size_t gb_pool_table_bytes(const struct gb_pool *pool)
 {
 	return round_up(sizeof(struct gb_table_head), sizeof(u64)) +
-	       pool->entries * (sizeof(u64) + 2 * sizeof(u32));
+	       pool->entries * (sizeof(u64) + (2 + GB_SCALES) * sizeof(u32));
 }
 
 void gb_pool_set_table(struct gb_pool *pool, CUdeviceptr addr)
@@ -65,6 +65,8 @@ void gb_pool_set_table(struct gb_pool *pool, CUdeviceptr addr)
 	table->stamp = (u64 *)(addr + round_up(sizeof(*table->head), sizeof(u64)));
 	table->entry_in = (u32 *)(table->stamp + pool->entries);
 	table->slot_of = table->entry_in + pool->entries;
+	for (size_t s = 0; s < GB_SCALES; s++)
+		table->scales[s] = table->slot_of + (s + 1) * pool->entries;
 }
 
 static bool tell_gpu(struct gb_pool *pool, const struct gb_helpers *helpers, size_t slots)

@@ -29,7 +29,7 @@ static bool can_rewrite(struct gb_accel *accel, const struct gb_matmul *op,
 		if (!gb_cache_matches(op, weights))
 			return false;
 		want_cache(accel);
-		return gb_cache_promise(weights[GB_OP_X]->group->pool, op->count);
+		return gb_cache_promise(weights[GB_OP_X]->group->pool, op->count * op->tokens);
 	case GB_MATMUL_BOUNDS:
 		return gb_gather_takes(&accel->gather, op, weights[GB_OP_X]);
 	default:

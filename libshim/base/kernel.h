@@ -23,6 +23,7 @@ typedef unsigned long long u64;
 #define gb_threads() ((u32)__nvvm_read_ptx_sreg_ntid_x())
 #define gb_block() ((u32)__nvvm_read_ptx_sreg_ctaid_x())
 #define gb_block_y() ((u32)__nvvm_read_ptx_sreg_ctaid_y())
+#define gb_block_z() ((u32)__nvvm_read_ptx_sreg_ctaid_z())
 #define gb_blocks() ((u32)__nvvm_read_ptx_sreg_nctaid_x())
 #define gb_barrier() __syncthreads()
 #define gb_fetch_inc(counter) ((u32)__nvvm_atom_add_gen_i((int *)(counter), 1))
@@ -31,7 +32,7 @@ typedef unsigned long long u64;
 
 /* Set by the simulator before each block. */
 extern struct gb_host_block {
-	u32 x, y, count;
+	u32 x, y, z, count;
 } gb_host_block;
 
 #define GB_KERNEL void
@@ -43,6 +44,7 @@ extern struct gb_host_block {
 #define gb_threads() 1U
 #define gb_block() gb_host_block.x
 #define gb_block_y() gb_host_block.y
+#define gb_block_z() gb_host_block.z
 #define gb_blocks() gb_host_block.count
 #define gb_barrier() ((void)0)
 #define gb_fetch_inc(counter) ((*(counter))++)

@@ -5,10 +5,13 @@
 #include "engines/matmul.h"
 
 #define MAX_PARAMS 32
+#define LARGEST_PARAM 48
 #define MAX_ATTRS 16
 /* The most columns that a matrix-vector kernel handles, and the largest matrix-matrix tile. */
 #define VEC_COLUMNS 8
 #define TILE_FLOATS ((size_t)128 * 128)
+/* The most rows that one block of a matrix-vector kernel handles. */
+#define BLOCK_ROWS ((size_t)8)
 
 /* Where a value is: a parameter, counted from 1 so that 0 means none, and a byte within it. */
 struct place {
@@ -23,52 +26,84 @@ struct place {
 	{                           \
 		(index) + 1, offset \
 	}
+/* A number that is passed for fast division comes after its multiplier and its shift. */
+#define DIVISOR(index) FIELD(index, 8)
 
 struct gb_ggml_kernel {
 	const char *prefix; /* of the mangled name, up to the template arguments */
 	const char *params; /* a letter each; see param_shape() */
 	void (*describe)(struct gb_matmul *op); /* NULL if the kernel always runs in place */
 	struct place ptr[GB_OPERANDS];
-	/* 32-bit parameters. Without a count, the grid gives the channels and samples. */
+	/* 32-bit parameters. Where there is no count, the grid gives it. */
 	struct place columns, channels, samples;
-	struct place x_channel_stride, column_stride, channel_stride, sample_stride;
+	struct place x_row_stride, x_channel_stride, column_stride, channel_stride, sample_stride;
+	struct place ids_stride; /* from one token's ids to the next's */
 };
 
 static void describe_vector(struct gb_matmul *op);
 static void describe_tiled(struct gb_matmul *op);
 static void describe_float_tiled(struct gb_matmul *op);
 
-#define VECTOR_KERNEL                                                                    \
-	.describe = describe_vector,                                                     \
-	.ptr = { [GB_OP_X] = ARG(0),                                                     \
-		 [GB_OP_IDS] = ARG(2),                                                   \
-		 [GB_OP_X_BIAS] = FIELD(3, 0),                                           \
-		 [GB_OP_GATE] = FIELD(3, 8),                                             \
-		 [GB_OP_GATE_BIAS] = FIELD(3, 16),                                       \
-		 [GB_OP_DST] = ARG(4) },                                                 \
-	.column_stride = ARG(9), .x_channel_stride = ARG(11), .channel_stride = ARG(13), \
-	.sample_stride = ARG(17)
+#define VECTOR_KERNEL(...)                                                            \
+	.describe = describe_vector,                                                  \
+	.ptr = { [GB_OP_X] = ARG(0),                                                  \
+		 [GB_OP_IDS] = ARG(2),                                                \
+		 [GB_OP_X_BIAS] = FIELD(3, 0),                                        \
+		 [GB_OP_GATE] = FIELD(3, 8),                                          \
+		 [GB_OP_GATE_BIAS] = FIELD(3, 16),                                    \
+		 [GB_OP_DST] = ARG(4),                                                \
+		 __VA_ARGS__ },                                                       \
+	.x_row_stride = ARG(7), .column_stride = ARG(9), .x_channel_stride = ARG(11), \
+	.channel_stride = ARG(13), .sample_stride = ARG(17)
 
-/* As in llama.cpp build 7700. */
+#define SCALES [GB_OP_X_SCALE] = FIELD(3, 24), [GB_OP_GATE_SCALE] = FIELD(3, 32)
+
+/* @first is the first parameter that is no pointer; @COUNT says how channels and samples come. */
+#define TILED_KERNEL(first, COUNT)                                            \
+	.describe = describe_tiled,                                           \
+	.ptr = { [GB_OP_X] = ARG(0),                                          \
+		 [GB_OP_BOUNDS] = ARG(3),                                     \
+		 [GB_OP_DST] = ARG(4),                                        \
+		 [GB_OP_PARTIAL] = ARG(5) },                                  \
+	.columns = ARG((first) + 2), .column_stride = ARG((first) + 5),       \
+	.channels = COUNT((first) + 7), .x_channel_stride = ARG((first) + 8), \
+	.channel_stride = ARG((first) + 10), .samples = COUNT((first) + 12),  \
+	.sample_stride = ARG((first) + 15)
+
+/* Each form is listed under the first build of llama.cpp that is known to have it. */
 static const struct gb_ggml_kernel kernels[] = {
-	{ "_Z13mul_mat_vec_qI", "pppFpiTiiiTiiiTiii", VECTOR_KERNEL },
-	{ "_Z13mul_mat_vec_fI", "pppFpiiiiiTiiiTiii", VECTOR_KERNEL },
+	/* August 2026 */
+	{ "_Z13mul_mat_vec_qI", "pppSpiTiiiTiiiTiiii", VECTOR_KERNEL(SCALES),
+	  .ids_stride = ARG(18) },
+	{ "_Z13mul_mat_vec_fI", "pppSpiTiiiTiiiTiiii", VECTOR_KERNEL(SCALES),
+	  .ids_stride = ARG(18) },
+	{ "_Z9mul_mat_qI", "pppppppTiiiiiTTiiiTTiiiT", TILED_KERNEL(7, DIVISOR) },
+
+	/* 8931 */
+	{ "_Z9mul_mat_qI", "ppppppTiiiiiTTiiiTTiiiT", TILED_KERNEL(6, DIVISOR) },
+
+	/* 8579 */
 	{
-		"_Z9mul_mat_qI",
-		"ppppppiiiiiiiiiiiiiiiii",
-		describe_tiled,
-		{ [GB_OP_X] = ARG(0),
-		  [GB_OP_BOUNDS] = ARG(3),
-		  [GB_OP_DST] = ARG(4),
-		  [GB_OP_PARTIAL] = ARG(5) },
-		.columns = ARG(8),
-		.column_stride = ARG(11),
-		.channels = ARG(13),
-		.x_channel_stride = ARG(14),
-		.channel_stride = ARG(16),
-		.samples = ARG(18),
-		.sample_stride = ARG(21),
+		"_Z17mul_mat_vec_q_moeI",
+		"ppppiTiiiiiiiii",
+		describe_vector,
+		{ [GB_OP_X] = ARG(0), [GB_OP_IDS] = ARG(2), [GB_OP_DST] = ARG(3) },
+		.x_row_stride = ARG(7),
+		.column_stride = ARG(9),
+		.x_channel_stride = ARG(10),
+		.channel_stride = ARG(12),
+		.columns = ARG(13),
+		.ids_stride = ARG(14),
 	},
+
+	/* 7925 */
+	{ "_Z13mul_mat_vec_qI", "pppFpiTiiiTiiiTiiii", VECTOR_KERNEL(), .ids_stride = ARG(18) },
+	{ "_Z13mul_mat_vec_fI", "pppFpiTiiiTiiiTiiii", VECTOR_KERNEL(), .ids_stride = ARG(18) },
+
+	/* 6982 */
+	{ "_Z13mul_mat_vec_qI", "pppFpiTiiiTiiiTiii", VECTOR_KERNEL() },
+	{ "_Z13mul_mat_vec_fI", "pppFpiiiiiTiiiTiii", VECTOR_KERNEL() },
+	{ "_Z9mul_mat_qI", "ppppppiiiiiiiiiiiiiiiii", TILED_KERNEL(6, ARG) },
 	{
 		"_Z9mul_mat_fI",
 		"ppppiiiiiiiiiiiiiiii",
@@ -97,6 +132,10 @@ static void param_shape(char letter, size_t *size, size_t *align)
 		break;
 	case 'F': /* the fusion arguments */
 		*size = 32;
+		*align = 8;
+		break;
+	case 'S': /* the same, with scales */
+		*size = LARGEST_PARAM;
 		*align = 8;
 		break;
 	default: /* a pointer or a 64-bit integer */
@@ -134,11 +173,18 @@ bool gb_ggml_is_matmul(const char *name)
 	return strstr(name, "mul_mat_");
 }
 
+static const void *value_at(const struct gb_matmul *op, struct place place)
+{
+	return (char *)op->launch->params[place.param - 1] + place.offset;
+}
+
+/* 0 if the kernel has no such parameter. */
 static size_t number(const struct gb_matmul *op, struct place place)
 {
-	uint32_t value;
+	uint32_t value = 0;
 
-	memcpy(&value, op->launch->params[place.param - 1], sizeof(value));
+	if (place.param)
+		memcpy(&value, value_at(op, place), sizeof(value));
 	return value;
 }
 
@@ -151,20 +197,42 @@ static size_t dst_size(const struct gb_matmul *op, size_t columns, size_t channe
 				sub_floor(samples, 1) * number(op, k->sample_stride));
 }
 
-/* With ids, block y handles the expert ids[y], for a single token. */
-static void describe_vector(struct gb_matmul *op)
+/* A block that takes several rows reads past an expert whose rows do not divide among them. */
+static bool stays_within_expert(const struct gb_matmul *op)
+{
+	size_t row = number(op, op->signature->ggml->x_row_stride);
+	size_t rows = row ? op->x_stride / row : 0, blocks = op->launch->config.gridDimX;
+
+	/* With few rows, they can be a multiple of the blocks by chance. */
+	return rows == blocks || (blocks && rows >= BLOCK_ROWS * BLOCK_ROWS && rows % blocks == 0);
+}
+
+/* Block y handles the expert ids[y] of each token. */
+static void describe_routed(struct gb_matmul *op)
 {
 	const struct gb_ggml_kernel *k = op->signature->ggml;
 	const CUlaunchConfig *grid = &op->launch->config;
-	bool ids = op->ptr[GB_OP_IDS];
 
-	if (ids && grid->gridDimZ != 1)
-		return;
-	op->kind = ids ? GB_MATMUL_IDS : GB_MATMUL_DENSE;
 	op->count = grid->gridDimY;
+	op->tokens = k->columns.param ? (unsigned int)number(op, k->columns) : grid->gridDimZ;
+	op->ids_stride = (unsigned int)number(op, k->ids_stride);
 	op->x_stride = number(op, k->x_channel_stride);
 	op->bias_stride = sizeof(float) * number(op, k->channel_stride);
-	op->dst_size = dst_size(op, ids ? 1 : VEC_COLUMNS, grid->gridDimY, grid->gridDimZ);
+	op->dst_size = dst_size(op, op->tokens, op->count, 1);
+	if ((op->tokens == 1 || k->ids_stride.param) && stays_within_expert(op))
+		op->kind = GB_MATMUL_IDS;
+}
+
+static void describe_vector(struct gb_matmul *op)
+{
+	const CUlaunchConfig *grid = &op->launch->config;
+
+	if (op->ptr[GB_OP_IDS]) {
+		describe_routed(op);
+		return;
+	}
+	op->kind = GB_MATMUL_DENSE;
+	op->dst_size = dst_size(op, VEC_COLUMNS, grid->gridDimY, grid->gridDimZ);
 }
 
 /* With bounds, the channels are the experts, and the columns of them all lie in one list. */
@@ -206,9 +274,7 @@ bool gb_matmul_parse(struct gb_matmul *op, const struct gb_launch *launch,
 	*op = (struct gb_matmul){ launch, signature, .kind = GB_MATMUL_IN_PLACE };
 	for (int i = 0; i < GB_OPERANDS; i++)
 		if (k->ptr[i].param)
-			memcpy(&op->ptr[i],
-			       (char *)launch->params[k->ptr[i].param - 1] + k->ptr[i].offset,
-			       sizeof(op->ptr[i]));
+			memcpy(&op->ptr[i], value_at(op, k->ptr[i]), sizeof(op->ptr[i]));
 	if (k->describe && !launch->cooperative && launch->config.numAttrs <= MAX_ATTRS)
 		k->describe(op);
 	return true;
@@ -220,7 +286,7 @@ CUresult gb_matmul_launch(const struct gb_matmul *op)
 	const struct gb_ggml_kernel *k = signature->ggml;
 	CUlaunchConfig config = op->launch->config;
 	CUlaunchAttribute attrs[MAX_ATTRS];
-	uint64_t values[MAX_PARAMS][4];
+	uint64_t values[MAX_PARAMS][LARGEST_PARAM / sizeof(uint64_t)];
 	void *params[MAX_PARAMS];
 
 	for (size_t i = 0; i < signature->count; i++)

@@ -9,6 +9,8 @@ enum gb_operand {
 	GB_OP_GATE, /* second weights, of the same shape */
 	GB_OP_X_BIAS,
 	GB_OP_GATE_BIAS,
+	GB_OP_X_SCALE, /* with ids, one 32-bit word for each expert */
+	GB_OP_GATE_SCALE,
 	GB_OP_IDS,    /* matrix-vector: the experts to use, as int32 */
 	GB_OP_BOUNDS, /* matrix-matrix: expert e is used if bounds[e + 1] > bounds[e] */
 	GB_OP_DST,
@@ -16,7 +18,7 @@ enum gb_operand {
 	GB_OPERANDS,
 };
 
-/* With GB_OP_IDS, the operands up to here are all indexed by expert. */
+/* With GB_OP_IDS, the operands up to here are the ones that a slot of the cache holds. */
 #define GB_INDEXED_OPERANDS (GB_OP_GATE_BIAS + 1)
 
 enum gb_matmul_kind {
@@ -32,10 +34,11 @@ struct gb_matmul {
 	enum gb_matmul_kind kind;
 	CUdeviceptr ptr[GB_OPERANDS]; /* 0 where there is none */
 
-	unsigned int count;	       /* of ids, or of experts in the bounds */
-	size_t x_stride;	       /* from one expert to the next, in quantisation blocks */
-	size_t bias_stride;	       /* the same, in bytes */
-	size_t dst_size, partial_size; /* at least what the kernel writes, in bytes */
+	unsigned int count;		 /* of one token's ids, or of experts in the bounds */
+	unsigned int tokens, ids_stride; /* token t's ids start at ids[t * ids_stride] */
+	size_t x_stride;		 /* from one expert to the next, in quantisation blocks */
+	size_t bias_stride;		 /* the same, in bytes */
+	size_t dst_size, partial_size;	 /* at least what the kernel writes, in bytes */
 };
 
 /* False unless the launch is of a recognised kernel. */

@@ -7,10 +7,6 @@
 
 #include "base/kernel.h"
 
-#define VECTOR_KERNEL "_Z13mul_mat_vec_qIstand_in"
-#define TILED_KERNEL "_Z9mul_mat_qIstand_in"
-/* The vector kernel of a later build, whose fusion struct has grown. */
-#define GROWN_KERNEL "_Z13mul_mat_vec_qIgrown"
 #define SCRIBBLE_KERNEL "scribble"
 #define BUMP_KERNEL "bump"
 
@@ -25,6 +21,15 @@ struct fusion {
 	u32 glu;
 };
 
+struct scaled_fusion {
+	const u32 *x_bias;
+	const u8 *gate;
+	const u32 *gate_bias;
+	const u32 *x_scale, *gate_scale;
+	u32 glu;
+};
+
+/* Of no real build. */
 struct grown_fusion {
 	struct fusion known;
 	u64 more;
@@ -50,11 +55,14 @@ GB_DEVICE u32 digest(const u8 *bytes, u64 size)
 }
 
 /* @at and @bias_at are where the row starts in the matrices and in the biases. */
-GB_DEVICE u32 vector_row(const u8 *x, struct fusion fusion, u64 at, u64 size, u64 bias_at)
+GB_DEVICE u32 vector_row(const u8 *x, struct scaled_fusion fusion, u64 expert, u64 at, u64 size,
+			 u64 bias_at)
 {
 	return digest(x + at, size) + (fusion.gate ? 3 * digest(fusion.gate + at, size) : 0) +
 	       (fusion.x_bias ? 5 * fusion.x_bias[bias_at] : 0) +
-	       (fusion.gate_bias ? 7 * fusion.gate_bias[bias_at] : 0);
+	       (fusion.gate_bias ? 7 * fusion.gate_bias[bias_at] : 0) +
+	       (fusion.x_scale ? 11 * fusion.x_scale[expert] : 0) +
+	       (fusion.gate_scale ? 13 * fusion.gate_scale[expert] : 0);
 }
 
 /* Like the real kernel, this one depends on the bytes that follow the matrix. */

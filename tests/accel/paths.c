@@ -59,7 +59,36 @@ static void few_experts(void)
 
 static void grown_kernel(void)
 {
-	one_shape((struct step_shape){ .ids = 4, .grown = true }, 3);
+	one_shape((struct step_shape){ BUILD_UNKNOWN, .ids = 4 }, 3);
+}
+
+static void ragged_rows(void)
+{
+	one_shape((struct step_shape){ BUILD_2026_08, .ids = 4, .ragged = true }, 2);
+}
+
+/* A prompt, then one token at a time, then several: in each build that came after the first. */
+static void later_builds(void)
+{
+	struct model *model = model_start(0);
+	bool graph = !strcmp(case_arg(1), "graph");
+
+	for (enum build build = BUILD_7925; build <= BUILD_2026_08; build++) {
+		run_alone(model, (struct step_shape){ build, .batch = true }, graph, 1);
+		run_alone(model, (struct step_shape){ build, .ids = 4 }, graph, 2);
+		run_alone(model, (struct step_shape){ build, .ids = 2, .tokens = 3 }, graph, 2);
+	}
+	model_free(model);
+}
+
+static void tokens_share_experts(void)
+{
+	one_shape((struct step_shape){ BUILD_8931, .ids = 2, .tokens = 3, .among = 2 }, 4);
+}
+
+static void more_ids_than_slots(void)
+{
+	one_shape((struct step_shape){ BUILD_8931, .ids = 10, .tokens = 3 }, 3);
 }
 
 static void after_a_prompt(void)
@@ -242,12 +271,26 @@ static void shuffled(void)
 }
 
 static const struct test_case cases[] = {
-	CASE(tokens),		CASE(prompts),	      CASE(separate_gate),
-	CASE(same_layer_again), CASE(many_ids),	      CASE(few_experts),
-	CASE(grown_kernel),	CASE(after_a_prompt), CASE(streams_at_once),
-	CASE(forked_capture),	CASE(threads),	      CASE(yields_to_allocations),
-	CASE(two_models),	CASE(reload),	      CASE(context_reset),
+	CASE(tokens),
+	CASE(prompts),
+	CASE(separate_gate),
+	CASE(same_layer_again),
+	CASE(many_ids),
+	CASE(few_experts),
+	CASE(grown_kernel),
+	CASE(after_a_prompt),
+	CASE(streams_at_once),
+	CASE(forked_capture),
+	CASE(threads),
+	CASE(yields_to_allocations),
+	CASE(two_models),
+	CASE(reload),
+	CASE(context_reset),
 	CASE(shuffled),
+	CASE(ragged_rows),
+	CASE(later_builds),
+	CASE(tokens_share_experts),
+	CASE(more_ids_than_slots),
 };
 
 TEST_MAIN(cases)

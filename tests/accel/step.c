@@ -1,6 +1,7 @@
 #include "step.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/driver.h"
 #include "common/gpu.h"
@@ -10,6 +11,16 @@
 
 GB_EMBED_TEXT(engine_ptx, "tests/accel/engine_kernels.ptx");
 
+static const struct {
+	const char *vector, *tiled;
+} kernel_names[] = {
+	[BUILD_7700] = { "_Z13mul_mat_vec_qIfirst", "_Z9mul_mat_qIfirst" },
+	[BUILD_7925] = { "_Z13mul_mat_vec_qIstrided", "_Z9mul_mat_qIfirst" },
+	[BUILD_8931] = { "_Z13mul_mat_vec_qIstrided", "_Z9mul_mat_qIdivisors" },
+	[BUILD_2026_08] = { "_Z13mul_mat_vec_qIscaled", "_Z9mul_mat_qIscaled" },
+	[BUILD_UNKNOWN] = { "_Z13mul_mat_vec_qIgrown", "_Z9mul_mat_qIfirst" },
+};
+
 /* The runtime launches by CUkernel, and other programs by CUfunction: both are used. */
 static void load_kernels(struct step *step)
 {
@@ -18,9 +29,10 @@ static void load_kernels(struct step *step)
 
 	CU(cuLibraryLoadData(&library, engine_ptx, NULL, NULL, 0, NULL, NULL, 0));
 	CU(cuLibraryGetKernel((CUkernel *)&step->vector, library,
-			      step->shape.grown ? GROWN_KERNEL : VECTOR_KERNEL));
+			      kernel_names[step->shape.build].vector));
+	CU(cuLibraryGetKernel((CUkernel *)&step->tokens, library, "_Z17mul_mat_vec_q_moeIfirst"));
 	CU(cuModuleLoadData(&module, engine_ptx));
-	CU(cuModuleGetFunction(&step->tiled, module, TILED_KERNEL));
+	CU(cuModuleGetFunction(&step->tiled, module, kernel_names[step->shape.build].tiled));
 	CU(cuModuleGetFunction(&step->scribble, module, SCRIBBLE_KERNEL));
 	CU(cuModuleGetFunction(&step->bump, module, BUMP_KERNEL));
 }
@@ -34,7 +46,7 @@ static size_t columns_of(const struct step *step, const struct product *product)
 {
 	if (step->shape.batch)
 		return product->choice < 0 ? 2 : COLUMNS;
-	return product->choice < 0 ? 1 : step->shape.ids;
+	return product->choice < 0 ? 1 : (size_t)step->shape.ids * step->shape.tokens;
 }
 
 static void add(struct step *step, struct product product)
@@ -46,7 +58,7 @@ static void add(struct step *step, struct product product)
 
 static void add_layer(struct step *step, struct ggml_tensor *const *t, int choice)
 {
-	bool fused = !step->shape.batch && !step->shape.separate;
+	bool fused = !step->shape.batch && !step->shape.separate && step->shape.tokens == 1;
 
 	add(step, (struct product){ .x = t[ATTENTION], .choice = -1 });
 	add(step, (struct product){ t[SHARED_UP], fused ? t[SHARED_GATE] : NULL, .choice = -1 });
@@ -69,6 +81,7 @@ struct step *step_new(const struct model *model, struct step_shape shape)
 	struct step *step = calloc(1, sizeof(*step));
 
 	CHECK(step);
+	shape.tokens += !shape.tokens;
 	*step = (struct step){ shape, model, gpu_stream(), .random = ++seed };
 	load_kernels(step);
 	for (int layer = 0; layer < LAYERS; layer++)
@@ -89,6 +102,11 @@ void step_free(struct step *step)
 	free(step);
 }
 
+static bool is_scaled(const struct step *step)
+{
+	return step->shape.build == BUILD_2026_08 && step->shape.tokens == 1;
+}
+
 void step_choose(struct step *step)
 {
 	size_t among = step->shape.among ? step->shape.among : EXPERTS;
@@ -97,10 +115,13 @@ void step_choose(struct step *step)
 		struct choice *choice = &step->choices[layer];
 
 		*choice = (struct choice){ 0 };
-		for (int i = 0; i < MOST_IDS; i++)
-			choice->ids[i] = (u32)random_below(&step->random, among);
+		for (int token = 0; token < (int)step->shape.tokens; token++)
+			for (int i = 0; i < MOST_IDS; i++)
+				choice->ids[token][i] = (u32)random_below(&step->random, among);
+		for (int i = 0; is_scaled(step) && i < 2 * EXPERTS; i++)
+			choice->scales[i % 2][i / 2] = (u32)random_next(&step->random);
 		for (int column = 0; column < COLUMNS; column++)
-			for (u32 e = choice->ids[column]; e < EXPERTS; e++)
+			for (u32 e = choice->ids[0][column]; e < EXPERTS; e++)
 				choice->bounds[e + 1]++;
 	}
 	CU(cuMemcpyHtoDAsync_v2(step->gpu_choices, step->choices, sizeof(step->choices),
@@ -118,19 +139,46 @@ static CUdeviceptr choice_at(const struct step *step, const struct product *p, s
 	return p->choice < 0 ? 0 : step->gpu_choices + p->choice * sizeof(struct choice) + offset;
 }
 
+/* Room for any form of the fusion arguments. */
+static struct scaled_fusion fusion_of(const struct step *step, const struct product *p)
+{
+	struct scaled_fusion fusion = { .x_bias = (u32 *)address(p->x_bias),
+					.gate = (u8 *)address(p->gate),
+					.gate_bias = (u32 *)address(p->gate_bias) };
+
+	if (is_scaled(step))
+		fusion.x_scale = (u32 *)choice_at(step, p, offsetof(struct choice, scales[0]));
+	if (is_scaled(step) && p->gate)
+		fusion.gate_scale = (u32 *)choice_at(step, p, offsetof(struct choice, scales[1]));
+	return fusion;
+}
+
 static CUresult launch_vector(const struct step *step, const struct product *p, CUstream stream)
 {
 	CUdeviceptr x = p->x->data, ids = choice_at(step, p, offsetof(struct choice, ids));
 	CUdeviceptr dst = step->out + p->at * sizeof(u32), trace = step->trace;
-	struct grown_fusion fusion = { .known = { (u32 *)address(p->x_bias), (u8 *)address(p->gate),
-						  (u32 *)address(p->gate_bias), 0 } };
+	struct scaled_fusion fusion = fusion_of(step, p);
 	u32 blocks = (u32)p->x->ne[0], rows = (u32)rows_of(p), channel = blocks * rows, zero = 0;
+	u32 used = ids ? step->shape.ids : 1, tokens = ids ? step->shape.tokens : 1;
+	u32 column = used * rows, stride = MOST_IDS, grid = step->shape.ragged ? 5 : 1;
 	struct triple none = { 0 };
-	void *params[] = { &x,	  &trace, &ids,	    &fusion, &dst,  &zero, &none, &blocks, &zero,
-			   &rows, &none,  &channel, &zero,   &rows, &none, &zero, &zero,   &zero };
+	void *params[] = { &x,	    &trace, &ids,    &fusion, &dst,	&zero, &none,
+			   &blocks, &zero,  &column, &none,   &channel, &zero, &rows,
+			   &none,   &zero,  &zero,   &zero,   &stride };
+	void *for_tokens[] = { &x,    &trace,  &ids,	 &dst,	&zero, &none,	&rows,	&blocks,
+			       &zero, &column, &channel, &zero, &rows, &tokens, &stride };
 
-	return cuLaunchKernel(step->vector, 1, (u32)columns_of(step, p), 1, THREADS, 1, 1, 0,
-			      stream, params, NULL);
+	if (tokens > 1 && step->shape.build >= BUILD_8931)
+		return cuLaunchKernel(step->tokens, grid, used, 1, THREADS, 1, 1, 0, stream,
+				      for_tokens, NULL);
+	return cuLaunchKernel(step->vector, grid, used, tokens, THREADS, 1, 1, 0, stream, params,
+			      NULL);
+}
+
+/* A count as the tiled kernel takes it: alone, or last of three. */
+static void *count_param(const struct step *step, struct triple *count)
+{
+	return step->shape.build >= BUILD_8931 ? (void *)count : &count->z;
 }
 
 static CUresult launch_tiled(const struct step *step, const struct product *p, CUstream stream)
@@ -138,12 +186,16 @@ static CUresult launch_tiled(const struct step *step, const struct product *p, C
 	CUdeviceptr x = p->x->data, bounds = choice_at(step, p, offsetof(struct choice, bounds));
 	CUdeviceptr dst = step->out + p->at * sizeof(u32), null = 0;
 	u32 blocks = (u32)p->x->ne[0], rows = (u32)rows_of(p), channel = blocks * rows;
-	u32 columns = (u32)columns_of(step, p), channels = (u32)p->x->ne[2], zero = 0, one = 1;
-	CUlaunchConfig config = { channels, 1, 1, THREADS, 1, 1, .hStream = stream };
-	void *params[] = { &x,	     &null,   &null, &bounds, &dst,  &null,	&zero,	  &rows,
-			   &columns, &blocks, &zero, &rows,   &one,  &channels, &channel, &zero,
-			   &zero,    &one,    &one,  &zero,   &zero, &zero,	&zero };
+	u32 columns = (u32)columns_of(step, p), zero = 0;
+	struct triple unit = { 77, 77, 1 }, experts = { 77, 77, (u32)p->x->ne[2] };
+	void *one = count_param(step, &unit), *channels = count_param(step, &experts);
+	CUlaunchConfig config = { experts.z, 1, 1, THREADS, 1, 1, .hStream = stream };
+	void *params[24] = { &x, &null, &null, &bounds, &dst, &null, &null };
+	void *numbers[] = { one, &rows,	   &columns, &blocks, &zero, &rows,
+			    one, channels, &channel, &zero,   &zero, one,
+			    one, &zero,	   &zero,    &zero,   one };
 
+	memcpy(params + (step->shape.build == BUILD_2026_08 ? 7 : 6), numbers, sizeof(numbers));
 	return cuLaunchKernelEx(&config, step->tiled, params, NULL);
 }
 
@@ -181,7 +233,8 @@ static u32 expert_of(const struct step *step, const struct product *p, size_t co
 	if (p->choice < 0)
 		return 0;
 	if (!step->shape.batch)
-		return step->choices[p->choice].ids[column];
+		return step->choices[p->choice]
+			.ids[column / step->shape.ids][column % step->shape.ids];
 	while (step->choices[p->choice].bounds[expert + 1] <= column)
 		expert++;
 	return expert;
@@ -189,14 +242,19 @@ static u32 expert_of(const struct step *step, const struct product *p, size_t co
 
 static u32 expected(const struct step *step, const struct product *p, size_t expert, size_t row)
 {
-	struct fusion fusion = { on_host(step, p->x_bias), on_host(step, p->gate),
-				 on_host(step, p->gate_bias), 0 };
+	struct scaled_fusion fusion = { .x_bias = on_host(step, p->x_bias),
+					.gate = on_host(step, p->gate),
+					.gate_bias = on_host(step, p->gate_bias) };
 	const u8 *x = on_host(step, p->x);
 	size_t at = expert * p->x->nb[2], size = p->x->nb[1];
 
 	if (step->shape.batch)
 		return tiled_row(x + at, row, rows_of(p), size);
-	return vector_row(x, fusion, at + row * size, size, expert * rows_of(p) + row);
+	if (is_scaled(step) && p->choice >= 0) {
+		fusion.x_scale = step->choices[p->choice].scales[0];
+		fusion.gate_scale = p->gate ? step->choices[p->choice].scales[1] : NULL;
+	}
+	return vector_row(x, fusion, expert, at + row * size, size, expert * rows_of(p) + row);
 }
 
 void step_check(const struct step *step)

@@ -6,19 +6,32 @@
 #include "model.h"
 
 #define MOST_IDS 40
+#define MOST_TOKENS 3
 #define COLUMNS 12
 
+/* Whose kernels are imitated. */
+enum build {
+	BUILD_7700,
+	BUILD_7925,    /* several tokens in the vector kernel */
+	BUILD_8931,    /* a kernel of their own for those, and counts as divisors */
+	BUILD_2026_08, /* scales */
+	BUILD_UNKNOWN, /* a vector kernel that the shim does not know */
+};
+
 struct step_shape {
-	bool batch;	    /* the tiled kernel, as for a prompt, instead of the vector kernel */
-	bool separate;	    /* gate and up in launches of their own */
-	bool grown;	    /* a vector kernel that the shim does not know */
-	bool repeat;	    /* layer 0 every time, with other ids */
-	unsigned int ids;   /* experts per token; they may repeat */
-	unsigned int among; /* the ids are below this; 0 for any */
+	enum build build;
+	bool batch;	     /* the tiled kernel, as for a prompt, instead of the vector kernel */
+	bool separate;	     /* gate and up in launches of their own */
+	bool ragged;	     /* a grid whose blocks do not divide the rows */
+	bool repeat;	     /* layer 0 every time, with other ids */
+	unsigned int ids;    /* experts per token; they may repeat */
+	unsigned int tokens; /* of a vector kernel with ids; 0 for one */
+	unsigned int among;  /* the ids are below this; 0 for any */
 };
 
 struct choice {
-	u32 ids[MOST_IDS];
+	u32 ids[MOST_TOKENS][MOST_IDS];
+	u32 scales[2][EXPERTS];
 	u32 bounds[EXPERTS + 1];
 };
 
@@ -32,7 +45,7 @@ struct step {
 	struct step_shape shape;
 	const struct model *model;
 	CUstream stream;
-	CUfunction vector, tiled, scribble, bump;
+	CUfunction vector, tokens, tiled, scribble, bump;
 	uint64_t random;
 
 	struct choice choices[LAYERS];

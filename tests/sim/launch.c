@@ -1,7 +1,7 @@
 /*
  * Kernel launches. Every *_kernels.c in the tree is linked in as host C, and a kernel is found by
- * its name among the simulator's own symbols. It is called once for each block of the grid's x
- * and y, in an order that depends on the seed, in one of two ways:
+ * its name among the simulator's own symbols. It is called once for each block of the grid, in
+ * an order that depends on the seed, in one of two ways:
  *
  * - If its source defines `void NAME_host(void **params)`, through that. A kernel with more than
  *   one parameter must.
@@ -28,7 +28,7 @@ struct by_value {
 
 struct launch {
 	struct sim_signature signature;
-	unsigned int columns, rows;
+	unsigned int columns, rows, planes;
 	_Alignas(16) unsigned char args[];
 };
 
@@ -36,7 +36,8 @@ static void run_launch(void *data)
 {
 	struct launch *launch = data;
 	const struct sim_signature *signature = &launch->signature;
-	size_t blocks = (size_t)launch->columns * launch->rows, first = sim_random(blocks);
+	size_t plane = (size_t)launch->columns * launch->rows;
+	size_t blocks = plane * launch->planes, first = sim_random(blocks);
 	size_t step = sim_random(2) ? 1 : blocks - 1;
 	void *params[SIM_MAX_PARAMS];
 	struct by_value arg = { 0 };
@@ -47,7 +48,8 @@ static void run_launch(void *data)
 
 	for (size_t i = 0, block = first; i < blocks; i++, block = (block + step) % blocks) {
 		gb_host_block = (struct gb_host_block){ block % launch->columns,
-							block / launch->columns, launch->columns };
+							block % plane / launch->columns,
+							block / plane, launch->columns };
 		if (signature->by_pointers)
 			((void (*)(void **))signature->by_pointers)(params);
 		else
@@ -120,6 +122,7 @@ static CUresult submit_launch(const CUlaunchConfig *config, CUfunction f, void *
 	launch->signature = kernel->signature;
 	launch->columns = config->gridDimX;
 	launch->rows = config->gridDimY;
+	launch->planes = config->gridDimZ;
 	if (!copy_args(launch, params, extra)) {
 		free(launch);
 		return CUDA_ERROR_INVALID_VALUE;
