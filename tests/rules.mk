@@ -27,7 +27,7 @@ $(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
 	$(LINK) -shared $^ -ldl
 
 # The parts of the shim that need no driver.
-UNIT_SUBJECTS := $(addprefix libshim/base/,config.c hostmem.c ledger.c options.c rangemap.c) \
+UNIT_SUBJECTS := $(addprefix libshim/base/,config.c hostmem.c ledger.c options.c pci.c rangemap.c) \
 	libshim/base/size.c $(addprefix libshim/core/,heat.c place.c)
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 $(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,$(UNIT_SUBJECTS))

@@ -15,6 +15,7 @@ typedef unsigned long long CUdeviceptr;
 typedef unsigned long long CUmemGenericAllocationHandle;
 
 typedef int CUdevice_attribute;
+typedef int CUdevice_P2PAttribute;
 typedef int CUdriverProcAddressQueryResult;
 typedef int CUjit_option;
 typedef int CUlibraryOption;
@@ -69,6 +70,7 @@ enum {
 	CU_DEVICE_ATTRIBUTE_INTEGRATED = 18,
 	CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
 	CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID = 134,
+	CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED = 3,
 
 	CU_EVENT_DISABLE_TIMING = 2,
 	CU_EXTERNAL_MEMORY_HANDLE_TYPE_DMABUF_FD = 9,

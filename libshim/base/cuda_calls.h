@@ -18,15 +18,19 @@
 	X(cuCtxPushCurrent, _v2, 4000, (CUcontext ctx)) \
 	X(cuCtxSynchronize, , 2000, (void)) \
 	X(cuDestroyExternalMemory, , 10000, (CUexternalMemory memory)) \
+	X(cuDeviceCanAccessPeer, , 4000, (int *allowed, CUdevice dev, CUdevice peer)) \
 	X(cuDeviceGetAttribute, , 2000, (int *value, CUdevice_attribute attr, CUdevice dev)) \
 	X(cuDeviceGetByPCIBusId, , 4010, (CUdevice *dev, const char *id)) \
 	X(cuDeviceGetDefaultMemPool, , 11020, (CUmemoryPool *pool, CUdevice dev)) \
 	X(cuDeviceGetMemPool, , 11020, (CUmemoryPool *pool, CUdevice dev)) \
+	X(cuDeviceGetP2PAttribute, , 8000, \
+	  (int *value, CUdevice_P2PAttribute attr, CUdevice dev, CUdevice peer)) \
 	X(cuDeviceGetPCIBusId, , 4010, (char *id, int size, CUdevice dev)) \
 	X(cuDevicePrimaryCtxGetState, , 7000, (CUdevice dev, unsigned int *flags, int *active)) \
 	X(cuDriverGetVersion, , 2020, (int *version)) \
 	X(cuEventCreate, , 2000, (CUevent *event, unsigned int flags)) \
 	X(cuEventDestroy, _v2, 4000, (CUevent event)) \
+	X(cuEventElapsedTime, , 2000, (float *milliseconds, CUevent start, CUevent end)) \
 	X(cuEventRecord, , 2000, (CUevent event, CUstream stream)) \
 	X(cuExternalMemoryGetMappedBuffer, , 10000, \
 	  (CUdeviceptr *addr, CUexternalMemory memory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *desc)) \

@@ -1,6 +1,7 @@
 #include "base/options.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
@@ -9,10 +10,11 @@
 
 #define AT(field) ((int)offsetof(struct gb_options, field))
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
-#define A_SIZE(field) NULL, -1, AT(field), -1
-#define A_WORD(field, ...) WORDS(__VA_ARGS__), AT(field), -1, -1
-#define A_WORD_OR_SIZE(field, size, ...) WORDS(__VA_ARGS__), AT(field), AT(size), -1
-#define A_PATH(field) NULL, -1, -1, AT(field)
+#define A_SIZE(field) NULL, -1, AT(field), -1, -1
+#define A_WORD(field, ...) WORDS(__VA_ARGS__), AT(field), -1, -1, -1
+#define A_WORD_OR_SIZE(field, size, ...) WORDS(__VA_ARGS__), AT(field), AT(size), -1, -1
+#define A_PATH(field) NULL, -1, -1, AT(field), -1
+#define SOME_GPUS(field) NULL, -1, -1, -1, AT(field)
 
 const struct gb_option gb_option_table[] = {
 	{ "vram", "GREENBOOST_VRAM", "SIZE", "Most VRAM to use; CUDA's context comes on top",
@@ -28,6 +30,9 @@ const struct gb_option gb_option_table[] = {
 	{ "backend", "GREENBOOST_BACKEND", "auto|pool|driver|memfd", "Where that RAM comes from",
 	  "auto: the first of those that works, and the next when the pool is full",
 	  A_WORD(backend, "auto", "pool", "driver", "memfd") },
+	{ "peer", "GREENBOOST_PEER", "LIST",
+	  "GPUs, such as 1 or 2,3, that lend their VRAM to the first one not listed", "none",
+	  SOME_GPUS(peer) },
 	{ "report", "GREENBOOST_REPORT", "auto|all|real|SIZE", "Capacity that the program is told",
 	  "auto", A_WORD_OR_SIZE(report, report_size, "auto", "all", "real") },
 	{ "accel", "GREENBOOST_ACCEL", "on|off|verify",
@@ -59,10 +64,35 @@ const struct gb_option *gb_option_find(const char *name)
 	return NULL;
 }
 
+/* "none", or numbers with commas or blanks between them. */
+static bool parse_gpus(const char *text, unsigned int *gpus)
+{
+	unsigned int found = 0;
+
+	for (const char *at = text; strcasecmp(text, "none") != 0;) {
+		unsigned long ordinal;
+		char *end;
+
+		if (*at < '0' || *at > '9')
+			return false;
+		ordinal = strtoul(at, &end, 10);
+		if (ordinal >= GB_MAX_DEVICES)
+			return false;
+		found |= 1U << ordinal;
+		if (!*end)
+			break;
+		at = end + strspn(end, ", ");
+	}
+	*gpus = found;
+	return true;
+}
+
 static bool store(char *opts, const struct gb_option *option, const char *value)
 {
 	int word = 0;
 
+	if (option->gpus_at >= 0)
+		return parse_gpus(value, (unsigned int *)(opts + option->gpus_at));
 	if (option->path_at >= 0) {
 		if (!*value || strlen(value) >= PATH_MAX)
 			return false;
@@ -82,14 +112,20 @@ static bool store(char *opts, const struct gb_option *option, const char *value)
 	return true;
 }
 
+static const char *example_for(const struct gb_option *option)
+{
+	if (option->gpus_at >= 0)
+		return " (CUDA's numbers of GPUs, as in 1 or 2,3; or none)";
+	return option->size_at >= 0 ? " (a size has a unit, as in 12G, 11.5G or 512M)" : "";
+}
+
 bool gb_option_set(struct gb_options *opts, const struct gb_option *option, const char *value,
 		   const char *origin, char error[GB_ERROR_MAX])
 {
 	if (store((char *)opts, option, value))
 		return true;
 	snprintf(error, GB_ERROR_MAX, "%.300s: bad value \"%.60s\": expected %s%s", origin, value,
-		 option->value,
-		 option->size_at >= 0 ? " (a size has a unit, as in 12G, 11.5G or 512M)" : "");
+		 option->value, example_for(option));
 	return false;
 }
 

@@ -40,6 +40,7 @@ struct gb_options {
 	size_t vram, headroom, ram; /* or GB_UNSET */
 	size_t report_size;
 	int backend, report, accel, log;
+	unsigned int peer;			/* a bit for each GPU */
 	char stats[PATH_MAX], ledger[PATH_MAX]; /* or empty */
 };
 
@@ -55,7 +56,7 @@ struct gb_option {
 	 * A word is stored as its index in @words; a size counts as the word after the last.
 	 */
 	const char *const *words;
-	int word_at, size_at, path_at;
+	int word_at, size_at, path_at, gpus_at;
 };
 
 /* Ends with a row whose name is NULL. */

@@ -62,14 +62,14 @@ __attribute__((destructor)) static void finish(void)
 		return;
 
 	gpu = gb_stats_gpu();
-	if (gb_options.accel == GB_ACCEL_VERIFY && gb_stats.backend)
+	if (gb_options.accel == GB_ACCEL_VERIFY && (gb_stats.ram.peak || gb_stats.peer.peak))
 		gb_log(gpu.differences ? GB_LOG_ERROR : GB_LOG_NOTICE,
 		       "verify: %llu of %llu accelerated launches differed from the in-place result",
 		       gpu.differences, gpu.verified);
 
 	/* A helper process that allocated nothing must not overwrite the worker's summary. */
 	if (!gb_options.stats[0] ||
-	    (!gb_stats.vram.peak && !gb_stats.ram.peak && !gb_stats.refused))
+	    (!gb_stats.vram.peak && !gb_stats.ram.peak && !gb_stats.peer.peak && !gb_stats.refused))
 		return;
 	err = gb_stats_write(gb_options.stats);
 	if (err)

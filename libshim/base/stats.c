@@ -46,10 +46,10 @@ static void print_json(FILE *file)
 	fprintf(file, "{\n  \"version\": \"%s\",\n  \"backend\": \"%s\",\n", GB_VERSION,
 		backend ? backend : "none");
 	fprintf(file,
-		"  \"peak_bytes\": {\"vram\": %zu, \"ram\": %zu, \"disk\": 0, \"peer\": 0},\n",
-		gb_stats.vram.peak, gb_stats.ram.peak);
-	fprintf(file, "  \"exit_bytes\": {\"vram\": %zu, \"ram\": %zu},\n", gb_stats.vram.now,
-		gb_stats.ram.now);
+		"  \"peak_bytes\": {\"vram\": %zu, \"ram\": %zu, \"disk\": 0, \"peer\": %zu},\n",
+		gb_stats.vram.peak, gb_stats.ram.peak, gb_stats.peer.peak);
+	fprintf(file, "  \"exit_bytes\": {\"vram\": %zu, \"ram\": %zu, \"peer\": %zu},\n",
+		gb_stats.vram.now, gb_stats.ram.now, gb_stats.peer.now);
 	fprintf(file, "  \"moved_bytes\": %zu,\n  \"refused_allocations\": %zu,\n",
 		gb_stats.moved_bytes, gb_stats.refused);
 	fprintf(file,

@@ -12,7 +12,7 @@ struct gb_gauge {
 };
 
 struct gb_stats {
-	struct gb_gauge vram, ram, cache;
+	struct gb_gauge vram, ram, peer, cache;
 	atomic_size_t moved_bytes, refused;
 	atomic_size_t staged, prefetched, cached, gathered, in_place;
 	const char *_Atomic backend;

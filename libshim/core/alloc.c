@@ -6,6 +6,7 @@
 #include "base/size.h"
 #include "core/capacity.h"
 #include "core/handles.h"
+#include "core/loans.h"
 #include "core/mempool.h"
 #include "core/native.h"
 #include "core/peers.h"
@@ -64,7 +65,7 @@ static CUresult alloc_planned(const struct request *request, CUdeviceptr *addr)
 	if (!region || !gb_make_room(region, request->size <= request->dev->granule))
 		goto discard;
 
-	if (!gb_region_wants_ram(region) && may_be_native(request, 0)) {
+	if (!gb_region_wants_to_spill(region) && may_be_native(request, 0)) {
 		err = alloc_native(request, addr);
 		if (err != CUDA_ERROR_OUT_OF_MEMORY)
 			goto discard;
@@ -96,7 +97,7 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 		gb_device_refresh(dev);
 
 	/* An absurd size is refused before anything is sized by it. */
-	if (size <= dev->budget + gb_ram_budget()) {
+	if (size <= dev->budget + gb_loans_total(dev) + gb_ram_budget()) {
 		if (may_be_native(request, small ? 0 : dev->reserve))
 			err = alloc_native(request, addr);
 		if (err == CUDA_ERROR_OUT_OF_MEMORY)

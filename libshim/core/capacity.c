@@ -6,6 +6,7 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "core/loans.h"
 #include "core/mempool.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
@@ -18,7 +19,9 @@ static size_t total_of(const struct gb_device *dev)
 		return card;
 	if (gb_options.report == GB_REPORT_SIZE)
 		return gb_options.report_size;
-	return card + (gb_ram_possible(dev) ? gb_ram_budget() : 0);
+	if (dev->lends)
+		return card;
+	return card + gb_loans_total(dev) + (gb_ram_possible(dev) ? gb_ram_budget() : 0);
 }
 
 /* VRAM that is not free. The cache and idle pools do not count: they yield to allocations. */
@@ -29,7 +32,8 @@ static size_t vram_taken(struct gb_device *dev)
 
 static size_t allocatable(struct gb_device *dev)
 {
-	return sub_floor(dev->budget + gb_ram_room(dev), dev->reserve + vram_taken(dev));
+	return sub_floor(dev->budget + gb_loans_room(dev) + gb_ram_room(dev),
+			 dev->reserve + gb_loans_waste(dev) + vram_taken(dev));
 }
 
 static size_t available_of(struct gb_device *dev)
@@ -38,7 +42,12 @@ static size_t available_of(struct gb_device *dev)
 	if (gb_options.report == GB_REPORT_REAL)
 		return round_down(sub_floor(dev->budget, dev->reserve + vram_taken(dev)),
 				  dev->granule);
-	return min_size(allocatable(dev), sub_floor(total_of(dev), vram_taken(dev) + dev->ram));
+	/* The borrower reports this memory, and a program that adds up its GPUs would count it
+	 * twice. */
+	if (dev->lends)
+		return 0;
+	return min_size(allocatable(dev),
+			sub_floor(total_of(dev), vram_taken(dev) + dev->borrowed + dev->ram));
 }
 
 void gb_report_memory(size_t *avail, size_t *total)
@@ -142,8 +151,28 @@ void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 	gb_stats.refused++;
 	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM%s; "
 		 "%s%s",
-		 GB_SIZE(size), GB_SIZE(allocatable(dev)), GB_SIZE(dev->budget),
+		 GB_SIZE(size), GB_SIZE(allocatable(dev)),
+		 GB_SIZE(dev->budget + dev->borrowed + gb_loans_room(dev)),
 		 GB_SIZE(dev->ram + gb_ram_room(dev)), rivals, remedy(dev, size),
 		 follows_context(dev, hint) ? "set a shorter context, as with llama.cpp's -c 8192" :
 					      "use a smaller model or context");
+}
+
+void gb_announce_spill(const struct gb_device *dev)
+{
+	const char *problem = gb_ram_pool_problem(dev), *backend = gb_stats.backend;
+	char borrowed[64] = "", ram[192] = "";
+	static bool said;
+
+	if (said || (!dev->ram && !dev->borrowed))
+		return;
+	said = true;
+	if (dev->borrowed)
+		snprintf(borrowed, sizeof(borrowed), "%s %s on other GPUs", dev->ram ? "," : " and",
+			 GB_SIZE(dev->borrowed));
+	if (dev->ram)
+		snprintf(ram, sizeof(ram), " and %s in RAM (%s backend%s%s)", GB_SIZE(dev->ram),
+			 backend, problem ? "; " : "", problem ? problem : "");
+	gb_log(GB_LOG_NOTICE, "GPU %d is full: %s is in VRAM%s%s", dev->ordinal, GB_SIZE(dev->vram),
+	       borrowed, ram);
 }

@@ -17,4 +17,7 @@ bool gb_report_card(struct gb_card *card);
 /* Counts an allocation that failed for lack of memory, and says what to change. */
 void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint);
 
+/* Says, the first time that @dev has spilled, how much is where. */
+void gb_announce_spill(const struct gb_device *dev);
+
 #endif

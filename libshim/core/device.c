@@ -4,6 +4,7 @@
 #include "base/shim.h"
 #include "base/stats.h"
 #include "core/headroom.h"
+#include "core/loans.h"
 #include "core/mempool.h"
 #include "core/peers.h"
 #include "core/ram.h"
@@ -81,6 +82,7 @@ struct gb_device *gb_device_get(CUdevice ordinal)
 		return NULL;
 	if (!devices[ordinal].granule && !init_device(&devices[ordinal], ordinal))
 		return NULL;
+	gb_loans_init();
 	return &devices[ordinal];
 }
 
@@ -111,6 +113,7 @@ void gb_device_refresh(struct gb_device *dev)
 	gb_mempools_recount(dev);
 	if (!gb_cu.cuMemGetInfo_v2(&avail, &total))
 		gb_device_set_free(dev, avail);
+	gb_loans_refresh(dev);
 }
 
 bool gb_vram_has_room(const struct gb_device *dev, size_t size)
@@ -123,43 +126,67 @@ bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct g
 	if (!hint || !hint->mixed)
 		return hint && hint->layout;
 	/* Native memory can be shared, which is worth more where nothing is meant to spill. */
-	if (gb_options.report == GB_REPORT_REAL || !gb_ram_budget())
+	if (gb_options.report == GB_REPORT_REAL || (!gb_ram_budget() && !dev->loan_count))
 		return false;
 	return size > dev->granule && dev->native - dev->idle + size > dev->budget / 4 * 3;
 }
 
-void gb_charge(struct gb_device *dev, const struct gb_tier *tier, size_t size)
+static void charge_vram(struct gb_device *dev, size_t size)
 {
-	if (tier == &gb_tier_vram) {
-		dev->vram += size;
-		gb_gauge_add(&gb_stats.vram, size);
+	dev->vram += size;
+	gb_gauge_add(&gb_stats.vram, size);
+}
+
+static void uncharge_vram(struct gb_device *dev, size_t size)
+{
+	dev->vram -= size;
+	gb_gauge_sub(&gb_stats.vram, size);
+}
+
+void gb_charge(struct gb_device *dev, const struct gb_backing *backing)
+{
+	size_t size = backing->size;
+
+	if (backing->tier == &gb_tier_vram) {
+		charge_vram(dev, size);
+	} else if (backing->tier == &gb_tier_peer) {
+		dev->borrowed += size;
+		devices[backing->lender].vram += size;
+		devices[backing->lender].native += size;
+		gb_gauge_add(&gb_stats.peer, size);
 	} else {
 		dev->ram += size;
-		gb_ram_charge(tier, size);
+		gb_ram_charge(backing->tier, size);
 	}
 }
 
-void gb_uncharge(struct gb_device *dev, const struct gb_tier *tier, size_t size)
+void gb_uncharge(struct gb_device *dev, const struct gb_backing *backing)
 {
-	if (tier == &gb_tier_vram) {
-		dev->vram -= size;
-		gb_gauge_sub(&gb_stats.vram, size);
+	size_t size = backing->size;
+
+	if (backing->tier == &gb_tier_vram) {
+		uncharge_vram(dev, size);
+	} else if (backing->tier == &gb_tier_peer) {
+		dev->borrowed -= size;
+		devices[backing->lender].vram -= size;
+		devices[backing->lender].native -= size;
+		gb_gauge_sub(&gb_stats.peer, size);
 	} else {
 		dev->ram -= size;
-		gb_ram_uncharge(tier, size);
+		gb_ram_uncharge(backing->tier, size);
 	}
 }
 
 void gb_charge_native(struct gb_device *dev, size_t size)
 {
 	dev->native += size;
-	gb_charge(dev, &gb_tier_vram, size);
+	charge_vram(dev, size);
 }
 
 void gb_uncharge_native(struct gb_device *dev, size_t size)
 {
 	dev->native -= size;
-	gb_uncharge(dev, &gb_tier_vram, size);
+	uncharge_vram(dev, size);
 }
 
 CUresult gb_back(struct gb_device *dev, struct gb_backing *backing, const struct gb_tier *tier,
@@ -174,12 +201,12 @@ CUresult gb_back(struct gb_device *dev, struct gb_backing *backing, const struct
 	};
 	err = gb_backing_place(backing, addr);
 	if (!err)
-		gb_charge(dev, tier, size);
+		gb_charge(dev, backing);
 	return err;
 }
 
 void gb_unback(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr)
 {
-	gb_uncharge(dev, backing->tier, backing->size);
+	gb_uncharge(dev, backing);
 	gb_backing_remove(backing, addr);
 }

@@ -37,6 +37,15 @@ struct gb_card {
 	bool display; /* as far as the driver knows */
 };
 
+/* Another GPU's VRAM. See loans.c. */
+struct gb_loan {
+	struct gb_device *lender;
+	size_t speed; /* in bytes a second */
+	bool nvlink, before_ram;
+	bool works;    /* by its self-test */
+	bool retained; /* the lender's primary context */
+};
+
 struct gb_device {
 	CUdevice ordinal;
 	size_t total; /* the real card's */
@@ -48,6 +57,7 @@ struct gb_device {
 	size_t reserve;	 /* the part of the budget that is kept for late arrivals */
 
 	size_t vram, ram; /* all that is held, by the program and by the shim */
+	size_t borrowed;  /* from other GPUs, each of which counts its part as its own @native */
 	size_t native;	  /* the part of @vram that the program holds and that cannot move */
 	size_t idle;	  /* the part of @native that the driver's pools keep for reuse */
 
@@ -55,6 +65,12 @@ struct gb_device {
 	struct gb_source_state sources[GB_SOURCES];
 	int pool_error;		 /* why the pool was passed over, as an errno */
 	bool expects_registered; /* constant */
+
+	/* See loans.c. */
+	struct gb_loan loans[GB_MAX_DEVICES]; /* best first */
+	size_t loan_count;
+	size_t ram_speed;
+	bool lends;
 
 	struct gb_region *regions;
 	struct gb_mempool *mempools;
@@ -67,6 +83,10 @@ struct gb_device {
 	unsigned int patience;
 	bool grew;
 };
+
+#define gb_for_each_loan(loan, dev)                                                          \
+	for (struct gb_loan *loan = (dev)->loans; (loan) < (dev)->loans + (dev)->loan_count; \
+	     (loan)++)
 
 /* NULL for a device that the shim leaves to the driver. Needs no context. */
 struct gb_device *gb_device_get(CUdevice ordinal);
@@ -99,8 +119,8 @@ bool gb_vram_has_room(const struct gb_device *dev, size_t size);
  */
 bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct gb_hint *hint);
 
-void gb_charge(struct gb_device *dev, const struct gb_tier *tier, size_t size);
-void gb_uncharge(struct gb_device *dev, const struct gb_tier *tier, size_t size);
+void gb_charge(struct gb_device *dev, const struct gb_backing *backing);
+void gb_uncharge(struct gb_device *dev, const struct gb_backing *backing);
 
 /* The same for VRAM that the program holds and that cannot move. */
 void gb_charge_native(struct gb_device *dev, size_t size);

@@ -94,7 +94,7 @@ static void free_if_unused(struct memory *memory)
 	if (memory->proxy)
 		gb_cu.cuMemRelease(memory->backing.handle);
 	memory->dev->native -= in_vram(memory);
-	gb_uncharge(memory->dev, memory->backing.tier, memory->backing.size);
+	gb_uncharge(memory->dev, &memory->backing);
 	gb_holdings_changed(memory->dev);
 	free(memory);
 }
@@ -112,7 +112,7 @@ static bool track(struct memory *memory)
 		return false;
 	memory->references = 1;
 	memory->dev->native += in_vram(memory);
-	gb_charge(memory->dev, memory->backing.tier, memory->backing.size);
+	gb_charge(memory->dev, &memory->backing);
 	return true;
 }
 

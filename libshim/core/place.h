@@ -10,9 +10,9 @@ struct gb_piece {
 };
 
 struct gb_limits {
-	size_t vram;	  /* for the pieces, the staging buffers and the expert cache */
-	size_t overdraft; /* further VRAM, to be used only if RAM is full */
-	size_t ram;
+	size_t vram;	       /* for the pieces, the staging buffers and the expert cache */
+	size_t overdraft;      /* further VRAM, to be used only if RAM is full */
+	size_t ram;	       /* with whatever else there is outside VRAM */
 	size_t dense_buffers;  /* VRAM that staging wants if dense weights spill */
 	size_t expert_buffers; /* VRAM that staging and the smallest cache want if experts spill */
 	bool cache;	       /* whether an expert cache would be used */

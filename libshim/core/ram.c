@@ -193,7 +193,8 @@ static bool passes_selftest(struct gb_device *dev, enum gb_source source)
 
 	if (state->works || state->failed)
 		return state->works;
-	err = gb_tier_selftest(tiers[source], dev->ordinal, dev->granule);
+	err = gb_tier_selftest((struct gb_backing){
+		.tier = tiers[source], .dev = dev->ordinal, .size = dev->granule });
 	/* A full card says nothing about the backend. */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		return false;
@@ -228,6 +229,16 @@ bool gb_ram_usable(struct gb_device *dev)
 	if (!dev->integrated)
 		passes_selftest(dev, GB_FROM_DRIVER);
 	return true;
+}
+
+const struct gb_tier *gb_ram_tier(struct gb_device *dev, size_t size)
+{
+	if (gb_ram_room(dev) < size)
+		return NULL;
+	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
+		if (is_in_use(dev, source) && passes_selftest(dev, source))
+			return tiers[source];
+	return NULL;
 }
 
 bool gb_driver_ram_has_room(struct gb_device *dev, size_t size)
@@ -265,7 +276,7 @@ CUresult gb_ram_import(struct gb_device *dev, struct gb_backing *backing, CUdevi
 		(struct gb_backing){ .tier = &gb_tier_imported, .dev = dev->ordinal, .size = size };
 	err = gb_tier_imported.import(backing, addr);
 	if (!err)
-		gb_charge(dev, &gb_tier_imported, size);
+		gb_charge(dev, backing);
 	return err;
 }
 
@@ -300,13 +311,7 @@ void gb_ram_uncharge(const struct gb_tier *tier, size_t size)
 	publish();
 }
 
-void gb_ram_announce(const struct gb_device *dev)
+const char *gb_ram_pool_problem(const struct gb_device *dev)
 {
-	const char *backend = gb_stats.backend;
-
-	if (dev->ram)
-		gb_notice_once("GPU %d is full: %s is in VRAM and %s in RAM (%s backend%s%s)",
-			       dev->ordinal, GB_SIZE(dev->vram), GB_SIZE(dev->ram), backend,
-			       dev->pool_error ? "; " : "",
-			       dev->pool_error ? pool_problem(dev->pool_error) : "");
+	return dev->pool_error ? pool_problem(dev->pool_error) : NULL;
 }

@@ -27,6 +27,9 @@ bool gb_ram_possible(const struct gb_device *dev);
 /* Runs self-tests until a backend with some room passes. */
 bool gb_ram_usable(struct gb_device *dev);
 
+/* The backend that a spill would use now; NULL if @size bytes cannot be had. Promises nothing. */
+const struct gb_tier *gb_ram_tier(struct gb_device *dev, size_t size);
+
 /* Whether the driver's own RAM can take @size, even if --backend has chosen another. */
 bool gb_driver_ram_has_room(struct gb_device *dev, size_t size);
 
@@ -42,7 +45,7 @@ CUresult gb_ram_import(struct gb_device *dev, struct gb_backing *backing, CUdevi
 void gb_ram_charge(const struct gb_tier *tier, size_t size);
 void gb_ram_uncharge(const struct gb_tier *tier, size_t size);
 
-/* Says, the first time that @dev holds any RAM, how much is where. */
-void gb_ram_announce(const struct gb_device *dev);
+/* Why the pool was passed over, or NULL. */
+const char *gb_ram_pool_problem(const struct gb_device *dev);
 
 #endif

@@ -4,11 +4,12 @@
 
 #include "base/log.h"
 #include "base/size.h"
+#include "core/capacity.h"
 #include "core/gate.h"
 #include "core/mempool.h"
 #include "core/peers.h"
-#include "core/place.h"
 #include "core/ram.h"
+#include "core/survey.h"
 
 /* The most launches for which freed VRAM stays empty. */
 #define MAX_PATIENCE 1024
@@ -18,107 +19,9 @@ const struct gb_accel_ops *gb_accel_ops;
 /* The launch at which to settle, counting from 1; 0 if there is nothing to do. */
 static atomic_uint countdown;
 
-struct entry {
-	struct gb_region *region;
-	struct gb_extent *extent;
-};
-
-struct survey {
-	struct entry *entries; /* hottest first */
-	size_t count;
-	struct gb_plan plan;
-};
-
 struct gb_accel_needs gb_accel_needs(struct gb_device *dev, const struct gb_region *incoming)
 {
 	return gb_accel_ops ? gb_accel_ops->needs(dev, incoming) : (struct gb_accel_needs){ 0 };
-}
-
-/* Ties go to the older, so that equally hot extents do not trade places. */
-static int hotter_first(const void *left, const void *right)
-{
-	const struct entry *a = left, *b = right;
-
-	if (a->extent->rank != b->extent->rank)
-		return a->extent->rank < b->extent->rank ? -1 : 1;
-	if (a->region != b->region)
-		return a->region->id < b->region->id ? -1 : 1;
-	return (a->extent > b->extent) - (a->extent < b->extent);
-}
-
-static void add_entries(struct survey *survey, struct gb_region *region)
-{
-	gb_for_each_extent(extent, region)
-		if (!gb_extent_is_fixed(extent))
-			survey->entries[survey->count++] = (struct entry){ region, extent };
-}
-
-/* RAM that the device's extents hold, and could give up. */
-static size_t spilled_bytes(const struct gb_device *dev)
-{
-	size_t bytes = 0;
-
-	gb_for_each_region(region, dev)
-		gb_for_each_extent(extent, region)
-			if (extent->backing.tier != &gb_tier_vram && !gb_extent_is_fixed(extent))
-				bytes += extent->size;
-	return bytes;
-}
-
-static struct gb_limits limits_of(struct gb_device *dev, const struct gb_region *incoming,
-				  bool urgent)
-{
-	struct gb_accel_needs needs = gb_accel_needs(dev, incoming);
-	size_t movable = sub_floor(dev->budget, dev->native + needs.held);
-	size_t vram = sub_floor(movable, dev->reserve);
-
-	return (struct gb_limits){
-		.vram = vram,
-		.overdraft = sub_floor(movable, urgent ? 0 : dev->reserve / 2) - vram,
-		.ram = spilled_bytes(dev) + gb_ram_room(dev),
-		.dense_buffers = needs.dense_buffers,
-		.expert_buffers = needs.expert_buffers,
-		.cache = needs.cache,
-	};
-}
-
-/* On success the caller frees survey->entries. */
-static bool take_survey(struct survey *survey, struct gb_device *dev, struct gb_region *incoming,
-			bool urgent)
-{
-	struct gb_limits limits = limits_of(dev, incoming, urgent);
-	size_t count = incoming ? incoming->count : 0;
-	struct gb_piece *pieces;
-
-	gb_for_each_region(region, dev)
-		count += region->count;
-	*survey = (struct survey){ .entries = calloc(count + 1, sizeof(*survey->entries)) };
-	pieces = calloc(count + 1, sizeof(*pieces));
-	if (!survey->entries || !pieces) {
-		free(survey->entries);
-		free(pieces);
-		return false;
-	}
-
-	gb_for_each_region(region, dev)
-		add_entries(survey, region);
-	if (incoming)
-		add_entries(survey, incoming);
-	qsort(survey->entries, survey->count, sizeof(*survey->entries), hotter_first);
-	for (size_t i = 0; i < survey->count; i++)
-		pieces[i] = (struct gb_piece){ survey->entries[i].extent->size,
-					       survey->entries[i].extent->rank };
-
-	survey->plan = gb_place(pieces, survey->count, &limits);
-	if (survey->plan.ram_bytes) {
-		/* A self-test may take a backend, and its room, away. */
-		limits.ram = gb_ram_usable(dev) ? spilled_bytes(dev) + gb_ram_room(dev) : 0;
-		survey->plan = gb_place(pieces, survey->count, &limits);
-	}
-	for (size_t i = 0; i < survey->count; i++)
-		survey->entries[i].extent->wants_vram = i < survey->plan.resident;
-	free(pieces);
-	return true;
 }
 
 static CUresult drain_context(CUcontext ctx)
@@ -172,23 +75,20 @@ static bool quiesce(struct gb_device *dev)
 	return true;
 }
 
-static bool move_if_misplaced(const struct entry *entry)
+static bool move_if_misplaced(const struct gb_survey_entry *entry)
 {
-	struct gb_extent *extent = entry->extent;
-
-	return extent->backing.tier &&
-	       (extent->backing.tier == &gb_tier_vram) != extent->wants_vram &&
-	       !gb_extent_move(entry->region, extent);
+	return gb_extent_is_misplaced(entry->extent) &&
+	       !gb_extent_move(entry->region, entry->extent);
 }
 
-static void carry_out(struct gb_device *dev, const struct survey *survey, bool grow)
+static void carry_out(struct gb_device *dev, const struct gb_survey *survey, bool grow)
 {
 	bool progress = true;
 
 	if (gb_accel_ops)
 		gb_accel_ops->fit(dev, survey->plan.spare, false);
 
-	/* Coldest first. When both tiers are nearly full, each pass makes room for the next. */
+	/* Coldest first. When all tiers are nearly full, each pass makes room for the next. */
 	while (progress) {
 		progress = false;
 		for (size_t i = survey->count; i--;)
@@ -203,16 +103,14 @@ bool gb_make_room(struct gb_region *incoming, bool urgent)
 {
 	struct gb_device *dev = incoming->dev;
 	size_t before = dev->vram;
-	struct survey survey;
+	struct gb_survey survey;
 	bool can_move, fits = false;
 
 	gb_gate_close();
 	can_move = quiesce(dev);
-	if (take_survey(&survey, dev, incoming, urgent)) {
-		size_t more_ram = sub_floor(survey.plan.ram_bytes, spilled_bytes(dev));
-
+	if (gb_survey_take(&survey, dev, incoming, urgent)) {
 		/* All at once, or two processes could each take half of what both need. */
-		fits = survey.plan.fits && (!more_ram || gb_ram_promise(more_ram));
+		fits = survey.plan.fits && (!survey.more_ram || gb_ram_promise(survey.more_ram));
 		if (fits && can_move)
 			carry_out(dev, &survey, false);
 		free(survey.entries);
@@ -260,12 +158,12 @@ void gb_settle_soon(void)
 void gb_holdings_changed(struct gb_device *dev)
 {
 	gb_ram_end_promise();
-	gb_ram_announce(dev);
+	gb_announce_spill(dev);
 	if (!dev->regions)
 		return;
 	if (dev->vram + dev->reserve / 2 > dev->budget && dev->vram > dev->settled_vram)
 		gb_settle_soon();
-	else if (dev->ram && dev->vram + dev->reserve / 2 < dev->settled_vram)
+	else if ((dev->ram || dev->borrowed) && dev->vram + dev->reserve / 2 < dev->settled_vram)
 		settle_within(dev->patience);
 }
 
@@ -286,7 +184,7 @@ CUresult gb_retire(struct gb_region *region)
 	gb_gate_open();
 
 	/* Freed RAM can make the cache larger, as freed VRAM can. */
-	if (dev->ram)
+	if (dev->ram || dev->borrowed)
 		settle_within(dev->patience);
 	return err;
 }
@@ -314,12 +212,12 @@ void gb_retire_context(CUcontext ctx)
 static void settle(struct gb_device *dev)
 {
 	size_t before = dev->vram;
-	struct survey survey;
+	struct gb_survey survey;
 
 	if (gb_cu.cuCtxPushCurrent_v2(dev->regions->ctx))
 		return;
 	gb_device_refresh(dev);
-	if (quiesce(dev) && take_survey(&survey, dev, NULL, true)) {
+	if (quiesce(dev) && gb_survey_take(&survey, dev, NULL, true)) {
 		carry_out(dev, &survey, true);
 		free(survey.entries);
 		dev->grew = dev->vram > before;

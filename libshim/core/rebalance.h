@@ -30,7 +30,7 @@ extern const struct gb_accel_ops *gb_accel_ops;
 struct gb_accel_needs gb_accel_needs(struct gb_device *dev, const struct gb_region *incoming);
 
 /*
- * Sets wants_vram in each extent of @incoming, and moves colder memory out of its way unless a
+ * Says in each extent of @incoming where it goes, and moves colder memory out of its way unless a
  * capture is open. An @urgent request may use all of the reserve. False if it cannot fit.
  */
 bool gb_make_room(struct gb_region *incoming, bool urgent);

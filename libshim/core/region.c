@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/stats.h"
 #include "core/heat.h"
+#include "core/loans.h"
 #include "core/ram.h"
 
 /* Changed under both locks. A region is added with the gate open, so its readers need one too. */
@@ -77,22 +78,40 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	return region;
 }
 
-static CUresult back(struct gb_device *dev, const struct gb_extent *extent, bool in_vram,
-		     struct gb_backing *backing, CUdeviceptr addr)
+static CUresult back_as_wanted(struct gb_device *dev, const struct gb_extent *extent,
+			       struct gb_backing *backing, CUdeviceptr addr)
 {
-	if (in_vram)
+	if (extent->wants_vram)
 		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
+	gb_for_each_loan(loan, dev) if (loan->lender == extent->wants_lender) return gb_loan_back(
+		dev, loan, backing, addr, extent->size);
 	return gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
+}
+
+/* In any tier outside VRAM that has not been tried. */
+static CUresult back_elsewhere(struct gb_device *dev, const struct gb_extent *extent,
+			       struct gb_backing *backing, CUdeviceptr addr)
+{
+	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
+
+	if (extent->wants_vram || extent->wants_lender)
+		err = gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
+	gb_for_each_loan(loan, dev) if (err == CUDA_ERROR_OUT_OF_MEMORY && !extent->keeps_kind)
+		err = gb_loan_back(dev, loan, backing, addr, extent->size);
+	return err;
 }
 
 static CUresult back_extent(struct gb_region *region, struct gb_extent *extent)
 {
 	CUdeviceptr addr = region->range.start + extent->offset;
-	CUresult err = back(region->dev, extent, extent->wants_vram, &extent->backing, addr);
+	struct gb_device *dev = region->dev;
+	CUresult err = back_as_wanted(dev, extent, &extent->backing, addr);
 
 	/* Another program took the memory, or a capture kept colder extents from moving out. */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
-		err = back(region->dev, extent, !extent->wants_vram, &extent->backing, addr);
+		err = back_elsewhere(dev, extent, &extent->backing, addr);
+	if (err == CUDA_ERROR_OUT_OF_MEMORY && !extent->wants_vram)
+		err = gb_back(dev, &extent->backing, &gb_tier_vram, addr, extent->size);
 	return err;
 }
 
@@ -108,7 +127,7 @@ static void unplace(struct gb_region *region)
 		gb_cu.cuMemAddressFree(region->range.start, region->range.size);
 }
 
-bool gb_region_wants_ram(const struct gb_region *region)
+bool gb_region_wants_to_spill(const struct gb_region *region)
 {
 	for (size_t i = 0; i < region->count; i++)
 		if (!region->extents[i].wants_vram)
@@ -122,7 +141,7 @@ static bool place_imported(struct gb_region *region)
 	struct gb_backing whole;
 	CUdeviceptr addr;
 
-	if (!gb_region_wants_ram(region) ||
+	if (!gb_region_wants_to_spill(region) ||
 	    gb_ram_import(region->dev, &whole, &addr, region->range.size))
 		return false;
 	region->range.start = addr;
@@ -249,6 +268,15 @@ struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset)
 	return (struct gb_extent *)&region->extents[low];
 }
 
+bool gb_extent_is_in(const struct gb_extent *extent, const struct gb_device *lender)
+{
+	const struct gb_backing *backing = &extent->backing;
+
+	if (backing->tier == &gb_tier_peer)
+		return lender && backing->lender == lender->ordinal;
+	return !lender && backing->tier != &gb_tier_vram;
+}
+
 bool gb_extent_is_fixed(const struct gb_extent *extent)
 {
 	const struct gb_tier *tier = extent->backing.tier;
@@ -266,7 +294,15 @@ bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t siz
 	return false;
 }
 
-/* Leaves @to holding a copy of the extent in the other kind of memory, charged but not mapped. */
+bool gb_extent_is_misplaced(const struct gb_extent *extent)
+{
+	if (!extent->backing.tier)
+		return false;
+	return extent->wants_vram ? extent->backing.tier != &gb_tier_vram :
+				    !gb_extent_is_in(extent, extent->wants_lender);
+}
+
+/* Leaves @to holding a copy of the extent in another tier, charged but not mapped. */
 static CUresult duplicate(struct gb_region *region, const struct gb_extent *extent,
 			  struct gb_backing *to)
 {
@@ -277,7 +313,9 @@ static CUresult duplicate(struct gb_region *region, const struct gb_extent *exte
 	err = gb_cu.cuMemAddressReserve(&window, extent->size, dev->granule, 0, 0);
 	if (err)
 		return err;
-	err = back(dev, extent, extent->backing.tier != &gb_tier_vram, to, window);
+	err = back_as_wanted(dev, extent, to, window);
+	if (err == CUDA_ERROR_OUT_OF_MEMORY && extent->backing.tier == &gb_tier_vram)
+		err = back_elsewhere(dev, extent, to, window);
 	if (err)
 		goto free_window;
 
@@ -320,7 +358,7 @@ static CUresult move(struct gb_region *region, struct gb_extent *extent)
 		extent->backing = copy;
 		gb_stats.moved_bytes += extent->size;
 	}
-	gb_uncharge(region->dev, unused.tier, unused.size);
+	gb_uncharge(region->dev, &unused);
 	unused.tier->destroy(&unused);
 	return err;
 }

@@ -12,7 +12,9 @@ struct gb_extent {
 	size_t offset, size;
 	uint64_t rank;
 	struct gb_backing backing; /* its tier is NULL until the region is placed */
-	bool wants_vram;	   /* by the latest plan */
+	/* By the latest plan: VRAM, or else this GPU's, or else RAM. */
+	bool wants_vram;
+	const struct gb_device *wants_lender;
 	/*
 	 * It may not become or stop being registered: it is borrowed, or a copy node names it. Can
 	 * be set inside the gate.
@@ -61,10 +63,10 @@ struct gb_region {
  */
 struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint);
 
-/* Whether the latest plan puts any of it in RAM. */
-bool gb_region_wants_ram(const struct gb_region *region);
+/* Whether the latest plan puts any of it outside VRAM. */
+bool gb_region_wants_to_spill(const struct gb_region *region);
 
-/* Backs each extent with the tier that it wants, or else the other, and lists the region. */
+/* Backs each extent with the tier that it wants, or else another, and lists the region. */
 CUresult gb_region_place(struct gb_region *region);
 
 /* For a placed region that the GPU is no longer using. */
@@ -78,10 +80,13 @@ struct gb_region *gb_region_borrow(struct gb_device *dev, CUdeviceptr addr,
 				   const struct gb_backing *backing);
 struct gb_backing gb_region_return(struct gb_region *region);
 
-/* This and the next three may also be called inside the gate, which keeps regions as they are. */
+/* This and the next four may also be called inside the gate, which keeps regions as they are. */
 struct gb_region *gb_region_find(CUdeviceptr addr);
 
 struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset);
+
+/* Whether it is in the VRAM of @lender, or with NULL in RAM. */
+bool gb_extent_is_in(const struct gb_extent *extent, const struct gb_device *lender);
 
 /* Whether it is in RAM and has to stay there. */
 bool gb_extent_is_fixed(const struct gb_extent *extent);
@@ -89,9 +94,12 @@ bool gb_extent_is_fixed(const struct gb_extent *extent);
 /* Whether any of these bytes is outside VRAM. */
 bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size);
 
+/* Whether it has memory, and not where the latest plan puts it. */
+bool gb_extent_is_misplaced(const struct gb_extent *extent);
+
 /*
- * Takes an extent from VRAM to RAM or the reverse, under the same address. The gate is closed and
- * the GPU drained. On failure the extent stays where it was.
+ * Takes an extent to where it wants to be, under the same address; or, to get it out of VRAM,
+ * anywhere. The gate is closed and the GPU drained. On failure the extent stays where it was.
  */
 CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent);
 

@@ -13,11 +13,11 @@ static CUresult run_kernel(CUmodule module, const char *name, CUstream stream, s
 }
 
 /* The last word of the range is the check's verdict; the pattern fills the rest. */
-static CUresult exercise(CUmodule module, CUstream stream, CUdeviceptr addr, size_t granule)
+static CUresult exercise(CUmodule module, CUstream stream, CUdeviceptr addr, size_t half)
 {
-	CUdeviceptr verdict = addr + 2 * granule - sizeof(u64);
-	struct gb_pattern p = { (u64 *)addr, 2 * granule / sizeof(u64) - 1, addr, (u32 *)verdict };
-	u64 seam[2] = { 0 }, after_seam = granule / sizeof(u64);
+	CUdeviceptr verdict = addr + 2 * half - sizeof(u64);
+	struct gb_pattern p = { (u64 *)addr, 2 * half / sizeof(u64) - 1, addr, (u32 *)verdict };
+	u64 seam[2] = { 0 }, after_seam = half / sizeof(u64);
 	u32 wrong = 1;
 	CUresult err, drained;
 
@@ -42,69 +42,46 @@ static CUresult exercise(CUmodule module, CUstream stream, CUdeviceptr addr, siz
 	return CUDA_SUCCESS;
 }
 
-static CUresult test_range(CUdeviceptr addr, size_t granule)
+static CUresult test_range(CUdeviceptr addr, size_t half, void *unused)
 {
 	CUmodule module;
 	CUstream stream;
 	CUresult err;
 
+	(void)unused;
 	/* The module stays until its context goes: unloading would wait for the whole device. */
 	err = gb_cu.cuModuleLoadData(&module, gb_pattern_ptx);
 	if (!err)
 		err = gb_cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
 	if (err)
 		return err;
-	err = exercise(module, stream, addr, granule);
+	err = exercise(module, stream, addr, half);
 	gb_cu.cuStreamDestroy_v2(stream);
 	return err;
 }
 
-static CUresult test_mapped(const struct gb_tier *tier, CUdevice dev, size_t granule)
+static CUresult test_imported(struct gb_backing sample)
 {
-	struct gb_backing near = { .tier = &gb_tier_vram, .dev = dev, .size = granule };
-	struct gb_backing far = { .tier = tier, .dev = dev, .size = granule };
+	size_t half = sample.size;
 	CUdeviceptr addr;
 	CUresult err;
 
-	err = gb_cu.cuMemAddressReserve(&addr, 2 * granule, granule, 0, 0);
+	sample.size = 2 * half;
+	err = sample.tier->import(&sample, &addr);
 	if (err)
 		return err;
-	err = gb_backing_place(&near, addr);
-	if (err)
-		goto free_addr;
-	err = gb_backing_place(&far, addr + granule);
-	if (err)
-		goto remove_near;
-
-	err = test_range(addr, granule);
-
-	gb_backing_remove(&far, addr + granule);
-remove_near:
-	gb_backing_remove(&near, addr);
-free_addr:
-	gb_cu.cuMemAddressFree(addr, 2 * granule);
+	err = test_range(addr, half, NULL);
+	gb_backing_remove(&sample, addr);
 	return err;
 }
 
-static CUresult test_imported(const struct gb_tier *tier, CUdevice dev, size_t granule)
-{
-	struct gb_backing whole = { .tier = tier, .dev = dev, .size = 2 * granule };
-	CUdeviceptr addr;
-	CUresult err = tier->import(&whole, &addr);
-
-	if (err)
-		return err;
-	err = test_range(addr, granule);
-	gb_backing_remove(&whole, addr);
-	return err;
-}
-
-CUresult gb_tier_selftest(const struct gb_tier *tier, CUdevice dev, size_t granule)
+CUresult gb_tier_selftest(struct gb_backing sample)
 {
 	CUstreamCaptureMode mode = gb_relax_capture_mode();
 	CUresult err;
 
-	err = tier->import ? test_imported(tier, dev, granule) : test_mapped(tier, dev, granule);
+	err = sample.tier->import ? test_imported(sample) :
+				    gb_beside_vram(sample, test_range, NULL);
 	gb_restore_capture_mode(mode);
 	return err;
 }

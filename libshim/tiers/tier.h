@@ -10,6 +10,7 @@ struct gb_tier;
 struct gb_backing {
 	const struct gb_tier *tier;
 	CUdevice dev;
+	CUdevice lender;    /* whose VRAM it is, in the peer tier */
 	unsigned int peers; /* a bit for each other GPU that may reach it */
 	size_t size;
 	union {
@@ -43,6 +44,7 @@ struct gb_tier {
 };
 
 extern const struct gb_tier gb_tier_vram;
+extern const struct gb_tier gb_tier_peer;
 extern const struct gb_tier gb_tier_driver;
 extern const struct gb_tier gb_tier_memfd;
 extern const struct gb_tier gb_tier_pool;
@@ -57,9 +59,21 @@ void gb_backing_remove(struct gb_backing *backing, CUdeviceptr addr);
 size_t gb_tier_granule(CUdevice dev);
 
 /*
- * Has a kernel write and read a range that is half VRAM and half @tier, then copies from both
- * sides of the seam. Needs a current context; leaves any open capture alone.
+ * These make @sample, which is filled in as for gb_backing_place(), and as much VRAM. They need a
+ * current context, and charge nothing.
  */
-CUresult gb_tier_selftest(const struct gb_tier *tier, CUdevice dev, size_t granule);
+
+/* Calls @use with a range whose first half is the VRAM, and whose second is @sample. */
+CUresult gb_beside_vram(struct gb_backing sample,
+			CUresult (*use)(CUdeviceptr addr, size_t half, void *data), void *data);
+
+/*
+ * Has a kernel write and read such a range, then copies from both sides of the seam. Leaves any
+ * open capture alone, as does the next.
+ */
+CUresult gb_tier_selftest(struct gb_backing sample);
+
+/* How many bytes a second the GPU can fetch from it. */
+CUresult gb_tier_speed(struct gb_backing sample, size_t *speed);
 
 #endif

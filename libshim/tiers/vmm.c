@@ -1,4 +1,4 @@
-/* The tiers that cuMemCreate provides: VRAM, and RAM that the driver allocates and pins. */
+/* The tiers that cuMemCreate provides: VRAM, another GPU's, and RAM that the driver pins. */
 #include "tiers/tier.h"
 
 static CUmemAllocationProp located(int type, int id)
@@ -19,6 +19,11 @@ static CUresult create_at(struct gb_backing *backing, int type, int id)
 static CUresult create_vram(struct gb_backing *backing)
 {
 	return create_at(backing, CU_MEM_LOCATION_TYPE_DEVICE, backing->dev);
+}
+
+static CUresult create_peer(struct gb_backing *backing)
+{
+	return create_at(backing, CU_MEM_LOCATION_TYPE_DEVICE, backing->lender);
 }
 
 static CUresult create_ram(struct gb_backing *backing)
@@ -70,6 +75,15 @@ static void destroy(struct gb_backing *backing)
 const struct gb_tier gb_tier_vram = {
 	.name = "vram",
 	.create = create_vram,
+	.map = map,
+	.grant = grant,
+	.unmap = unmap,
+	.destroy = destroy,
+};
+
+const struct gb_tier gb_tier_peer = {
+	.name = "peer",
+	.create = create_peer,
 	.map = map,
 	.grant = grant,
 	.unmap = unmap,

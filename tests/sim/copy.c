@@ -135,6 +135,7 @@ static CUresult submit_copy(struct copy copy, CUstream stream, bool async)
 		memcpy(data->staged, (const void *)copy.src.addr, staged);
 		data->src.addr = 0;
 	}
+	stream->clock += sim_copy_time(copy.dst.addr, copy.src.addr, copy.width * copy.rows);
 	sim_submit(stream, run_copy, data, sizeof(*data) + staged);
 	return wait ? sim_stream_wait(stream) : CUDA_SUCCESS;
 }

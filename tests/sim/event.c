@@ -4,7 +4,8 @@
 struct CUevent_st {
 	struct sim_object object;
 	CUcontext ctx;
-	bool recorded;
+	bool recorded, timed;
+	uint64_t clock;
 	cuuint64_t capture_id; /* of the capture that @mark belongs to, or 0 */
 	sim_mark mark;
 };
@@ -29,11 +30,11 @@ CUresult cuEventCreate(CUevent *event, unsigned int flags)
 {
 	SIM_ENTER(SIM_CONTEXT | SIM_CREATES);
 
-	(void)flags;
 	if (!event)
 		return CUDA_ERROR_INVALID_VALUE;
 	*event = sim_object_new(SIM_OBJECT_EVENT, sizeof(**event), true);
 	(*event)->ctx = sim_context();
+	(*event)->timed = !(flags & CU_EVENT_DISABLE_TIMING);
 	return CUDA_SUCCESS;
 }
 
@@ -57,6 +58,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 	if (!sim_object_find(SIM_OBJECT_EVENT, event) || event->ctx != stream->ctx)
 		return CUDA_ERROR_INVALID_HANDLE;
 	event->recorded = true;
+	event->clock = stream->clock;
 	event->capture_id = stream->capture ? stream->capture->id : 0;
 	event->mark = sim_stream_order(stream);
 	return CUDA_SUCCESS;
@@ -76,6 +78,18 @@ CUresult cuEventSynchronize(CUevent event)
 		return capture ? CUDA_ERROR_CAPTURED_EVENT : CUDA_ERROR_INVALID_VALUE;
 	sim_run_until(event->mark);
 	return event->ctx->fault;
+}
+
+/* Meaningful for two events of one stream. */
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+	SIM_ENTER(0);
+
+	if (!sim_object_find(SIM_OBJECT_EVENT, start) || !sim_object_find(SIM_OBJECT_EVENT, end) ||
+	    !start->recorded || !end->recorded || !start->timed || !end->timed)
+		return CUDA_ERROR_INVALID_HANDLE;
+	*milliseconds = (float)(end->clock - start->clock) / 1e6F;
+	return CUDA_SUCCESS;
 }
 
 static CUresult wait_in_capture(CUstream stream, CUevent event, struct sim_capture *capture)

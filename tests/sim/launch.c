@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "base/kernel.h"
+#include "sim/memory.h"
 #include "sim/module.h"
 #include "sim/stream.h"
 
@@ -55,6 +56,7 @@ static void run_launch(void *data)
 		else
 			((void (*)(struct by_value))signature->by_value)(arg);
 	}
+	sim_lose_peer_writes();
 }
 
 static bool can_call(const struct sim_signature *signature)

@@ -78,6 +78,15 @@ CUresult sim_pool_free(struct sim_span *span);
 /* Whether a copy may use these bytes: one span, or a run of accessible mappings. */
 bool sim_is_addressable(CUdeviceptr addr, size_t size);
 
+/* Whether @dev can be given access to the memory of @owner, which may be SIM_HOST. */
+bool sim_can_reach(CUdevice dev, int owner);
+
+/* In nanoseconds of a clock that only copies advance. */
+uint64_t sim_copy_time(CUdeviceptr dst, CUdeviceptr src, size_t size);
+
+/* After a kernel: damages the memory of SIM_LIAR that another GPU has mapped. */
+void sim_lose_peer_writes(void);
+
 /* The reservation that holds @addr, or NULL. */
 struct gb_range *sim_reservation_of(CUdeviceptr addr);
 

@@ -5,6 +5,9 @@
  *   SIM_GPUS=1               0 to 8
  *   SIM_DRIVER_VERSION=13000 calls and features that are newer answer "not supported"
  *   SIM_DMABUF_IMPORT=0      1 makes the GPUs integrated ones, which import dma-bufs
+ *   SIM_P2P=20               GB/s between GPUs over PCIe, where RAM has 25; 0 refuses peer access
+ *   SIM_NVLINK=0             1 joins GPUs 0 and 1, 2 and 3, and so on
+ *   SIM_LIAR=N               that GPU loses what others write to it
  *   SIM_SEED=1               decides the order of work that CUDA leaves unordered
  *   SIM_FAIL_AT=N            fails the Nth fallible call; N+ also fails all after it
  *   SIM_FAIL_CALL=SYMBOL     makes that function the only fallible one
@@ -45,6 +48,9 @@ static void read_settings(void)
 	settings.gpus = (int)number("SIM_GPUS", 1, SIM_MAX_GPUS, NULL);
 	settings.driver_version = (int)number("SIM_DRIVER_VERSION", SIM_NEWEST, 99990, NULL);
 	settings.integrated = number("SIM_DMABUF_IMPORT", 0, 1, NULL);
+	settings.p2p_speed = number("SIM_P2P", 20, 1000, NULL);
+	settings.nvlink = number("SIM_NVLINK", 0, 1, NULL);
+	settings.liar = number("SIM_LIAR", SIM_MAX_GPUS, SIM_MAX_GPUS, NULL);
 	settings.seed = number("SIM_SEED", 1, UINT32_MAX, NULL);
 	settings.fail_at = number("SIM_FAIL_AT", 0, UINT32_MAX, &settings.fail_lasting);
 	settings.fail_call = getenv("SIM_FAIL_CALL");

@@ -20,7 +20,8 @@ struct sim_settings {
 	size_t vram;
 	int gpus, driver_version;
 	unsigned long seed, fail_at;
-	bool fail_lasting, integrated;
+	unsigned long p2p_speed, liar;
+	bool fail_lasting, integrated, nvlink;
 	const char *fail_call; /* or NULL for all */
 };
 

@@ -20,6 +20,7 @@ struct CUstream_st {
 	bool legacy, blocking;
 	unsigned long thread; /* whose default stream it is, or 0 */
 	sim_mark tail;
+	uint64_t clock; /* see sim_copy_time() */
 	struct sim_capture *capture;
 	sim_mark captured_tail;
 };

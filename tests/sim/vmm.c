@@ -9,6 +9,7 @@ struct sim_handle {
 	struct sim_pages pages;
 	CUmemAllocationProp prop;
 	unsigned int references, mappings;
+	CUdeviceptr lossy; /* where another GPU has it mapped, if it is SIM_LIAR's */
 };
 
 static struct gb_rangemap reservations;
@@ -239,6 +240,7 @@ CUresult cuMemUnmap(CUdeviceptr addr, size_t size)
 	sim_space_clear(addr, size);
 	while ((span = sim_span_find(addr, size))) {
 		span->handle->mappings--;
+		span->handle->lossy = 0;
 		free_if_unused(span->handle);
 		sim_span_remove(span);
 	}
@@ -264,6 +266,26 @@ static int protection_of(const CUmemAccessDesc *desc, size_t count)
 	return prot;
 }
 
+static bool may_have_access(CUdeviceptr addr, size_t size, const CUmemAccessDesc *desc,
+			    size_t count)
+{
+	for (CUdeviceptr at = addr; at < addr + size; at += SIM_GRANULE)
+		for (size_t i = 0; i < count; i++)
+			if (desc[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
+			    !sim_can_reach(desc[i].location.id, sim_span_find(at, 1)->device))
+				return false;
+	return true;
+}
+
+void sim_lose_peer_writes(void)
+{
+	if (sim_settings()->liar == SIM_MAX_GPUS)
+		return;
+	sim_for_each(struct sim_handle, handle, SIM_OBJECT_HANDLE)
+		if (handle->lossy)
+			*(uint64_t *)(handle->lossy + handle->pages.size / 2) = 0;
+}
+
 CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *desc, size_t count)
 {
 	SIM_ENTER(SIM_CREATES);
@@ -271,6 +293,8 @@ CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *de
 
 	if (prot < 0 || !is_run_of_mappings(addr, size))
 		return CUDA_ERROR_INVALID_VALUE;
+	if (!may_have_access(addr, size, desc, count))
+		return CUDA_ERROR_INVALID_DEVICE;
 	if (mprotect((void *)addr, size, prot))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	for (CUdeviceptr at = addr; at < addr + size;) {
@@ -280,6 +304,9 @@ CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *de
 		for (size_t i = 0; i < count; i++)
 			if (desc[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE && desc[i].flags)
 				span->readers |= 1U << desc[i].location.id;
+		if (span->device == (int)sim_settings()->liar &&
+		    span->readers != 1U << span->device)
+			span->handle->lossy = at;
 		at += span->range.size;
 	}
 	return CUDA_SUCCESS;

@@ -78,6 +78,22 @@ UNIT_CASE(report_takes_a_word_or_a_size)
 	assert_int_equal(opts.report, GB_REPORT_ALL);
 }
 
+UNIT_CASE(peer_takes_a_list_of_gpus)
+{
+	static const char *const bad[] = { "",	  "1,",	  ",1",	 "-1",	"16",
+					   "1-3", "gpu1", "0x1", "1.5", "18446744073709551617" };
+
+	assert_true(set("peer", "1") && opts.peer == 2);
+	assert_true(set("peer", "15,0") && opts.peer == 0x8001);
+	assert_true(set("peer", "None") && opts.peer == 0);
+	assert_true(set("peer", "3, 1 2") && opts.peer == 14);
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+		assert_false(set("peer", bad[i]));
+		assert_non_null(strstr(error, "as in 1 or 2,3"));
+		assert_int_equal(opts.peer, 14);
+	}
+}
+
 UNIT_CASE(a_bad_value_is_named_and_changes_nothing)
 {
 	static struct gb_options before;
@@ -109,6 +125,7 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(names_are_whole_and_in_any_case),
 	cmocka_unit_test(each_value_reaches_its_field),
 	cmocka_unit_test(report_takes_a_word_or_a_size),
+	cmocka_unit_test(peer_takes_a_list_of_gpus),
 	cmocka_unit_test(a_bad_value_is_named_and_changes_nothing),
 	cmocka_unit_test(a_path_must_fit),
 };
