@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import BUILDS, ON_GPU, Runner
+from tests.harness import BUILDS, ON_GPU, USUAL_BUILDS, Runner
 
 # These touch no driver, and a GPU host may lack what they need.
 NO_DRIVER = ["test_abi.py", "test_bench*.py", "test_lint.py", "test_unit.py", "test_vm.py"]
@@ -16,7 +16,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "build" not in metafunc.fixturenames:
         return
     marker = metafunc.definition.get_closest_marker("builds")
-    chosen = [build for build in BUILDS if not marker or build in marker.args]
+    chosen = [build for build in BUILDS if build in (marker.args if marker else USUAL_BUILDS)]
     metafunc.parametrize("build", chosen)
 
 

@@ -24,6 +24,9 @@ import pytest
 TOP = Path(__file__).resolve().parent.parent
 BUILD = TOP / os.environ.get("BUILD", "build")
 BUILDS = os.environ.get("TEST_BUILDS", "release").split()
+# For a test with no `builds` mark. The other two are for tests of threads, locks, copies and moves.
+USUAL_BUILDS = ("release", "asan", "memfd")
+in_every_build = pytest.mark.builds(*USUAL_BUILDS, "tsan", "asan-memfd")
 ON_GPU = os.environ.get("TEST_GPU") == "1"
 POOL_LOADED = os.access("/dev/greenboost", os.R_OK | os.W_OK)
 

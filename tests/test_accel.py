@@ -2,15 +2,12 @@
 
 import pytest
 
-from tests.harness import MIB
+from tests.harness import MIB, USUAL_BUILDS
 
 # Well below the models: 122 MiB of experts, and 63 MiB of dense matrices.
 VRAM = {"moe": 96 * MIB, "dense": 48 * MIB}
 KINDS = list(VRAM)
 LAYERS = 6
-
-# The sanitizers' builds are slow, and learn nothing more from a second backend here.
-pytestmark = pytest.mark.builds("release", "asan", "tsan", "memfd")
 
 both_kinds = pytest.mark.parametrize("kind", KINDS)
 both_ways = pytest.mark.parametrize("way", ["live", "graph"])
@@ -108,6 +105,7 @@ def test_a_prompt_warms_the_cache(run):
     assert (cache["lookups"], cache["misses"]) == (LAYERS * 4, 0)
 
 
+@pytest.mark.builds(*USUAL_BUILDS, "tsan")
 @both_kinds
 @pytest.mark.parametrize(
     "case", ["streams_at_once", "forked_capture", "threads", "reload", "context_reset"]

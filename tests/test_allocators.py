@@ -4,8 +4,6 @@ import pytest
 
 from tests.harness import MIB, NOTHING, Runner, on_small_card
 
-pytestmark = pytest.mark.builds("release", "asan", "memfd")
-
 
 @pytest.mark.parametrize("allocator", ["plain", "pitched", "ordered", "per_thread", "pool"])
 def test_each_allocator_spills_and_pairs_with_each_free(run: Runner, allocator: str) -> None:

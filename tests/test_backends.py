@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import POOL_LOADED, SMALL_CARD, Result, Runner
+from tests.harness import POOL_LOADED, SMALL_CARD, USUAL_BUILDS, Result, Runner, in_every_build
 
 without_pool = pytest.mark.skipif(POOL_LOADED, reason="this machine has the module loaded")
 once = pytest.mark.builds("release")
@@ -12,12 +12,14 @@ def copies(run: Runner, case: str, seed: int = 1) -> Result:
     return run("scenarios/copies", case, seed, env=SMALL_CARD | {"SIM_SEED": seed}).ok()
 
 
+@pytest.mark.builds(*USUAL_BUILDS, "asan-memfd")
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.parametrize("case", ["live", "replayed", "replayed_with_pageable"])
 def test_copies_of_every_form_cross_seams(run: Runner, case: str, seed: int) -> None:
     assert copies(run, case, seed).stats["backend"].startswith(run.backend)
 
 
+@in_every_build
 @pytest.mark.parametrize("case", ["refused", "arrays"])
 def test_unusual_copies(run: Runner, case: str) -> None:
     assert copies(run, case).stats["peak_bytes"]["ram"] > 0

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.harness import MIB, NOTHING, Runner, on_small_card, sim_seeds
+from tests.harness import MIB, NOTHING, Runner, in_every_build, on_small_card, sim_seeds
 
 FIRST_SPILL = re.compile(
     r"greenboost: GPU \d is full: ([\d.]+) MiB is in VRAM and ([\d.]+) MiB in RAM"
@@ -40,11 +40,13 @@ def test_the_announcement_can_be_silenced(run: Runner, level: str) -> None:
     assert on_small_card(run, "spill", "spills", GREENBOOST_LOG=level).stderr == ""
 
 
+@in_every_build
 @pytest.mark.parametrize("case", ["seams", "per_thread_stream", "queries"])
 def test_a_split_allocation_is_like_any_other(run: Runner, case: str) -> None:
     assert on_small_card(run, "spill", case).stats["peak_bytes"]["ram"] > 0
 
 
+@in_every_build
 @pytest.mark.parametrize(
     "case", ["out_and_back", "earlier_graph", "after_broken_capture", "after_abandoned_captures"]
 )
@@ -58,6 +60,7 @@ def test_a_move_waits_for_work_in_flight(run: Runner, seed: int) -> None:
     assert result.stats["moved_bytes"] >= 24 * MIB
 
 
+@in_every_build
 @pytest.mark.parametrize("mode", CAPTURE_MODES)
 def test_nothing_moves_during_a_capture(run: Runner, mode: str) -> None:
     result = on_small_card(run, "moves", "during_capture", CAPTURE_MODES[mode])
@@ -87,6 +90,7 @@ def test_the_programs_own_handles_are_counted_while_in_use(run: Runner) -> None:
     assert result.stats["peak_bytes"]["ram"] == 0
 
 
+@in_every_build
 def test_the_end_of_a_context_releases_all(run: Runner) -> None:
     assert on_small_card(run, "contexts", "end_of_context").stats["exit_bytes"] == NOTHING
 
@@ -103,6 +107,7 @@ def test_two_gpus(run: Runner) -> None:
     assert result.stats["peak_bytes"]["vram"] > 100 * MIB
 
 
+@in_every_build
 @pytest.mark.parametrize("seed", sim_seeds(3))
 def test_threads(run: Runner, seed: int) -> None:
     result = on_small_card(run, "contexts", "threads", seed, SIM_SEED=seed)
@@ -126,7 +131,6 @@ def test_the_allocator_against_a_model(run: Runner, seed: int) -> None:
 
 
 @pytest.mark.sim_only
-@pytest.mark.builds("release", "asan", "memfd")
 @pytest.mark.parametrize("failure", ["once", "lasting"])
 def test_failing_each_driver_call_leaks_nothing(run: Runner, failure: str) -> None:
     env = {"GREENBOOST_VRAM": "16M", "GREENBOOST_RAM": "64M"}

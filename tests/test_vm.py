@@ -406,8 +406,10 @@ def test_a_refused_import_leaves_no_error_behind(guest: Guest, call: str) -> Non
 
 def test_the_shim_counts_on_what_a_shrunk_pool_can_regain(guest: Guest) -> None:
     guest.load("pool_size=64M shrinker=1")
+    # Built-in commands and no page cache: a program would be read from the host again each time.
     guest.sh(
-        f"while [ $(cat {SYSFS}/size) -gt {16 * MIB} ]; do echo 3 >/proc/sys/vm/drop_caches; done"
+        f"while read -r size <{SYSFS}/size && [ $size -gt {16 * MIB} ]\n"
+        "do echo 2 >/proc/sys/vm/drop_caches; done"
     )
     result = on_small_card(guest, "spill", "spills", GREENBOOST_BACKEND="pool")
     assert result.stats["peak_bytes"]["ram"] >= 36 * MIB
