@@ -5,6 +5,7 @@ CFLAGS ?= -O2 -g
 # A list for -fsanitize=. Give such a build a directory of its own.
 SANITIZE ?=
 WERROR ?=
+PREFIX ?= /usr/local
 
 GB_CPPFLAGS := -D_GNU_SOURCE -Iinclude -Ilibshim -DGB_VERSION='"$(shell cat VERSION)"'
 GB_SANITIZE = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
@@ -17,10 +18,10 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 # Sources of GPU kernels. Their PTX is committed, and embedded by the file that launches them.
 KERNELS := $(shell find libshim tests -name '*_kernels.c')
 SHIM_SOURCES := $(filter-out $(KERNELS),$(wildcard libshim/*/*.c))
-TOOL_SOURCES := $(wildcard tools/*.c) libshim/engines/ollama.c \
-	$(addprefix libshim/base/,config.c loader.c options.c size.c stats.c)
+TOOL_SOURCES := $(wildcard tools/*.c tools/*/*.c) libshim/engines/ollama.c \
+	$(addprefix libshim/base/,config.c hostmem.c loader.c options.c size.c stats.c)
 
-.PHONY: all clean ptx check-ptx
+.PHONY: all install uninstall clean ptx check-ptx
 all: $(BUILD)/greenboost $(BUILD)/libgreenboost_cuda.so $(BUILD)/sim/libcuda.so.1 \
 	$(BUILD)/sim/libnvidia-ml.so.1
 
@@ -39,6 +40,21 @@ $(BUILD)/libgreenboost_cuda.so: $(call objects,$(SHIM_SOURCES))
 $(BUILD)/greenboost: $(call objects,$(TOOL_SOURCES))
 	$(LINK) $^ -Wl,--as-needed -ldl
 
+INSTALLED = $(DESTDIR)$(PREFIX)
+SWAP_UNITS := $(notdir $(wildcard swap/*.service))
+
+install: all
+	install -D -t "$(INSTALLED)/bin" $(BUILD)/greenboost
+	install -D -m 644 -t "$(INSTALLED)/lib" $(BUILD)/libgreenboost_cuda.so \
+		$(if $(HAVE_NBDKIT),$(SWAP_PLUGIN))
+	install -D -m 644 -t "$(INSTALLED)/lib/udev/rules.d" swap/60-greenboost-swap.rules
+	for unit in $(SWAP_UNITS); do sed 's|@BINDIR@/greenboost|"$(PREFIX)/bin/greenboost"|' swap/$$unit | \
+		install -D -m 644 /dev/stdin "$(INSTALLED)/lib/systemd/system/$$unit" || exit; done
+
+uninstall:
+	cd "$(INSTALLED)" && rm -f bin/greenboost lib/libgreenboost_cuda.so lib/$(notdir $(SWAP_PLUGIN)) \
+		lib/udev/rules.d/60-greenboost-swap.rules $(addprefix lib/systemd/system/,$(SWAP_UNITS))
+
 ptx:
 	scripts/ptx write $(KERNELS)
 
@@ -48,6 +64,6 @@ check-ptx:
 clean:
 	rm -rf $(BUILD)
 
--include tests/sim/rules.mk tests/rules.mk examples/rules.mk bench/rules.mk
+-include swap/rules.mk tests/sim/rules.mk tests/rules.mk examples/rules.mk bench/rules.mk
 -include kmod/rules.mk tests/vm/rules.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

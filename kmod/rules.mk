@@ -3,7 +3,6 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 # One for each kernel, because kbuild does not notice that KDIR has changed.
 KMOD_BUILD ?= $(BUILD)/kmod/$(firstword $(shell echo '$(realpath $(KDIR))' | cksum))
-PREFIX ?= /usr/local
 
 KMOD_SOURCES := Kbuild VERSION include/greenboost_ioctl.h \
 	$(filter-out kmod/probes.h,$(wildcard kmod/*.[ch] kmod/probes/*.c))

@@ -45,6 +45,7 @@ test-tools:
 TEST_MAKE_FLAGS = --silent --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 VENV_PYTEST = BUILD=$(BUILD) $(BUILD)/venv/bin/python -m pytest -n auto --maxprocesses 8
 
+# In a make of its own, which sees the headers that have just been installed.
 test: test-tools
 	$(MAKE) $(TEST_MAKE_FLAGS) vm-ready test-programs unit-programs
 	$(MAKE) $(TEST_MAKE_FLAGS) BUILD=$(BUILD)/asan SANITIZE=address,undefined \

@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness import BUILD, TOP, cuda_include
 
-SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "tests", "tools"]
+SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "swap", "tests", "tools"]
 # It includes llama.h, which only `make bench` is given.
 NEEDS_LLAMA = "bench/logits.c"
 # test_vm.py checks these with each kernel's own tools.

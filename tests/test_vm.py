@@ -12,7 +12,7 @@ import pytest
 from tests.harness import MIB, SMALL_CARD, TOP, Result
 from tests.vm import dkms, kernels
 from tests.vm.debian import UnavailableError, output
-from tests.vm.guest import MEMBER, OUTSIDER, SYSFS, USUAL, Guest, Machine, inside
+from tests.vm.guest import MEMBER, OUTSIDER, SYSFS, USUAL, USUAL_WITH_KASAN, Guest, Machine, inside
 from tests.vm.kernels import Kernel
 
 KERNELS = os.environ.get("TEST_KERNELS", "6.1 6.12").split()
@@ -49,7 +49,8 @@ def boot(kernel: Kernel, machine: Machine, directory: Path) -> Guest:
 def guest(kernel, guests, tmp_path_factory, request) -> Iterator[Guest]:
     """A guest without the module. Afterwards the module must unload."""
     if not guests or not guests[-1].alive:
-        guests.append(boot(kernel, USUAL, tmp_path_factory.mktemp("guest")))
+        machine = USUAL_WITH_KASAN if kernel.name == "debug" else USUAL
+        guests.append(boot(kernel, machine, tmp_path_factory.mktemp("guest")))
     guest, failures = guests[-1], request.session.testsfailed
     guest.messages.clear()
     yield guest

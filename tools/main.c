@@ -12,6 +12,7 @@ static const struct command {
 	int (*run)(int argc, char **argv);
 } commands[] = {
 	{ "run", "Run a CUDA program with more memory than the GPU has", gb_run },
+	{ "swap", "Use idle VRAM as swap", gb_swap },
 };
 
 int gb_fail(int status, const char *fmt, ...)

@@ -11,6 +11,7 @@
 #include "commands.h"
 #include "engines/ollama.h"
 #include "preload.h"
+#include "swap/control.h"
 
 /* As env(1) and the shell use them. */
 #define EXIT_OWN_FAILURE 125
@@ -123,6 +124,7 @@ int gb_run(int argc, char **argv)
 	/* As the shim will read them. It could only stand aside; here a mistake stops the run. */
 	if (!gb_config_load(&opts, GB_SYSTEM_CONFIG, error))
 		return gb_fail(EXIT_USAGE, "%s", error);
+	gb_swap_make_way();
 	if (!gb_preload_shim())
 		return EXIT_OWN_FAILURE;
 	status = prepare_stats(opts.stats);

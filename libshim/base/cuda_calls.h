@@ -27,6 +27,7 @@
 	  (int *value, CUdevice_P2PAttribute attr, CUdevice dev, CUdevice peer)) \
 	X(cuDeviceGetPCIBusId, , 4010, (char *id, int size, CUdevice dev)) \
 	X(cuDevicePrimaryCtxGetState, , 7000, (CUdevice dev, unsigned int *flags, int *active)) \
+	X(cuDevicePrimaryCtxSetFlags, _v2, 11000, (CUdevice dev, unsigned int flags)) \
 	X(cuDriverGetVersion, , 2020, (int *version)) \
 	X(cuEventCreate, , 2000, (CUevent *event, unsigned int flags)) \
 	X(cuEventDestroy, _v2, 4000, (CUevent event)) \

@@ -118,10 +118,15 @@ static size_t spare_in_cgroups(const char *root, size_t pinned)
 	return spare;
 }
 
+size_t gb_host_meminfo(const char *root, const char *key)
+{
+	return read_number(root, "proc/meminfo", key, 0) * KiB;
+}
+
 size_t gb_host_spare(const char *root, size_t pinned)
 {
-	size_t total = read_number(root, "proc/meminfo", "MemTotal:", 0) * KiB;
-	size_t available = read_number(root, "proc/meminfo", "MemAvailable:", 0) * KiB;
+	size_t total = gb_host_meminfo(root, "MemTotal:");
+	size_t available = gb_host_meminfo(root, "MemAvailable:");
 
 	return min_size(sub_floor(available, reserve_of(total)), spare_in_cgroups(root, pinned));
 }

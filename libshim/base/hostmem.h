@@ -11,4 +11,7 @@
  */
 size_t gb_host_spare(const char *root, size_t pinned);
 
+/* A figure of /proc/meminfo, such as "MemTotal:", in bytes; 0 if it is not there. */
+size_t gb_host_meminfo(const char *root, const char *key);
+
 #endif

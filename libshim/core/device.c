@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
-#include "core/headroom.h"
 #include "core/loans.h"
 #include "core/mempool.h"
 #include "core/peers.h"
@@ -42,15 +41,15 @@ static void set_budget(struct gb_device *dev, size_t budget)
 static void size_device(struct gb_device *dev, const struct gb_card *card)
 {
 	dev->total = card->total;
-	dev->headroom = gb_headroom(card);
+	dev->headroom = gb_headroom(card, gb_options.headroom, gb_options.vram);
 	set_budget(dev, sub_floor(card->total, dev->headroom));
 }
 
 static bool init_device(struct gb_device *dev, CUdevice ordinal)
 {
-	struct gb_card card = { 0 };
+	struct gb_card card;
 
-	if (gb_cu.cuDeviceTotalMem_v2(&card.total, ordinal))
+	if (!gb_card_describe(&card, ordinal))
 		return false;
 	dev->integrated = gb_device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_INTEGRATED, 0);
 	if (!gb_ram_init(dev))
@@ -62,9 +61,6 @@ static bool init_device(struct gb_device *dev, CUdevice ordinal)
 	}
 	dev->ordinal = ordinal;
 	dev->patience = 1;
-	/* An X server turns the kernel watchdog on. */
-	card.display = gb_device_attribute(ordinal, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, 0);
-	gb_cu.cuDeviceGetPCIBusId(card.bus_id, sizeof(card.bus_id), ordinal);
 	size_device(dev, &card);
 	return true;
 }

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "core/headroom.h"
 #include "core/layout.h"
 #include "tiers/tier.h"
 
@@ -28,13 +29,6 @@ enum gb_source {
 struct gb_source_state {
 	bool chosen;	    /* by --backend */
 	bool works, failed; /* by its self-test; neither until that has run */
-};
-
-/* A GPU as CUDA or NVML describes it. */
-struct gb_card {
-	char bus_id[32];
-	size_t total, avail;
-	bool display; /* as far as the driver knows */
 };
 
 /* Another GPU's VRAM. See loans.c. */

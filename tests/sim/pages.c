@@ -1,4 +1,4 @@
-/* Physical memory, cut from one sparse memfd, and raw address space. */
+/* Physical memory, cut from one sparse memfd or from SIM_VRAM_FILE, and raw address space. */
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
@@ -28,10 +28,27 @@ struct sim_usage *sim_usage_of(int device)
 	return &usage[device - SIM_HOST];
 }
 
+static void prefill_file(off_t offset, size_t size)
+{
+	void *bytes;
+
+	if (memfd < 0)
+		memfd = open(sim_settings()->vram_file, O_RDWR | O_CLOEXEC);
+	bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, offset);
+	if (bytes == MAP_FAILED)
+		sim_die("cannot map more of SIM_VRAM_FILE: %s", strerror(errno));
+	memset(bytes, 0xff, size);
+	munmap(bytes, size);
+}
+
 static void prefill(off_t offset, size_t size)
 {
 	static unsigned char ones[256 * KiB];
 
+	if (sim_settings()->vram_file) {
+		prefill_file(offset, size);
+		return;
+	}
 	if (memfd < 0) {
 		memfd = memfd_create("simulated-gpu", MFD_CLOEXEC);
 		memset(ones, 0xff, sizeof(ones));
@@ -104,8 +121,9 @@ void sim_pages_put(const struct sim_pages *pages)
 
 void sim_pages_drop(const struct sim_pages *pages)
 {
-	if (spare_count < MAX_SPARES && pages->size <= MAX_SPARE_SIZE &&
-	    pages->size % SIM_GRANULE == 0)
+	bool small = pages->size <= MAX_SPARE_SIZE && pages->size % SIM_GRANULE == 0;
+
+	if (spare_count < MAX_SPARES && (small || sim_settings()->vram_file))
 		spares[spare_count++] = *pages;
 	else if (fallocate(memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, pages->offset,
 			   (off_t)round_up(pages->size, getpagesize())))

@@ -2,6 +2,7 @@
  * The simulator's variables, read once:
  *
  *   SIM_VRAM=256M            each GPU's memory
+ *   SIM_VRAM_FILE=PATH       takes memory from a file that can only be mapped, such as a PCI BAR
  *   SIM_GPUS=1               0 to 8
  *   SIM_DRIVER_VERSION=13000 calls and features that are newer answer "not supported"
  *   SIM_DMABUF_IMPORT=0      1 makes the GPUs integrated ones, which import dma-bufs
@@ -45,6 +46,7 @@ static void read_settings(void)
 	settings.vram = 256 * MiB;
 	if (vram && !gb_parse_size(vram, &settings.vram))
 		sim_die("SIM_VRAM=%s: expected a size such as 256M", vram);
+	settings.vram_file = getenv("SIM_VRAM_FILE");
 	settings.gpus = (int)number("SIM_GPUS", 1, SIM_MAX_GPUS, NULL);
 	settings.driver_version = (int)number("SIM_DRIVER_VERSION", SIM_NEWEST, 99990, NULL);
 	settings.integrated = number("SIM_DMABUF_IMPORT", 0, 1, NULL);

@@ -22,6 +22,7 @@ struct sim_settings {
 	unsigned long seed, fail_at;
 	unsigned long p2p_speed, liar;
 	bool fail_lasting, integrated, nvlink;
+	const char *vram_file; /* or NULL */
 	const char *fail_call; /* or NULL for all */
 };
 

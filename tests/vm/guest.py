@@ -22,6 +22,7 @@ from tests.vm.kernels import CACHE, HERE, Kernel, archive
 QEMU = "qemu-system-x86_64"
 TOOLS = CACHE / "tools"
 TOOL_PACKAGES = ["busybox-static", "dkms", "kmod", "libkmod2", "udev"]
+TOOL_PACKAGES += ["libnl-3-200", "libnl-genl-3-200", "nbd-client"]
 TIME_LIMIT = 300
 
 SYSFS = "/sys/class/misc/greenboost"
@@ -46,10 +47,13 @@ TROUBLE = re.compile(
 class Machine:
     nodes: tuple[int, ...]  # MiB in each NUMA node
     arguments: str
+    vram: int = 0  # MiB on a PCI device in slot 0x10, apart from the RAM
 
 
 # Every DMA mapping is bounced, so a device sees the CPU's writes only if they were synced.
 USUAL = Machine((512, 256), "page_poison=1 swiotlb=force")
+# KASAN takes an eighth, and the kernel is larger.
+USUAL_WITH_KASAN = Machine((640, 256), USUAL.arguments)
 
 
 def tools() -> Path:
@@ -91,6 +95,9 @@ def qemu_command(kernel: Kernel, machine: Machine, directory: Path) -> list[str]
     for node, size in enumerate(machine.nodes):
         command += ["-object", f"memory-backend-ram,id=ram{node},size={size}M"]
         command += ["-numa", f"node,memdev=ram{node}"]
+    if machine.vram:
+        command += ["-object", f"memory-backend-ram,id=vram,size={machine.vram}M"]
+        command += ["-device", "ivshmem-plain,memdev=vram,addr=10"]
     for tag, path in {"usr": "/usr", "build": BUILD, "jobs": directory / "jobs"}.items():
         share = f"local,path={path},mount_tag={tag},security_model=none,multidevs=remap"
         command += ["-virtfs", share if tag == "jobs" else f"{share},readonly=on"]

@@ -31,6 +31,8 @@ SUITES = {
 
 # What a guest loads to reach the host's files, unless it is built in.
 BOOT_MODULES = ["virtio_pci", "9pnet_virtio", "9p", "overlay"]
+# What some tests load. They depend on no other.
+OTHER_MODULES = ["nbd"]
 
 # What builds and checks a module, for a release other than this machine's.
 TOOLCHAIN = ["base-files", "bash", "coreutils", "dash", "diffutils", "findutils", "gcc", "grep"]
@@ -118,12 +120,14 @@ def keep_boot_modules(root: Path) -> None:
     (root / "boot-modules").mkdir()
     kept: list[str] = []
 
+    def contents(name: str) -> bytes:
+        data = files[name].read_bytes()
+        return lzma.decompress(data) if files[name].suffix == ".xz" else data
+
     def keep(name: str) -> None:
         if name in kept or name not in files:
             return
-        data = files[name].read_bytes()
-        if files[name].suffix == ".xz":
-            data = lzma.decompress(data)
+        data = contents(name)
         [needs] = re.findall(rb"\0depends=([^\0]*)", data)
         for other in needs.decode().replace("-", "_").split(","):
             keep(other)
@@ -132,6 +136,8 @@ def keep_boot_modules(root: Path) -> None:
 
     for name in BOOT_MODULES:
         keep(name)
+    for name in OTHER_MODULES:
+        (root / f"{name}.ko").write_bytes(contents(name))
     shutil.rmtree(tree)
 
 
@@ -189,7 +195,9 @@ def build_debug(kernel: Kernel) -> None:
 
 def fetch(kernel: Kernel) -> None:
     debug = kernel.name == "debug"
-    recipe = (HERE / "debug.config").read_text() if debug else " ".join(BOOT_MODULES)
+    recipe = (
+        (HERE / "debug.config").read_text() if debug else " ".join(BOOT_MODULES + OTHER_MODULES)
+    )
     if kernel.toolchain:
         with once(kernel.toolchain, " ".join(TOOLCHAIN)) as needed:
             if needed:
