@@ -30,9 +30,10 @@ $(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
 UNIT_SUBJECTS := $(addprefix libshim/base/,config.c hostmem.c ledger.c options.c pci.c rangemap.c) \
 	libshim/base/size.c $(addprefix libshim/core/,heat.c place.c)
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
+$(BUILD)/tests/unit/eviction: $(call objects,libshim/accel/accel_kernels.c)
 $(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,$(UNIT_SUBJECTS))
 	@mkdir -p $(@D)
-	$(LINK) $^ -lcmocka
+	$(LINK) $^ -lcmocka -lm
 
 .PHONY: test test-gpu lint test-programs unit-programs test-tools
 test-programs: all $(addprefix $(BUILD)/,$(TEST_PROGRAMS)) $(TEST_LIBRARIES)

@@ -74,6 +74,8 @@ def booted(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Laptop]:
         pytest.skip(str(error))
     with closing(guest):
         guest.sh(f"insmod {inside(kernel.root)}/nbd.ko nbds_max=2")
+        # Makes the kernel gather entropy, for which each mkswap would wait 3 s.
+        guest.sh("head -c 1 /dev/random")
         yield Laptop(guest)
 
 

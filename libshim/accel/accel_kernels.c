@@ -5,8 +5,11 @@ typedef u32 vector __attribute__((vector_size(16), may_alias));
 
 #define TILE (GB_THREADS * sizeof(vector))
 
-/* An expert that a prompt brought in is older than any that a token has needed. */
+/* A free slot has 0. An expert that a prompt brought in goes before any that a token has needed. */
 #define STAMP_ADMITTED 1
+#define STAMP_NEEDED (~0ULL >> GB_SLOT_BITS)
+/* So long before the clock's start that a history of 0 counts for nothing. */
+#define EPOCH (16ULL * GB_HALF_LIFE)
 
 GB_DEVICE u64 smaller(u64 a, u64 b)
 {
@@ -104,7 +107,7 @@ GB_DEVICE void undo_unfetched(struct gb_table t)
 }
 
 /* All threads call this, and thread 0 gets the answer. @keys is shared. */
-GB_DEVICE u32 oldest_slot(struct gb_table t, u32 slots, u64 *keys)
+GB_DEVICE u32 lowest_slot(struct gb_table t, u32 slots, u64 *keys)
 {
 	u64 best = ~0ULL;
 
@@ -143,6 +146,22 @@ GB_DEVICE void post_jobs(struct gb_route p, u32 jobs, u32 misses)
 	publish(p.counting, counters);
 }
 
+/*
+ * A history is the time at which one use would count as much as all of the expert's, so it needs
+ * no ageing. This adds a use: the later of the two, plus log2(1 + 2^-gap) half-lives, to within 4%.
+ */
+GB_DEVICE u64 with_use(u64 history, u64 now)
+{
+	u64 earlier = smaller(history, now), later = history + now - earlier, gap = later - earlier;
+	u32 part = (u32)(gap % GB_HALF_LIFE), share;
+
+	/* Both curves are a line bent by a parabola. */
+	share = GB_HALF_LIFE - part / 2 - part * (GB_HALF_LIFE - part) / (6 * GB_HALF_LIFE);
+	share >>= smaller(gap / GB_HALF_LIFE, 31);
+	later += share + share * (GB_HALF_LIFE - share) / (3 * GB_HALF_LIFE);
+	return smaller(later, STAMP_NEEDED - 1);
+}
+
 GB_DEVICE u32 id_position(struct gb_route p, u32 i)
 {
 	return i / p.per_token * p.ids_stride + i % p.per_token;
@@ -162,15 +181,16 @@ GB_DEVICE void translate(struct gb_route p, u32 i, u32 entry)
 
 /*
  * Translates ids to slots, and lists what must be fetched. The slots that this launch needs get
- * the newest stamp first, and there are at least as many slots as ids, so none of them is evicted.
+ * the highest stamp first, and there are at least as many slots as ids, so none of them is evicted.
  */
 GB_KERNEL gb_route(struct gb_route p)
 {
 	GB_SHARED u64 keys[GB_THREADS];
+	GB_SHARED u64 stamps[GB_MAX_IDS];
 	GB_SHARED u32 wanted[GB_MAX_IDS];
 	GB_SHARED u8 missing[GB_MAX_IDS];
 	struct gb_table t = p.table;
-	u64 now = t.head->clock + STAMP_ADMITTED + 1;
+	u64 now = t.head->clock + EPOCH;
 	u32 slots = t.head->slots, jobs = 0;
 
 	undo_unfetched(t);
@@ -181,8 +201,10 @@ GB_KERNEL gb_route(struct gb_route p)
 
 		wanted[i] = entry;
 		missing[i] = !slot;
+		/* Stored after a barrier, so an id that repeats gets one value, and counts once. */
+		stamps[i] = p.lookups ? with_use(t.history[entry], now) : t.history[entry];
 		if (slot)
-			t.stamp[slot - 1] = now;
+			t.stamp[slot - 1] = STAMP_NEEDED;
 	}
 	gb_barrier();
 
@@ -191,21 +213,24 @@ GB_KERNEL gb_route(struct gb_route p)
 
 		if (!missing[i])
 			continue;
-		slot = oldest_slot(t, slots, keys);
+		slot = lowest_slot(t, slots, keys);
 		/* The same id may have come earlier in the list. */
 		if (!gb_thread() && !t.slot_of[wanted[i]]) {
 			evict(t, slot);
-			assign(t, slot, wanted[i], now);
+			assign(t, slot, wanted[i], STAMP_NEEDED);
 			t.head->job[jobs].expert = wanted[i] - p.first;
 			t.head->job[jobs++].slot = slot;
 		}
 		gb_barrier();
 	}
 
-	gb_for_each_item(i, p.count)
+	gb_for_each_item(i, p.count) {
 		translate(p, i, wanted[i]);
+		t.history[wanted[i]] = stamps[i];
+		t.stamp[t.slot_of[wanted[i]] - 1] = stamps[i] ? stamps[i] : STAMP_ADMITTED;
+	}
 	if (!gb_thread()) {
-		t.head->clock++;
+		t.head->clock += p.lookups ? p.tick : 0;
 		post_jobs(p, jobs, jobs);
 	}
 }

@@ -4,7 +4,7 @@
 
 #include "base/counters.h"
 
-/* A power of two, for the search for the oldest slot. */
+/* A power of two, for the search for the lowest stamp. */
 #define GB_THREADS 256
 
 /* ggml's tiled kernels read this far past the end of a matrix, or of an expert. */
@@ -17,6 +17,9 @@
 #define GB_SCALES 2 /* of the matrix, and of its gate */
 #define GB_MAX_JOBS 1024
 #define GB_SLOT_BITS 24
+
+/* In the clock's units: after this long, a use of an expert counts half. */
+#define GB_HALF_LIFE 4096
 
 struct gb_job {
 	u32 expert, slot;
@@ -37,7 +40,8 @@ struct gb_table_head {
  */
 struct gb_table {
 	struct gb_table_head *head;
-	u64 *stamp;		/* by slot: when it was last needed */
+	u64 *history;		/* by entry: its uses, as a stamp. It outlasts an eviction. */
+	u64 *stamp;		/* by slot: the lowest is evicted first */
 	u32 *entry_in;		/* by slot */
 	u32 *slot_of;		/* by entry */
 	u32 *scales[GB_SCALES]; /* by slot; copied afresh for each launch that has them */
@@ -62,6 +66,7 @@ struct gb_route {
 	u64 slot_bytes;
 	u32 count; /* of ids, of all tokens */
 	u32 per_token, ids_stride;
+	u32 tick;	    /* how far the clock moves if this launch has lookups */
 	u32 lookups;	    /* to be counted */
 	u32 first, experts; /* the group's entries */
 };

@@ -3,6 +3,8 @@
 #include "core/rebalance.h"
 
 #define ALIGNMENT 256
+/* On a trained model, 16 to 32 do equally well: see docs/performance.md. */
+#define HALF_LIFE_TOKENS 24
 
 static bool is_whole_experts(const struct gb_matmul *op, int operand,
 			     const struct gb_weight *weight)
@@ -81,6 +83,14 @@ static CUresult update(const struct gb_helpers *helpers, CUstream stream,
 	return err ? err : gb_helper_launch(helpers, GB_FETCH, stream, &fetch);
 }
 
+/* A token moves the clock once for each layer that uses the pool. */
+static u32 tick_of(const struct gb_pool *pool)
+{
+	size_t layers = max_size(pool->spilled / pool->experts, 1);
+
+	return (u32)max_size(GB_HALF_LIFE / (HALF_LIFE_TOKENS * layers), 1);
+}
+
 /*
  * Every launch does its own look-up. That the last one used the same ids buffer says nothing:
  * the engine reuses the buffer, and can run one layer twice in a row.
@@ -94,6 +104,7 @@ CUresult gb_cache_in(const struct gb_helpers *helpers, CUstream stream, struct g
 		.choice = (const u32 *)op->ptr[GB_OP_IDS],
 		.count = op->count * op->tokens,
 		.per_token = op->count,
+		.tick = tick_of(group->pool),
 		.ids_stride = op->ids_stride,
 		.lookups = lead ? op->count * op->tokens : 0,
 	};

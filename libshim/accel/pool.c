@@ -54,7 +54,7 @@ size_t gb_pool_held(const struct gb_pool *pool)
 size_t gb_pool_table_bytes(const struct gb_pool *pool)
 {
 	return round_up(sizeof(struct gb_table_head), sizeof(u64)) +
-	       pool->entries * (sizeof(u64) + (2 + GB_SCALES) * sizeof(u32));
+	       pool->entries * (2 * sizeof(u64) + (2 + GB_SCALES) * sizeof(u32));
 }
 
 void gb_pool_set_table(struct gb_pool *pool, CUdeviceptr addr)
@@ -63,7 +63,8 @@ void gb_pool_set_table(struct gb_pool *pool, CUdeviceptr addr)
 
 	table->head = (struct gb_table_head *)addr;
 	table->stamp = (u64 *)(addr + round_up(sizeof(*table->head), sizeof(u64)));
-	table->entry_in = (u32 *)(table->stamp + pool->entries);
+	table->history = table->stamp + pool->entries;
+	table->entry_in = (u32 *)(table->history + pool->entries);
 	table->slot_of = table->entry_in + pool->entries;
 	for (size_t s = 0; s < GB_SCALES; s++)
 		table->scales[s] = table->slot_of + (s + 1) * pool->entries;

@@ -6,6 +6,19 @@ static void tell(const char *file)
 	CHECK(!close(open(file, O_WRONLY | O_CREAT, 0644)));
 }
 
+static void fill_all(char *memory, size_t size, unsigned int seed)
+{
+	for (unsigned int mib = 0; mib < size / MiB; mib++)
+		fill(memory + mib * MiB, MiB, seed << 16 | mib);
+}
+
+/* From the end, which is still in RAM: the other way, every page would go through swap. */
+static void verify_all(const char *memory, size_t size, unsigned int seed)
+{
+	for (unsigned int mib = size / MiB; mib--;)
+		verify(memory + mib * MiB, MiB, seed << 16 | mib);
+}
+
 /*
  * Takes that many MiB, pushes them out, and makes /tmp/ready. Then, until there is a /tmp/stop,
  * it waits, or if the second argument is 1 keeps reading, changing and pushing out its pages.
@@ -17,7 +30,7 @@ static void holds(void)
 	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	CHECK(memory != MAP_FAILED);
-	fill(memory, size, seed);
+	fill_all(memory, size, seed);
 	if (case_number(1))
 		CHECK(!madvise(memory, size, MADV_PAGEOUT));
 	tell("/tmp/ready");
@@ -25,11 +38,11 @@ static void holds(void)
 		usleep(50000);
 		if (!case_number(1))
 			continue;
-		verify(memory, size, seed);
-		fill(memory, size, ++seed);
+		verify_all(memory, size, seed);
+		fill_all(memory, size, ++seed);
 		CHECK(!madvise(memory, size, MADV_PAGEOUT));
 	}
-	verify(memory, size, seed);
+	verify_all(memory, size, seed);
 }
 
 static const struct test_case cases[] = { CASE(holds) };
