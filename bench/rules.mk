@@ -51,3 +51,13 @@ $(BUILD)/bench/overhead: $(call objects,bench/overhead.c tests/accel/model.c tes
 		| $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)
 	$(LINK) $^ -Wl,-rpath,'$$ORIGIN/../tests/accel' $(BUILD)/sim/libcuda.so.1 -ldl
+
+# Needs a GPU, nbdkit and libnbd.
+SWAP_MIB ?= 4096
+.PHONY: bench-swap
+bench-swap: all $(BUILD)/bench/swap
+	scripts/bench-swap $(BUILD) $(SWAP_MIB)
+
+$(BUILD)/bench/swap: $(call objects,bench/swap.c)
+	@mkdir -p $(@D)
+	$(LINK) $^ -lnbd -lpthread

@@ -197,3 +197,13 @@ def test_install_and_uninstall(run: Runner) -> None:
     assert "no GPU 15" in run(root / "opt/g b/bin/greenboost", *args, shim=False).stderr
     subprocess.run([*make, "uninstall"], check=True)
     assert [path for path in root.rglob("*") if not path.is_dir()] == []
+
+
+@needs_server
+@pytest.mark.sim_only
+def test_the_benchmark_runs(run: Runner) -> None:
+    result = run(
+        shutil.which("make"), "-sC", TOP, f"BUILD={BUILD}", "bench-swap", "SWAP_MIB=8", shim=False
+    )
+    assert "written and read back" in result.ok().stdout
+    assert result.stdout.count("\n| ") == 6
