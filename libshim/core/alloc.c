@@ -138,8 +138,7 @@ static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr
 		size_t before = pool->reserved;
 
 		err = alloc_native(request, addr);
-		/* It grew after all: what was idle is in pieces, or another stream is not done with
-		 * it. */
+		/* It grew after all: what was idle is in pieces, or still in use by a stream. */
 		if (pool->reserved > before && !gb_vram_has_room(request->dev, 0))
 			gb_reclaim_idle(request->dev);
 		gb_holdings_changed(request->dev);

@@ -42,8 +42,7 @@ static size_t available_of(struct gb_device *dev)
 	if (gb_options.report == GB_REPORT_REAL)
 		return round_down(sub_floor(dev->budget, dev->reserve + vram_taken(dev)),
 				  dev->granule);
-	/* The borrower reports this memory, and a program that adds up its GPUs would count it
-	 * twice. */
+	/* The borrower reports this memory; a program that sums its GPUs would count it twice. */
 	if (dev->lends)
 		return 0;
 	return min_size(allocatable(dev),

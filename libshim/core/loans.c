@@ -156,8 +156,7 @@ void gb_loans_refresh(struct gb_device *dev)
 	if (!dev->loan_count)
 		return;
 	mode = gb_relax_capture_mode();
-	gb_for_each_loan(loan, dev)
-	{
+	gb_for_each_loan(loan, dev) {
 		refresh_lender(loan);
 		if (loan->works || test_loan(dev, loan))
 			dev->loans[kept++] = *loan;

@@ -83,12 +83,13 @@ static CUresult back_as_wanted(struct gb_device *dev, const struct gb_extent *ex
 {
 	if (extent->wants_vram)
 		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
-	gb_for_each_loan(loan, dev) if (loan->lender == extent->wants_lender) return gb_loan_back(
-		dev, loan, backing, addr, extent->size);
+	gb_for_each_loan(loan, dev)
+		if (loan->lender == extent->wants_lender)
+			return gb_loan_back(dev, loan, backing, addr, extent->size);
 	return gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
 }
 
-/* In any tier outside VRAM that has not been tried. */
+/* In any tier outside VRAM, after the one that it wants has refused. */
 static CUresult back_elsewhere(struct gb_device *dev, const struct gb_extent *extent,
 			       struct gb_backing *backing, CUdeviceptr addr)
 {
@@ -96,8 +97,9 @@ static CUresult back_elsewhere(struct gb_device *dev, const struct gb_extent *ex
 
 	if (extent->wants_vram || extent->wants_lender)
 		err = gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
-	gb_for_each_loan(loan, dev) if (err == CUDA_ERROR_OUT_OF_MEMORY && !extent->keeps_kind)
-		err = gb_loan_back(dev, loan, backing, addr, extent->size);
+	gb_for_each_loan(loan, dev)
+		if (err == CUDA_ERROR_OUT_OF_MEMORY && !extent->keeps_kind)
+			err = gb_loan_back(dev, loan, backing, addr, extent->size);
 	return err;
 }
 

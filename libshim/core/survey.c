@@ -71,10 +71,12 @@ static size_t list_outside(struct gb_device *dev, size_t ram, struct outside_tie
 	size_t count = 0;
 
 	for (int before_ram = 1; before_ram >= 0; before_ram--) {
-		gb_for_each_loan(loan, dev) if (loan->works && loan->before_ram == before_ram)
-			tiers[count++] =
-				(struct outside_tier){ loan->lender, held_of(dev, loan->lender) +
-									     gb_loan_room(loan) };
+		gb_for_each_loan(loan, dev)
+			if (loan->works && loan->before_ram == before_ram)
+				tiers[count++] =
+					(struct outside_tier){ loan->lender,
+							       held_of(dev, loan->lender) +
+								       gb_loan_room(loan) };
 		if (before_ram)
 			tiers[count++] = (struct outside_tier){ NULL, ram };
 	}
