@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import BUILDS, ON_GPU, USUAL_BUILDS, Runner
+from tests.harness import BUILDS, KERNELS, ON_GPU, USUAL_BUILDS, Runner
 
 # These touch no driver, and a GPU host may lack what they need.
 NO_DRIVER = ["test_abi.py", "test_bench*.py", "test_lint.py", "test_unit.py", "test_vm.py"]
@@ -18,6 +18,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     marker = metafunc.definition.get_closest_marker("builds")
     chosen = [build for build in BUILDS if build in (marker.args if marker else USUAL_BUILDS)]
     metafunc.parametrize("build", chosen)
+
+
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    items[:] = [
+        item
+        for item in items
+        if not item.get_closest_marker("one_kernel")
+        or item.callspec.params["kernel"] == KERNELS[-1]
+    ]
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ The Makefile sets the variables:
     BUILD        the build directory; the sanitizers' builds are asan/ and tsan/ inside it
     TEST_BUILDS  which of release, asan and tsan to run (default: release); memfd and asan-memfd
                  are the first two with --backend memfd
+    TEST_KERNELS which of the kernels in vm/kernels.py the module is tested on, oldest first
     TEST_GPU     1 to use the machine's own driver instead of the simulator
 """
 
@@ -27,6 +28,7 @@ BUILDS = os.environ.get("TEST_BUILDS", "release").split()
 # For a test with no `builds` mark. The other two are for tests of threads, locks, copies and moves.
 USUAL_BUILDS = ("release", "asan", "memfd")
 in_every_build = pytest.mark.builds(*USUAL_BUILDS, "tsan", "asan-memfd")
+KERNELS = os.environ.get("TEST_KERNELS", "6.1 6.12").split()
 ON_GPU = os.environ.get("TEST_GPU") == "1"
 POOL_LOADED = os.access("/dev/greenboost", os.R_OK | os.W_OK)
 

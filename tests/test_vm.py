@@ -1,6 +1,5 @@
 """The kernel module, in QEMU. TEST_KERNELS says on which of the kernels in vm/kernels.py."""
 
-import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -9,13 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import MIB, SMALL_CARD, TOP, Result
+from tests.harness import KERNELS, MIB, SMALL_CARD, TOP, Result
 from tests.vm import dkms, kernels
 from tests.vm.debian import UnavailableError, output
 from tests.vm.guest import MEMBER, OUTSIDER, SYSFS, USUAL, USUAL_WITH_KASAN, Guest, Machine, inside
 from tests.vm.kernels import Kernel
 
-KERNELS = os.environ.get("TEST_KERNELS", "6.1 6.12").split()
 PARAMETERS = "/sys/module/greenboost/parameters"
 UNLOAD = "[ ! -e /sys/module/greenboost ] || /sbin/rmmod greenboost"
 KERNEL_SOURCES = ["include/greenboost_ioctl.h", "kmod/**/*.[ch]", "tests/vm/peer/*.[ch]"]
@@ -94,6 +92,7 @@ def test_missing_headers_are_explained(tmp_path: Path) -> None:
         output("make", "-sC", TOP, "kmod", f"KDIR={tmp_path}")
 
 
+@pytest.mark.one_kernel
 def test_checkpatch(kernel: Kernel) -> None:
     files = sorted(path for pattern in KERNEL_SOURCES for path in TOP.glob(pattern))
     try:
@@ -318,6 +317,7 @@ def test_100_loads_and_unloads_lose_no_memory(guest: Guest) -> None:
     assert orphaned_objects(guest) - objects < 25
 
 
+@pytest.mark.one_kernel
 def test_udev_gives_the_device_to_the_group_video(guest: Guest) -> None:
     dkms.stage(guest.jobs / "udev")
     guest.sh(guest.insmod("pool_size=8M"))
@@ -364,6 +364,7 @@ def test_the_shim_spills_into_the_pool_unasked(guest: Guest) -> None:
 @pytest.mark.parametrize(
     "scenario", ["spill seams", "spill queries", "moves out_and_back", "copies live 1"]
 )
+@pytest.mark.one_kernel
 def test_a_region_in_the_pool(guest: Guest, scenario: str) -> None:
     guest.load("pool_size=128M")
     result = on_small_card(guest, *scenario.split(), GREENBOOST_BACKEND="pool")
@@ -371,6 +372,7 @@ def test_a_region_in_the_pool(guest: Guest, scenario: str) -> None:
 
 
 @pytest.mark.parametrize("parameters", ["pool_size=16M", "pool_size=128M user_limit=16M"])
+@pytest.mark.one_kernel
 def test_the_shim_goes_on_when_the_pool_is_full(guest: Guest, parameters: str) -> None:
     guest.load(parameters)
     result = on_small_card(guest, "spill", "spills")
@@ -379,6 +381,7 @@ def test_the_shim_goes_on_when_the_pool_is_full(guest: Guest, parameters: str) -
     assert 0 < guest.counters()["peak"] <= 16 * MIB
 
 
+@pytest.mark.one_kernel
 def test_the_shim_goes_on_without_permission(pool: Guest) -> None:
     result = pool.under_shim("scenarios/spill", "spills", env=SMALL_CARD, user=OUTSIDER).ok()
     [line] = result.messages
@@ -387,6 +390,7 @@ def test_the_shim_goes_on_without_permission(pool: Guest) -> None:
 
 
 @pytest.mark.parametrize("scenario", ["spill per_thread_stream", "contexts end_of_context"])
+@pytest.mark.one_kernel
 def test_an_integrated_gpu_imports_a_whole_allocation(guest: Guest, scenario: str) -> None:
     guest.load("pool_size=128M")
     result = on_small_card(guest, *scenario.split(), SIM_DMABUF_IMPORT=1)
@@ -396,6 +400,7 @@ def test_an_integrated_gpu_imports_a_whole_allocation(guest: Guest, scenario: st
 
 
 @pytest.mark.parametrize("call", ["cuImportExternalMemory", "cuExternalMemoryGetMappedBuffer"])
+@pytest.mark.one_kernel
 def test_a_refused_import_leaves_no_error_behind(guest: Guest, call: str) -> None:
     guest.load("pool_size=128M")
     refusal = {"SIM_DMABUF_IMPORT": 1, "SIM_FAIL_CALL": call, "SIM_FAIL_AT": "1+"}
@@ -417,6 +422,7 @@ def test_the_shim_counts_on_what_a_shrunk_pool_can_regain(guest: Guest) -> None:
 
 
 @pytest.mark.parametrize("backend", ["driver", "memfd"])
+@pytest.mark.one_kernel
 def test_a_small_cgroup_gives_an_error_and_no_kill(guest: Guest, backend: str) -> None:
     if guest.kernel.name == "debug":
         pytest.skip("this kernel has no cgroups")
@@ -435,6 +441,7 @@ def test_a_small_cgroup_gives_an_error_and_no_kill(guest: Guest, backend: str) -
     assert "free some RAM" in result.stderr
 
 
+@pytest.mark.one_kernel
 def test_users_share_the_default_ledger(guest: Guest) -> None:
     guest.sh("mkdir -p -m 1777 /dev/shm; rm -f /dev/shm/greenboost.ledger")
     for user in (MEMBER, OUTSIDER):
@@ -447,6 +454,7 @@ def test_users_share_the_default_ledger(guest: Guest) -> None:
 @pytest.mark.parametrize(
     ("kind", "vram", "path"), [("moe", "96M", "cached"), ("dense", "48M", "staged")]
 )
+@pytest.mark.one_kernel
 def test_the_fast_path_reads_from_the_pool(guest: Guest, kind: str, vram: str, path: str) -> None:
     guest.load("pool_size=160M")
     env = {"GREENBOOST_VRAM": vram, "GREENBOOST_BACKEND": "pool", "SIM_VRAM": "1G"}
@@ -456,14 +464,14 @@ def test_the_fast_path_reads_from_the_pool(guest: Guest, kind: str, vram: str, p
     assert stats["launches"]["in_place"] == 0
 
 
+@pytest.mark.one_kernel
 def test_a_large_pool(kernel: Kernel, tmp_path: Path) -> None:
     # It neither poisons nor bounces: the one would take minutes, and the other has no room.
     machine = Machine((5120,), "init_on_alloc=0")
     if kernel.name == "debug":
         machine = Machine((6144,), "")  # KASAN takes an eighth
     available = re.search(r"MemAvailable: +(\d+)", Path("/proc/meminfo").read_text())
-    # Another worker may be running this test on another kernel.
-    if int(available[1]) // 1024 < (needed := len(KERNELS) * sum(machine.nodes) + 1024):
+    if int(available[1]) // 1024 < (needed := sum(machine.nodes) + 2048):
         pytest.skip(f"needs {needed} MiB of available RAM")
     with closing(boot(kernel, machine, tmp_path)) as guest:
         guest.load("pool_size=4100M")

@@ -1,1 +1,1 @@
-"""Eviction policies, compared on the routing of a trained model. Run as `python3 -m bench.routing`."""
+"""Eviction policies, compared on a trained model's routing. Run as `python3 -m bench.routing`."""

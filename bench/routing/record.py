@@ -53,9 +53,9 @@ def record(name: str, tokens: int) -> tuple[NDArray[np.int16], int]:
     # For each layer and step: [request, expert]. The first step is the prompts.
     chosen: list[list[Any]] = []
     for router in routers(model, experts):
-        chosen.append(steps := [])
+        chosen.append([])
         router.register_forward_hook(
-            lambda _module, _input, logits, steps=steps: steps.append(
+            lambda _module, _input, logits, steps=chosen[-1]: steps.append(
                 logits.topk(config["num_experts_per_tok"]).indices.numpy()
             )
         )

@@ -7,7 +7,8 @@
 #include "unit/unit.h"
 
 #define EXPERTS 64
-#define TICK (GB_HALF_LIFE / 16)
+#define LAUNCHES_A_HALF_LIFE 16
+#define TICK (GB_HALF_LIFE / LAUNCHES_A_HALF_LIFE)
 
 struct gb_host_block gb_host_block = { .count = 1 };
 
@@ -77,7 +78,7 @@ UNIT_CASE(a_history_is_the_logarithm_of_the_faded_uses)
 		u32 expert = (u32)random_below(&seed, 1 + random_below(&seed, EXPERTS));
 
 		for (int e = 0; e < EXPERTS; e++)
-			uses[e] *= exp2(-(double)TICK / GB_HALF_LIFE);
+			uses[e] *= exp2(-1.0 / LAUNCHES_A_HALF_LIFE);
 		uses[expert]++;
 		hits(expert);
 		for (int e = 0; e < EXPERTS; e++) {
