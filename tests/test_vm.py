@@ -87,6 +87,18 @@ def test_no_warnings_from_the_compiler_or_sparse(kernel: Kernel) -> None:
     assert set(checked) == {path.name for path in TOP.glob("kmod/*.c")}
 
 
+@pytest.mark.one_kernel
+@pytest.mark.parametrize(("crash", "boots"), [("Oops: int3: 0000", 2), ("Oops: 0002", 1)])
+def test_only_the_emulators_own_crash_is_retried(
+    kernel: Kernel, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, crash: str, boots: int
+) -> None:
+    dies = ["sh", "-c", f'echo "{crash}" >>"$0"/console', str(tmp_path)]
+    monkeypatch.setattr("tests.vm.guest.qemu_command", lambda *_: dies)
+    with pytest.raises(pytest.fail.Exception, match="the guest died"):
+        boot(kernel, USUAL, tmp_path)
+    assert (tmp_path / "console").read_text().count(crash) == boots
+
+
 def test_missing_headers_are_explained(tmp_path: Path) -> None:
     with pytest.raises(RuntimeError, match=f"no kernel headers in {tmp_path}: install"):
         output("make", "-sC", TOP, "kmod", f"KDIR={tmp_path}")

@@ -41,6 +41,8 @@ TROUBLE = re.compile(
     r"BUG|WARNING|Oops|Call Trace|KASAN|UBSAN|DMA-API|Bad page|pagealloc:|oom-killer"
     r"|allocation failure|blocked for more than"
 )
+# While the kernel patches itself, one emulated CPU can run a breakpoint that another has removed.
+STALE_CODE = "int3: 0000"
 
 
 @dataclass(frozen=True)
@@ -114,11 +116,24 @@ class Guest:
         self.messages: list[str] = []  # what the module has logged
         self.jobs.mkdir()
         write_initramfs(kernel, directory)
-        # The guest must not outlive a pytest that is killed.
-        command = ["setpriv", "--pdeathsig", "KILL", *qemu_command(kernel, machine, directory)]
-        self.qemu = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.reply("booting")
+        self.boot(machine)
         self.sh(f"insmod {inside(kernel.modules)}/peer/greenboost_peer.ko")
+
+    def boot(self, machine: Machine) -> None:
+        """Once more if QEMU itself crashed the kernel. Nothing of ours has run by then."""
+        qemu = qemu_command(self.kernel, machine, self.directory)
+        # The guest must not outlive a pytest that is killed.
+        command = ["setpriv", "--pdeathsig", "KILL", *qemu]
+        for last in (False, True):
+            self.qemu = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            try:
+                self.reply("booting")
+                return
+            except pytest.fail.Exception:
+                if last or STALE_CODE not in (self.directory / "console").read_text(
+                    errors="replace"
+                ):
+                    raise
 
     @property
     def alive(self) -> bool:
