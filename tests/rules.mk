@@ -27,8 +27,8 @@ $(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
 	$(LINK) -shared $^ -ldl
 
 # The parts of the shim that need no driver.
-UNIT_SUBJECTS := $(addprefix libshim/base/,config.c hostmem.c ledger.c options.c pci.c rangemap.c) \
-	libshim/base/size.c $(addprefix libshim/core/,heat.c place.c)
+UNIT_SUBJECTS := $(addprefix libshim/base/,config.c file.c hostmem.c ledger.c options.c) \
+	$(addprefix libshim/base/,pci.c rangemap.c size.c) $(addprefix libshim/core/,heat.c place.c)
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 $(BUILD)/tests/unit/eviction: $(call objects,libshim/accel/accel_kernels.c)
 $(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,$(UNIT_SUBJECTS))

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.harness import MIB, NOTHING, SMALL_CARD, Result, Runner
+from tests.harness import MIB, NOTHING, SMALL_CARD, USUAL_BUILDS, Result, Runner
 
 pytestmark = pytest.mark.builds("release")
 
@@ -27,7 +27,7 @@ def order(result: Result) -> str:
 
 
 @pytest.mark.sim_only
-@pytest.mark.builds("release", "asan", "memfd")
+@pytest.mark.builds(*USUAL_BUILDS)
 @pytest.mark.parametrize(
     "case", ["looks_like_one_allocation", "counted_once", "moves_out_and_back", "lender_is_reset"]
 )

@@ -11,18 +11,6 @@
 
 #include "commands.h"
 
-bool gb_read_line(const char *path, char *line, size_t size)
-{
-	FILE *file = fopen(path, "re");
-	bool found = file && fgets(line, (int)size, file);
-
-	if (file)
-		fclose(file);
-	if (found)
-		line[strcspn(line, "\n")] = '\0';
-	return found;
-}
-
 bool gb_find_library(const char *name, const char *advice, char path[PATH_MAX])
 {
 	static const char *const places[] = { "", "/../lib" };

@@ -6,9 +6,6 @@
 
 #include "base/util.h"
 
-/* The first line of a file, without its end. */
-bool gb_read_line(const char *path, char *line, size_t size);
-
 /* Beside the command, as in the build directory, or in lib/ next to its bin/. Says why not. */
 bool gb_find_library(const char *name, const char *advice, char path[PATH_MAX]);
 

@@ -69,7 +69,11 @@ static bool parse_gpus(const char *text, unsigned int *gpus)
 {
 	unsigned int found = 0;
 
-	for (const char *at = text; strcasecmp(text, "none") != 0;) {
+	if (!strcasecmp(text, "none")) {
+		*gpus = 0;
+		return true;
+	}
+	for (const char *at = text;;) {
 		unsigned long ordinal;
 		char *end;
 

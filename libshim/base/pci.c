@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/size.h"
 
 #define LINE 128
@@ -22,19 +23,6 @@ static void path_of(char path[PATH_MAX], const char *root, const char *bus_id, c
 	snprintf(path, PATH_MAX, "%s/sys/bus/pci/devices/%s/%s", root, lower, name);
 }
 
-/* @index counts from 0. */
-static bool read_line(const char *path, int index, char line[LINE])
-{
-	FILE *file = fopen(path, "re");
-	bool found = file;
-
-	for (int i = 0; found && i <= index; i++)
-		found = fgets(line, LINE, file);
-	if (file)
-		fclose(file);
-	return found;
-}
-
 bool gb_pci_drives_display(const char *root, const char *bus_id)
 {
 	char pattern[PATH_MAX], line[LINE];
@@ -45,7 +33,8 @@ bool gb_pci_drives_display(const char *root, const char *bus_id)
 	if (glob(pattern, 0, NULL, &paths))
 		return false;
 	for (size_t i = 0; i < paths.gl_pathc; i++)
-		found |= read_line(paths.gl_pathv[i], 0, line) && starts_with(line, "enabled");
+		found |= gb_read_line(paths.gl_pathv[i], 0, line, sizeof(line)) &&
+			 starts_with(line, "enabled");
 	globfree(&paths);
 	return found;
 }
@@ -57,7 +46,7 @@ static size_t bar1_size(const char *root, const char *bus_id)
 	size_t first, last;
 
 	path_of(path, root, bus_id, "resource");
-	if (!read_line(path, 1, line))
+	if (!gb_read_line(path, 1, line, sizeof(line)))
 		return 0;
 	first = strtoull(line, &rest, 16);
 	last = strtoull(rest, NULL, 16);
@@ -70,7 +59,7 @@ static bool iommu_translates(const char *root, const char *bus_id)
 	char path[PATH_MAX], line[LINE];
 
 	path_of(path, root, bus_id, "iommu_group/type");
-	return read_line(path, 0, line) && starts_with(line, "DMA");
+	return gb_read_line(path, 0, line, sizeof(line)) && starts_with(line, "DMA");
 }
 
 bool gb_pci_peer_obstacle(const char *root, const char *bus_id, size_t vram, char *text,

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "../commands.h"
-#include "../system.h"
+#include "base/file.h"
 #include "base/hostmem.h"
 #include "base/options.h"
 #include "base/size.h"
@@ -113,7 +113,7 @@ static void warn_of_risks(void)
 {
 	char line[32];
 
-	if (gb_read_line("/proc/sys/vm/min_free_kbytes", line, sizeof(line)) &&
+	if (gb_read_line("/proc/sys/vm/min_free_kbytes", 0, line, sizeof(line)) &&
 	    strtoull(line, NULL, 10) < SAFE_RESERVE_KIB)
 		say("the kernel's reserve of memory is small for this swap: sysctl vm.min_free_kbytes=%d",
 		    SAFE_RESERVE_KIB);

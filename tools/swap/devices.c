@@ -11,6 +11,7 @@
 
 #include "../commands.h"
 #include "../system.h"
+#include "base/file.h"
 #include "server.h"
 
 #define SECTOR 512
@@ -48,7 +49,7 @@ static size_t number_of(size_t index, const char *file)
 {
 	char line[32];
 
-	return gb_read_line(attribute(index, file).text, line, sizeof(line)) ?
+	return gb_read_line(attribute(index, file).text, 0, line, sizeof(line)) ?
 		       strtoull(line, NULL, 10) :
 		       0;
 }

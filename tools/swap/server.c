@@ -15,6 +15,7 @@
 #include "../../swap/contract.h"
 #include "../commands.h"
 #include "../system.h"
+#include "base/file.h"
 #include "base/options.h"
 
 #define LOCKS GB_SWAP_DIR "/server"
@@ -150,7 +151,7 @@ static bool await_start(pid_t child)
 			return true;
 		if (waitpid(child, &status, WNOHANG))
 			return gb_fail(false, "the server did not start: %s",
-				       gb_read_line(LOG, reason, sizeof(reason)) ?
+				       gb_read_line(LOG, 0, reason, sizeof(reason)) ?
 					       reason :
 					       strsignal(WTERMSIG(status)));
 		usleep(POLL_US);

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "../commands.h"
-#include "../system.h"
+#include "base/file.h"
 
 static int lock = -1;
 
@@ -50,7 +50,7 @@ bool gb_swap_read(const char *name, size_t *numbers, size_t count)
 {
 	char line[256], *at = line, *end;
 
-	if (!gb_read_line(path_of(name).text, line, sizeof(line)))
+	if (!gb_read_line(path_of(name).text, 0, line, sizeof(line)))
 		return false;
 	for (size_t i = 0; i < count; i++, at = end) {
 		numbers[i] = strtoull(at, &end, 10);
@@ -104,7 +104,7 @@ static bool supply_says(const char *supply, const char *file, const char *word)
 	char path[256], line[32];
 
 	snprintf(path, sizeof(path), "%s/%s", supply, file);
-	return gb_read_line(path, line, sizeof(line)) && !strcmp(line, word);
+	return gb_read_line(path, 0, line, sizeof(line)) && !strcmp(line, word);
 }
 
 /* The battery of a mouse has the scope "Device". A machine with none of its own is on mains. */
