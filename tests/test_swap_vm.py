@@ -13,7 +13,10 @@ from tests.vm.guest import MEMBER, Guest, Machine, inside
 
 # So little RAM gives the kernel a small reserve, where a server that can deadlock soon does.
 # It is less than nbdkit's unused buffers, hence the overcommit.
-MACHINE = Machine((224,), "slub_debug=- init_on_alloc=0 sysctl.vm.overcommit_memory=1", vram=256)
+ARGUMENTS = "slub_debug=- init_on_alloc=0 sysctl.vm.overcommit_memory=1"
+# Compaction may move a locked page, and a touch meanwhile would count as the server's page fault.
+ARGUMENTS += " sysctl.vm.compact_unevictable_allowed=0"
+MACHINE = Machine((224,), ARGUMENTS, vram=256)
 VRAM_FILE = "/sys/bus/pci/devices/0000:00:10.0/resource2"
 SIMULATOR = f"export LD_LIBRARY_PATH=/build/sim SIM_VRAM=256M SIM_VRAM_FILE={VRAM_FILE}"
 SUPPLIES = "/sys/class/power_supply"
