@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import MIB, NOTHING, Runner, on_small_card
+from tests.harness import MIB, NOTHING, ON_GPU, SMALL_CARD, Runner, on_small_card
 
 
 @pytest.mark.parametrize("allocator", ["plain", "pitched", "ordered", "per_thread", "pool"])
@@ -24,8 +24,11 @@ def test_what_a_pool_keeps_pushes_nothing_into_ram(run: Runner, by_handle: int) 
 
 
 def test_a_pool_that_has_shrunk_leaves_room(run: Runner) -> None:
-    result = on_small_card(run, "allocators", "shrunk_pool_is_noticed", GREENBOOST_RAM="0")
-    assert result.stats["refused_allocations"] == 1
+    env = SMALL_CARD | {"GREENBOOST_RAM": "0"}
+    stats = run("scenarios/allocators", "shrunk_pool_is_noticed", env=env).ok().stats
+    assert stats["refused_allocations"] == 1
+    # A real pool can pass the budget by less than one of its steps.
+    assert stats["peak_bytes"]["vram"] <= 64 * MIB + (32 * MIB - 1 if ON_GPU else 0)
 
 
 @pytest.mark.sim_only

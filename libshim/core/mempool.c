@@ -72,16 +72,18 @@ CUresult gb_mempool_destroy(CUmemoryPool handle)
 	return err;
 }
 
+/* The driver counts calls on pools as unsafe, so each of the shim's own would break a capture. */
 struct gb_mempool *gb_mempool_find(struct gb_device *dev, CUmemoryPool handle)
 {
+	struct gb_mempool *pool = NULL;
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
 	CUmemoryPool preset;
-	struct gb_mempool *pool;
 
-	if (!handle && gb_cu.cuDeviceGetMemPool(&handle, dev->ordinal))
-		return NULL;
-	pool = *link_to(dev, handle);
+	if (handle || !gb_cu.cuDeviceGetMemPool(&handle, dev->ordinal))
+		pool = *link_to(dev, handle);
 	if (!pool && !gb_cu.cuDeviceGetDefaultMemPool(&preset, dev->ordinal) && handle == preset)
 		pool = add(dev, handle, false);
+	gb_restore_capture_mode(mode);
 	return pool;
 }
 
@@ -93,12 +95,14 @@ size_t gb_mempool_growth(const struct gb_device *dev, size_t size)
 
 void gb_mempool_recount(struct gb_device *dev, struct gb_mempool *pool)
 {
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
 	cuuint64_t reserved, used;
 
 	if (!gb_cu.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
 					 &reserved) &&
 	    !gb_cu.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used))
 		set_figures(dev, pool, reserved, sub_floor(reserved, used));
+	gb_restore_capture_mode(mode);
 }
 
 void gb_mempools_recount(struct gb_device *dev)
@@ -109,7 +113,10 @@ void gb_mempools_recount(struct gb_device *dev)
 
 void gb_mempools_trim(struct gb_device *dev)
 {
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+
 	for (struct gb_mempool *pool = dev->mempools; pool; pool = pool->next)
 		if (pool->idle)
 			gb_cu.cuMemPoolTrimTo(pool->handle, 0);
+	gb_restore_capture_mode(mode);
 }

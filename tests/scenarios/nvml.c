@@ -116,7 +116,7 @@ static void in_a_forked_child(void)
 	CHECK_EQ(ask(device).total, CARD_VRAM + CARD_RAM);
 	child = fork();
 	if (!child)
-		_exit(ask(device).total == CARD_VRAM + CARD_RAM);
+		_exit(ask(start()).total == CARD_VRAM + CARD_RAM);
 	CHECK(waitpid(child, &status, 0) == child && !status);
 }
 

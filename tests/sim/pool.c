@@ -59,14 +59,14 @@ static CUresult get_preset(CUmemoryPool *pool, CUdevice dev)
 
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice dev)
 {
-	SIM_ENTER(SIM_INFALLIBLE);
+	SIM_ENTER(SIM_UNSAFE | SIM_INFALLIBLE);
 
 	return get_preset(pool, dev);
 }
 
 CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice dev)
 {
-	SIM_ENTER(SIM_INFALLIBLE);
+	SIM_ENTER(SIM_UNSAFE | SIM_INFALLIBLE);
 
 	return get_preset(pool, dev);
 }
@@ -98,7 +98,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
 
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
 {
-	SIM_ENTER(SIM_INFALLIBLE);
+	SIM_ENTER(SIM_UNSAFE | SIM_INFALLIBLE);
 
 	if (!sim_object_find(SIM_OBJECT_POOL, pool))
 		return CUDA_ERROR_INVALID_VALUE;
@@ -129,7 +129,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *desc, size
 
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
 {
-	SIM_ENTER(SIM_INFALLIBLE);
+	SIM_ENTER(SIM_UNSAFE | SIM_INFALLIBLE);
 	bool used = attr == CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
 
 	if (!sim_object_find(SIM_OBJECT_POOL, pool) ||

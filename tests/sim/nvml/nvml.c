@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/loader.h"
 #include "common/nvml_extra.h"
@@ -10,7 +11,8 @@
 /* NVML's total has this in it, and CUDA's does not. */
 #define RESERVED (6 * MiB)
 
-static atomic_int users;
+/* A forked child has to start it again. */
+static atomic_int started_in;
 static char devices[SIM_MAX_GPUS];
 
 static int index_of(nvmlDevice_t device)
@@ -20,7 +22,7 @@ static int index_of(nvmlDevice_t device)
 
 static nvmlReturn_t check(nvmlDevice_t device, const void *out)
 {
-	if (!users)
+	if (started_in != getpid())
 		return NVML_ERROR_UNINITIALIZED;
 	if (!out || (uintptr_t)device - (uintptr_t)devices >= (uintptr_t)sim_settings()->gpus)
 		return NVML_ERROR_INVALID_ARGUMENT;
@@ -38,7 +40,7 @@ static size_t used_of(nvmlDevice_t device)
 nvmlReturn_t nvmlInitWithFlags(unsigned int flags)
 {
 	(void)flags;
-	users++;
+	started_in = getpid();
 	return NVML_SUCCESS;
 }
 
