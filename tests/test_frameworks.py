@@ -1,0 +1,61 @@
+"""Real frameworks on a real GPU compute the same with and without spilling."""
+
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from tests.harness import MIB, ON_GPU, TOP, Result, Runner
+
+pytestmark = [pytest.mark.builds("release"), pytest.mark.skipif(not ON_GPU, reason="needs a GPU")]
+
+BUDGET = 512 * MIB
+SPILLING = {"GREENBOOST_VRAM": "512M", "GREENBOOST_RAM": "6G"}
+ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
+# Autotuning chooses among kernels that round differently by timing them.
+JAX = {"XLA_FLAGS": "--xla_gpu_autotune_level=0"}
+
+
+def program(run: Runner, name: str, needs: str, shim: bool = True, **env: object) -> Result:
+    if not find_spec(needs):
+        pytest.skip(f"needs {needs}")
+    env |= (SPILLING if shim else {}) | {"OMP_NUM_THREADS": 2}
+    script = TOP / "tests/frameworks/programs.py"
+    return run(sys.executable, script, name, env=env, shim=shim).ok()
+
+
+def check_spilled(result: Result) -> None:
+    assert result.stats["peak_bytes"]["vram"] <= BUDGET
+    assert result.stats["peak_bytes"]["ram"] >= BUDGET
+
+
+@pytest.mark.parametrize(
+    ("name", "needs", "allocator"),
+    [
+        *(("generate", "transformers", allocator) for allocator in ALLOCATORS),
+        *(("train", "torch", allocator) for allocator in ALLOCATORS),
+        *(("graphs", "torch", allocator) for allocator in ALLOCATORS),
+        ("compiled", "triton", ALLOCATORS[0]),
+        ("triton_kernel", "triton", ALLOCATORS[0]),
+        ("cupy_arrays", "cupy", ""),
+    ],
+)
+def test_same_results(run: Runner, name: str, needs: str, allocator: str) -> None:
+    spilled = program(run, name, needs, PYTORCH_CUDA_ALLOC_CONF=allocator)
+    native = program(run, name, needs, shim=False, PYTORCH_CUDA_ALLOC_CONF=allocator)
+    assert spilled.stdout == native.stdout != ""
+    check_spilled(spilled)
+
+
+def test_jax(run: Runner) -> None:
+    """Under the shim it takes three quarters of what is reported, as it does by default."""
+    spilled = program(run, "jax_arrays", "jax", **JAX)
+    native = program(run, "jax_arrays", "jax", False, XLA_PYTHON_CLIENT_PREALLOCATE="false", **JAX)
+    assert spilled.stdout == native.stdout != ""
+    check_spilled(spilled)
+
+
+def test_a_native_tensor_is_shared_and_a_spilled_one_refused(run: Runner) -> None:
+    result = program(run, "sharing", "torch")
+    assert result.stdout.split() == ["doubled", "refused"]
+    assert "cannot be shared with another process" in result.stderr
