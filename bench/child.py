@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
@@ -15,7 +16,7 @@ from typing import IO
 from bench import BenchError
 from bench.report import progress
 
-# Short against the life of a context in llama-bench, whose VRAM is sampled at this pace.
+# Short against the life of a timed run, whose VRAM is sampled at this pace.
 POLL_SECONDS = 0.02
 GRACE_SECONDS = 5
 ERROR_LINES = 12
@@ -86,10 +87,21 @@ class Child:
 
     def wait_for(self, text: str) -> str:
         """Returns the output so far, once it has a whole line with `text`. The child runs on."""
-        while "\n" not in (output := _contents(self._stdout)).partition(text)[2]:
+        self.wait_until(lambda: "\n" in _contents(self._stdout).partition(text)[2])
+        return _contents(self._stdout)
+
+    def wait_until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
             if not self._running():
                 raise self._failure(f"ended early with status {self._process.returncode}")
-        return output
+
+    def children(self) -> list[int]:
+        found = []
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                if int(path.read_text().rpartition(")")[2].split()[1]) == self._process.pid:
+                    found.append(int(path.parent.name))
+        return found
 
     def finish(self, sample: Callable[[], None] | None = None) -> str:
         """Closes stdin, calls `sample` until the child has ended, and returns its output."""

@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--scale", "SHARE", _up_to(1), "share of the large models' layers and budgets", "1")
     add("--vram", "SIZE", _size, "use this budget, unscaled, in place of each case's own", "")
     add("--text-model", "FILE", Path, "a trained GGUF model, for the text case", "")
+    add("--ollama", "FILE", Path, "ollama's program, for its cases", "")
     add("--models", "DIR", Path, "where models are written", "/dev/shm/greenboost-bench")
     add("--timeout", "SECONDS", _up_to(86400), "limit for each child process", "240")
     add("--json", "FILE", Path, "also write the results here", "")
@@ -62,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         choices=("peer", "logits"),
-        help="leave this part out of the large cases; can be repeated",
+        help="leave out llama.cpp's offload, or the untimed comparisons; can be repeated",
     )
     parser.add_argument(
         "--write",
@@ -82,8 +83,9 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
             parser.error(f'unknown case "{name}": expected one of {", ".join(known)}')
     if not args.llama and not args.write:
         parser.error("--llama DIR is required")
-    if args.text_model and not args.text_model.is_file():
-        parser.error(f"--text-model: {args.text_model} is not a file")
+    for flag, path in (("--text-model", args.text_model), ("--ollama", args.ollama)):
+        if path and not path.is_file():
+            parser.error(f"{flag}: {path} is not a file")
     return args
 
 
@@ -101,7 +103,9 @@ def _run(args: argparse.Namespace) -> bool:
         rig = Rig(args.llama, args.build, Spawner(args.timeout, args.log), Path(scratch))
         digests = Digests(rig, store.directory)
         skip = frozenset(args.skip)
-        suite = Suite(rig, store, digests, models, args.scale, args.vram, args.text_model, skip)
+        suite = Suite(
+            rig, store, digests, models, args.scale, args.vram, args.text_model, skip, args.ollama
+        )
         return run_cases(suite, args.cases, args.keep, args.json)
 
 

@@ -1,16 +1,23 @@
-"""The decode speeds that the link allows."""
+"""The speeds that the link allows."""
+
+from dataclasses import dataclass
 
 
-def dense_spilled(peak_ram: int, gpu_weights: int, budget: int) -> int:
-    """The smaller of two counts, so that spilling more than it must earns GreenBoost nothing."""
-    return max(0, min(peak_ram, gpu_weights - budget))
+@dataclass(frozen=True)
+class Step:
+    """One pass over the weights: a token of each sequence, or a micro-batch of a prompt."""
+
+    tokens: int
+    native_speed: float  # tokens a second, all in VRAM
+    overflow: float  # bytes that every step reads, and that VRAM cannot hold
+    missed: float  # bytes of experts that the step uses, and that the cache lacks
+
+    def limit(self, link: float) -> float:
+        """In tokens a second. A miss is known only after routing, so its copy overlaps nothing."""
+        compute = self.tokens / self.native_speed
+        return self.tokens / (max(compute, self.overflow / link) + self.missed / link)
 
 
-def dense_share(speed: float, spilled: int, link: float) -> float:
-    """Every token reads every spilled byte."""
-    return speed * spilled / link
-
-
-def moe_limit(native_speed: float, missed_per_token: float, link: float) -> float:
-    """A miss is known only once its layer's router has run, so its copy overlaps nothing."""
-    return 1 / (1 / native_speed + missed_per_token / link)
+def overflow(native_peak: int, context: int, experts: int, budget: int) -> int:
+    """From what the engine holds all in VRAM, so GreenBoost's own buffers count against it."""
+    return max(0, native_peak - context - experts - budget)

@@ -28,7 +28,6 @@ def vector_features(system_info: str) -> list[str]:
 class Llama:
     def __init__(self, programs: Path, logits: Path, spawner: Spawner) -> None:
         self.programs = programs
-        self.bench = programs / "llama-bench"
         self.logits = logits
         facts = fields(spawner.run(Command("the llama.cpp query", [logits, programs])))
         if facts["gpu"] != "1" or "CUDA" not in facts["features"]:

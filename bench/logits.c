@@ -3,13 +3,11 @@
  * bit for bit. Whatever selects ggml's kernels is fixed here, and does not follow free memory.
  */
 #include <err.h>
-#include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <llama.h>
+#include "engine.h"
 
 #define SEEDED_CONTEXT 1024
 #define SEEDED_MICRO_BATCH 512
@@ -41,48 +39,7 @@ struct run {
 	struct llama_batch batch;
 	int vocab_size;
 	int prompt_length, position;
-	uint64_t last_digest;
 };
-
-static void log_problems(enum ggml_log_level level, const char *text, void *unused)
-{
-	(void)unused;
-	if (level == GGML_LOG_LEVEL_WARN || level == GGML_LOG_LEVEL_ERROR)
-		fputs(text, stderr);
-}
-
-/* FNV-1a, a word at a time. Each step is invertible, so one changed value always shows. */
-static uint64_t digest(const float *row, int count)
-{
-	uint64_t hash = 0xcbf29ce484222325;
-
-	for (int i = 0; i < count; i++) {
-		uint32_t bits;
-
-		memcpy(&bits, &row[i], sizeof(bits));
-		hash = (hash ^ bits) * 0x100000001b3;
-	}
-	return hash;
-}
-
-/* Degenerate logits would match whatever the GPU had read, so they end the run. */
-static void print_row(struct run *run, const float *row, int position)
-{
-	uint64_t hash = digest(row, run->vocab_size);
-	bool varies = false;
-
-	for (int i = 0; i < run->vocab_size; i++) {
-		if (!isfinite(row[i]))
-			errx(1, "prompt of %d, position %d: logit %d is not finite",
-			     run->prompt_length, position, i);
-		varies |= row[i] != row[0];
-	}
-	if (!varies || hash == run->last_digest)
-		errx(1, "prompt of %d, position %d: the logits are constant", run->prompt_length,
-		     position);
-	run->last_digest = hash;
-	printf("row %d %d %016" PRIx64 "\n", run->prompt_length, position, hash);
-}
 
 /* Returns the last token's logits. */
 static const float *decode(struct run *run, const llama_token *tokens, int count, bool all_rows)
@@ -106,7 +63,7 @@ static const float *decode(struct run *run, const llama_token *tokens, int count
 		row = llama_get_logits_ith(run->ctx, i);
 		if (!row)
 			errx(1, "no logits for position %d", run->position + i);
-		print_row(run, row, run->position + i);
+		engine_print_row(row, run->vocab_size, run->prompt_length, run->position + i);
 	}
 	run->position += count;
 	return row;
@@ -120,24 +77,16 @@ static const float *start_prompt(struct run *run, const llama_token *tokens, str
 	return decode(run, tokens, prompt.length, prompt.all_rows);
 }
 
-static llama_token seeded_token(const struct run *run, uint64_t *state)
-{
-	*state = *state * 6364136223846793005 + 1442695040888963407;
-	return (llama_token)((*state >> 33) % (uint64_t)run->vocab_size);
-}
-
-/* Not greedy: random weights can settle on one token, and so on one set of experts. */
 static void run_seeded(struct run *run)
 {
 	llama_token tokens[SEEDED_CONTEXT];
-	uint64_t state = 1;
 
 	for (size_t p = 0; p < sizeof(prompts) / sizeof(prompts[0]); p++) {
 		for (int i = 0; i < prompts[p].length; i++)
-			tokens[i] = seeded_token(run, &state);
+			tokens[i] = engine_token(run->vocab_size);
 		start_prompt(run, tokens, prompts[p]);
 		for (int i = 0; i < SEEDED_DECODES; i++) {
-			tokens[0] = seeded_token(run, &state);
+			tokens[0] = engine_token(run->vocab_size);
 			decode(run, tokens, 1, false);
 		}
 	}
@@ -235,17 +184,12 @@ int main(int argc, char **argv)
 		return 2;
 	}
 
-	llama_log_set(log_problems, NULL);
-	ggml_backend_load_all_from_path(argv[1]);
-	llama_backend_init();
+	engine_start(argv[1]);
 	if (argc == 2)
 		printf("gpu %d\nfeatures %s\n", llama_supports_gpu_offload(),
 		       llama_print_system_info());
 	else
 		run_model(argv[2], argv[3]);
-	llama_backend_free();
-
-	if (fflush(stdout))
-		err(1, "cannot write the digests");
+	engine_stop();
 	return 0;
 }

@@ -5,37 +5,37 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench import BenchError, host
+from bench.jobs import Done, Job, run_native
 from bench.rig import Rig
-from bench.timing import Timing, Workload, time_native
-from bench.units import MIB, size_text
+from bench.units import size_text
 from bench.weights import Weights
-
-# An offloaded layer takes its KV cache along. Allowing for that saves loading the model again.
-KV_MARGIN = 64 * MIB
 
 
 @dataclass(frozen=True)
 class Peer:
-    flags: list[str]
-    timing: Timing
+    flags: str  # as llama.cpp's own programs would take them
+    done: Done
 
 
-def layer_savings(weights: Weights) -> tuple[int, ...]:
-    """The VRAM that offloading each layer frees. Both options start from the first layer."""
-    return weights.experts if weights.is_moe else weights.layers
+def savings(weights: Weights, context: int) -> list[int]:
+    """The VRAM that each further offload frees: each layer's experts, and then the rest of each."""
+    kv = context * weights.kv_token // len(weights.layers)
+    rest = [whole - part + kv for whole, part in zip(weights.layers, weights.experts, strict=True)]
+    return [*weights.experts, *rest] if weights.is_moe else rest
 
 
-def layers_to_offload(weights: Weights, native_peak: int, shim_peak: int) -> int:
-    """The most that still leave llama.cpp with `shim_peak`."""
-    spare = native_peak - shim_peak - (0 if weights.is_moe else KV_MARGIN)
-    return sum(saved <= spare for saved in itertools.accumulate(layer_savings(weights)))
+def offloads_within(saved: list[int], spare: int) -> int:
+    return sum(total <= spare for total in itertools.accumulate(saved))
 
 
-def offload_flags(weights: Weights, offloaded: int) -> list[str]:
-    if weights.is_moe:
-        return ["--n-cpu-moe", str(offloaded)]
-    # -ngl counts the output matrix as a layer.
-    return ["-ngl", str(len(weights.layers) + 1 - offloaded)]
+def offload_settings(weights: Weights, offloads: int) -> dict[str, int]:
+    layers = len(weights.layers)
+    experts = min(offloads, layers) if weights.is_moe else 0
+    settings = {"cpu-experts": experts} if weights.is_moe else {}
+    if offloads > experts or not weights.is_moe:
+        # -ngl counts the output matrix as a layer.
+        settings["gpu-layers"] = layers + 1 - (offloads - experts)
+    return settings
 
 
 def thread_counts(processors: int) -> list[int]:
@@ -45,26 +45,28 @@ def thread_counts(processors: int) -> list[int]:
 
 
 def time_peer(
-    rig: Rig, model: Path, weights: Weights, work: Workload, native_peak: int, shim_peak: int
+    rig: Rig, model: Path, weights: Weights, job: Job, native_peak: int, shim_peak: int
 ) -> Peer:
     if not native_peak or not shim_peak:
         raise BenchError("NVML showed no VRAM in use, so llama.cpp cannot be given as much")
     # The sweep is slow, the CPU has no cache to warm, and a shorter context can only help it.
-    work = replace(work, decodes=work.decodes // 2)
-    # Without mmap its weights are pinned, which speeds up its prompts.
-    tuning = ["-mmp", "0", "-t", ",".join(map(str, thread_counts(host.processors())))]
-    offloaded = layers_to_offload(weights, native_peak, shim_peak)
+    job = replace(job, steps=-(-job.steps // 4), rounds=2)
+    threads = [f"threads={count}" for count in thread_counts(host.processors())]
+    saved = savings(weights, job.context)
+    offloads = offloads_within(saved, native_peak - shim_peak)
     while True:
-        flags = offload_flags(weights, offloaded)
-        timing = time_native(rig, " ".join(flags), model, work, flags + tuning)
-        shortfall = shim_peak - timing.peak_vram
+        settings = offload_settings(weights, offloads)
+        offload = [f"{name}={value}" for name, value in settings.items()]
+        done = run_native(rig, model, job, offload + threads)
+        shortfall = shim_peak - done.peak_vram
         if shortfall <= 0:
-            return Peer(flags, timing)
-        if not offloaded:
+            flags = {"cpu-experts": "--n-cpu-moe", "gpu-layers": "-ngl"}
+            return Peer(" ".join(f"{flags[name]} {settings[name]}" for name in settings), done)
+        if not offloads:
             raise BenchError(
-                f"llama.cpp took {size_text(timing.peak_vram)} with nothing offloaded, less than "
+                f"llama.cpp took {size_text(done.peak_vram)} with nothing offloaded, less than "
                 f"GreenBoost's {size_text(shim_peak)}; the budget is too large for this model"
             )
-        while offloaded and shortfall > 0:
-            offloaded -= 1
-            shortfall -= layer_savings(weights)[offloaded]
+        while offloads and shortfall > 0:
+            offloads -= 1
+            shortfall -= saved[offloads]

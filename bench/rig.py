@@ -9,7 +9,7 @@ from bench.child import Command, Spawner
 from bench.llama import Llama, find_programs
 from bench.shim import Settings, wrap
 
-BUILT = ("greenboost", "libgreenboost_cuda.so", "bench/card", "bench/logits")
+BUILT = ("greenboost", "libgreenboost_cuda.so", "bench/card", "bench/logits", "bench/timed")
 
 
 class Rig:
@@ -20,6 +20,8 @@ class Rig:
                 raise BenchError(f"{build / name} is missing; make bench LLAMA={llama} builds it")
         self._build = build.absolute()
         self._stats_files = (scratch / f"stats-{number}.json" for number in itertools.count())
+        self.scratch = scratch
+        self.timed = self._build / "bench/timed"
         self.spawner = spawner
         self.card = Card(self._build / "bench/card", spawner)
         self.llama = Llama(programs, self._build / "bench/logits", spawner)

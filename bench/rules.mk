@@ -8,13 +8,13 @@ BENCH_ARGS ?=
 llama_find = $(firstword $(wildcard $(addprefix $(abspath $(wildcard $(LLAMA)))/,$(1))))
 llama_library = $(call llama_find,$(addsuffix /lib$(1).so*,lib lib64 build/bin))
 llama_require = $(if $(1),,$(error LLAMA=$(LLAMA) is not a llama.cpp directory: $(strip $(2))))
-LLAMA_LIBRARIES = $(call llama_library,llama) $(call llama_library,ggml)
+LLAMA_LIBRARIES = $(foreach name,llama ggml ggml-base,$(call llama_library,$(name)))
 
 .PHONY: bench bench-programs bench-find-llama
 bench: bench-find-llama all bench-programs
 	$(PYTHON) -m bench --llama $(LLAMA) --build $(BUILD) $(BENCH_ARGS)
 
-bench-programs: $(BUILD)/bench/logits $(BUILD)/bench/card
+bench-programs: $(BUILD)/bench/logits $(BUILD)/bench/timed $(BUILD)/bench/card
 
 bench-find-llama:
 	@$(if $(LLAMA),,$(error give a llama.cpp built with CUDA: make bench LLAMA=DIR))
@@ -22,16 +22,18 @@ bench-find-llama:
 	@$(call llama_require,$(call llama_find,bin/llama-bench build/bin/llama-bench), \
 		it has no llama-bench in bin or build/bin)
 	@$(call llama_require,$(call llama_find,include/llama.h),it has no include/llama.h)
-	@$(call llama_require,$(word 2,$(LLAMA_LIBRARIES)), \
-		it lacks libllama.so or libggml.so in lib or build/bin)
+	@$(call llama_require,$(word 3,$(LLAMA_LIBRARIES)), \
+		it lacks libllama.so, libggml.so or libggml-base.so in lib or build/bin)
 	@:
 
 # Rebuilt every time, because llama.h's structs change from build to build. RPATH, unlike
 # RUNPATH, beats LD_LIBRARY_PATH. CUDA's libraries need only be there when it runs.
-$(BUILD)/bench/logits: bench/logits.c bench-find-llama
+$(BUILD)/bench/logits $(BUILD)/bench/timed: $(BUILD)/%: %.c bench-find-llama
 	@mkdir -p $(@D)
 	$(LINK) -std=gnu11 -Wall -Wextra $(if $(WERROR),-Werror) -isystem $(call llama_find,include) \
-		$(addprefix -isystem ,$(call llama_find,ggml/include)) $< $(LLAMA_LIBRARIES) \
+		$(addprefix -isystem ,$(call llama_find,ggml/include)) \
+		$$(grep -q 'bool use_mmap' $(call llama_find,include/llama.h) && echo -DHAVE_USE_MMAP) \
+		$< bench/engine.c $(LLAMA_LIBRARIES) \
 		-Wl,--disable-new-dtags,-rpath,$(dir $(call llama_library,llama)) \
 		-Wl,--allow-shlib-undefined
 

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from bench import host, logits_cases, speed_cases
+from bench import context_cases, host, logits_cases, ollama_cases, server_case, speed_cases
+from bench.jobs import Job
 from bench.report import Result, markdown, progress, write_json
 from bench.suite import Suite
 
@@ -18,6 +20,10 @@ class Case:
     summary: str
 
 
+def _three_ways(name: str, model: str, job: Job, summary: str) -> Case:
+    return Case(name, partial(speed_cases.three_ways, job=job), (model,), f"speed: {summary}")
+
+
 # The quick ones first. Those that share a model are together, so that it is written once.
 CASES = (
     Case("text", logits_cases.text, (), "a trained model, mostly spilled, says the same"),
@@ -28,8 +34,26 @@ CASES = (
         "logits of three small MoE models, mostly spilled",
     ),
     Case("verify", logits_cases.verify, ("mixed",), "--accel verify with a tiny cache"),
+    Case("server", server_case.llama_server, ("mixed",), "llama-server's slots, mostly spilled"),
+    Case(
+        "ollama-reloads",
+        ollama_cases.reloads,
+        ("moe-quarter", "dense-quarter"),
+        "ollama loads two models in turn, ten times",
+    ),
+    Case("overfull", context_cases.overfull, ("moe-quarter",), "a KV cache of twice the VRAM"),
     Case("fits", speed_cases.fits, ("moe-quarter",), "the shim's cost when nothing spills"),
-    Case("moe-skewed", speed_cases.three_ways, ("moe-skewed",), "speed and logits"),
+    _three_ways("moe-skewed", "moe-skewed", speed_cases.MOE, "a prompt, and decode"),
+    _three_ways(
+        "moe-long-prompt",
+        "moe-skewed",
+        Job(4096, prompt=4096, micro_batch=4096, rounds=2),
+        "4,096 tokens in one micro-batch",
+    ),
+    _three_ways("moe-parallel", "moe-skewed", Job(2048, sequences=4, steps=32), "4 sequences"),
+    _three_ways("moe-32k", "moe-skewed", Job(32768, 32256, steps=48), "a full context"),
+    _three_ways("moe-128k", "moe-skewed", Job(131072, 130560, steps=8, rounds=2), "a full context"),
+    Case("reserved", context_cases.reserved, ("moe-skewed",), "a long context, mostly empty"),
     Case("small-ram", logits_cases.small_ram, ("moe-skewed",), "logits with --ram 23G"),
     Case("small-ram-speed", speed_cases.small_ram_speed, ("moe-skewed",), "speed with --ram 23G"),
     Case(
@@ -39,8 +63,9 @@ CASES = (
         "logits under a bare LD_PRELOAD, with all but 12 GiB of the card taken",
     ),
     Case("moe-memfd", speed_cases.backends, ("moe-skewed",), "--backend memfd against driver"),
-    Case("moe-uniform", speed_cases.three_ways, ("moe-uniform",), "speed and logits"),
-    Case("dense", speed_cases.three_ways, ("dense",), "speed and logits"),
+    _three_ways("moe-uniform", "moe-uniform", speed_cases.MOE, "a prompt, and decode"),
+    _three_ways("dense", "dense", speed_cases.DENSE, "a prompt, and decode"),
+    _three_ways("dense-parallel", "dense", Job(2048, sequences=8, steps=8), "8 sequences"),
     Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
 )
 

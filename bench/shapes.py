@@ -82,7 +82,7 @@ class Experts:
 def _begin(model: Model, layers: int, heads: Heads, vocabulary: int, output: Type) -> None:
     model.metadata |= {
         "block_count": layers,
-        "context_length": 32768,
+        "context_length": 262144,
         "embedding_length": model.width,
         "vocab_size": vocabulary,
         "attention.head_count": heads.query,
@@ -267,6 +267,7 @@ def catalogue(scale: float) -> dict[str, Model]:
         "moe-uniform": _moe(scale, skew=0.0),
         "moe-quarter": _moe(min(scale, 0.25), skew=1.0),
         "dense": _dense(scale),
+        "dense-quarter": _dense(min(scale, 0.25)),
         "deepseek2": _deepseek2(),
         "gpt-oss": _gpt_oss(),
         "mixed": _mixed(),

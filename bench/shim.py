@@ -47,6 +47,7 @@ class Stats:
     lookups: int
     misses: int
     fetched_bytes: int
+    gathered_bytes: int
     verified: int
     differences: int
 
@@ -60,7 +61,7 @@ class Stats:
 
     @property
     def used_cache(self) -> bool:
-        return self.launches["cached"] > 0 and self.lookups > 0
+        return self.lookups > 0
 
     def launches_text(self) -> str:
         counts = (f"{count} {path.replace('_', ' ')}" for path, count in self.launches.items())
@@ -79,6 +80,7 @@ def read_stats(path: Path) -> Stats:
             lookups=cache["lookups"],
             misses=cache["misses"],
             fetched_bytes=cache["fetched_bytes"],
+            gathered_bytes=cache["gathered_bytes"],
             verified=stats["verify"]["launches"],
             differences=stats["verify"]["differences"],
         )

@@ -12,7 +12,7 @@ from bench.shapes import Model
 from bench.shim import Settings, Stats
 from bench.store import Store
 from bench.units import GIB, MIB
-from bench.weights import Weights, read_weights
+from bench.weights import Weights, weights_of
 
 # About what a 12 GB card leaves.
 FULL_BUDGET = 23 * GIB // 2
@@ -30,10 +30,10 @@ class Suite:
     vram: int | None = None  # replaces every case's own budget
     text_model: Path | None = None
     skip: frozenset[str] = frozenset()
+    ollama: Path | None = None
 
     def model(self, name: str) -> tuple[Path, Weights]:
-        path = self.store.provide(self.models[name])
-        return path, read_weights(path)
+        return self.store.provide(self.models[name]), weights_of(self.models[name])
 
     def scaled(self, size: int) -> int:
         return int(size * self.scale) // MIB * MIB
@@ -52,17 +52,19 @@ class Suite:
                 outcome = self.digests.outcome(subject, variant)
             except BenchError:
                 continue
-            found = difference(reference, outcome.output)
-            # A run that spilled nothing would match, and prove nothing.
-            if not found and not outcome.stats.peak_ram:
-                found = "nothing spilled"
-            result.check(
-                f"{prefix}Logits match, {variant.label}",
-                not found,
-                found or f"{len(reference.rows)} rows",
-                stats=asdict(outcome.stats),
-            )
+            label = f"{prefix}Logits match, {variant.label}"
+            check_same(result, reference, outcome.output, outcome.stats, label)
         return reference, [self.digests.outcome(subject, variant) for variant in variants]
+
+
+def check_same(
+    result: Result, reference: Output, output: Output, stats: Stats, label: str = "Logits match"
+) -> None:
+    found = difference(reference, output)
+    # A run that spilled nothing would match, and prove nothing.
+    if not found and not stats.peak_ram:
+        found = "nothing spilled"
+    result.check(label, not found, found or f"{len(reference.rows)} rows", stats=asdict(stats))
 
 
 def graphs_on_and_off(settings: Settings) -> list[Variant]:

@@ -1,18 +1,34 @@
 """Writes a model as a GGUF file."""
 
+import string
 from pathlib import Path
 
 import numpy as np
-from gguf import GGUF_DEFAULT_ALIGNMENT, GGUFReader, GGUFWriter
+from gguf import GGUF_DEFAULT_ALIGNMENT, GGUFWriter, TokenType
 
 from bench.fill import Filler, router
 from bench.shapes import Fill, Model
 
 
+def _add_tokenizer(writer: GGUFWriter, size: int) -> None:
+    """Servers need one. A letter is a token, and the rest are numbered words, all in ASCII."""
+    space, newline = "\u0120", "\u010a"
+    tokens = [space, newline, f"{space}w", *string.ascii_lowercase]
+    tokens += [f"{space}w{number}" for number in range(len(tokens), size - 1)]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("qwen2")
+    writer.add_token_list([*tokens, "<|endoftext|>"])
+    writer.add_token_types([TokenType.NORMAL] * len(tokens) + [TokenType.CONTROL])
+    writer.add_token_merges([f"{space} w"])
+    writer.add_bos_token_id(size - 1)
+    writer.add_eos_token_id(size - 1)
+    writer.add_add_bos_token(False)
+
+
 def _write_header(model: Model, path: Path) -> None:
     writer = GGUFWriter(path, model.architecture)
     writer.add_name(model.family)
-    writer.add_tokenizer_model("no_vocab")
+    _add_tokenizer(writer, int(model.metadata["vocab_size"]))
     for key, value in model.metadata.items():
         name = f"{model.architecture}.{key}"
         if isinstance(value, bool):
@@ -45,9 +61,11 @@ def write_model(model: Model, path: Path) -> None:
 
 def write_routers(model: Model, path: Path) -> None:
     """Turns the file of another model of the same family into this one's."""
-    offsets = {tensor.name: tensor.data_offset for tensor in GGUFReader(path).tensors}
+    # From the end, because parsing the header's vocabulary takes seconds.
+    offset = path.stat().st_size
     with path.open("r+b") as file:
-        for tensor in model.tensors:
+        for tensor in reversed(model.tensors):
+            offset -= tensor.size + -tensor.size % GGUF_DEFAULT_ALIGNMENT
             if tensor.fill == Fill.ROUTER:
-                file.seek(offsets[tensor.name])
+                file.seek(offset)
                 file.write(router(tensor, model.skew).data)

@@ -15,12 +15,12 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFReader, dequantize
 
-from bench import BenchError, cli, digests, fill, host, limits, llama, nvml, peer, shapes, timing
+from bench import BenchError, cli, digests, fill, host, jobs, limits, llama, nvml, peer, shapes
 from bench.child import Command, Spawner
 from bench.shapes import Experts, Heads, Model
 from bench.store import Store
-from bench.units import GIB, MIB, parse_size
-from bench.weights import Weights, read_weights
+from bench.units import MIB, parse_size
+from bench.weights import Weights, read_weights, weights_of
 
 TOP = Path(__file__).resolve().parent.parent
 
@@ -71,7 +71,7 @@ def test_model_reads_back_with_no_two_matrices_alike(
     path = Store(tmp_path).provide(model)
 
     reader = GGUFReader(path)
-    assert reader.fields["tokenizer.ggml.model"].contents() == "no_vocab"
+    assert len(set(reader.fields["tokenizer.ggml.tokens"].contents())) == 64
     found = [(t.name, tuple(t.shape), t.tensor_type) for t in reader.tensors]
     assert found == [(t.name, t.shape, t.type) for t in model.tensors]
     tensors = arrays(path)
@@ -84,7 +84,8 @@ def test_model_reads_back_with_no_two_matrices_alike(
     weights = read_weights(path)
     assert weights.experts == (3 * 8 * 512 * 34,) * 2
     assert weights.gpu == model.size - 64 * 16 * 34
-    assert weights.used_share == 0.25
+    assert (weights.used_share, weights.kv_token) == (0.25, 2 * 2 * 32 * 2)
+    assert weights == weights_of(model)
 
 
 @pytest.mark.parametrize(("skew", "expected"), [(1.0, 0.77), (0.0, 0.30)])
@@ -135,22 +136,24 @@ def test_a_file_that_is_no_model_is_named(tmp_path: Path) -> None:
 
 
 def test_limits() -> None:
-    assert limits.dense_spilled(peak_ram=9, gpu_weights=18, budget=11) == 7
-    assert limits.dense_spilled(peak_ram=5, gpu_weights=18, budget=11) == 5
-    assert limits.dense_share(5.0, 8 * GIB, 50.0 * GIB) == pytest.approx(0.8)
-    assert limits.moe_limit(200.0, 5e8, 5e10) == pytest.approx(1 / 0.015)
+    assert limits.overflow(native_peak=19, context=1, experts=0, budget=11) == 7
+    assert limits.overflow(native_peak=33, context=1, experts=30, budget=11) == 0
+    assert limits.Step(1, 80.0, 8e9, 0).limit(40e9) == pytest.approx(5)
+    assert limits.Step(512, 2000.0, 8e9, 0).limit(40e9) == pytest.approx(2000)
+    assert limits.Step(1, 200.0, 0, 5e8).limit(5e10) == pytest.approx(1 / 0.015)
     assert parse_size("11.5G") == 11776 * MIB
 
 
 def test_peer_is_left_at_least_as_much_vram() -> None:
-    moe = Weights(0, (620 * MIB,) * 48, (600 * MIB,) * 48, 0, 0.0)
-    assert peer.layers_to_offload(moe, 32000 * MIB, 12200 * MIB) == 33
-    assert peer.layers_to_offload(moe, 32000 * MIB, 12201 * MIB) == 32
-    assert peer.layers_to_offload(moe, 32000 * MIB, 33000 * MIB) == 0
-    assert peer.offload_flags(moe, 33) == ["--n-cpu-moe", "33"]
-    dense = Weights(0, (260 * MIB,) * 64, (0,) * 64, 0, 0.0)
-    assert peer.layers_to_offload(dense, 18000 * MIB, 12000 * MIB) == 22
-    assert peer.offload_flags(dense, 22) == ["-ngl", "43"]
+    moe = Weights(0, (620 * MIB,) * 48, (600 * MIB,) * 48, 0, 0.0, kv_token=48 * 2048)
+    saved = peer.savings(moe, 131072)
+    counts = [peer.offloads_within(saved, spare * MIB) for spare in (19800, 19799, -1, 29400)]
+    assert counts == [33, 32, 0, 50]
+    assert peer.offload_settings(moe, 33) == {"cpu-experts": 33}
+    assert peer.offload_settings(moe, 50) == {"cpu-experts": 48, "gpu-layers": 47}
+    dense = Weights(0, (260 * MIB,) * 64, (0,) * 64, 0, 0.0, kv_token=64 * 4096)
+    assert peer.offloads_within(peer.savings(dense, 2048), 6000 * MIB) == 22
+    assert peer.offload_settings(dense, 22) == {"gpu-layers": 43}
     assert [peer.thread_counts(n) for n in (1, 16, 32)] == [[1], [8, 12, 16], [8, 16, 24, 32]]
 
 
@@ -160,8 +163,8 @@ def test_only_the_cpu_backends_features_count() -> None:
 
 
 def test_unreadable_output_is_an_error() -> None:
-    with pytest.raises(BenchError, match="llama-bench's output"):
-        timing.parse_speeds("[]")
+    with pytest.raises(BenchError, match="no speed"):
+        jobs.parse_speeds("row 1 0 a")
     with pytest.raises(BenchError, match="no digests"):
         digests.parse_output("")
     whole, cut = (digests.parse_output(text) for text in ("row 1 0 a\nrow 1 1 b\n", "row 1 0 a\n"))
@@ -198,9 +201,6 @@ with open(state + "/calls", "a") as file:
                 env=sorted(key for key in env if key.startswith(("GREENBOOST", "LD_PRELOAD"))))
     file.write(json.dumps(call) + "\n")
 
-def option(flag, default=None):
-    return args[args.index(flag) + 1] if flag in args else default
-
 def use_vram(size):
     with open(state + "/next", "w") as file:
         file.write(str(700 * MIB + size))
@@ -210,10 +210,10 @@ def write_stats():
     spills = "GREENBOOST_VRAM" in env or call["held"]
     fast = spills and fault != "in-place"
     json.dump(dict(
-        peak_bytes=dict(vram=MIB, ram=MIB if spills else 0),
+        peak_bytes=dict(vram=1, ram=MIB if spills else 0),
         launches=dict(staged=0, prefetched=0, cached=5 * fast, gathered=3 * fast, in_place=1),
         expert_cache=dict(peak_bytes=MIB if "GREENBOOST_RAM" in env else 2 * MIB,
-                          lookups=400, misses=100, fetched_bytes=385 * 10**8),
+                          lookups=400, misses=100, fetched_bytes=386 * 10**8, gathered_bytes=0),
         verify=dict(launches=8 * ("GREENBOOST_ACCEL" in env), differences=int(fault == "verify")),
     ), open(stats, "w"))
 
@@ -240,21 +240,22 @@ elif name == "logits":
     if len(args) == 3:
         print("text\n see the | Louvre")
 else:
-    offloaded = int(option("--n-cpu-moe", 0)) + 3 - int(option("-ngl", 3))
+    pairs = [argument.split("=") for argument in args[2:]]
+    job = {key: int(value) for key, value in pairs}
+    offloaded = job.get("cpu-experts", 0) + 3 - job.get("gpu-layers", 3)
     vram = 2000 * MIB if stats else (2100 - 10 * offloaded) * MIB
     vram *= fault != "blind-nvml"
     use_vram(vram - 200 * MIB * (fault == "short-peer" and offloaded == 2))
     time.sleep(0.2)
     use_vram(0)
-    tests = []
-    for threads in map(int, option("-t", "16").split(",")):
+    print("first_token 2.5\nrow 1 0", "cc" if stats and fault == "timed-logits" else "aa")
+    for threads in [int(value) for key, value in pairs if key == "threads"] or [0]:
         if offloaded:
             speeds = 1000 - threads, 25 - abs(threads - 12)
         else:
             speeds = (1984, 50) if stats else (2000, 100)
-        tests += [dict(n_prompt=prompt, n_threads=threads, samples_ts=[speed] * 3, build_number=1)
-                  for prompt, speed in zip((512, 0), speeds)]
-    print(json.dumps(tests))
+        for test, key, speed in zip(("prompt", "decode"), ("prompt", "steps"), speeds):
+            print(f"speed {test} {threads} {speed}\n" * 3 * bool(job[key]), end="")
 if stats:
     write_stats()
 """
@@ -300,6 +301,7 @@ def mocks(tmp_path_factory: pytest.TempPathFactory) -> Path:
         "build/greenboost",
         "build/bench/card",
         "build/bench/logits",
+        "build/bench/timed",
     )
     for name in programs:
         (top / name).parent.mkdir(parents=True, exist_ok=True)
@@ -345,7 +347,10 @@ class Bench:
 
 @pytest.fixture
 def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench:
-    models = {name: tiny_moe(name) for name in ("moe-quarter", "deepseek2", "gpt-oss", "mixed")}
+    models = {
+        name: tiny_moe(name)
+        for name in ("moe-quarter", "dense-quarter", "deepseek2", "gpt-oss", "mixed")
+    }
     models["moe-skewed"], models["moe-uniform"] = tiny_moe("moe", 1.0), tiny_moe("moe")
     models["dense"] = shapes.qwen3(Model("dense", "qwen3", 256), 2, Heads(2, 1, 128), 256, 64)
     monkeypatch.setattr(shapes, "catalogue", lambda scale: models)
@@ -362,14 +367,14 @@ def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench
 def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
-    assert output.endswith("11 passed, 0 failed, 1 skipped (text)\n")
+    assert output.endswith("18 passed, 0 failed, 3 skipped (text, server, ollama-reloads)\n")
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")
     assert rows["GreenBoost in 2.88 GiB"]["values"]["peak_vram"] == 2000 * MIB
     assert rows["Expert cache"]["values"]["hit_rate"] == 0.75
     assert rows["Decode, share of the link's limit"]["values"]["share"] == pytest.approx(1.0)
-    offload = rows["llama.cpp, `--n-cpu-moe 2`"]["values"]["speeds"]
+    offload = rows["llama.cpp, `--n-cpu-moe 2 -ngl 1`"]["values"]["speeds"]
     assert (offload["prompt"]["threads"], offload["decode"]["threads"]) == (8, 12)
     assert "llama.cpp, `-ngl 1`" in bench.rows("dense")
     assert bench.rows("fits")["Prompt, share of native speed"]["values"]["ratio"] == 0.992
@@ -414,18 +419,21 @@ def test_reference_is_cached_until_something_changes(
 
 def test_peer_that_got_less_vram_runs_again(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("FAULT", "short-peer")
-    monkeypatch.setattr(peer, "layers_to_offload", lambda *arguments: 2)
-    monkeypatch.setattr(peer, "layer_savings", lambda weights: (200 * MIB,) * 2)
+    monkeypatch.setattr(peer, "offloads_within", lambda *arguments: 2)
+    monkeypatch.setattr(peer, "savings", lambda *arguments: [200 * MIB] * 2)
     assert bench.run("moe-skewed", "--skip", "logits") == 0
-    sweeps = [call["args"][-6:] for call in bench.calls("llama-bench") if "-t" in call["args"]]
-    assert sweeps == [["--n-cpu-moe", layers, "-mmp", "0", "-t", "8,12,16"] for layers in "21"]
-    assert bench.rows("moe-skewed")["Logits match"]["text"] == "skipped"
+    sweeps = [call["args"][-4:] for call in bench.calls("timed") if "threads=8" in call["args"]]
+    threads = ["threads=8", "threads=12", "threads=16"]
+    assert sweeps == [[f"cpu-experts={layers}", *threads] for layers in "21"]
+    assert bench.rows("moe-skewed")["Logits of other batches"]["text"] == "skipped"
 
 
 @pytest.mark.parametrize(
     ("fault", "case", "failed"),
     [
         ("logits", "moe-uniform", ["Logits match, graphs off"]),
+        ("timed-logits", "moe-parallel", ["Logits match"]),
+        ("timed-logits", "overfull", ["Logits match"]),
         ("in-place", "dense", ["Fast path used"]),
         ("verify", "verify", ["No launch differs, graphs on", "No launch differs, graphs off"]),
     ],
@@ -463,7 +471,7 @@ def test_unfit_llama_is_refused(
     monkeypatch.setenv("FAULT", "scalar")
     assert bench.run("dense") == 1
     assert "no vector instructions" in bench.cases()["dense"]["errors"][0]
-    assert not bench.calls("llama-bench")
+    assert not bench.calls("timed")
     monkeypatch.setenv("FAULT", "no-gpu")
     assert bench.run("dense") == 2
     assert "finds no CUDA device" in capsys.readouterr().err
@@ -498,8 +506,8 @@ def test_make_finds_llama_in_a_source_tree(tmp_path: Path) -> None:
     assert "make bench LLAMA=DIR" in make("LLAMA=")
     assert "no such directory" in make(f"LLAMA={tmp_path}/absent")
     assert "no llama-bench" in make(f"LLAMA={tmp_path}")
-    built = ("build/bin/llama-bench", "build/bin/libllama.so", "build/bin/libggml.so")
-    for name in (*built, "include/llama.h", "ggml/include/ggml.h"):
+    built = [f"build/bin/lib{name}.so" for name in ("llama", "ggml", "ggml-base")]
+    for name in (*built, "build/bin/llama-bench", "include/llama.h", "ggml/include/ggml.h"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     output = make(f"LLAMA={tmp_path}")

@@ -11,8 +11,8 @@ import pytest
 from tests.harness import BUILD, TOP, cuda_include
 
 SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "swap", "tests", "tools"]
-# It includes llama.h, which only `make bench` is given.
-NEEDS_LLAMA = "bench/logits.c"
+# They include llama.h, which only `make bench` is given.
+NEEDS_LLAMA = ("bench/engine.c", "bench/logits.c", "bench/timed.c")
 # test_vm.py checks these with each kernel's own tools.
 KERNEL_CODE = ("kmod/", "tests/vm/peer/")
 
@@ -23,7 +23,7 @@ def sources(pattern: str) -> list[str]:
 
 
 def user_space_sources() -> list[str]:
-    return [name for name in sources("*.c") if not name.startswith((NEEDS_LLAMA, *KERNEL_CODE))]
+    return [name for name in sources("*.c") if not name.startswith(NEEDS_LLAMA + KERNEL_CODE)]
 
 
 def clang(tool: str) -> str:

@@ -31,6 +31,8 @@ struct gb_gpu_counters gb_stats_gpu(void)
 		sum.lookups += one->lookups;
 		sum.misses += one->misses;
 		sum.fetched_bytes += one->fetched_bytes;
+		sum.guessed_bytes += one->guessed_bytes;
+		sum.gathered_bytes += one->gathered_bytes;
 		sum.verified += one->verified;
 		sum.differences += one->differences;
 	}
@@ -59,8 +61,9 @@ static void print_json(FILE *file)
 		gb_stats.in_place);
 	fprintf(file,
 		"  \"expert_cache\": {\"peak_bytes\": %zu, \"lookups\": %llu, \"misses\": %llu, "
-		"\"fetched_bytes\": %llu},\n",
-		gb_stats.cache.peak, gpu.lookups, gpu.misses, gpu.fetched_bytes);
+		"\"fetched_bytes\": %llu, \"guessed_bytes\": %llu, \"gathered_bytes\": %llu},\n",
+		gb_stats.cache.peak, gpu.lookups, gpu.misses, gpu.fetched_bytes, gpu.guessed_bytes,
+		gpu.gathered_bytes);
 	fprintf(file, "  \"verify\": {\"launches\": %llu, \"differences\": %llu}\n}\n",
 		gpu.verified, gpu.differences);
 }

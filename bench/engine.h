@@ -1,0 +1,17 @@
+/* What the programs that drive libllama share. Each of these ends the program on an error. */
+#ifndef GB_BENCH_ENGINE_H
+#define GB_BENCH_ENGINE_H
+
+#include <llama.h>
+
+/* @bin is llama-bench's directory, where some builds keep their backends. */
+void engine_start(const char *bin);
+void engine_stop(void);
+
+/* The next of a fixed sequence. Greedy decoding can settle on one token and one set of experts. */
+llama_token engine_token(int vocab_size);
+
+/* Prints "row PROMPT_LENGTH POSITION DIGEST". */
+void engine_print_row(const float *row, int vocab_size, int prompt_length, int position);
+
+#endif

@@ -1,0 +1,92 @@
+"""The cases that run ollama."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench import host
+from bench.ollama import Ollama, serving
+from bench.report import Result
+from bench.shim import Settings
+from bench.suite import Suite
+from bench.units import MIB, size_text
+
+RELOADS = 10
+OVERSIZE = 2.5
+PROMPT = "a model that is larger than its card reads every one of these letters as a token"
+TOKENS = 24
+# What `greenboost run` should choose for a small card. The large one has to be told.
+CONTEXT = 4096
+# The driver frees a dead runner's memory a moment after ollama has let go of it.
+RELEASE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Holdings:
+    vram: int
+    ledger_locks: int
+    runners: int
+
+
+def _holdings(suite: Suite, ollama: Ollama, ledger: Path) -> Holdings:
+    inode = f":{os.stat(ledger).st_ino} "
+    locks = sum(inode in line for line in Path("/proc/locks").read_text().splitlines())
+    return Holdings(suite.rig.card.nvml.used(), locks, len(ollama.server.children()))
+
+
+def _settled(suite: Suite, ollama: Ollama, ledger: Path, idle: Holdings) -> Holdings:
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while (found := _holdings(suite, ollama, ledger)) != idle and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return found
+
+
+def _tokens(reply: Any) -> list[tuple[str, float]]:
+    return [(token["token"], token["logprob"]) for token in reply["logprobs"]]
+
+
+def reloads(suite: Suite, result: Result, *names: str) -> None:
+    if not suite.ollama:
+        result.skipped = "give ollama's program with --ollama FILE"
+        return
+    rig = suite.rig
+    paths = {name: suite.model(name)[0] for name in names}
+    smallest = min(suite.model(name)[1].gpu for name in names)
+    budget = suite.budget(int(smallest / OVERSIZE) // MIB * MIB)
+    with serving(rig, suite.ollama, paths, None, OLLAMA_CONTEXT_LENGTH=str(CONTEXT)) as ollama:
+        expected = {}
+        for name in names:
+            expected[name] = _tokens(ollama.generate(name, PROMPT, TOKENS))
+            ollama.unload(name)
+
+    ledger = rig.scratch / "ledger"
+    ledger.touch()
+    same, on_gpu, contexts, spilled, after, available = [], [], set(), [], [], []
+    settings = Settings(vram=budget)
+    with serving(rig, suite.ollama, paths, settings, GREENBOOST_LEDGER=str(ledger)) as ollama:
+        idle = _holdings(suite, ollama, ledger)
+        for turn in range(RELOADS):
+            name = names[turn % len(names)]
+            found = _tokens(ollama.generate(name, PROMPT, TOKENS))
+            same.append(len(found) == TOKENS and found == expected[name])
+            (model,) = ollama.loaded()
+            on_gpu.append(model["size_vram"] == model["size"])
+            contexts.add(model["context_length"])
+            spilled.append(_holdings(suite, ollama, ledger).ledger_locks > 0)
+            ollama.unload(name)
+            after.append(_settled(suite, ollama, ledger, idle))
+            available.append(host.available_ram())
+
+    def tally(label: str, outcomes: list[bool]) -> None:
+        result.check(label, all(outcomes), f"{sum(outcomes)} of {len(outcomes)} loads")
+
+    result.figure("Models", f"{size_text(smallest)} or more, with {size_text(budget)} of VRAM")
+    tally("Spilled", spilled)
+    tally("100% GPU", on_gpu)
+    tally("Same tokens and probabilities", same)
+    tally("No VRAM, RAM claim or runner left", [found == idle for found in after])
+    result.check("Default context is the small card's", contexts == {CONTEXT}, str(contexts))
+    lost = available[len(names) - 1] - available[-1]
+    result.figure("Available RAM, first round less last", f"{lost / MIB:.0f} MiB", bytes=lost)
