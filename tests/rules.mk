@@ -30,7 +30,7 @@ $(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
 UNIT_SUBJECTS := $(addprefix libshim/base/,config.c file.c hostmem.c ledger.c options.c) \
 	$(addprefix libshim/base/,pci.c rangemap.c size.c) $(addprefix libshim/core/,heat.c place.c)
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
-$(BUILD)/tests/unit/eviction: $(call objects,libshim/accel/accel_kernels.c)
+$(BUILD)/tests/unit/eviction: $(call objects,$(wildcard libshim/accel/*_kernels.c))
 $(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,$(UNIT_SUBJECTS))
 	@mkdir -p $(@D)
 	$(LINK) $^ -lcmocka -lm

@@ -100,6 +100,39 @@ def test_a_kernel_that_would_read_past_its_slot_runs_in_place(run):
     assert launches["in_place"] > launches["cached"] == 0
 
 
+@pytest.mark.builds("release")
+@both_ways
+def test_likely_experts_arrive_before_their_router_has_run(run, way):
+    cache = engine(run, "paths", "tokens", "moe", way).stats["expert_cache"]
+    assert 0 < cache["guessed_bytes"] < cache["fetched_bytes"]
+
+
+@pytest.mark.builds("release", "asan")
+def test_a_graph_can_end_between_a_guess_and_its_use(run):
+    assert engine(run, "paths", "graph_of_one_layer", "moe").stats["launches"]["in_place"] == 0
+
+
+@pytest.mark.builds("release", "asan")
+@both_ways
+def test_a_small_batch_uses_the_cache_as_tokens_do(run, way):
+    cache = engine(run, "paths", "few_sequences", "moe", way).stats["expert_cache"]
+    assert (cache["misses"], cache["gathered_bytes"]) == (LAYERS * 3, 0)
+    assert cache["lookups"] > 3 * cache["misses"]
+
+
+@both_ways
+def test_a_prompt_prefetches_what_the_last_one_used(run, way):
+    stats = engine(run, "paths", "prompt_after_prompt", "moe", way).stats
+    assert stats["launches"]["prefetched"] > 0 or way == "graph"
+    assert stats["expert_cache"]["gathered_bytes"] > stats["expert_cache"]["misses"] == 0
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("case", ["written_after_a_guess", "written_between_prompts"])
+def test_a_write_drops_what_was_fetched_on_a_guess(run, case):
+    assert engine(run, "staleness", case, "moe").stats["launches"]["in_place"] == 0
+
+
 def test_a_prompt_warms_the_cache(run):
     cache = engine(run, "paths", "after_a_prompt", "moe").stats["expert_cache"]
     assert (cache["lookups"], cache["misses"]) == (LAYERS * 4, 0)

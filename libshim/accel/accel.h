@@ -28,4 +28,7 @@ void gb_accel_written(struct gb_range range, CUstream stream);
 CUresult gb_accel_graph_launch(CUresult (*real)(CUgraphExec graph, CUstream stream),
 			       CUgraphExec graph, CUstream stream);
 
+/* Before a capture ends: the shim's branches of it must have joined by then. */
+void gb_accel_end_capture(CUstream stream);
+
 #endif

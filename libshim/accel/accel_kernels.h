@@ -4,18 +4,22 @@
 
 #include "base/counters.h"
 
-/* A power of two, for the search for the lowest stamp. */
+/* A power of two. */
 #define GB_THREADS 256
+/* What a block copies at a time: four loads of 16 bytes in flight from each thread. */
+#define GB_TILE (GB_THREADS * 64ULL)
 
 /* ggml's tiled kernels read this far past the end of a matrix, or of an expert. */
 #define GB_TAIL 512
 
 #define GB_MAX_MEMBERS 8
-#define GB_MAX_IDS 256
+#define GB_MAX_EXPERTS 1024
+#define GB_MAX_GUESSES 4
+/* With the spare slots, no more than the threads that each offer a slot to evict. */
+#define GB_MAX_IDS (GB_THREADS - GB_MAX_GUESSES)
 /* Room for the ids of 8 tokens, which lie as far apart as there are experts. */
-#define GB_IDS_SPAN (8 * 1024)
+#define GB_IDS_SPAN (8 * GB_MAX_EXPERTS)
 #define GB_SCALES 2 /* of the matrix, and of its gate */
-#define GB_MAX_JOBS 1024
 #define GB_SLOT_BITS 24
 
 /* In the clock's units: after this long, a use of an expert counts half. */
@@ -23,15 +27,34 @@
 
 struct gb_job {
 	u32 expert, slot;
+	u32 done; /* tiles that the slot has already */
+};
+
+/*
+ * Experts that are fetched before their router has run. They go to spare slots, which are outside
+ * the table, so a wrong guess evicts nothing. Only gb_route with @takes_guesses reads this, and the
+ * host orders that, gb_drop and gb_resize after gb_choose and gb_speculate.
+ */
+struct gb_guesses {
+	u32 spares, slot[GB_MAX_GUESSES];
+	u32 count, entry[GB_MAX_GUESSES]; /* the likeliest first */
+	u32 tiles; /* copied, counting on from one guess to the next; it may overshoot */
 };
 
 struct gb_table_head {
 	u64 clock;
-	u32 slots; /* how many may be used */
+	u32 slots; /* how many there are, the spare ones included */
 	u32 jobs;
-	u32 unfetched;	      /* the jobs' slots are entered in the table, but not filled yet */
+	u32 unfetched; /* the jobs' slots are entered in the table, but not filled yet */
+	struct gb_guesses guesses;
 	u32 ids[GB_IDS_SPAN]; /* slots, in place of the program's ids */
-	struct gb_job job[GB_MAX_JOBS];
+	struct gb_job job[GB_MAX_EXPERTS];
+};
+
+/* What the host is told of an entry. It comes late, so it only ever guides a prefetch. */
+struct gb_news {
+	u8 cached;
+	u8 columns; /* that its last large batch gave it, up to 255 */
 };
 
 /*
@@ -45,11 +68,18 @@ struct gb_table {
 	u32 *entry_in;		/* by slot */
 	u32 *slot_of;		/* by entry */
 	u32 *scales[GB_SCALES]; /* by slot; copied afresh for each launch that has them */
+	struct gb_news *news;	/* by entry, in RAM */
 };
 
 /* Counted in VRAM, then copied to a page of the host, which the GPU is slow to read. */
 struct gb_counting {
 	struct gb_gpu_counters *master, *mirror;
+};
+
+/* What a router's launch leaves for the guesses. Races on it can spoil a guess, and no result. */
+struct gb_forecast {
+	u32 halt; /* the next router has run, so the link is about to be needed */
+	float scores[GB_MAX_EXPERTS];
 };
 
 struct gb_copy {
@@ -61,35 +91,60 @@ struct gb_copy {
 struct gb_route {
 	struct gb_table table;
 	struct gb_counting counting;
-	const u32 *choice;	      /* ids for gb_route, bounds for gb_admit */
+	struct gb_forecast *forecast;
+	const u32 *ids, *bounds;      /* one of the two */
 	const u32 *scales[GB_SCALES]; /* by expert, or NULL */
 	u64 slot_bytes;
+	u32 slot_tiles;
 	u32 count; /* of ids, of all tokens */
 	u32 per_token, ids_stride;
-	u32 tick;	    /* how far the clock moves if this launch has lookups */
-	u32 lookups;	    /* to be counted */
+	u32 tick;	    /* how far the clock moves if the launch is counted */
+	u32 counted;	    /* as uses and lookups: true for one launch of each layer */
+	u32 takes_guesses;  /* and discards those that were wrong */
+	u32 quota;	    /* for gb_admit: the most slots that the group may end up with */
 	u32 first, experts; /* the group's entries */
 };
 
 struct gb_fetch {
 	struct gb_table_head *head;
-	u32 count;
-	struct gb_copy members[GB_MAX_MEMBERS]; /* slot 0, expert 0, and the size of each */
+	struct gb_forecast *forecast;
+	u32 first, slot_tiles;
+	struct gb_copy members[GB_MAX_MEMBERS]; /* slot 0, expert 0, and the size of each, or 0 */
+};
+
+struct gb_expert_set {
+	u32 bits[GB_MAX_EXPERTS / 32];
 };
 
 struct gb_gather {
 	struct gb_copy whole; /* the tensor with its tail */
+	struct gb_counting counting;
 	const u32 *bounds;
 	const u32 *slot_of; /* by expert; NULL if there is no cache */
 	const u8 *slots;
 	u64 stride;
 	u32 experts;
+	struct gb_expert_set present; /* in @whole.dst already, with their tails */
 };
 
-/* For gb_drop, @count entries from @first. For gb_resize, @count is the new number of slots. */
+/* With a block for each expert, scores them for @input by @router. Without one, it only halts. */
+struct gb_score {
+	struct gb_forecast *forecast;
+	const float *router, *input;
+	u32 width;
+};
+
+/* Guesses those of the @depth best experts that are not cached. */
+struct gb_choose {
+	struct gb_table table;
+	const struct gb_forecast *forecast;
+	u32 first, experts, depth;
+};
+
+/* For gb_drop, @count entries from @first. For gb_resize, @count slots, @spares of them spare. */
 struct gb_edit {
 	struct gb_table table;
-	u32 first, count;
+	u32 first, count, spares;
 };
 
 struct gb_compare {
@@ -99,16 +154,38 @@ struct gb_compare {
 	struct gb_counting counting;
 };
 
-/* With any number of blocks. */
+GB_DEVICE u64 gb_smaller(u64 a, u64 b)
+{
+	return a < b ? a : b;
+}
+
+GB_DEVICE u32 gb_tiles(u64 size)
+{
+	return (u32)((size + GB_TILE - 1) / GB_TILE);
+}
+
+/* By one thread. */
+GB_DEVICE void gb_publish(struct gb_counting counting, struct gb_gpu_counters counters)
+{
+	*counting.master = counters;
+	*counting.mirror = counters;
+}
+
+/* copy_kernels.c, with any number of blocks but for gb_tally. */
 GB_KERNEL gb_fetch(struct gb_fetch p);
+GB_KERNEL gb_speculate(struct gb_fetch p);
 GB_KERNEL gb_gather(struct gb_gather p);
 GB_KERNEL gb_compare(struct gb_compare p);
+GB_KERNEL gb_tally(struct gb_compare p);
 
-/* With one block. */
+/* table_kernels.c, with one block. */
 GB_KERNEL gb_route(struct gb_route p);
 GB_KERNEL gb_admit(struct gb_route p);
 GB_KERNEL gb_drop(struct gb_edit p);
 GB_KERNEL gb_resize(struct gb_edit p);
-GB_KERNEL gb_tally(struct gb_compare p);
+
+/* guess_kernels.c. gb_choose takes one block. */
+GB_KERNEL gb_score(struct gb_score p);
+GB_KERNEL gb_choose(struct gb_choose p);
 
 #endif

@@ -5,20 +5,21 @@
 #ifndef GB_BRANCH_H
 #define GB_BRANCH_H
 
-#include "base/driver.h"
+#include "accel/detour.h"
 
 /* A fused launch reads two while the next is on its way. */
 #define GB_STAGE_BUFFERS 3
 
 /* All zeros is stopped. */
 struct gb_branch {
-	CUstream side;
-	CUevent mark, read[GB_STAGE_BUFFERS];
+	struct gb_detour detour;
+	CUevent read[GB_STAGE_BUFFERS];
 
-	bool caught_up;	   /* the side stream follows every write to the weights in this capture */
-	unsigned int next; /* the buffer to fill */
-	unsigned int filled,
-		recorded; /* buffers, as bits: in this turn; with a @read to wait for */
+	bool caught_up;	     /* the branch follows every write to the weights in this capture */
+	unsigned int copies; /* so far */
+	/* Buffers, as bits. */
+	unsigned int filled;   /* in this turn */
+	unsigned int recorded; /* with a @read to wait for */
 };
 
 void gb_branch_stop(struct gb_branch *branch, bool alive);
@@ -26,9 +27,11 @@ void gb_branch_stop(struct gb_branch *branch, bool alive);
 /* For a new capture. */
 void gb_branch_reset(struct gb_branch *branch);
 
-/* Fills buffer @branch->next, and makes @stream, which has the turn, wait for that. */
-CUresult gb_branch_copy(struct gb_branch *branch, CUstream stream, CUdeviceptr dst, CUdeviceptr src,
-			size_t size);
+/*
+ * Readies the detour's side stream to fill @buffer for @stream, which has the turn. After a failure
+ * too, the caller joins the detour.
+ */
+CUresult gb_branch_claim(struct gb_branch *branch, CUstream stream, unsigned int buffer);
 
 /* Ends the turn: @stream has now read what was filled in it. */
 void gb_branch_release(struct gb_branch *branch, CUstream stream);

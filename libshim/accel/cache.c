@@ -1,8 +1,12 @@
 #include "accel/cache.h"
 
+#include "accel/guess.h"
 #include "core/rebalance.h"
 
-#define ALIGNMENT 256
+/* Up to this many columns, a batch is taken for a few sequences decoding, and may evict. */
+#define SMALL_BATCH 128
+/* A batch does not say how many experts each token uses. */
+#define USUAL_PER_TOKEN 8
 /* On a trained model, 16 to 32 do equally well: see docs/performance.md. */
 #define HALF_LIFE_TOKENS 24
 
@@ -49,13 +53,14 @@ bool gb_cache_promise(struct gb_pool *pool, unsigned int ids)
 {
 	/* Ids may repeat, but never name more experts than there are. */
 	unsigned int needed = (unsigned int)min_size(ids, pool->experts);
+	size_t usable = pool->slots - pool->spares;
 
 	if (needed > pool->floor) {
 		pool->floor = needed;
-		if (needed > pool->slots)
+		if (needed > usable)
 			gb_settle_soon();
 	}
-	if (needed > pool->slots)
+	if (needed > usable)
 		return false;
 	pool->promised = (unsigned int)max_size(pool->promised, needed);
 	return true;
@@ -65,48 +70,62 @@ bool gb_cache_promise(struct gb_pool *pool, unsigned int ids)
 static CUresult update(const struct gb_helpers *helpers, CUstream stream,
 		       const struct gb_group *group, enum gb_helper decide, struct gb_route *route)
 {
+	struct gb_fetch fetch = gb_group_fetch(group, helpers);
 	const struct gb_pool *pool = group->pool;
-	struct gb_fetch fetch = { .head = pool->table.head, .count = group->count };
 	CUresult err;
 
 	route->table = pool->table;
 	route->counting = helpers->counting;
+	route->forecast = helpers->forecast;
 	route->slot_bytes = gb_pool_slot_bytes(pool);
+	route->slot_tiles = fetch.slot_tiles;
 	route->first = group->first;
 	route->experts = pool->experts;
-	for (unsigned int m = 0; m < group->count; m++)
-		fetch.members[m] =
-			(struct gb_copy){ (u8 *)pool->arenas[m].base,
-					  (const u8 *)group->members[m]->addr, pool->strides[m] };
-
 	err = gb_helper_launch(helpers, decide, stream, route);
 	return err ? err : gb_helper_launch(helpers, GB_FETCH, stream, &fetch);
 }
 
-/* A token moves the clock once for each layer that uses the pool. */
-static u32 tick_of(const struct gb_pool *pool)
+static size_t layers_in(const struct gb_pool *pool)
 {
-	size_t layers = max_size(pool->spilled / pool->experts, 1);
-
-	return (u32)max_size(GB_HALF_LIFE / (HALF_LIFE_TOKENS * layers), 1);
+	return max_size(pool->spilled / pool->experts, 1);
 }
 
 /*
  * Every launch does its own look-up. That the last one used the same ids buffer says nothing:
- * the engine reuses the buffer, and can run one layer twice in a row.
+ * the engine reuses the buffer, and can run one layer twice in a row. Only the first after the
+ * router waits for the guesses, so that the next layer's can be on their way during the others.
  */
-CUresult gb_cache_in(const struct gb_helpers *helpers, CUstream stream, struct gb_matmul *op,
-		     struct gb_weight *const weights[])
+static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *turn,
+			struct gb_weight *const weights[], struct gb_route *route)
 {
-	const struct gb_group *group = weights[GB_OP_X]->group;
-	bool lead = weights[GB_OP_X] == group->lead || weights[GB_OP_GATE] == group->lead;
+	struct gb_group *group = weights[GB_OP_X]->group;
+	CUresult err = CUDA_SUCCESS;
+
+	route->counted = weights[GB_OP_X] == group->lead || weights[GB_OP_GATE] == group->lead;
+	/* A token moves the clock once for each layer that uses the pool. */
+	route->tick = (u32)max_size(GB_HALF_LIFE / (HALF_LIFE_TOKENS * layers_in(group->pool)), 1);
+	route->takes_guesses = group->routed;
+	group->routed = false;
+
+	if (route->takes_guesses)
+		err = gb_detour_join(turn->guesses, turn->stream);
+	if (!err)
+		err = update(helpers, turn->stream, group, GB_ROUTE, route);
+	if (!err && route->takes_guesses)
+		gb_guess_ahead(helpers, turn, group,
+			       route->ids ? route->per_token : USUAL_PER_TOKEN);
+	return err;
+}
+
+CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		     struct gb_matmul *op, struct gb_weight *const weights[])
+{
+	const struct gb_pool *pool = weights[GB_OP_X]->group->pool;
 	struct gb_route route = {
-		.choice = (const u32 *)op->ptr[GB_OP_IDS],
+		.ids = (const u32 *)op->ptr[GB_OP_IDS],
 		.count = op->count * op->tokens,
 		.per_token = op->count,
-		.tick = tick_of(group->pool),
 		.ids_stride = op->ids_stride,
-		.lookups = lead ? op->count * op->tokens : 0,
 	};
 
 	for (int s = 0; s < GB_SCALES; s++) {
@@ -114,53 +133,72 @@ CUresult gb_cache_in(const struct gb_helpers *helpers, CUstream stream, struct g
 
 		route.scales[s] = (const u32 *)*scale;
 		if (*scale)
-			*scale = (CUdeviceptr)group->pool->table.scales[s];
+			*scale = (CUdeviceptr)pool->table.scales[s];
 	}
-	op->ptr[GB_OP_IDS] =
-		(CUdeviceptr)group->pool->table.head + offsetof(struct gb_table_head, ids);
+	op->ptr[GB_OP_IDS] = (CUdeviceptr)pool->table.head + offsetof(struct gb_table_head, ids);
 	for (int i = 0; i < GB_INDEXED_OPERANDS; i++)
 		if (op->ptr[i])
-			op->ptr[i] = group->pool->arenas[weights[i]->member].base;
-	return update(helpers, stream, group, GB_ROUTE, &route);
+			op->ptr[i] = pool->arenas[weights[i]->member].base;
+	return look_up(helpers, turn, weights, &route);
 }
 
-size_t gb_gather_buffer_size(const struct gb_tensor *tensor)
-{
-	return ALIGNMENT + tensor->size + GB_TAIL;
-}
-
-bool gb_gather_takes(const struct gb_arena *buffer, const struct gb_matmul *op,
+bool gb_gather_takes(const struct gb_stage *stage, const struct gb_matmul *op,
 		     const struct gb_weight *x)
 {
-	return is_whole_experts(op, GB_OP_X, x) && x->spilled && op->count == x->tensor->experts &&
-	       gb_gather_buffer_size(x->tensor) <= buffer->size;
+	return is_whole_experts(op, GB_OP_X, x) && op->count == x->tensor->experts &&
+	       op->count <= GB_MAX_EXPERTS && gb_stage_takes(stage, x);
 }
 
-CUresult gb_gather_in(const struct gb_helpers *helpers, const struct gb_arena *buffer,
-		      CUstream stream, struct gb_matmul *op, const struct gb_weight *x)
+/* False if the cache cannot be read for this launch. */
+static bool cache_batch(const struct gb_helpers *helpers, const struct gb_turn *turn,
+			const struct gb_matmul *op, struct gb_weight *const weights[])
 {
-	const struct gb_group *group = x->group;
+	struct gb_route route = { .bounds = (const u32 *)op->ptr[GB_OP_BOUNDS] };
+	struct gb_group *group = weights[GB_OP_X]->group;
+	size_t layers;
+
+	if (!group || !group->pool->table.head)
+		return false;
+	if (op->columns <= SMALL_BATCH)
+		return !look_up(helpers, turn, weights, &route);
+
+	layers = layers_in(group->pool);
+	route.quota = (u32)((group->pool->slots - group->pool->spares + layers - 1) / layers);
+	group->routed = false;
+	group->columns = op->columns;
+	return !update(helpers, turn->stream, group, GB_ADMIT, &route);
+}
+
+CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
+		      const struct gb_turn *turn, struct gb_matmul *op,
+		      struct gb_weight *const weights[])
+{
+	const struct gb_weight *x = weights[GB_OP_X];
 	struct gb_gather gather = {
-		.whole = { (u8 *)(buffer->base + x->addr % ALIGNMENT), (const u8 *)x->addr,
-			   x->span },
+		.counting = helpers->counting,
 		.bounds = (const u32 *)op->ptr[GB_OP_BOUNDS],
 		.stride = x->tensor->stride,
 		.experts = x->tensor->experts,
 	};
-	struct gb_route admit = { .choice = gather.bounds };
+	CUresult err;
 
-	if (group && group->pool->slots && !update(helpers, stream, group, GB_ADMIT, &admit)) {
-		gather.slot_of = group->pool->table.slot_of + group->first;
-		gather.slots = (const u8 *)group->pool->arenas[x->member].base;
+	if (cache_batch(helpers, turn, op, weights)) {
+		gather.slot_of = x->group->pool->table.slot_of + x->group->first;
+		gather.slots = (const u8 *)x->group->pool->arenas[x->member].base;
 	}
-	op->ptr[GB_OP_X] = (CUdeviceptr)gather.whole.dst;
-	return gb_helper_launch(helpers, GB_GATHER, stream, &gather);
+	err = gb_stage_in(stage, turn, op, weights, &gather.present);
+	gather.whole = (struct gb_copy){ (u8 *)op->ptr[GB_OP_X], (const u8 *)x->addr, x->span };
+	return err ? err : gb_helper_launch(helpers, GB_GATHER, turn->stream, &gather);
 }
 
-CUresult gb_cache_drop(const struct gb_helpers *helpers, CUstream stream,
+CUresult gb_cache_drop(const struct gb_helpers *helpers, const struct gb_turn *turn,
 		       const struct gb_group *group)
 {
-	struct gb_edit edit = { group->pool->table, group->first, group->pool->experts };
+	struct gb_edit edit = { group->pool->table, group->first, group->pool->experts, 0 };
+	CUresult err;
 
-	return edit.table.head ? gb_helper_launch(helpers, GB_DROP, stream, &edit) : CUDA_SUCCESS;
+	if (!edit.table.head)
+		return CUDA_SUCCESS;
+	err = gb_detour_join(turn->guesses, turn->stream);
+	return err ? err : gb_helper_launch(helpers, GB_DROP, turn->stream, &edit);
 }

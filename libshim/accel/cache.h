@@ -2,8 +2,7 @@
 #ifndef GB_CACHE_H
 #define GB_CACHE_H
 
-#include "accel/model.h"
-#include "engines/matmul.h"
+#include "accel/stage.h"
 
 /* In all of these, @weights are the tensors that the first operands of @op point into. */
 
@@ -14,20 +13,19 @@ bool gb_cache_matches(const struct gb_matmul *op, struct gb_weight *const weight
 bool gb_cache_promise(struct gb_pool *pool, unsigned int ids);
 
 /* Brings the chosen experts in, and points @op at the slots and at translated ids. */
-CUresult gb_cache_in(const struct gb_helpers *helpers, CUstream stream, struct gb_matmul *op,
-		     struct gb_weight *const weights[]);
+CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		     struct gb_matmul *op, struct gb_weight *const weights[]);
 
-/* The size of a buffer that takes @tensor, and whether @buffer can serve @op. */
-size_t gb_gather_buffer_size(const struct gb_tensor *tensor);
-bool gb_gather_takes(const struct gb_arena *buffer, const struct gb_matmul *op,
+bool gb_gather_takes(const struct gb_stage *stage, const struct gb_matmul *op,
 		     const struct gb_weight *x);
 
-/* Copies the experts in use to their usual places in @buffer, and points @op at it. */
-CUresult gb_gather_in(const struct gb_helpers *helpers, const struct gb_arena *buffer,
-		      CUstream stream, struct gb_matmul *op, const struct gb_weight *x);
+/* Copies the experts in use to their usual places in a buffer of @stage, and points @op at it. */
+CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
+		      const struct gb_turn *turn, struct gb_matmul *op,
+		      struct gb_weight *const weights[]);
 
 /* Empties the slots of @group, in stream order. */
-CUresult gb_cache_drop(const struct gb_helpers *helpers, CUstream stream,
+CUresult gb_cache_drop(const struct gb_helpers *helpers, const struct gb_turn *turn,
 		       const struct gb_group *group);
 
 #endif

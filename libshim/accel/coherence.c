@@ -18,7 +18,18 @@ static bool in_some_model(const struct gb_accel *accel, struct gb_range range)
 	return false;
 }
 
-static CUresult drop_groups(struct gb_accel *accel, struct gb_range range, CUstream stream)
+static CUresult discard_staged(struct gb_accel *accel, const struct gb_turn *turn)
+{
+	CUresult err = CUDA_SUCCESS;
+
+	gb_for_each_stage(stage, accel)
+		if (!err)
+			err = gb_stage_discard(stage, turn);
+	return err;
+}
+
+static CUresult drop_groups(struct gb_accel *accel, struct gb_range range,
+			    const struct gb_turn *turn)
 {
 	CUresult err = CUDA_SUCCESS;
 
@@ -30,7 +41,7 @@ static CUresult drop_groups(struct gb_accel *accel, struct gb_range range, CUstr
 			for (unsigned int m = 0; m < group->count; m++)
 				written |= overlaps(group->members[m], range);
 			if (written && group->pool)
-				err = gb_cache_drop(&accel->helpers, stream, group);
+				err = gb_cache_drop(&accel->helpers, turn, group);
 		}
 	}
 	return err;
@@ -45,9 +56,9 @@ static CUresult drop(struct gb_accel *accel, struct gb_range range, CUstream str
 	err = gb_lane_enter(&accel->lane, stream, &turn);
 	if (err)
 		return err;
-	err = gb_stage_discard(&accel->stage, &turn);
+	err = discard_staged(accel, &turn);
 	if (!err)
-		err = drop_groups(accel, range, stream);
+		err = drop_groups(accel, range, &turn);
 	left = gb_lane_leave(&accel->lane, &turn);
 	return err ? err : left;
 }
@@ -134,7 +145,9 @@ static CUresult launch_in_turn(struct gb_accel *accel, CUresult (*real)(CUgraphE
 	err = gb_lane_enter(&accel->lane, stream, &turn);
 	if (err)
 		return err;
-	err = gb_stage_discard(&accel->stage, &turn);
+	err = discard_staged(accel, &turn);
+	if (!err)
+		err = gb_detour_join(turn.guesses, stream);
 	if (!err)
 		err = real(graph, stream);
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
@@ -153,4 +166,15 @@ CUresult gb_accel_graph_launch(CUresult (*real)(CUgraphExec graph, CUstream stre
 				     real(graph, stream);
 	pthread_mutex_unlock(&accel->lock);
 	return err;
+}
+
+void gb_accel_end_capture(CUstream stream)
+{
+	if (!gb_accels_started)
+		return;
+	gb_for_each_accel(accel) {
+		pthread_mutex_lock(&accel->lock);
+		gb_lane_end_capture(&accel->lane, stream);
+		pthread_mutex_unlock(&accel->lock);
+	}
 }

@@ -1,60 +1,97 @@
 #include "accel/helpers.h"
 
+#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "base/stats.h"
 
-/* Enough loads in flight to fill PCIe 5, and to copy within VRAM at a fair speed. */
+/* Enough to copy within VRAM at a fair speed. */
 #define COPY_BLOCKS 256
+/* Enough to fill PCIe 5. More would slow the engine's kernels, and take longer to halt. */
+#define SPECULATING_BLOCKS 16
 
-GB_EMBED_TEXT(gb_accel_ptx, "libshim/accel/accel_kernels.ptx");
+GB_EMBED_TEXT(gb_copy_ptx, "libshim/accel/copy_kernels.ptx");
+GB_EMBED_TEXT(gb_table_ptx, "libshim/accel/table_kernels.ptx");
+GB_EMBED_TEXT(gb_guess_ptx, "libshim/accel/guess_kernels.ptx");
 
-static const char *const names[GB_HELPERS] = {
-	[GB_FETCH] = "gb_fetch",   [GB_GATHER] = "gb_gather", [GB_COMPARE] = "gb_compare",
-	[GB_ROUTE] = "gb_route",   [GB_ADMIT] = "gb_admit",   [GB_DROP] = "gb_drop",
-	[GB_RESIZE] = "gb_resize", [GB_TALLY] = "gb_tally",
+enum {
+	COPY,
+	TABLE,
+	GUESS
 };
 
-/* The page outlives the context, so a second model's counts continue from the first's. */
+static const char *const sources[GB_HELPER_MODULES] = {
+	[COPY] = gb_copy_ptx, [TABLE] = gb_table_ptx, [GUESS] = gb_guess_ptx
+};
+
+static const struct {
+	const char *name;
+	unsigned int module, blocks;
+} kernels[GB_HELPERS] = {
+	[GB_FETCH] = { "gb_fetch", COPY, COPY_BLOCKS },
+	[GB_SPECULATE] = { "gb_speculate", COPY, SPECULATING_BLOCKS },
+	[GB_GATHER] = { "gb_gather", COPY, COPY_BLOCKS },
+	[GB_COMPARE] = { "gb_compare", COPY, COPY_BLOCKS },
+	[GB_TALLY] = { "gb_tally", COPY, 1 },
+	[GB_ROUTE] = { "gb_route", TABLE, 1 },
+	[GB_ADMIT] = { "gb_admit", TABLE, 1 },
+	[GB_DROP] = { "gb_drop", TABLE, 1 },
+	[GB_RESIZE] = { "gb_resize", TABLE, 1 },
+	[GB_SCORE] = { "gb_score", GUESS, 1 },
+	[GB_CHOOSE] = { "gb_choose", GUESS, 1 },
+};
+
+/* It outlives the context, so a second model's counts continue from the first's. */
+static struct gb_mirror *mirror_of(const struct gb_device *dev)
+{
+	struct gb_mirror *mirror;
+
+	if (gb_stats.gpu[dev->ordinal])
+		return container_of(gb_stats.gpu[dev->ordinal], struct gb_mirror, counters);
+	mirror = mmap(NULL, sizeof(*mirror), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+		      -1, 0);
+	if (mirror == MAP_FAILED)
+		return NULL;
+	gb_stats.gpu[dev->ordinal] = &mirror->counters;
+	return mirror;
+}
+
 static CUresult start_counters(struct gb_helpers *helpers, struct gb_device *dev)
 {
-	size_t page_size = (size_t)getpagesize();
-	struct gb_gpu_counters *page = gb_stats.gpu[dev->ordinal];
-	CUdeviceptr mirror;
+	struct gb_mirror *mirror = mirror_of(dev);
+	struct gb_common *common;
+	CUdeviceptr on_gpu;
 	CUresult err;
 
-	if (!page) {
-		page = mmap(NULL, page_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-			    -1, 0);
-		if (page == MAP_FAILED)
-			return CUDA_ERROR_OUT_OF_MEMORY;
-		gb_stats.gpu[dev->ordinal] = page;
-	}
-	if (!gb_arena_grow(&helpers->counters, dev, sizeof(*page)))
+	if (!mirror || !gb_arena_grow(&helpers->common, dev, sizeof(*common)))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	helpers->counting.master = (struct gb_gpu_counters *)helpers->counters.base;
-
-	err = gb_cu.cuMemHostRegister_v2(page, page_size, CU_MEMHOSTREGISTER_DEVICEMAP);
+	err = gb_cu.cuMemHostRegister_v2(mirror, sizeof(*mirror), CU_MEMHOSTREGISTER_DEVICEMAP);
 	if (err)
 		return err;
-	helpers->registered = page;
-	err = gb_cu.cuMemHostGetDevicePointer_v2(&mirror, page, 0);
+	helpers->mirror = mirror;
+	err = gb_cu.cuMemHostGetDevicePointer_v2(&on_gpu, mirror, 0);
 	if (err)
 		return err;
-	helpers->counting.mirror = (struct gb_gpu_counters *)mirror;
 
-	err = gb_cu.cuMemcpyHtoDAsync_v2(helpers->counters.base, page, sizeof(*page),
-					 helpers->side);
+	common = (struct gb_common *)helpers->common.base;
+	helpers->mirror_on_gpu = (struct gb_mirror *)on_gpu;
+	helpers->counting =
+		(struct gb_counting){ &common->counters, &helpers->mirror_on_gpu->counters };
+	helpers->forecast = &common->forecast;
+	err = gb_cu.cuMemcpyHtoDAsync_v2((CUdeviceptr)&common->counters, &mirror->counters,
+					 sizeof(mirror->counters), helpers->side);
 	return err ? err : gb_cu.cuStreamSynchronize(helpers->side);
 }
 
 CUresult gb_helpers_start(struct gb_helpers *helpers, struct gb_device *dev)
 {
-	CUresult err = gb_cu.cuModuleLoadData(&helpers->module, gb_accel_ptx);
+	CUresult err = CUDA_SUCCESS;
 
+	for (int i = 0; !err && i < GB_HELPER_MODULES; i++)
+		err = gb_cu.cuModuleLoadData(&helpers->modules[i], sources[i]);
 	for (int i = 0; !err && i < GB_HELPERS; i++)
-		err = gb_cu.cuModuleGetFunction(&helpers->kernels[i], helpers->module, names[i]);
+		err = gb_cu.cuModuleGetFunction(
+			&helpers->kernels[i], helpers->modules[kernels[i].module], kernels[i].name);
 	if (!err)
 		err = gb_cu.cuStreamCreate(&helpers->side, CU_STREAM_NON_BLOCKING);
 	return err ? err : start_counters(helpers, dev);
@@ -66,17 +103,26 @@ void gb_helpers_stop(struct gb_helpers *helpers, bool alive)
 		gb_cu.cuStreamSynchronize(helpers->side);
 		gb_cu.cuStreamDestroy_v2(helpers->side);
 	}
-	if (alive && helpers->registered)
-		gb_cu.cuMemHostUnregister(helpers->registered);
-	if (alive && helpers->module)
-		gb_cu.cuModuleUnload(helpers->module);
-	gb_arena_release(&helpers->counters);
+	if (alive && helpers->mirror)
+		gb_cu.cuMemHostUnregister(helpers->mirror);
+	for (int i = 0; alive && i < GB_HELPER_MODULES && helpers->modules[i]; i++)
+		gb_cu.cuModuleUnload(helpers->modules[i]);
+	gb_arena_release(&helpers->common);
 	*helpers = (struct gb_helpers){ 0 };
+}
+
+size_t gb_helpers_take_news(struct gb_helpers *helpers, size_t count)
+{
+	size_t first = helpers->news_taken + count <= GB_NEWS_ENTRIES ? helpers->news_taken : 0;
+
+	memset(&helpers->mirror->news[first], 0, count * sizeof(struct gb_news));
+	helpers->news_taken = first + count;
+	return first;
 }
 
 CUresult gb_helper_launch(const struct gb_helpers *helpers, enum gb_helper which, CUstream stream,
 			  void *arg)
 {
-	return gb_launch_own(helpers->kernels[which], which <= GB_COMPARE ? COPY_BLOCKS : 1,
-			     GB_THREADS, stream, arg);
+	return gb_launch_own(helpers->kernels[which], kernels[which].blocks, GB_THREADS, stream,
+			     arg);
 }

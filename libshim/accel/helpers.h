@@ -5,27 +5,47 @@
 #include "accel/accel_kernels.h"
 #include "core/arena.h"
 
-/* Those up to GB_COMPARE spread over many blocks. */
 enum gb_helper {
 	GB_FETCH,
+	GB_SPECULATE,
 	GB_GATHER,
 	GB_COMPARE,
+	GB_TALLY,
 	GB_ROUTE,
 	GB_ADMIT,
 	GB_DROP,
 	GB_RESIZE,
-	GB_TALLY,
+	GB_SCORE,
+	GB_CHOOSE,
 	GB_HELPERS,
+};
+
+#define GB_HELPER_MODULES 3
+/* Five times the entries of the largest models. */
+#define GB_NEWS_ENTRIES (1U << 17)
+
+/* The VRAM that the kernels share, whatever the model. */
+struct gb_common {
+	struct gb_gpu_counters counters;
+	struct gb_forecast forecast;
+};
+
+/* The RAM that they write. */
+struct gb_mirror {
+	struct gb_gpu_counters counters;
+	struct gb_news news[GB_NEWS_ENTRIES];
 };
 
 /* All zeros is stopped. */
 struct gb_helpers {
-	CUmodule module;
+	CUmodule modules[GB_HELPER_MODULES];
 	CUfunction kernels[GB_HELPERS];
 	CUstream side; /* never captured */
-	struct gb_arena counters;
+	struct gb_arena common;
 	struct gb_counting counting;
-	void *registered;
+	struct gb_forecast *forecast;
+	struct gb_mirror *mirror, *mirror_on_gpu;
+	size_t news_taken;
 };
 
 /* In the current context. After a failure too, gb_helpers_stop() releases what was made. */
@@ -33,6 +53,9 @@ CUresult gb_helpers_start(struct gb_helpers *helpers, struct gb_device *dev);
 
 /* If the context is not @alive, its objects have gone with it. */
 void gb_helpers_stop(struct gb_helpers *helpers, bool alive);
+
+/* The index of @count cleared entries of news. Models may come to share some, and guess worse. */
+size_t gb_helpers_take_news(struct gb_helpers *helpers, size_t count);
 
 /* @arg is the struct that accel_kernels.h gives for that kernel. */
 CUresult gb_helper_launch(const struct gb_helpers *helpers, enum gb_helper which, CUstream stream,

@@ -4,6 +4,10 @@
 
 #include "core/gate.h"
 
+#define for_each_branch(branch, capture)                     \
+	for (struct gb_branch *branch = (capture)->branches; \
+	     (branch) < (capture)->branches + GB_STAGED_KINDS; (branch)++)
+
 CUresult gb_lane_start(struct gb_lane *lane)
 {
 	return gb_cu.cuEventCreate(&lane->last, CU_EVENT_DISABLE_TIMING);
@@ -12,12 +16,15 @@ CUresult gb_lane_start(struct gb_lane *lane)
 void gb_lane_stop(struct gb_lane *lane, bool alive)
 {
 	for (size_t i = 0; i < lane->count; i++) {
-		gb_branch_stop(&lane->captures[i].branch, alive);
+		for_each_branch(branch, &lane->captures[i])
+			gb_branch_stop(branch, alive);
+		gb_detour_stop(&lane->captures[i].guesses, alive);
 		if (alive)
 			gb_cu.cuEventDestroy_v2(lane->captures[i].last);
 	}
 	if (alive && lane->last)
 		gb_cu.cuEventDestroy_v2(lane->last);
+	gb_detour_stop(&lane->guesses, alive);
 	free(lane->captures);
 	*lane = (struct gb_lane){ 0 };
 }
@@ -53,7 +60,9 @@ static struct gb_lane_capture *capture_of(struct gb_lane *lane, cuuint64_t id)
 	capture->id = id;
 	capture->epoch = epoch;
 	capture->stream = NULL;
-	gb_branch_reset(&capture->branch);
+	capture->guesses.loose = false;
+	for_each_branch(branch, capture)
+		gb_branch_reset(branch);
 	return capture;
 }
 
@@ -64,7 +73,7 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 	cuuint64_t id;
 	CUresult err;
 
-	*turn = (struct gb_turn){ .stream = stream };
+	*turn = (struct gb_turn){ .stream = stream, .guesses = &lane->guesses };
 	err = gb_cu.cuStreamGetCaptureInfo(stream, &status, &id);
 	if (err)
 		return err;
@@ -77,6 +86,7 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 	if (!capture)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	turn->capture = capture;
+	turn->guesses = &capture->guesses;
 	lane->captured = true;
 
 	/* A needless wait would add an edge, and the driver is fastest with a plain chain. */
@@ -90,8 +100,26 @@ CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn)
 {
 	if (!turn->capture)
 		return gb_cu.cuEventRecord(lane->last, turn->stream);
-	gb_branch_release(&turn->capture->branch, turn->stream);
+	for_each_branch(branch, turn->capture)
+		gb_branch_release(branch, turn->stream);
 	turn->capture->stream = turn->stream;
 	turn->capture->thread = pthread_self();
 	return gb_cu.cuEventRecord(turn->capture->last, turn->stream);
+}
+
+void gb_lane_end_capture(struct gb_lane *lane, CUstream stream)
+{
+	CUstreamCaptureStatus status;
+	cuuint64_t id;
+
+	if (!lane->count || gb_cu.cuStreamGetCaptureInfo(stream, &status, &id) ||
+	    status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+		return;
+	for (size_t i = 0; i < lane->count; i++) {
+		if (lane->captures[i].id != id)
+			continue;
+		gb_detour_join(&lane->captures[i].guesses, stream);
+		for_each_branch(branch, &lane->captures[i])
+			gb_detour_join(&branch->detour, stream);
+	}
 }

@@ -9,19 +9,28 @@
 
 #include "accel/branch.h"
 
+/* Each has staging buffers of its own. */
+enum gb_staged {
+	GB_STAGED_MATRICES,
+	GB_STAGED_EXPERTS,
+	GB_STAGED_KINDS,
+};
+
 struct gb_lane_capture {
 	cuuint64_t id;
 	unsigned long epoch; /* once that has passed, the capture is over and this is free */
 	CUevent last;
 	CUstream stream;  /* of the last turn; NULL before the first */
 	pthread_t thread; /* tells per-thread streams apart */
-	struct gb_branch branch;
+	struct gb_branch branches[GB_STAGED_KINDS];
+	struct gb_detour guesses;
 };
 
 /* All zeros is stopped. */
 struct gb_lane {
 	CUevent last;  /* the end of the last turn outside a capture */
 	bool captured; /* some graph may use the shim's buffers */
+	struct gb_detour guesses;
 	size_t count;
 	struct gb_lane_capture *captures;
 };
@@ -29,6 +38,7 @@ struct gb_lane {
 struct gb_turn {
 	CUstream stream;
 	struct gb_lane_capture *capture; /* NULL if the stream is not capturing */
+	struct gb_detour *guesses;	 /* the capture's, or the lane's */
 };
 
 CUresult gb_lane_start(struct gb_lane *lane);
@@ -37,5 +47,8 @@ void gb_lane_stop(struct gb_lane *lane, bool alive);
 /* One turn at a time. Only one that was entered is left. */
 CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *turn);
 CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn);
+
+/* Before the capture of @stream ends: joins what is still loose in it. */
+void gb_lane_end_capture(struct gb_lane *lane, CUstream stream);
 
 #endif

@@ -77,7 +77,7 @@ static void index_weights(struct gb_model *model)
 		weight->addr = region->range.start + tensor->offset;
 		weight->span =
 			min_size(tensor->size + GB_TAIL, region->range.size - tensor->offset);
-		if (gb_is_per_expert(tensor) && tensor->stride)
+		if (gb_is_per_expert(tensor) && tensor->stride && tensor->experts <= GB_MAX_EXPERTS)
 			join_group(model, weight);
 	}
 
@@ -85,6 +85,35 @@ static void index_weights(struct gb_model *model)
 	gb_for_each_weight(weight, model)
 		if (weight->group && !weight->group->lead)
 			weight->group = NULL;
+}
+
+static unsigned int layer_of(const struct gb_group *group)
+{
+	return group->lead->tensor->layer;
+}
+
+static void find_router(struct gb_model *model, struct gb_group *group)
+{
+	gb_for_each_weight(weight, model) {
+		if (weight->tensor->router && weight->tensor->layer == layer_of(group) &&
+		    weight->tensor->experts == group->pool->experts && !weight->routes) {
+			weight->routes = group;
+			group->router = weight;
+			return;
+		}
+	}
+}
+
+/* Tensors need not be in the order of their layers. */
+static void find_next(struct gb_model *model, struct gb_group *group)
+{
+	gb_for_each_group(other, model)
+		if (other->router && layer_of(other) > layer_of(group) &&
+		    other->router->tensor->stride == group->router->tensor->stride &&
+		    (!group->next || layer_of(other) < layer_of(group->next)))
+			group->next = other;
+	if (group->next)
+		group->next->pool->guessed = true;
 }
 
 struct gb_model *gb_model_new(const struct gb_region *region)
@@ -104,9 +133,15 @@ struct gb_model *gb_model_new(const struct gb_region *region)
 	model->pools = calloc(model->group_count + 1, sizeof(*model->pools));
 	if (!model->pools)
 		goto fail;
-	for (size_t i = 0; i < model->group_count; i++)
-		if (model->groups[i].lead)
-			join_pool(model, &model->groups[i]);
+	gb_for_each_group(group, model) {
+		if (group->lead) {
+			join_pool(model, group);
+			find_router(model, group);
+		}
+	}
+	gb_for_each_group(group, model)
+		if (group->router)
+			find_next(model, group);
 	return model;
 
 fail:
@@ -127,8 +162,8 @@ void gb_model_free(struct gb_model *model)
 
 void gb_model_locate(struct gb_model *model)
 {
-	for (size_t i = 0; i < model->group_count; i++)
-		model->groups[i].spilled = false;
+	gb_for_each_group(group, model)
+		group->spilled = false;
 	gb_for_each_pool(pool, model)
 		pool->spilled = 0;
 
@@ -142,6 +177,21 @@ void gb_model_locate(struct gb_model *model)
 			group->pool->spilled += group->pool->experts;
 		}
 	}
+}
+
+struct gb_fetch gb_group_fetch(const struct gb_group *group, const struct gb_helpers *helpers)
+{
+	const struct gb_pool *pool = group->pool;
+	struct gb_fetch fetch = { .head = pool->table.head,
+				  .forecast = helpers->forecast,
+				  .first = group->first,
+				  .slot_tiles = gb_pool_slot_tiles(pool) };
+
+	for (unsigned int m = 0; m < group->count; m++)
+		fetch.members[m] =
+			(struct gb_copy){ (u8 *)pool->arenas[m].base,
+					  (const u8 *)group->members[m]->addr, pool->strides[m] };
+	return fetch;
 }
 
 static struct gb_weight *search(const struct gb_model *model, CUdeviceptr addr)

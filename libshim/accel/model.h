@@ -13,6 +13,7 @@ struct gb_weight {
 
 	struct gb_group *group; /* NULL unless it can be cached */
 	unsigned int member;
+	struct gb_group *routes;     /* if it is that one's router */
 	struct gb_weight *successor; /* the one staged after it last time; only ever a guess */
 };
 
@@ -24,6 +25,12 @@ struct gb_group {
 	struct gb_weight *members[GB_MAX_MEMBERS];
 	struct gb_weight *lead; /* its first matrix, whose launches count as lookups */
 	bool spilled;
+
+	/* For guesses alone. */
+	struct gb_weight *router; /* or NULL */
+	struct gb_group *next;	  /* in the model's order, if its router takes the same input */
+	bool routed;		  /* its router has been launched, and none of its members since */
+	size_t columns;		  /* of its last large batch */
 };
 
 struct gb_model {
@@ -41,6 +48,9 @@ struct gb_model {
 #define gb_for_each_weight(weight, model)                 \
 	for (struct gb_weight *weight = (model)->weights; \
 	     (weight) < (model)->weights + (model)->count; (weight)++)
+#define gb_for_each_group(group, model)                \
+	for (struct gb_group *group = (model)->groups; \
+	     (group) < (model)->groups + (model)->group_count; (group)++)
 #define gb_for_each_pool(pool, model)                                                              \
 	for (struct gb_pool *pool = (model)->pools; (pool) < (model)->pools + (model)->pool_count; \
 	     (pool)++)
@@ -53,6 +63,9 @@ void gb_model_free(struct gb_model *model);
 
 /* Notes what is outside VRAM now. */
 void gb_model_locate(struct gb_model *model);
+
+/* The argument for a kernel that fills slots of @group. */
+struct gb_fetch gb_group_fetch(const struct gb_group *group, const struct gb_helpers *helpers);
 
 /* A graph can still be using the cache for a group that has moved back to VRAM. */
 static inline bool gb_may_be_copied(const struct gb_weight *weight)

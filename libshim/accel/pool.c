@@ -2,6 +2,9 @@
 
 #include "base/stats.h"
 
+/* A small cache gives a guess no more than one slot in this many. */
+#define SLOTS_A_SPARE 16
+
 #define for_each_member(m, pool) for (unsigned int m = 0; (m) < (pool)->count; (m)++)
 
 /* A launch that would read past an expert runs in place. The tail is a second line of defence. */
@@ -17,6 +20,15 @@ size_t gb_pool_slot_bytes(const struct gb_pool *pool)
 	for_each_member(m, pool)
 		bytes += pool->strides[m];
 	return bytes;
+}
+
+u32 gb_pool_slot_tiles(const struct gb_pool *pool)
+{
+	u32 tiles = 0;
+
+	for_each_member(m, pool)
+		tiles += gb_tiles(pool->strides[m]);
+	return tiles;
 }
 
 size_t gb_pool_cost(const struct gb_pool *pool, size_t slots, size_t granule)
@@ -57,10 +69,13 @@ size_t gb_pool_table_bytes(const struct gb_pool *pool)
 	       pool->entries * (2 * sizeof(u64) + (2 + GB_SCALES) * sizeof(u32));
 }
 
-void gb_pool_set_table(struct gb_pool *pool, CUdeviceptr addr)
+void gb_pool_set_table(struct gb_pool *pool, struct gb_helpers *helpers, CUdeviceptr addr)
 {
+	size_t news = gb_helpers_take_news(helpers, pool->entries);
 	struct gb_table *table = &pool->table;
 
+	pool->news = &helpers->mirror->news[news];
+	table->news = &helpers->mirror_on_gpu->news[news];
 	table->head = (struct gb_table_head *)addr;
 	table->stamp = (u64 *)(addr + round_up(sizeof(*table->head), sizeof(u64)));
 	table->history = table->stamp + pool->entries;
@@ -72,13 +87,15 @@ void gb_pool_set_table(struct gb_pool *pool, CUdeviceptr addr)
 
 static bool tell_gpu(struct gb_pool *pool, const struct gb_helpers *helpers, size_t slots)
 {
-	struct gb_edit edit = { pool->table, 0, (u32)slots };
+	size_t spares = min_size(sub_floor(slots, pool->floor) / SLOTS_A_SPARE, GB_MAX_GUESSES);
+	struct gb_edit edit = { pool->table, 0, (u32)slots, pool->guessed ? (u32)spares : 0 };
 
-	if (slots == pool->slots)
+	if (slots == pool->slots && edit.spares == pool->spares)
 		return true;
 	if (gb_helper_launch(helpers, GB_RESIZE, helpers->side, &edit))
 		return false;
 	pool->slots = slots;
+	pool->spares = edit.spares;
 	return !gb_cu.cuStreamSynchronize(helpers->side);
 }
 
@@ -127,5 +144,5 @@ void gb_pool_release(struct gb_pool *pool)
 	gb_gauge_sub(&gb_stats.cache, gb_pool_size(pool));
 	for_each_member(m, pool)
 		gb_arena_release(&pool->arenas[m]);
-	pool->slots = 0;
+	pool->slots = pool->spares = 0;
 }

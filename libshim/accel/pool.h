@@ -14,17 +14,21 @@ struct gb_pool {
 
 	unsigned int experts;  /* in each group */
 	unsigned int entries;  /* in all groups */
+	bool guessed;	       /* some group comes after a router that the adapter knows */
 	unsigned int spilled;  /* entries whose group is not wholly in VRAM */
 	struct gb_table table; /* on the GPU; its head is NULL until it has memory */
 
+	const struct gb_news *news; /* the host's address for the table's */
+
 	size_t slots;
-	size_t limit;	    /* the most that the engine's kernels can address */
-	unsigned int floor; /* the most ids of any launch */
-	unsigned int
-		promised; /* the most of any launch that was rewritten, and may be in a graph */
+	unsigned int spares;   /* of those, for guesses */
+	size_t limit;	       /* the most that the engine's kernels can address */
+	unsigned int floor;    /* the most ids of any launch */
+	unsigned int promised; /* the most of any that was rewritten, and may be in a graph */
 };
 
 size_t gb_pool_slot_bytes(const struct gb_pool *pool);
+u32 gb_pool_slot_tiles(const struct gb_pool *pool);
 
 /* VRAM that the pool takes with @slots slots, what it takes now, and what it cannot give back. */
 size_t gb_pool_cost(const struct gb_pool *pool, size_t slots, size_t granule);
@@ -33,7 +37,7 @@ size_t gb_pool_held(const struct gb_pool *pool);
 
 size_t gb_pool_table_bytes(const struct gb_pool *pool);
 /* Puts the table in zeroed memory at @addr. */
-void gb_pool_set_table(struct gb_pool *pool, CUdeviceptr addr);
+void gb_pool_set_table(struct gb_pool *pool, struct gb_helpers *helpers, CUdeviceptr addr);
 
 /* These need a drained GPU. After a failure the pool is still sound, at another size. */
 void gb_pool_shrink(struct gb_pool *pool, const struct gb_helpers *helpers, size_t slots,

@@ -1,6 +1,7 @@
 /* Chooses a path for each launch, and takes it. */
 #include "accel/accel.h"
 #include "accel/cache.h"
+#include "accel/guess.h"
 #include "accel/state.h"
 #include "base/log.h"
 #include "base/shim.h"
@@ -15,6 +16,14 @@ static void want_cache(struct gb_accel *accel)
 	accel->cache_wanted = true;
 }
 
+/* NULL for a launch that reads the cache's slots. */
+static struct gb_stage *stage_for(struct gb_accel *accel, const struct gb_matmul *op)
+{
+	if (op->kind == GB_MATMUL_IDS)
+		return NULL;
+	return &accel->stages[op->kind == GB_MATMUL_DENSE ? GB_STAGED_MATRICES : GB_STAGED_EXPERTS];
+}
+
 /* Whether @op can run on copies. For a dense launch, leaves only what is to be staged. */
 static bool can_rewrite(struct gb_accel *accel, const struct gb_matmul *op,
 			struct gb_weight *weights[])
@@ -22,7 +31,7 @@ static bool can_rewrite(struct gb_accel *accel, const struct gb_matmul *op,
 	switch (op->kind) {
 	case GB_MATMUL_DENSE:
 		for (int i = GB_OP_X; i <= GB_OP_GATE; i++)
-			if (!gb_stage_takes(&accel->stage, weights[i]))
+			if (!gb_stage_takes(stage_for(accel, op), weights[i]))
 				weights[i] = NULL;
 		return weights[GB_OP_X] || weights[GB_OP_GATE];
 	case GB_MATMUL_IDS:
@@ -31,7 +40,7 @@ static bool can_rewrite(struct gb_accel *accel, const struct gb_matmul *op,
 		want_cache(accel);
 		return gb_cache_promise(weights[GB_OP_X]->group->pool, op->count * op->tokens);
 	case GB_MATMUL_BOUNDS:
-		return gb_gather_takes(&accel->gather, op, weights[GB_OP_X]);
+		return gb_gather_takes(stage_for(accel, op), op, weights[GB_OP_X]);
 	default:
 		return false;
 	}
@@ -41,14 +50,15 @@ static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn, str
 			 struct gb_weight *const weights[])
 {
 	if (op->kind == GB_MATMUL_DENSE)
-		return gb_stage_in(&accel->stage, turn, op, weights);
+		return gb_stage_in(stage_for(accel, op), turn, op, weights, NULL);
 	if (op->kind == GB_MATMUL_IDS)
-		return gb_cache_in(&accel->helpers, turn->stream, op, weights);
-	return gb_gather_in(&accel->helpers, &accel->gather, turn->stream, op, weights[GB_OP_X]);
+		return gb_cache_in(&accel->helpers, turn, op, weights);
+	return gb_gather_in(&accel->helpers, stage_for(accel, op), turn, op, weights);
 }
 
 static void count_path(enum gb_matmul_kind kind)
 {
+	gb_log_limited(1, GB_LOG_INFO, "the fast path is in use");
 	if (kind == GB_MATMUL_DENSE)
 		gb_stats.staged++;
 	else if (kind == GB_MATMUL_IDS)
@@ -61,6 +71,7 @@ static void count_path(enum gb_matmul_kind kind)
 static bool run_on_copies(struct gb_accel *accel, const struct gb_matmul *op,
 			  struct gb_weight *const weights[], bool verify)
 {
+	struct gb_stage *stage = stage_for(accel, op);
 	struct gb_matmul rewritten = *op;
 	struct gb_turn turn;
 	CUresult err, staged;
@@ -74,11 +85,20 @@ static bool run_on_copies(struct gb_accel *accel, const struct gb_matmul *op,
 		err = gb_matmul_launch(&rewritten);
 
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
-	if (op->kind == GB_MATMUL_DENSE && !staged && !turn.capture && !accel->broken)
-		gb_stage_ahead(&accel->stage, &accel->helpers, &accel->lane, turn.stream, weights);
+	if (stage && !staged && !turn.capture && !accel->broken)
+		gb_stage_ahead(stage, &accel->helpers, &accel->lane, turn.stream, weights);
+	else if (stage)
+		stage->behind = true;
 	if (!err)
 		count_path(op->kind);
 	return !err;
+}
+
+/* Then its input has a float for each of the router's columns. */
+static bool is_routing(const struct gb_matmul *op, const struct gb_weight *x)
+{
+	return op->kind == GB_MATMUL_DENSE && op->ptr[GB_OP_INPUT] && x && x->routes &&
+	       op->ptr[GB_OP_X] == x->addr;
 }
 
 static enum gb_verdict known_launch(struct gb_accel *accel, const struct gb_matmul *op)
@@ -92,6 +112,8 @@ static enum gb_verdict known_launch(struct gb_accel *accel, const struct gb_matm
 		weights[i] = gb_weight_at(accel->models, op->ptr[i]);
 		spilled |= weights[i] && weights[i]->spilled;
 	}
+	if (!accel->broken && is_routing(op, weights[GB_OP_X]))
+		gb_guess_routing(&accel->helpers, op, weights[GB_OP_X]->routes);
 	if (!spilled)
 		return GB_RUN_IN_PLACE;
 

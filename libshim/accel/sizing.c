@@ -12,8 +12,16 @@
 /* Neither kind of buffer may take more of the budget than this. What is larger runs in place. */
 #define BUFFER_SHARE 4
 
+/* With one buffer for experts there is no prefetch. Matrices need all of theirs. */
+static const struct {
+	unsigned int least, most;
+} buffer_counts[GB_STAGED_KINDS] = {
+	[GB_STAGED_MATRICES] = { GB_STAGE_BUFFERS, GB_STAGE_BUFFERS },
+	[GB_STAGED_EXPERTS] = { 1, 2 },
+};
+
 struct buffer_sizes {
-	size_t stage, gather;
+	size_t of[GB_STAGED_KINDS];
 };
 
 static size_t shortfall(const struct gb_device *dev, const struct gb_arena *arena, size_t size)
@@ -24,13 +32,20 @@ static size_t shortfall(const struct gb_device *dev, const struct gb_arena *aren
 static void make_room_for(struct buffer_sizes *sizes, const struct gb_device *dev,
 			  const struct gb_tensor *tensor)
 {
-	size_t most = dev->budget / BUFFER_SHARE;
+	enum gb_staged kind =
+		tensor->role == GB_ROLE_MATRIX ? GB_STAGED_MATRICES : GB_STAGED_EXPERTS;
+	size_t size = gb_stage_buffer_size(tensor);
 
-	if (tensor->role == GB_ROLE_MATRIX &&
-	    GB_STAGE_BUFFERS * gb_stage_buffer_size(tensor) <= most)
-		sizes->stage = max_size(sizes->stage, gb_stage_buffer_size(tensor));
-	if (tensor->role == GB_ROLE_EXPERTS && gb_gather_buffer_size(tensor) <= most)
-		sizes->gather = max_size(sizes->gather, gb_gather_buffer_size(tensor));
+	if ((tensor->role == GB_ROLE_MATRIX || tensor->role == GB_ROLE_EXPERTS) &&
+	    buffer_counts[kind].least * size <= dev->budget / BUFFER_SHARE)
+		sizes->of[kind] = max_size(sizes->of[kind], size);
+}
+
+static unsigned int buffers_wanted(const struct gb_device *dev, enum gb_staged kind, size_t size)
+{
+	if (buffer_counts[kind].most * size <= dev->budget / BUFFER_SHARE)
+		return buffer_counts[kind].most;
+	return buffer_counts[kind].least;
 }
 
 static size_t table_bytes(const struct gb_model *model)
@@ -42,22 +57,30 @@ static size_t table_bytes(const struct gb_model *model)
 	return bytes;
 }
 
-static size_t stage_shortfall(const struct gb_accel *accel, const struct gb_device *dev,
-			      size_t size)
+static size_t stage_shortfall(const struct gb_stage *stage, const struct gb_device *dev,
+			      size_t size, unsigned int count)
 {
 	size_t bytes = 0;
 
-	for (int i = 0; i < GB_STAGE_BUFFERS; i++)
-		bytes += shortfall(dev, &accel->stage.buffers[i].arena, size);
+	for (unsigned int i = 0; i < count; i++)
+		bytes += shortfall(dev, &stage->buffers[i].arena, size);
 	return bytes;
 }
 
-static size_t held_by(const struct gb_accel *accel)
+static size_t stage_needs(const struct gb_accel *accel, const struct gb_device *dev,
+			  const struct buffer_sizes *sizes, enum gb_staged kind)
 {
-	size_t bytes = accel->helpers.counters.size + accel->gather.size + accel->verify.arena.size;
+	return stage_shortfall(&accel->stages[kind], dev, sizes->of[kind],
+			       buffers_wanted(dev, kind, sizes->of[kind]));
+}
 
-	for (int i = 0; i < GB_STAGE_BUFFERS; i++)
-		bytes += accel->stage.buffers[i].arena.size;
+static size_t held_by(struct gb_accel *accel)
+{
+	size_t bytes = accel->helpers.common.size + accel->verify.arena.size;
+
+	gb_for_each_stage(stage, accel)
+		for (int i = 0; i < GB_STAGE_BUFFERS; i++)
+			bytes += stage->buffers[i].arena.size;
 	gb_for_each_model(model, accel->models) {
 		bytes += model->tables.size;
 		gb_for_each_pool(pool, model)
@@ -115,12 +138,12 @@ static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_reg
 	if (may_serve(accel, incoming))
 		add_needs(&needs, &sizes, accel, incoming);
 
-	common = shortfall(dev, &accel->helpers.counters, sizeof(struct gb_gpu_counters)) +
+	common = shortfall(dev, &accel->helpers.common, sizeof(struct gb_common)) +
 		 shortfall(dev, &accel->verify.arena, gb_verify_size(&accel->verify));
-	if (sizes.stage)
-		needs.dense_buffers = common + stage_shortfall(accel, dev, sizes.stage);
-	if (needs.cache || sizes.gather)
-		needs.expert_buffers += common + shortfall(dev, &accel->gather, sizes.gather);
+	if (sizes.of[GB_STAGED_MATRICES])
+		needs.dense_buffers = common + stage_needs(accel, dev, &sizes, GB_STAGED_MATRICES);
+	if (needs.cache || sizes.of[GB_STAGED_EXPERTS])
+		needs.expert_buffers += common + stage_needs(accel, dev, &sizes, GB_STAGED_EXPERTS);
 
 	needs.held = held_by(accel);
 	gb_for_each_model(model, accel->models)
@@ -259,8 +282,11 @@ static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *s
 	size_t size = table_bytes(model), spilled = 0;
 	CUdeviceptr addr;
 
-	gb_for_each_pool(pool, model)
+	gb_for_each_pool(pool, model) {
+		if (pool->entries > GB_NEWS_ENTRIES)
+			return;
 		spilled += pool->spilled;
+	}
 	if (!spilled || model->pools->table.head)
 		return;
 	grow_arena(accel, dev, spare, &model->tables, size);
@@ -270,9 +296,27 @@ static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *s
 	    gb_cu.cuStreamSynchronize(accel->helpers.side))
 		return;
 	gb_for_each_pool(pool, model) {
-		gb_pool_set_table(pool, addr);
+		gb_pool_set_table(pool, &accel->helpers, addr);
 		addr += gb_pool_table_bytes(pool);
 	}
+}
+
+/* Leaves @kept of @spare alone. */
+static void grow_stage(struct gb_accel *accel, struct gb_device *dev, size_t *spare, size_t kept,
+		       struct gb_stage *stage, size_t size)
+{
+	unsigned int least = buffer_counts[stage->kind].least;
+	unsigned int count = buffers_wanted(dev, stage->kind, size);
+
+	while (count >= least && stage_shortfall(stage, dev, size, count) + kept > *spare)
+		count--;
+	for (unsigned int i = 0; count >= least && i < count; i++)
+		grow_arena(accel, dev, spare, &stage->buffers[i].arena, size);
+
+	stage->count = least;
+	while (stage->count < buffer_counts[stage->kind].most &&
+	       stage->buffers[stage->count].arena.size >= max_size(stage->buffers[0].arena.size, 1))
+		stage->count++;
 }
 
 /* In order of worth, for when RAM is so short that there is not enough for them all. */
@@ -292,11 +336,8 @@ static void grow_buffers(struct gb_accel *accel, struct gb_device *dev, size_t *
 	floors = cost_at(accel, DBL_MIN, dev->granule);
 	if (floors > *spare)
 		floors = 0;
-	if (stage_shortfall(accel, dev, sizes.stage) + floors <= *spare)
-		for (int i = 0; i < GB_STAGE_BUFFERS; i++)
-			grow_arena(accel, dev, spare, &accel->stage.buffers[i].arena, sizes.stage);
-	if (shortfall(dev, &accel->gather, sizes.gather) + floors <= *spare)
-		grow_arena(accel, dev, spare, &accel->gather, sizes.gather);
+	gb_for_each_stage(stage, accel)
+		grow_stage(accel, dev, spare, floors, stage, sizes.of[stage->kind]);
 }
 
 static void fit(struct gb_device *dev, size_t spare, bool grow)
@@ -329,7 +370,8 @@ static void forget(struct gb_region *region)
 
 	if (!model)
 		return;
-	gb_stage_forget(&accel->stage, accel->models);
+	gb_for_each_stage(stage, accel)
+		gb_stage_forget(stage, accel->models);
 	while (*link != model)
 		link = &(*link)->next;
 	*link = model->next;

@@ -1,5 +1,6 @@
 #include "accel/stage.h"
 
+#include "accel/guess.h"
 #include "base/stats.h"
 #include "core/transfer.h"
 
@@ -7,16 +8,16 @@
 #define ALIGNMENT 256
 /* A kernel that takes rows in pairs reads one too many of an odd number, and discards it. */
 #define OVERRUN (256 * KiB)
-#define LOOKAHEAD 2
 
 #define for_each_buffer(buffer, stage)                          \
 	for (struct gb_stage_buffer *buffer = (stage)->buffers; \
 	     (buffer) < (stage)->buffers + GB_STAGE_BUFFERS; (buffer)++)
 
-CUresult gb_stage_start(struct gb_stage *stage)
+CUresult gb_stage_start(struct gb_stage *stage, enum gb_staged kind)
 {
 	CUresult err = CUDA_SUCCESS;
 
+	stage->kind = kind;
 	for_each_buffer(buffer, stage) {
 		if (!err)
 			err = gb_cu.cuEventCreate(&buffer->filled, CU_EVENT_DISABLE_TIMING);
@@ -45,9 +46,11 @@ size_t gb_stage_buffer_size(const struct gb_tensor *tensor)
 
 bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight)
 {
-	if (!weight || !weight->spilled || !gb_is_dense(weight->tensor))
+	if (!weight || !weight->spilled || !stage->count ||
+	    gb_is_dense(weight->tensor) != (stage->kind == GB_STAGED_MATRICES) ||
+	    (!gb_is_dense(weight->tensor) && weight->tensor->role != GB_ROLE_EXPERTS))
 		return false;
-	for (int i = 0; i < GB_STAGE_BUFFERS; i++)
+	for (unsigned int i = 0; i < stage->count; i++)
 		if (stage->buffers[i].arena.size < gb_stage_buffer_size(weight->tensor))
 			return false;
 	return true;
@@ -64,7 +67,9 @@ static struct gb_stage_buffer *buffer_for(struct gb_stage *stage, const struct g
 {
 	struct gb_stage_buffer *oldest = NULL;
 
-	for_each_buffer(buffer, stage) {
+	for (unsigned int i = 0; i < stage->count; i++) {
+		struct gb_stage_buffer *buffer = &stage->buffers[i];
+
 		if (buffer->holds == weight)
 			return buffer;
 		if (buffer->holds && (buffer->holds == keep[0] || buffer->holds == keep[1]))
@@ -86,11 +91,41 @@ static CUresult await(struct gb_stage_buffer *buffer, CUstream stream)
 	return err;
 }
 
-/* By the copy engine: it reads RAM faster than a kernel, and leaves the cores to the program. */
-static CUresult fill(const struct gb_stage_buffer *buffer, CUstream stream,
-		     const struct gb_weight *weight)
+/* Each run of neighbours in one copy, with the tail that follows it. */
+static CUresult copy_experts(CUdeviceptr dst, const struct gb_weight *weight,
+			     const struct gb_expert_set *set, CUstream stream)
 {
-	return gb_transfer_fetch(place_in(buffer, weight), weight->addr, weight->span, stream);
+	size_t stride = weight->tensor->stride, experts = weight->tensor->experts;
+	CUresult err = CUDA_SUCCESS;
+
+	for (size_t first = 0, end; !err && first < experts; first = end + 1) {
+		for (end = first; end < experts && set->bits[end / 32] >> end % 32 & 1; end++)
+			;
+		if (end > first)
+			err = gb_transfer_fetch(dst + first * stride, weight->addr + first * stride,
+						min_size(end * stride + GB_TAIL, weight->span) -
+							first * stride,
+						stream);
+	}
+	return err;
+}
+
+/* By the copy engine: it reads RAM faster than a kernel, and leaves the cores to the program. */
+static CUresult fill(const struct gb_stage *stage, CUdeviceptr dst, CUstream stream,
+		     const struct gb_weight *weight, struct gb_expert_set *present)
+{
+	if (stage->kind == GB_STAGED_MATRICES)
+		return gb_transfer_fetch(dst, weight->addr, weight->span, stream);
+	*present = gb_guess_batch(weight, stage->columns);
+	return copy_experts(dst, weight, present, stream);
+}
+
+static bool has_any(const struct gb_expert_set *set)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(set->bits); i++)
+		if (set->bits[i])
+			return true;
+	return false;
 }
 
 static CUresult obtain(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUstream stream,
@@ -102,17 +137,34 @@ static CUresult obtain(struct gb_stage *stage, struct gb_stage_buffer *buffer, C
 		return err;
 	buffer->used = ++stage->clock;
 	if (buffer->holds == weight) {
-		gb_stats.prefetched++;
+		gb_stats.prefetched +=
+			stage->kind == GB_STAGED_MATRICES || has_any(&buffer->present);
 		return CUDA_SUCCESS;
 	}
-	err = fill(buffer, stream, weight);
+	err = fill(stage, place_in(buffer, weight), stream, weight, &buffer->present);
 	buffer->holds = err ? NULL : weight;
 	return err;
 }
 
-CUresult gb_stage_in(struct gb_stage *stage, const struct gb_turn *turn, struct gb_matmul *op,
-		     struct gb_weight *const weights[2])
+/* What a buffer will hold when a graph is replayed cannot be known, so it is always filled. */
+static CUresult copy_in_graph(struct gb_stage *stage, const struct gb_turn *turn,
+			      unsigned int index, const struct gb_weight *weight,
+			      struct gb_expert_set *present)
 {
+	struct gb_branch *branch = &turn->capture->branches[stage->kind];
+	CUresult err = gb_branch_claim(branch, turn->stream, index), joined;
+
+	if (!err)
+		err = fill(stage, place_in(&stage->buffers[index], weight), branch->detour.side,
+			   weight, present);
+	joined = gb_detour_join(&branch->detour, turn->stream);
+	return err ? err : joined;
+}
+
+CUresult gb_stage_in(struct gb_stage *stage, const struct gb_turn *turn, struct gb_matmul *op,
+		     struct gb_weight *const weights[2], struct gb_expert_set *present)
+{
+	stage->columns = op->columns;
 	for (int i = GB_OP_X; i <= GB_OP_GATE; i++) {
 		const struct gb_weight *weight = weights[i];
 		struct gb_stage_buffer *buffer;
@@ -120,20 +172,20 @@ CUresult gb_stage_in(struct gb_stage *stage, const struct gb_turn *turn, struct 
 
 		if (!weight)
 			continue;
-		/* What a buffer will hold when a graph is replayed cannot be known. */
 		if (turn->capture) {
-			buffer = &stage->buffers[turn->capture->branch.next];
-			err = gb_branch_copy(&turn->capture->branch, turn->stream,
-					     place_in(buffer, weight), weight->addr, weight->span);
+			unsigned int index =
+				turn->capture->branches[stage->kind].copies % stage->count;
+
+			buffer = &stage->buffers[index];
+			err = copy_in_graph(stage, turn, index, weight, present);
 		} else {
 			buffer = buffer_for(stage, weight, weights);
 			err = obtain(stage, buffer, turn->stream, weight);
+			if (present)
+				*present = buffer->present;
 		}
-		if (err) {
-			/* The side stream will not hear of this turn from gb_stage_ahead(). */
-			stage->behind = true;
+		if (err)
 			return err;
-		}
 		op->ptr[i] += place_in(buffer, weight) - weight->addr;
 	}
 	return CUDA_SUCCESS;
@@ -146,7 +198,8 @@ static bool prefetch(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUs
 	if (buffer->holds == weight)
 		return true;
 	buffer->holds = NULL;
-	if (gb_cu.cuStreamWaitEvent(side, buffer->read, 0) || fill(buffer, side, weight))
+	if (gb_cu.cuStreamWaitEvent(side, buffer->read, 0) ||
+	    fill(stage, place_in(buffer, weight), side, weight, &buffer->present))
 		return false;
 	if (gb_cu.cuEventRecord(buffer->filled, side)) {
 		gb_cu.cuStreamSynchronize(side);
@@ -170,7 +223,7 @@ static void note_use(struct gb_stage *stage, CUstream stream, struct gb_weight *
 void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
 		    const struct gb_lane *lane, CUstream stream, struct gb_weight *const weights[2])
 {
-	struct gb_weight *next[LOOKAHEAD] = { 0 }, *at;
+	struct gb_weight *next[GB_STAGE_BUFFERS] = { 0 }, *at;
 
 	for (int i = GB_OP_X; i <= GB_OP_GATE; i++)
 		if (weights[i])
@@ -181,9 +234,9 @@ void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
 	stage->behind = false;
 
 	at = stage->last;
-	for (int i = 0; i < LOOKAHEAD && gb_stage_takes(stage, at->successor); i++)
+	for (unsigned int i = 0; i + 1 < stage->count && gb_stage_takes(stage, at->successor); i++)
 		next[i] = at = at->successor;
-	for (int i = 0; i < LOOKAHEAD && next[i]; i++)
+	for (int i = 0; next[i]; i++)
 		if (!prefetch(stage, buffer_for(stage, next[i], next), helpers->side, next[i]))
 			return;
 }
@@ -194,7 +247,7 @@ CUresult gb_stage_discard(struct gb_stage *stage, const struct gb_turn *turn)
 
 	/* The rest is done when the graph is launched. */
 	if (turn->capture) {
-		turn->capture->branch.caught_up = false;
+		turn->capture->branches[stage->kind].caught_up = false;
 		return CUDA_SUCCESS;
 	}
 	stage->behind = true;

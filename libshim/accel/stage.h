@@ -1,4 +1,7 @@
-/* Copies a spilled matrix to VRAM for the launch that reads it, ahead of time where it can. */
+/*
+ * Copies a spilled tensor to VRAM for the launch that reads it, ahead of time where it can. Of a
+ * tensor of experts it copies only those that are guessed, and leaves the rest to the gather.
+ */
 #ifndef GB_STAGE_H
 #define GB_STAGE_H
 
@@ -9,6 +12,7 @@
 struct gb_stage_buffer {
 	struct gb_arena arena;
 	const struct gb_weight *holds; /* or will, once @filled has passed; NULL if unknown */
+	struct gb_expert_set present;  /* if that is experts */
 	bool in_flight; /* on the side stream, and no turn has waited for @filled yet */
 	CUevent filled, read;
 	unsigned long used;
@@ -16,24 +20,30 @@ struct gb_stage_buffer {
 
 /* All zeros is stopped. */
 struct gb_stage {
+	enum gb_staged kind;
 	struct gb_stage_buffer buffers[GB_STAGE_BUFFERS];
+	unsigned int count;	/* of those, in use */
+	size_t columns;		/* of the latest launch on experts */
 	struct gb_weight *last; /* the one staged most recently */
 	unsigned long clock;
 	bool behind; /* the side stream must wait for the lane before it copies again */
 };
 
-CUresult gb_stage_start(struct gb_stage *stage);
+CUresult gb_stage_start(struct gb_stage *stage, enum gb_staged kind);
 void gb_stage_stop(struct gb_stage *stage, bool alive);
 
 /* The size of a buffer that takes @tensor. */
 size_t gb_stage_buffer_size(const struct gb_tensor *tensor);
 bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight);
 
-/* Points @op at copies of its x and its gate, which are given in that order and may be NULL. */
+/*
+ * Points @op at copies of its x and its gate, which are given in that order and may be NULL. For
+ * experts, which have no gate, @present gets the set that the copy has.
+ */
 CUresult gb_stage_in(struct gb_stage *stage, const struct gb_turn *turn, struct gb_matmul *op,
-		     struct gb_weight *const weights[2]);
+		     struct gb_weight *const weights[2], struct gb_expert_set *present);
 
-/* After that turn, unless it was captured: starts to copy what came next last time. */
+/* After that turn: starts to copy what came next last time. If this is not called, set @behind. */
 void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
 		    const struct gb_lane *lane, CUstream stream,
 		    struct gb_weight *const weights[2]);

@@ -14,8 +14,8 @@ bool gb_accel_start(struct gb_accel *accel, struct gb_device *dev, CUcontext ctx
 
 	if (!err)
 		err = gb_lane_start(&accel->lane);
-	if (!err)
-		err = gb_stage_start(&accel->stage);
+	for (enum gb_staged kind = 0; !err && kind < GB_STAGED_KINDS; kind++)
+		err = gb_stage_start(&accel->stages[kind], kind);
 	accel->ctx = ctx;
 	gb_accels_started++;
 	if (!err)
@@ -38,8 +38,8 @@ void gb_accel_stop(struct gb_accel *accel, bool alive)
 	}
 	gb_signatures_clear(&accel->signatures);
 	gb_arena_release(&accel->verify.arena);
-	gb_arena_release(&accel->gather);
-	gb_stage_stop(&accel->stage, alive);
+	gb_for_each_stage(stage, accel)
+		gb_stage_stop(stage, alive);
 	gb_lane_stop(&accel->lane, alive);
 	gb_helpers_stop(&accel->helpers, alive);
 

@@ -18,8 +18,7 @@ struct gb_accel {
 
 	struct gb_helpers helpers;
 	struct gb_lane lane;
-	struct gb_stage stage;
-	struct gb_arena gather;
+	struct gb_stage stages[GB_STAGED_KINDS];
 	struct gb_verify verify;
 	struct gb_signatures signatures;
 
@@ -35,6 +34,10 @@ extern atomic_int gb_accels_started;
 
 #define gb_for_each_accel(accel) \
 	for (struct gb_accel *accel = gb_accels; (accel) < gb_accels + GB_MAX_DEVICES; (accel)++)
+
+#define gb_for_each_stage(stage, accel)                \
+	for (struct gb_stage *stage = (accel)->stages; \
+	     (stage) < (accel)->stages + GB_STAGED_KINDS; (stage)++)
 
 /* In the current context, which is @ctx. */
 bool gb_accel_start(struct gb_accel *accel, struct gb_device *dev, CUcontext ctx);

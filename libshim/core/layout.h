@@ -17,7 +17,11 @@ struct gb_tensor {
 	size_t offset, size;
 	enum gb_role role;
 
-	/* Only for the expert roles. One routing decision indexes all the tensors of a group. */
+	unsigned int layer;
+	bool router; /* a matrix of floats that scores its layer's experts, a row for each */
+
+	/* Only for routers and the expert roles. One routing decision indexes all the tensors of a
+	 * group. */
 	unsigned int group;
 	unsigned int experts;
 	size_t stride; /* bytes per expert */

@@ -6,6 +6,12 @@
 
 #include "base/log.h"
 
+static bool is_router(const struct gb_ggml_tensor *t, size_t size)
+{
+	return strstr(t->name, ".ffn_gate_inp.weight") && t->nb[0] == sizeof(float) &&
+	       t->ne[1] <= INT_MAX && t->nb[1] * (size_t)t->ne[1] == size;
+}
+
 /* Names choose only where a tensor lives and what is cached with it, never a result. */
 static void classify(const struct gb_ggml_tensor *t, struct gb_tensor *out)
 {
@@ -27,6 +33,14 @@ static void classify(const struct gb_ggml_tensor *t, struct gb_tensor *out)
 		out->unit = t->nb[0];
 	} else {
 		out->role = starts_with(t->name, "blk.") ? GB_ROLE_MATRIX : GB_ROLE_UNIQUE;
+	}
+
+	if (starts_with(t->name, "blk."))
+		out->layer = (unsigned int)strtoul(t->name + strlen("blk."), NULL, 10);
+	if (out->role == GB_ROLE_MATRIX && is_router(t, out->size)) {
+		out->router = true;
+		out->experts = (unsigned int)t->ne[1];
+		out->stride = t->nb[1];
 	}
 }
 

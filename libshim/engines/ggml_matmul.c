@@ -56,6 +56,7 @@ static void describe_float_tiled(struct gb_matmul *op);
 	.x_row_stride = ARG(7), .column_stride = ARG(9), .x_channel_stride = ARG(11), \
 	.channel_stride = ARG(13), .sample_stride = ARG(17)
 
+#define FLOATS [GB_OP_INPUT] = ARG(1)
 #define SCALES [GB_OP_X_SCALE] = FIELD(3, 24), [GB_OP_GATE_SCALE] = FIELD(3, 32)
 
 /* @first is the first parameter that is no pointer; @COUNT says how channels and samples come. */
@@ -75,7 +76,7 @@ static const struct gb_ggml_kernel kernels[] = {
 	/* August 2026 */
 	{ "_Z13mul_mat_vec_qI", "pppSpiTiiiTiiiTiiii", VECTOR_KERNEL(SCALES),
 	  .ids_stride = ARG(18) },
-	{ "_Z13mul_mat_vec_fI", "pppSpiTiiiTiiiTiiii", VECTOR_KERNEL(SCALES),
+	{ "_Z13mul_mat_vec_fI", "pppSpiTiiiTiiiTiiii", VECTOR_KERNEL(SCALES, FLOATS),
 	  .ids_stride = ARG(18) },
 	{ "_Z9mul_mat_qI", "pppppppTiiiiiTTiiiTTiiiT", TILED_KERNEL(7, DIVISOR) },
 
@@ -98,17 +99,18 @@ static const struct gb_ggml_kernel kernels[] = {
 
 	/* 7925 */
 	{ "_Z13mul_mat_vec_qI", "pppFpiTiiiTiiiTiiii", VECTOR_KERNEL(), .ids_stride = ARG(18) },
-	{ "_Z13mul_mat_vec_fI", "pppFpiTiiiTiiiTiiii", VECTOR_KERNEL(), .ids_stride = ARG(18) },
+	{ "_Z13mul_mat_vec_fI", "pppFpiTiiiTiiiTiiii", VECTOR_KERNEL(FLOATS),
+	  .ids_stride = ARG(18) },
 
 	/* 6982 */
 	{ "_Z13mul_mat_vec_qI", "pppFpiTiiiTiiiTiii", VECTOR_KERNEL() },
-	{ "_Z13mul_mat_vec_fI", "pppFpiiiiiTiiiTiii", VECTOR_KERNEL() },
+	{ "_Z13mul_mat_vec_fI", "pppFpiiiiiTiiiTiii", VECTOR_KERNEL(FLOATS) },
 	{ "_Z9mul_mat_qI", "ppppppiiiiiiiiiiiiiiiii", TILED_KERNEL(6, ARG) },
 	{
 		"_Z9mul_mat_fI",
 		"ppppiiiiiiiiiiiiiiii",
 		describe_float_tiled,
-		{ [GB_OP_X] = ARG(0), [GB_OP_IDS] = ARG(2), [GB_OP_DST] = ARG(3) },
+		{ [GB_OP_X] = ARG(0), FLOATS, [GB_OP_IDS] = ARG(2), [GB_OP_DST] = ARG(3) },
 		.columns = ARG(5),
 		.column_stride = ARG(9),
 		.channel_stride = ARG(15),
@@ -247,7 +249,8 @@ static void describe_tiled(struct gb_matmul *op)
 	op->kind = bounds ? GB_MATMUL_BOUNDS : GB_MATMUL_DENSE;
 	op->count = (unsigned int)channels;
 	op->x_stride = number(op, k->x_channel_stride);
-	op->dst_size = dst_size(op, number(op, k->columns), bounds ? 1 : channels, samples);
+	op->columns = number(op, k->columns);
+	op->dst_size = dst_size(op, op->columns, bounds ? 1 : channels, samples);
 	if (op->ptr[GB_OP_PARTIAL])
 		op->partial_size = sizeof(float) * TILE_FLOATS * op->launch->config.gridDimX;
 }

@@ -13,6 +13,7 @@ enum gb_operand {
 	GB_OP_GATE_SCALE,
 	GB_OP_IDS,    /* matrix-vector: the experts to use, as int32 */
 	GB_OP_BOUNDS, /* matrix-matrix: expert e is used if bounds[e + 1] > bounds[e] */
+	GB_OP_INPUT,  /* only if it is floats: the first column that the weights multiply */
 	GB_OP_DST,
 	GB_OP_PARTIAL, /* sums that a following kernel adds to the result */
 	GB_OPERANDS,
@@ -36,6 +37,7 @@ struct gb_matmul {
 
 	unsigned int count;		 /* of one token's ids, or of experts in the bounds */
 	unsigned int tokens, ids_stride; /* token t's ids start at ids[t * ids_stride] */
+	size_t columns;			 /* with bounds, of all experts together */
 	size_t x_stride;		 /* from one expert to the next, in quantisation blocks */
 	size_t bias_stride;		 /* the same, in bytes */
 	size_t dst_size, partial_size;	 /* at least what the kernel writes, in bytes */

@@ -115,6 +115,7 @@ CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstr
 
 	gb_gate_enter();
 	was_open = gb_stream_capturing(named);
+	gb_accel_end_capture(named);
 	err = real(stream, graph);
 	if (!err || (was_open && !gb_stream_capturing(named)))
 		gb_capture_ended(named);

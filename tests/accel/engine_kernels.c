@@ -62,6 +62,11 @@ GB_KERNEL _Z13mul_mat_vec_qIstrided(VECTOR_PARAMS(struct fusion), u32 ids_stride
 	       row_blocks, channel_x, channel_dst);
 }
 
+/* The host chooses the experts, so a router has only to be seen. */
+GB_KERNEL _Z13mul_mat_vec_fIrouter(VECTOR_PARAMS(struct fusion), u32 ids_stride)
+{
+}
+
 GB_KERNEL _Z13mul_mat_vec_qIscaled(VECTOR_PARAMS(struct scaled_fusion), u32 ids_stride)
 {
 	vector(x, y, ids, fusion, dst, row_blocks, channel_x, channel_dst);
@@ -84,12 +89,14 @@ GB_DEVICE void tiled(const u8 *x, const u32 *bounds, u32 *dst, u32 rows, u64 col
 {
 	u64 expert = gb_block();
 	const u8 *matrix = x + expert * channel_x * BLOCK_BYTES;
-	u64 end = bounds ? bounds[expert + 1] : columns;
+	u64 first = bounds ? bounds[expert] : 0, end = bounds ? bounds[expert + 1] : columns;
 
-	for (u64 column = bounds ? bounds[expert] : 0; column < end; column++)
-		gb_for_each_item(row, rows)
-			dst[column * col_dst + row] =
-				tiled_row(matrix, row, rows, row_blocks * BLOCK_BYTES);
+	gb_for_each_item(row, first < end ? rows : 0) {
+		u32 result = tiled_row(matrix, row, rows, row_blocks * BLOCK_BYTES);
+
+		for (u64 column = first; column < end; column++)
+			dst[column * col_dst + row] = result;
+	}
 }
 
 GB_KERNEL _Z9mul_mat_qIfirst(TILED_POINTERS, TILED_NUMBERS(u32))
@@ -150,6 +157,7 @@ HOST_ENTRY(bump, POINTER(0), WORD(1))
 HOST_ENTRY(_Z13mul_mat_vec_qIfirst, VECTOR_ARGS(struct fusion))
 HOST_ENTRY(_Z13mul_mat_vec_qIgrown, VECTOR_ARGS(struct grown_fusion))
 HOST_ENTRY(_Z13mul_mat_vec_qIstrided, VECTOR_ARGS(struct fusion), WORD(18))
+HOST_ENTRY(_Z13mul_mat_vec_fIrouter, VECTOR_ARGS(struct fusion), WORD(18))
 HOST_ENTRY(_Z13mul_mat_vec_qIscaled, VECTOR_ARGS(struct scaled_fusion), WORD(18))
 HOST_ENTRY(_Z17mul_mat_vec_q_moeIfirst, POINTER(0), POINTER(1), POINTER(2), POINTER(3), WORD(4),
 	   TRIPLE(5), WORD(6), WORD(7), WORD(8), WORD(9), WORD(10), WORD(11), WORD(12), WORD(13),

@@ -12,7 +12,7 @@ static const char *const names[PARTS] = {
 	"attn_norm.weight",	"attn_q.weight",	"ffn_gate_shexp.weight",
 	"ffn_up_shexp.weight",	"ffn_gate_exps.weight", "ffn_up_exps.weight",
 	"ffn_down_exps.weight", "ffn_gate_exps.bias",	"ffn_up_exps.bias",
-	"ffn_down_exps.bias",
+	"ffn_down_exps.bias",	"ffn_gate_inp.weight",
 };
 
 /* Even layers are 2880 wide. Odd ones have another shape, whose experts are not even aligned. */
@@ -23,6 +23,8 @@ static void describe(struct ggml_tensor *t, bool moe, int layer, enum part part)
 	snprintf(t->name, sizeof(t->name), "blk.%d.%s", layer, names[part]);
 	if (part == NORM)
 		stand_in_set_shape(t, sizeof(u32), 2880, 1, 1);
+	else if (part == ROUTER)
+		stand_in_set_shape(t, sizeof(float), EXPERTS, EXPERTS, 1);
 	else if (part < GATE)
 		stand_in_set_shape(t, BLOCK_BYTES, 90, moe ? 16 : 2400 + layer, 1);
 	else if (part < GATE_BIAS)
@@ -39,6 +41,17 @@ __attribute__((no_sanitize("thread"))) static void *random_bytes(size_t size, ui
 	for (size_t i = 0; i * sizeof(*words) < size; i++)
 		words[i] = random_next(&seed);
 	return words;
+}
+
+static void make_routers(struct model *model)
+{
+	float identity[EXPERTS][EXPERTS] = { 0 };
+
+	for (int e = 0; e < EXPERTS; e++)
+		identity[e][e] = 1;
+	for (int layer = 0; model->moe && layer < LAYERS; layer++)
+		memcpy(model_shadow(model, model->parts[layer][ROUTER]->data), identity,
+		       sizeof(identity));
 }
 
 struct model *model_load(unsigned int flags, uint64_t seed)
@@ -60,6 +73,7 @@ struct model *model_load(unsigned int flags, uint64_t seed)
 		ggml_backend_buffer_set_usage(model->buffer, GGML_USAGE_WEIGHTS);
 
 	model->shadow = random_bytes(model->buffer->size, seed);
+	make_routers(model);
 	CU(cuMemcpyHtoD_v2(model->buffer->base, model->shadow, model->buffer->size));
 	CU(cuCtxSynchronize());
 	return model;

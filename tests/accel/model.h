@@ -19,6 +19,7 @@ enum part {
 	GATE_BIAS,
 	UP_BIAS,
 	DOWN_BIAS,
+	ROUTER, /* the identity, so an expert's score is its place in the input */
 	PARTS,
 };
 

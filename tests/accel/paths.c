@@ -37,6 +37,42 @@ static void prompts(void)
 	one_shape(PROMPT, 3);
 }
 
+static void few_sequences(void)
+{
+	one_shape((struct step_shape){ .batch = true, .few = true, .among = 3 }, 4);
+}
+
+/* The graph's guesses are those of when it was captured, and its ids are new each time. */
+static void prompt_after_prompt(void)
+{
+	struct model *model = model_start(0);
+
+	run_alone(model, PROMPT, false, 1);
+	run_alone(model, PROMPT, !strcmp(case_arg(1), "graph"), 3);
+	model_free(model);
+}
+
+/* It ends while the second layer's guesses are on their way. */
+static void graph_of_one_layer(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	size_t whole = step->count;
+	CUgraphExec graph;
+
+	step->count /= LAYERS;
+	graph = step_capture(step);
+	step->count = whole;
+	for (int i = 0; i < 4; i++) {
+		step_choose(step);
+		CU(cuGraphLaunch(graph, step->stream));
+		CU(step_try_launch(step, whole / LAYERS, whole, step->stream));
+		step_check(step);
+	}
+	step_free(step);
+	model_free(model);
+}
+
 static void separate_gate(void)
 {
 	one_shape((struct step_shape){ .ids = 4, .separate = true }, 4);
@@ -273,6 +309,9 @@ static void shuffled(void)
 static const struct test_case cases[] = {
 	CASE(tokens),
 	CASE(prompts),
+	CASE(few_sequences),
+	CASE(prompt_after_prompt),
+	CASE(graph_of_one_layer),
 	CASE(separate_gate),
 	CASE(same_layer_again),
 	CASE(many_ids),

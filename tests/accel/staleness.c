@@ -155,6 +155,49 @@ static void written_within_a_graph(void)
 	model_free(model);
 }
 
+static void write_every_expert(const struct step *step, int layer)
+{
+	const struct ggml_tensor *t = step->model->parts[layer][UP];
+
+	for (size_t e = 0; e < EXPERTS; e++)
+		by_copy(step, t->data + e * t->nb[2]);
+}
+
+/* The third layer's guesses have arrived, and no launch has taken them yet. */
+static void written_after_a_guess(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .ids = 4 });
+	size_t two_layers = 2 * step->count / LAYERS;
+
+	for (int i = 0; i < 3; i++) {
+		step_choose(step);
+		CU(step_try_launch(step, 0, two_layers, step->stream));
+		CU(cuCtxSynchronize());
+		write_every_expert(step, 2);
+		CU(step_try_launch(step, two_layers, step->count, step->stream));
+		step_check(step);
+	}
+	step_free(step);
+	model_free(model);
+}
+
+/* The end of one prompt prefetches the start of the next. */
+static void written_between_prompts(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .batch = true, .among = 12 });
+	const struct ggml_tensor *first = model->parts[0][GATE];
+
+	step_run(step, NULL, 2);
+	CU(cuCtxSynchronize());
+	for (size_t e = 0; e < EXPERTS; e++)
+		by_copy(step, first->data + e * first->nb[2]);
+	step_run(step, NULL, 1);
+	step_free(step);
+	model_free(model);
+}
+
 /* Real kernels take structs of integers, which can read as an address among the weights. */
 static void lookalike(void)
 {
@@ -265,8 +308,14 @@ static void failures(void)
 }
 
 static const struct test_case cases[] = {
-	CASE(written),	   CASE(lookalike),    CASE(written_within_a_graph),
-	CASE(uncertified), CASE(corrupt_slot), CASE(failures)
+	CASE(written),
+	CASE(lookalike),
+	CASE(written_within_a_graph),
+	CASE(uncertified),
+	CASE(corrupt_slot),
+	CASE(failures),
+	CASE(written_after_a_guess),
+	CASE(written_between_prompts),
 };
 
 TEST_MAIN(cases)

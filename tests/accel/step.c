@@ -33,6 +33,7 @@ static void load_kernels(struct step *step)
 	CU(cuLibraryGetKernel((CUkernel *)&step->tokens, library, "_Z17mul_mat_vec_q_moeIfirst"));
 	CU(cuModuleLoadData(&module, engine_ptx));
 	CU(cuModuleGetFunction(&step->tiled, module, kernel_names[step->shape.build].tiled));
+	CU(cuModuleGetFunction(&step->router, module, "_Z13mul_mat_vec_fIrouter"));
 	CU(cuModuleGetFunction(&step->scribble, module, SCRIBBLE_KERNEL));
 	CU(cuModuleGetFunction(&step->bump, module, BUMP_KERNEL));
 }
@@ -42,10 +43,15 @@ static size_t rows_of(const struct product *product)
 	return (size_t)product->x->ne[1];
 }
 
+static u32 repeats(const struct step *step)
+{
+	return step->shape.few ? 1 : PROMPT_REPEATS;
+}
+
 static size_t columns_of(const struct step *step, const struct product *product)
 {
 	if (step->shape.batch)
-		return product->choice < 0 ? 2 : COLUMNS;
+		return product->choice < 0 ? 2 : BATCH_IDS * repeats(step);
 	return product->choice < 0 ? 1 : (size_t)step->shape.ids * step->shape.tokens;
 }
 
@@ -67,12 +73,15 @@ static void add_layer(struct step *step, struct ggml_tensor *const *t, int choic
 	if (!step->model->moe)
 		return;
 	if (fused) {
-		add(step, (struct product){ t[UP], t[GATE], t[UP_BIAS], t[GATE_BIAS], choice, 0 });
+		add(step, (struct product){ t[UP], t[GATE], t[UP_BIAS], t[GATE_BIAS], choice, 0,
+					    t[ROUTER] });
 		add(step, (struct product){ t[DOWN], .x_bias = t[DOWN_BIAS], .choice = choice });
 		return;
 	}
 	for (enum part part = GATE; part <= DOWN; part++)
-		add(step, (struct product){ .x = t[part], .choice = choice });
+		add(step, (struct product){ .x = t[part],
+					    .choice = choice,
+					    .router = part == GATE ? t[ROUTER] : NULL });
 }
 
 struct step *step_new(const struct model *model, struct step_shape shape)
@@ -120,9 +129,11 @@ void step_choose(struct step *step)
 				choice->ids[token][i] = (u32)random_below(&step->random, among);
 		for (int i = 0; is_scaled(step) && i < 2 * EXPERTS; i++)
 			choice->scales[i % 2][i / 2] = (u32)random_next(&step->random);
-		for (int column = 0; column < COLUMNS; column++)
-			for (u32 e = choice->ids[0][column]; e < EXPERTS; e++)
-				choice->bounds[e + 1]++;
+		for (int i = 0; i < BATCH_IDS; i++)
+			for (u32 e = choice->ids[0][i]; e < EXPERTS; e++)
+				choice->bounds[e + 1] += repeats(step);
+		for (int i = 0; layer && i < 4; i += 2)
+			choice[-1].input[choice->ids[0][i]] = 1;
 	}
 	CU(cuMemcpyHtoDAsync_v2(step->gpu_choices, step->choices, sizeof(step->choices),
 				step->stream));
@@ -175,6 +186,17 @@ static CUresult launch_vector(const struct step *step, const struct product *p, 
 			      NULL);
 }
 
+static CUresult launch_router(const struct step *step, const struct product *p, CUstream stream)
+{
+	CUdeviceptr x = p->router->data, y = choice_at(step, p, offsetof(struct choice, input));
+	struct scaled_fusion zeros = { 0 };
+	void *params[19] = { &x, &y };
+
+	for (size_t i = 2; i < ARRAY_SIZE(params); i++)
+		params[i] = &zeros;
+	return cuLaunchKernel(step->router, 1, 1, 1, 1, 1, 1, 0, stream, params, NULL);
+}
+
 /* A count as the tiled kernel takes it: alone, or last of three. */
 static void *count_param(const struct step *step, struct triple *count)
 {
@@ -203,9 +225,13 @@ CUresult step_try_launch(const struct step *step, size_t first, size_t end, CUst
 {
 	CUresult err = CUDA_SUCCESS;
 
-	for (size_t i = first; !err && i < end; i++)
-		err = (step->shape.batch ? launch_tiled : launch_vector)(step, &step->products[i],
-									 stream);
+	for (const struct product *p = step->products + first; !err && p < step->products + end;
+	     p++) {
+		if (p->router)
+			err = launch_router(step, p, stream);
+		if (!err)
+			err = (step->shape.batch ? launch_tiled : launch_vector)(step, p, stream);
+	}
 	return err;
 }
 
@@ -269,6 +295,10 @@ void step_check(const struct step *step)
 			u32 expert = expert_of(step, p, column);
 			const u32 *got = out + p->at + column * rows_of(p);
 
+			if (step->shape.batch && column &&
+			    expert == expert_of(step, p, column - 1) &&
+			    !memcmp(got, got - rows_of(p), rows_of(p) * sizeof(*got)))
+				continue;
 			for (size_t row = 0; row < rows_of(p); row++)
 				if (got[row] != expected(step, p, expert, row))
 					FAIL("%s: wrong result in row %zu of expert %u", p->x->name,

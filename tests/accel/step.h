@@ -7,7 +7,9 @@
 
 #define MOST_IDS 40
 #define MOST_TOKENS 3
-#define COLUMNS 12
+/* A batch uses this many ids. In a prompt each stands for several columns. */
+#define BATCH_IDS 12
+#define PROMPT_REPEATS 11
 
 /* Whose kernels are imitated. */
 enum build {
@@ -21,6 +23,7 @@ enum build {
 struct step_shape {
 	enum build build;
 	bool batch;	     /* the tiled kernel, as for a prompt, instead of the vector kernel */
+	bool few;	     /* with @batch: as few columns as some sequences that decode */
 	bool separate;	     /* gate and up in launches of their own */
 	bool ragged;	     /* a grid whose blocks do not divide the rows */
 	bool repeat;	     /* layer 0 every time, with other ids */
@@ -33,19 +36,21 @@ struct choice {
 	u32 ids[MOST_TOKENS][MOST_IDS];
 	u32 scales[2][EXPERTS];
 	u32 bounds[EXPERTS + 1];
+	float input[EXPERTS]; /* the router's: it foretells half of the next layer's ids */
 };
 
 struct product {
 	const struct ggml_tensor *x, *gate, *x_bias, *gate_bias;
-	int choice; /* or -1 if it is dense */
-	size_t at;  /* of its result, in words */
+	int choice;			  /* or -1 if it is dense */
+	size_t at;			  /* of its result, in words */
+	const struct ggml_tensor *router; /* that is launched before it, or NULL */
 };
 
 struct step {
 	struct step_shape shape;
 	const struct model *model;
 	CUstream stream;
-	CUfunction vector, tokens, tiled, scribble, bump;
+	CUfunction vector, tokens, tiled, router, scribble, bump;
 	uint64_t random;
 
 	struct choice choices[LAYERS];

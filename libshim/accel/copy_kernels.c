@@ -1,0 +1,179 @@
+/* The kernels that move weights, and compare results. */
+#include "accel/accel_kernels.h"
+
+/* Only loads of this width reach the speed of the link. */
+typedef u32 vector __attribute__((vector_size(16), may_alias));
+
+#define LOADS (GB_TILE / GB_THREADS / sizeof(vector))
+
+/* Where gb_gather finds an expert: one of these, or else a slot plus one. */
+#define FROM_RAM 0U
+#define FROM_NOWHERE (~0U)
+
+/* All of a thread's loads come before its stores, so that they are in flight together. */
+GB_DEVICE void copy_vectors(vector *dst, const vector *src, u32 count)
+{
+	gb_for_each_item(lane, GB_THREADS) {
+		vector held[LOADS];
+
+		GB_UNROLL
+		for (u32 n = 0; n < LOADS; n++)
+			if (lane + n * GB_THREADS < count)
+				held[n] = src[lane + n * GB_THREADS];
+		GB_UNROLL
+		for (u32 n = 0; n < LOADS; n++)
+			if (lane + n * GB_THREADS < count)
+				dst[lane + n * GB_THREADS] = held[n];
+	}
+}
+
+GB_DEVICE void copy_tile(u8 *dst, const u8 *src, u64 whole, u64 tile)
+{
+	u32 size = (u32)gb_smaller(whole - tile * GB_TILE, GB_TILE);
+	u32 vectors = ((u64)dst | (u64)src) % sizeof(vector) ? 0 : size / sizeof(vector);
+	u32 done = vectors * sizeof(vector);
+
+	dst += tile * GB_TILE;
+	src += tile * GB_TILE;
+	copy_vectors((vector *)dst, (const vector *)src, vectors);
+	gb_for_each_item(i, size - done)
+		dst[done + i] = src[done + i];
+}
+
+/* A slot's tiles are numbered through its members. */
+GB_DEVICE void copy_slot_tile(const struct gb_fetch *p, u64 expert, u64 slot, u32 tile)
+{
+	struct gb_copy found = { 0, 0, 0 };
+	u32 before = 0, start = 0;
+
+	GB_UNROLL
+	for (u32 m = 0; m < GB_MAX_MEMBERS; m++) {
+		if (tile >= before && p->members[m].size) {
+			found = p->members[m];
+			start = before;
+		}
+		before += gb_tiles(p->members[m].size);
+	}
+	copy_tile(found.dst + slot * found.size, found.src + expert * found.size, found.size,
+		  tile - start);
+}
+
+/* The blocks take tiles in turn, and carry on from one job to the next. */
+GB_KERNEL gb_fetch(struct gb_fetch p)
+{
+	u32 jobs = p.head->jobs, tile = gb_block();
+
+	for (u32 j = 0; j < jobs; j++) {
+		struct gb_job job = p.head->job[j];
+
+		for (tile += job.done; tile < p.slot_tiles; tile += gb_blocks())
+			copy_slot_tile(&p, job.expert, job.slot, tile);
+		tile -= p.slot_tiles;
+	}
+	if (!gb_block() && !gb_thread())
+		p.head->unfetched = 0;
+}
+
+/*
+ * Copies the guesses until it is halted or they are complete. A tile that is taken is always
+ * finished, so once the kernel has ended, all that were counted are there.
+ */
+GB_KERNEL gb_speculate(struct gb_fetch p)
+{
+	GB_SHARED u32 taken;
+	struct gb_guesses *guesses = &p.head->guesses;
+	u32 end = guesses->count * p.slot_tiles;
+
+	for (;;) {
+		u32 tile;
+
+		if (!gb_thread())
+			taken = *(volatile u32 *)&p.forecast->halt ? end :
+								     gb_fetch_inc(&guesses->tiles);
+		gb_barrier();
+		tile = taken;
+		gb_barrier();
+		if (tile >= end)
+			return;
+		copy_slot_tile(&p, guesses->entry[tile / p.slot_tiles] - p.first,
+			       guesses->slot[tile / p.slot_tiles], tile % p.slot_tiles);
+	}
+}
+
+/* Takes and returns this block's next tile, counted from the start of the copy. */
+GB_DEVICE u32 copy_share(u8 *dst, const u8 *src, u64 size, u32 tile)
+{
+	for (; tile < gb_tiles(size); tile += gb_blocks())
+		copy_tile(dst, src, size, tile);
+	return tile - gb_tiles(size);
+}
+
+GB_DEVICE u32 is_in(const struct gb_expert_set *set, u32 expert)
+{
+	u32 word = 0;
+
+	GB_UNROLL
+	for (u32 w = 0; w < GB_MAX_EXPERTS / 32; w++)
+		word = w == expert / 32 ? set->bits[w] : word;
+	return word >> expert % 32 & 1;
+}
+
+GB_KERNEL gb_gather(struct gb_gather p)
+{
+	GB_SHARED u32 source[GB_MAX_EXPERTS];
+	GB_SHARED u32 uncached;
+	u32 tile = gb_block();
+
+	if (!gb_thread())
+		uncached = 0;
+	gb_barrier();
+	gb_for_each_item(e, p.experts) {
+		u32 used = p.bounds[e + 1] != p.bounds[e],
+		    slot = p.slot_of ? p.slot_of[e] : FROM_RAM;
+
+		source[e] = used && !is_in(&p.present, e) ? slot : FROM_NOWHERE;
+		if (used && slot == FROM_RAM)
+			gb_fetch_inc(&uncached);
+	}
+	gb_barrier();
+
+	for (u32 e = 0; e < p.experts; e++) {
+		u64 at = e * p.stride, end = at + p.stride;
+		u32 from = source[e];
+
+		if (from == FROM_NOWHERE)
+			continue;
+		tile = copy_share(p.whole.dst + at,
+				  from ? p.slots + (from - 1) * p.stride : p.whole.src + at,
+				  p.stride, tile);
+		/* If the next expert is used too, these bytes are written twice, with one value. */
+		tile = copy_share(p.whole.dst + end, p.whole.src + end,
+				  gb_smaller(p.whole.size - end, GB_TAIL), tile);
+	}
+	if (!gb_block() && !gb_thread() && uncached) {
+		struct gb_gpu_counters counters = *p.counting.master;
+
+		counters.gathered_bytes += uncached * p.stride;
+		gb_publish(p.counting, counters);
+	}
+}
+
+GB_KERNEL gb_compare(struct gb_compare p)
+{
+	for (u64 at = gb_block() * GB_TILE; at < p.count; at += gb_blocks() * GB_TILE)
+		gb_for_each_item(i, (u32)gb_smaller(p.count - at, GB_TILE))
+			if (p.a[at + i] != p.b[at + i])
+				*p.differs = 1;
+}
+
+GB_KERNEL gb_tally(struct gb_compare p)
+{
+	struct gb_gpu_counters counters;
+
+	if (gb_thread())
+		return;
+	counters = *p.counting.master;
+	counters.verified++;
+	counters.differences += *p.differs;
+	gb_publish(p.counting, counters);
+}

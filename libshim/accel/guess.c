@@ -1,0 +1,65 @@
+#include "accel/guess.h"
+
+/* An expert is worth a guess if it scores among this many times as many as a token uses. */
+#define DEPTH 2
+/* An expert that is expected to get this many columns gets none about one time in twenty. */
+#define SURE_COLUMNS 3
+
+static bool takes_guesses(const struct gb_group *group)
+{
+	return group && group->spilled && group->pool->spares && !group->router->spilled;
+}
+
+/*
+ * A layer changes its input little, so the next router, given this one's input, mostly chooses as
+ * it will with its own. In the program's stream, where that input is known to be there.
+ */
+void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_matmul *op,
+		      struct gb_group *group)
+{
+	struct gb_score score = { .forecast = helpers->forecast };
+	const struct gb_group *next = takes_guesses(group->next) ? group->next : NULL;
+	CUresult err;
+
+	if (!next && !takes_guesses(group))
+		return;
+	if (next) {
+		score.router = (const float *)next->router->addr;
+		score.input = (const float *)op->ptr[GB_OP_INPUT];
+		score.width = (u32)(next->router->tensor->stride / sizeof(float));
+	}
+	err = gb_launch_own(helpers->kernels[GB_SCORE], next ? next->pool->experts : 1, GB_THREADS,
+			    op->launch->config.hStream, &score);
+	group->routed = !err;
+}
+
+void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		    const struct gb_group *group, unsigned int per_token)
+{
+	const struct gb_group *next = group->next;
+	struct gb_choose choose;
+	struct gb_fetch fetch;
+
+	if (!takes_guesses(next) || gb_detour_fork(turn->guesses, turn->stream))
+		return;
+	choose = (struct gb_choose){ next->pool->table, helpers->forecast, next->first,
+				     next->pool->experts, DEPTH * per_token };
+	fetch = gb_group_fetch(next, helpers);
+	if (!gb_helper_launch(helpers, GB_CHOOSE, turn->guesses->side, &choose))
+		gb_helper_launch(helpers, GB_SPECULATE, turn->guesses->side, &fetch);
+}
+
+/* From the last large batch of the group that the GPU has run, which may be this one. */
+struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, size_t columns)
+{
+	const struct gb_group *group = weight->group;
+	struct gb_expert_set set = { 0 };
+
+	for (unsigned int e = 0; group && group->columns && e < group->pool->experts; e++) {
+		const volatile struct gb_news *news = &group->pool->news[group->first + e];
+
+		if (!news->cached && news->columns * columns >= SURE_COLUMNS * group->columns)
+			set.bits[e / 32] |= 1U << e % 32;
+	}
+	return set;
+}

@@ -1,0 +1,24 @@
+/* Guesses at which experts a launch will use, so that they can cross the link while it is idle. */
+#ifndef GB_GUESS_H
+#define GB_GUESS_H
+
+#include "accel/lane.h"
+#include "accel/model.h"
+#include "engines/matmul.h"
+
+/*
+ * Before a launch of the router of @group: halts the fetch of its guesses, and scores the next
+ * group's experts for the same input. Needs no turn.
+ */
+void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_matmul *op,
+		      struct gb_group *group);
+
+/* After the misses of @group have been queued: starts to fetch for the group that was scored. */
+void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		    const struct gb_group *group, unsigned int per_token);
+
+/* The experts of @weight that the cache lacks, and that a batch of @columns is all but sure to use.
+ */
+struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, size_t columns);
+
+#endif
