@@ -259,16 +259,28 @@ void gb_set_owner(CUdeviceptr addr, const void *owner)
 	pthread_mutex_unlock(&gb_core_lock);
 }
 
-void gb_certify_weights(const void *owner)
+static void certify(const void *owner, bool (*holds_weights)(const void *owner))
 {
 	pthread_mutex_lock(&gb_core_lock);
 	gb_for_each_device(dev) {
 		gb_for_each_region(region, dev) {
-			if (owner && region->owner == owner && !region->freed) {
+			if (!region->owner || region->freed || region->trust == GB_TRUST_WEIGHTS)
+				continue;
+			if (holds_weights ? holds_weights(region->owner) : region->owner == owner) {
 				region->trust = GB_TRUST_WEIGHTS;
 				gb_settle_soon();
 			}
 		}
 	}
 	pthread_mutex_unlock(&gb_core_lock);
+}
+
+void gb_certify_weights(const void *owner)
+{
+	certify(owner, NULL);
+}
+
+void gb_certify_weights_if(bool (*holds_weights)(const void *owner))
+{
+	certify(NULL, holds_weights);
 }

@@ -41,4 +41,7 @@ void gb_set_owner(CUdeviceptr addr, const void *owner);
 /* The engine says that @owner's region holds weights, which its kernels only read. */
 void gb_certify_weights(const void *owner);
 
+/* The same for each owner that @holds_weights. An owner outlives its region, which is locked. */
+void gb_certify_weights_if(bool (*holds_weights)(const void *owner));
+
 #endif

@@ -11,7 +11,8 @@ struct gb_ggml_tensor {
 	char before_shape[16];
 	int64_t ne[4]; /* elements in each dimension */
 	size_t nb[4];  /* strides in bytes */
-	char before_view[152];
+	int op;
+	char before_view[148];
 	struct gb_ggml_tensor *view_src; /* never itself a view */
 	size_t view_offs;
 	void *data;

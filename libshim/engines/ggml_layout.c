@@ -55,13 +55,14 @@ static bool same_layer(const char *a, const char *b)
 }
 
 /* A group is named by the index of its first tensor. */
-static unsigned int group_of(const struct gb_layout *layout, const char *const *names, size_t index)
+static unsigned int group_of(const struct gb_layout *layout, const struct gb_ggml_item *items,
+			     size_t index)
 {
 	const struct gb_tensor *tensors = layout->tensors;
 
 	for (size_t i = 0; i < index; i++)
 		if (gb_is_per_expert(&tensors[i]) && tensors[i].experts == tensors[index].experts &&
-		    same_layer(names[index], names[i]))
+		    same_layer(items[index].tensor.name, items[i].tensor.name))
 			return tensors[i].group;
 	return (unsigned int)index;
 }
@@ -71,51 +72,68 @@ static size_t room_for(const struct gb_ggml *ggml, void *buft, const struct gb_g
 	return round_up(ggml->alloc_size(buft, t), ggml->alignment(buft));
 }
 
-/* 0 if the struct is not the known one, which the place of its last known field gives away. */
-static size_t count_tensors(const struct gb_ggml *ggml, const void *ctx)
+bool gb_ggml_items_add(struct gb_ggml_items *items, const struct gb_ggml_tensor *tensor,
+		       size_t size, size_t room)
 {
-	size_t count = 0;
+	if (items->count == items->capacity) {
+		size_t capacity = 2 * items->capacity + 16;
+		struct gb_ggml_item *grown = realloc(items->at, capacity * sizeof(*grown));
 
-	for (struct gb_ggml_tensor *t = ggml->first_tensor(ctx); t;
-	     t = ggml->next_tensor(ctx, t), count++) {
-		if (ggml->name(t) != t->name) {
-			gb_notice_once("this build of ggml is not recognised; spilled weights will "
-				       "be read in place, which is slow");
-			return 0;
-		}
+		if (!grown)
+			return false;
+		items->at = grown;
+		items->capacity = capacity;
 	}
-	return count;
+	items->at[items->count++] = (struct gb_ggml_item){ *tensor, size, room };
+	return true;
+}
+
+void gb_ggml_items_clear(struct gb_ggml_items *items)
+{
+	free(items->at);
+	*items = (struct gb_ggml_items){ 0 };
+}
+
+/* The place of the last known field gives it away. */
+bool gb_ggml_is_known(const char *(*name)(const void *), const struct gb_ggml_tensor *tensor)
+{
+	if (name(tensor) == tensor->name)
+		return true;
+	gb_notice_once(
+		"this build of ggml is not recognised; spilled weights will be read in place, "
+		"which is slow");
+	return false;
+}
+
+void gb_ggml_lay_out(const struct gb_ggml_item *items, size_t count, struct gb_hint *hint)
+{
+	struct gb_layout *layout =
+		count ? calloc(1, sizeof(*layout) + count * sizeof(layout->tensors[0])) : NULL;
+
+	*hint = (struct gb_hint){ .layout = layout };
+	for (size_t i = 0; layout && i < count; i++) {
+		struct gb_tensor *out = &layout->tensors[layout->count++];
+
+		out->offset = hint->size;
+		out->size = items[i].size;
+		classify(&items[i].tensor, out);
+		if (gb_is_per_expert(out))
+			out->group = group_of(layout, items, i);
+		hint->size += items[i].room;
+	}
 }
 
 void gb_ggml_predict(const struct gb_ggml *ggml, const void *ctx, void *buft, struct gb_hint *hint)
 {
-	size_t count = count_tensors(ggml, ctx);
-	struct gb_layout *layout = calloc(1, sizeof(*layout) + count * sizeof(layout->tensors[0]));
-	const char **names = calloc(count + 1, sizeof(*names));
+	struct gb_ggml_items items = { 0 };
+	struct gb_ggml_tensor *t = ggml->first_tensor(ctx);
 
-	*hint = (struct gb_hint){ 0 };
-	if (!count || !layout || !names) {
-		free(layout);
-		free(names);
-		return;
-	}
-
-	for (struct gb_ggml_tensor *t = ggml->first_tensor(ctx); t; t = ggml->next_tensor(ctx, t)) {
-		struct gb_tensor *out = &layout->tensors[layout->count];
-
-		if (t->data || t->view_src)
-			continue;
-		out->offset = hint->size;
-		out->size = ggml->nbytes(t);
-		classify(t, out);
-		names[layout->count] = t->name;
-		if (gb_is_per_expert(out))
-			out->group = group_of(layout, names, layout->count);
-		hint->size += room_for(ggml, buft, t);
-		layout->count++;
-	}
-	free(names);
-	hint->layout = layout;
+	for (; t && gb_ggml_is_known(ggml->name, t); t = ggml->next_tensor(ctx, t))
+		if (!t->data && !t->view_src &&
+		    !gb_ggml_items_add(&items, t, ggml->nbytes(t), room_for(ggml, buft, t)))
+			break;
+	gb_ggml_lay_out(items.at, t ? 0 : items.count, hint);
+	gb_ggml_items_clear(&items);
 }
 
 bool gb_ggml_confirm(const struct gb_ggml *ggml, const void *ctx, void *buft, uint64_t base,

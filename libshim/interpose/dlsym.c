@@ -18,6 +18,8 @@ __attribute__((used)) static gb_dlsym_fn choose(const void *handle, const char *
 		return gb_real_dlsym();
 	if (starts_with(name, "cu"))
 		return gb_dlsym_cuda;
+	if (starts_with(name, "ggml_backend_init") && !name[sizeof("ggml_backend_init") - 1])
+		return gb_dlsym_ggml;
 	return starts_with(name, "nvml") ? gb_dlsym_nvml : gb_real_dlsym();
 }
 

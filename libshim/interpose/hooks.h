@@ -44,8 +44,12 @@ extern _Thread_local struct gb_hint *gb_thread_hint;
 /* Where the latest call of GB_HOOKED_CALLS on this thread came from. */
 extern _Thread_local const void *gb_hook_caller;
 
-/* dlsym on a handle, for a name of the driver's or of NVML's. */
+/* dlsym on a handle, for a name of the driver's or of NVML's, or for a ggml backend's entry. */
 void *gb_dlsym_cuda(void *handle, const char *symbol);
 void *gb_dlsym_nvml(void *handle, const char *symbol);
+void *gb_dlsym_ggml(void *handle, const char *symbol);
+
+/* With no lock held. llama.cpp asks for the free memory before it loads a model. */
+void gb_watch_static_ggml(void);
 
 #endif

@@ -7,6 +7,7 @@ CUresult gb_hook_cuMemGetInfo_v2(size_t *avail, size_t *total)
 {
 	CUresult err = gb_cu.cuMemGetInfo_v2(avail, total);
 
+	gb_watch_static_ggml();
 	if (!err)
 		gb_report_memory(avail, total);
 	return err;

@@ -29,20 +29,24 @@ size_t ggml_nbytes(const struct ggml_tensor *t)
 	return bytes;
 }
 
-size_t ggml_backend_buft_get_alignment(const struct ggml_buffer_type *buft)
+static size_t get_alignment(const struct ggml_buffer_type *buft)
 {
 	(void)buft;
 	return ALIGNMENT;
 }
 
-size_t ggml_backend_buft_get_alloc_size(const struct ggml_buffer_type *buft,
-					const struct ggml_tensor *t)
+static size_t get_alloc_size(const struct ggml_buffer_type *buft, const struct ggml_tensor *t)
 {
 	(void)buft;
 	return ggml_nbytes(t) + PADDING;
 }
 
-struct ggml_buffer *ggml_backend_buft_alloc_buffer(const struct ggml_buffer_type *buft, size_t size)
+static int init_tensor(struct ggml_buffer *buffer, struct ggml_tensor *t)
+{
+	return t->data - buffer->base >= buffer->size;
+}
+
+static struct ggml_buffer *alloc_buffer(const struct ggml_buffer_type *buft, size_t size)
 {
 	struct ggml_buffer *buffer = calloc(1, sizeof(*buffer));
 
@@ -52,12 +56,53 @@ struct ggml_buffer *ggml_backend_buft_alloc_buffer(const struct ggml_buffer_type
 		return NULL;
 	}
 	buffer->size = size;
+	buffer->init_tensor = init_tensor;
 	return buffer;
 }
 
-static size_t room_for(const struct ggml_tensor *t)
+int *ggml_backend_cuda_reg(void)
 {
-	return round_up(ggml_backend_buft_get_alloc_size(NULL, t), ALIGNMENT);
+	static volatile bool registered __asm__("_ZZ21ggml_backend_cuda_regE11initialized");
+	static int api_version = 2;
+
+	if (!registered)
+		registered = true;
+	return &api_version;
+}
+
+int *ggml_backend_init(void)
+{
+	return ggml_backend_cuda_reg();
+}
+
+struct ggml_buffer_type *ggml_backend_cuda_buffer_type(int device)
+{
+	static struct ggml_buffer_type buft = { .alloc_buffer = alloc_buffer,
+						.get_alignment = get_alignment,
+						.get_alloc_size = get_alloc_size };
+
+	return device ? NULL : &buft;
+}
+
+size_t ggml_backend_buft_get_alignment(const struct ggml_buffer_type *buft)
+{
+	return buft->get_alignment(buft);
+}
+
+size_t ggml_backend_buft_get_alloc_size(const struct ggml_buffer_type *buft,
+					const struct ggml_tensor *t)
+{
+	return buft->get_alloc_size(buft, t);
+}
+
+struct ggml_buffer *ggml_backend_buft_alloc_buffer(const struct ggml_buffer_type *buft, size_t size)
+{
+	return buft->alloc_buffer(buft, size);
+}
+
+static size_t room_for(const struct ggml_buffer_type *buft, const struct ggml_tensor *t)
+{
+	return round_up(ggml_backend_buft_get_alloc_size(buft, t), ALIGNMENT);
 }
 
 struct ggml_buffer *ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
@@ -67,17 +112,20 @@ struct ggml_buffer *ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context
 	size_t size = 0;
 
 	for (size_t i = 0; i < ctx->count; i++)
-		size += room_for(&ctx->tensors[i]);
+		size += room_for(buft, &ctx->tensors[i]);
 	buffer = ggml_backend_buft_alloc_buffer(buft, size);
 	if (!buffer)
 		return NULL;
 
 	size = 0;
 	for (size_t i = 0; i < ctx->count; i++) {
-		size_t at = (i + buft->shift) % ctx->count;
+		struct ggml_tensor *t = &ctx->tensors[(i + ctx->shift) % ctx->count];
+		size_t room = room_for(buft, t);
 
-		ctx->tensors[at].data = buffer->base + size;
-		size += room_for(&ctx->tensors[at]);
+		t->data = buffer->base + size;
+		size += room;
+		if (buffer->init_tensor(buffer, t))
+			abort();
 	}
 	return buffer;
 }
@@ -85,6 +133,11 @@ struct ggml_buffer *ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context
 void ggml_backend_buffer_set_usage(struct ggml_buffer *buffer, int usage)
 {
 	buffer->usage = usage;
+}
+
+int ggml_backend_buffer_get_usage(const struct ggml_buffer *buffer)
+{
+	return buffer->usage;
 }
 
 int ggml_graph_n_nodes(const struct ggml_cgraph *graph)

@@ -1,4 +1,4 @@
-/* A stand-in for libggml-base: the few functions that the shim hooks or calls. */
+/* A stand-in for ggml and its CUDA backend: the few functions that the shim hooks or calls. */
 #ifndef GGML_BASE_H
 #define GGML_BASE_H
 
@@ -19,6 +19,7 @@ struct ggml_tensor {
 
 struct ggml_context {
 	size_t count;
+	size_t shift; /* puts the tensors elsewhere than ggml would */
 	struct ggml_tensor tensors[128];
 };
 
@@ -27,15 +28,26 @@ struct ggml_cgraph {
 	struct ggml_tensor *nodes[128];
 };
 
-struct ggml_buffer_type {
-	size_t shift; /* puts the tensors elsewhere than ggml would */
-};
-
 struct ggml_buffer {
+	void *free_buffer, *get_base;
+	int (*init_tensor)(struct ggml_buffer *buffer, struct ggml_tensor *t);
 	CUdeviceptr base;
 	size_t size;
 	int usage;
 };
+
+struct ggml_buffer_type {
+	void *get_name;
+	struct ggml_buffer *(*alloc_buffer)(const struct ggml_buffer_type *buft, size_t size);
+	size_t (*get_alignment)(const struct ggml_buffer_type *buft);
+	void *get_max_size;
+	size_t (*get_alloc_size)(const struct ggml_buffer_type *buft, const struct ggml_tensor *t);
+};
+
+/* The CUDA backend. Its registration starts with the version of its interface. */
+GB_EXPORT int *ggml_backend_init(void);
+GB_EXPORT int *ggml_backend_cuda_reg(void);
+GB_EXPORT struct ggml_buffer_type *ggml_backend_cuda_buffer_type(int device);
 
 GB_EXPORT struct ggml_tensor *ggml_get_first_tensor(struct ggml_context *ctx);
 GB_EXPORT struct ggml_tensor *ggml_get_next_tensor(struct ggml_context *ctx, struct ggml_tensor *t);
@@ -52,6 +64,7 @@ GB_EXPORT struct ggml_buffer *
 ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
 					 const struct ggml_buffer_type *buft);
 GB_EXPORT void ggml_backend_buffer_set_usage(struct ggml_buffer *buffer, int usage);
+GB_EXPORT int ggml_backend_buffer_get_usage(const struct ggml_buffer *buffer);
 
 GB_EXPORT int ggml_graph_n_nodes(const struct ggml_cgraph *graph);
 GB_EXPORT struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *graph);

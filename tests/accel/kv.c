@@ -24,7 +24,7 @@ struct cache {
 
 static struct ggml_buffer *try_allocate(struct ggml_context *ctx, size_t cells)
 {
-	struct ggml_buffer_type buft = { 0 };
+	struct ggml_buffer_type *buft = ggml_backend_cuda_buffer_type(0);
 
 	for (ctx->count = 0; ctx->count < 2; ctx->count++) {
 		struct ggml_tensor *t = &ctx->tensors[ctx->count];
@@ -32,7 +32,7 @@ static struct ggml_buffer *try_allocate(struct ggml_context *ctx, size_t cells)
 		snprintf(t->name, sizeof(t->name), "cache_%c_l0", "kv"[ctx->count]);
 		stand_in_set_shape(t, 2, ROW / 2, cells, SEQUENCES);
 	}
-	return ggml_backend_alloc_ctx_tensors_from_buft(ctx, &buft);
+	return ggml_backend_alloc_ctx_tensors_from_buft(ctx, buft);
 }
 
 static struct cache *start(bool transposed)
@@ -179,11 +179,11 @@ static void small_cache_stays(void)
 static void too_long(void)
 {
 	static struct ggml_context ctx;
-	struct ggml_buffer_type buft = { 0 };
+	struct ggml_buffer_type *buft = ggml_backend_cuda_buffer_type(0);
 	struct cache *c = start(false);
 
 	CHECK(!try_allocate(&ctx, 100 * (size_t)CELLS));
-	CHECK(!ggml_backend_buft_alloc_buffer(&buft, 100 * SEQUENCE));
+	CHECK(!ggml_backend_buft_alloc_buffer(buft, 100 * SEQUENCE));
 	check_results(c, NULL);
 }
 

@@ -56,10 +56,16 @@ static void make_routers(struct model *model)
 
 struct model *model_load(unsigned int flags, uint64_t seed)
 {
-	struct ggml_buffer_type buft = { .shift = flags & MODEL_SHUFFLED ? 5 : 0 };
+	return model_load_into(ggml_backend_cuda_buffer_type(0), flags, seed);
+}
+
+struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int flags,
+			      uint64_t seed)
+{
 	struct model *model = calloc(1, sizeof(*model));
 
 	CHECK(model);
+	model->ctx.shift = flags & MODEL_SHUFFLED ? 5 : 0;
 	model->moe = flags & MODEL_MOE;
 	for (int layer = 0; layer < LAYERS; layer++) {
 		for (enum part part = 0; part < (model->moe ? PARTS : GATE); part++) {
@@ -67,7 +73,7 @@ struct model *model_load(unsigned int flags, uint64_t seed)
 			describe(model->parts[layer][part], model->moe, layer, part);
 		}
 	}
-	model->buffer = ggml_backend_alloc_ctx_tensors_from_buft(&model->ctx, &buft);
+	model->buffer = ggml_backend_alloc_ctx_tensors_from_buft(&model->ctx, buft);
 	CHECK(model->buffer);
 	if (!(flags & MODEL_UNCERTIFIED))
 		ggml_backend_buffer_set_usage(model->buffer, GGML_USAGE_WEIGHTS);

@@ -39,6 +39,8 @@ enum model_flags {
 };
 
 struct model *model_load(unsigned int flags, uint64_t seed);
+struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int flags,
+			      uint64_t seed);
 /* Opens the GPU, and loads the kind of model that the case's first argument names. */
 struct model *model_start(unsigned int flags);
 /* If the context has gone, so has the buffer: clear its base first. */

@@ -11,3 +11,6 @@ $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): private override LDFLAGS += -Wl,-rpath
 $(BUILD)/tests/accel/libggml-stand-in.so: $(call objects,tests/accel/ggml_base.c)
 	@mkdir -p $(@D)
 	$(LINK) -shared -Wl,-soname,$(@F) $^
+
+TEST_PROGRAMS += tests/accel/linked_in
+$(BUILD)/tests/accel/linked_in: $(call objects,$(addprefix tests/accel/,ggml_base.c model.c step.c))

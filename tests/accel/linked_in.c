@@ -1,0 +1,72 @@
+/* A program with ggml linked in. Its arguments: the model's kind, and what is odd about it. */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/gpu.h"
+#include "step.h"
+
+static bool is_odd(const char *how)
+{
+	return !strcmp(case_arg(1), how);
+}
+
+static void load_and_run(const struct ggml_buffer_type *buft)
+{
+	unsigned int flags = (strcmp(case_arg(0), "moe") ? MODEL_DENSE : MODEL_MOE) |
+			     (is_odd("shuffled") ? MODEL_SHUFFLED : 0) |
+			     (is_odd("uncertified") ? MODEL_UNCERTIFIED : 0);
+	struct ggml_tensor stray = { .name = "blk.0.attn_q.weight" };
+	struct ggml_buffer *activations;
+	struct model *model;
+	struct step *step;
+
+	/* Engines ask for sizes to plan with, too. */
+	stand_in_set_shape(&stray, 4, 100, 100, 1);
+	CHECK(ggml_backend_buft_get_alloc_size(buft, &stray));
+	model = model_load_into(buft, flags, 1);
+	activations = ggml_backend_buft_alloc_buffer(buft, MiB);
+	CHECK(activations);
+
+	step = step_new(model, (struct step_shape){ .ids = 4 });
+	step_run(step, NULL, 3);
+	step_free(step);
+	CU(cuMemFree_v2(activations->base));
+	free(activations);
+	model_free(model);
+}
+
+/* As ollama before 0.30. */
+static void loaded_backend(void)
+{
+	void *backend = dlopen(case_arg(2), RTLD_NOW | RTLD_LOCAL);
+	typeof(ggml_backend_cuda_buffer_type) *type_of;
+	typeof(ggml_backend_init) *init, *registration;
+
+	CHECK(backend);
+	gpu_open(0);
+	registration = dlsym(backend, "ggml_backend_cuda_reg");
+	type_of = dlsym(backend, "ggml_backend_cuda_buffer_type");
+	init = dlsym(backend, "ggml_backend_init");
+	CHECK(registration && type_of && init && !dlerror());
+	*registration() += is_odd("newer");
+	CHECK(init() == registration() && init() == registration());
+	load_and_run(type_of(0));
+	load_and_run(type_of(0));
+}
+
+/* As a static llama.cpp. */
+static void static_backend(void)
+{
+	size_t avail, total;
+
+	gpu_open(0);
+	CU(cuMemGetInfo_v2(&avail, &total));
+	*ggml_backend_cuda_reg() += is_odd("newer");
+	CU(cuMemGetInfo_v2(&avail, &total));
+	load_and_run(ggml_backend_cuda_buffer_type(0));
+}
+
+static const struct test_case cases[] = { CASE(loaded_backend), CASE(static_backend) };
+
+TEST_MAIN(cases)
