@@ -45,6 +45,8 @@ def test_same_results(run: Runner, name: str, needs: str, allocator: str) -> Non
     native = program(run, name, needs, shim=False, PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert spilled.stdout == native.stdout != ""
     check_spilled(spilled)
+    if name == "generate":
+        assert spilled.stats["launches"]["staged"] > 0
 
 
 def test_jax(run: Runner) -> None:

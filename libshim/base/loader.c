@@ -109,6 +109,13 @@ void *gb_lookup_next(const void *caller, const char *name)
 	return symbol;
 }
 
+void *gb_lookup_linked(const void *caller, const char *name)
+{
+	void *symbol = foreign(gb_lookup_near(caller, name));
+
+	return symbol ? symbol : gb_lookup_next(caller, name);
+}
+
 static int count_changes(struct dl_phdr_info *info, size_t size, void *data)
 {
 	(void)size;

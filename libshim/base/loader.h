@@ -21,6 +21,9 @@ void *gb_lookup_near(const void *addr, const char *name);
  */
 void *gb_lookup_next(const void *caller, const char *name);
 
+/* The same where several versions of a library may be loaded: the caller's own comes first. */
+void *gb_lookup_linked(const void *caller, const char *name);
+
 /* Changes whenever a library is loaded or unloaded, and is never 0. Cheap. */
 unsigned long long gb_loader_generation(void);
 

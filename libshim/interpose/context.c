@@ -1,4 +1,5 @@
 /* Contexts: their access to each other, and their end, which frees memory without cuMemFree. */
+#include "accel/operands.h"
 #include "core/alloc.h"
 #include "core/peers.h"
 #include "interpose/hooks.h"
@@ -8,12 +9,18 @@ static bool tracked(CUdevice dev)
 	return dev >= 0 && dev < GB_MAX_DEVICES;
 }
 
+static void forget(CUcontext ctx)
+{
+	gb_operands_forget(ctx);
+	gb_forget_context(ctx);
+}
+
 static void forget_primary(CUdevice dev)
 {
 	CUcontext ctx = tracked(dev) ? gb_primaries[dev] : NULL;
 
 	if (ctx)
-		gb_forget_context(ctx);
+		forget(ctx);
 }
 
 CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
@@ -21,7 +28,7 @@ CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
 	CUresult err = gb_cu.cuCtxDestroy_v2(ctx);
 
 	if (!err)
-		gb_forget_context(ctx);
+		forget(ctx);
 	return err;
 }
 

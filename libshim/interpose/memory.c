@@ -1,4 +1,5 @@
 /* Every way to allocate, share and free device memory. Managed memory is left to the driver. */
+#include "accel/operands.h"
 #include "core/alloc.h"
 #include "core/handles.h"
 #include "core/mempool.h"
@@ -45,9 +46,15 @@ CUresult gb_hook_cuMemAllocPitch_v2(CUdeviceptr *addr, size_t *pitch, size_t wid
 	return err;
 }
 
+static CUresult freed(CUresult err)
+{
+	gb_operands_trim();
+	return err;
+}
+
 CUresult gb_hook_cuMemFree_v2(CUdeviceptr addr)
 {
-	return gb_free(addr, NULL);
+	return freed(gb_free(addr, NULL));
 }
 
 static bool alloc_ordered(CUdeviceptr *addr, size_t size, CUmemoryPool pool, CUstream stream,
@@ -83,7 +90,7 @@ CUresult gb_hook_cuMemFreeAsync(typeof(gb_cu.cuMemFreeAsync) real, CUstream zero
 				CUstream stream)
 {
 	(void)real;
-	return gb_free(addr, stream ? stream : zero);
+	return freed(gb_free(addr, stream ? stream : zero));
 }
 
 CUresult gb_hook_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *props)
@@ -115,7 +122,7 @@ CUresult gb_hook_cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handl
 
 CUresult gb_hook_cuMemRelease(CUmemGenericAllocationHandle handle)
 {
-	return gb_handle_release(handle);
+	return freed(gb_handle_release(handle));
 }
 
 CUresult gb_hook_cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
@@ -138,7 +145,7 @@ CUresult gb_hook_cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccess
 
 CUresult gb_hook_cuMemUnmap(CUdeviceptr addr, size_t size)
 {
-	return gb_handle_unmap(addr, size);
+	return freed(gb_handle_unmap(addr, size));
 }
 
 CUresult gb_hook_cuMemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle handle,

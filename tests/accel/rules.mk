@@ -14,3 +14,7 @@ $(BUILD)/tests/accel/libggml-stand-in.so: $(call objects,tests/accel/ggml_base.c
 
 TEST_PROGRAMS += tests/accel/linked_in
 $(BUILD)/tests/accel/linked_in: $(call objects,$(addprefix tests/accel/,ggml_base.c model.c step.c))
+
+TEST_PROGRAMS += tests/accel/products
+$(BUILD)/tests/accel/products: $(BUILD)/tests/libs/blas.so
+$(BUILD)/tests/accel/products: private override LDFLAGS += -Wl,-rpath,'$$ORIGIN/../libs'
