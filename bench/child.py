@@ -95,6 +95,9 @@ class Child:
             if not self._running():
                 raise self._failure(f"ended early with status {self._process.returncode}")
 
+    def has_said(self, text: str) -> bool:
+        return text in _contents(self._stderr)
+
     def children(self) -> list[int]:
         found = []
         for path in Path("/proc").glob("[0-9]*/stat"):

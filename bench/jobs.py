@@ -73,7 +73,7 @@ def parse_speeds(output: str) -> dict[str, Speed]:
     return best
 
 
-def _run(rig: Rig, command: Command) -> Done:
+def run_timed(rig: Rig, command: Command) -> Done:
     used = [rig.card.nvml.used()]
     output = rig.spawner.run(command, lambda: used.append(rig.card.nvml.used()))
     # The least sample is the baseline: the driver may still be freeing the last run's memory.
@@ -89,9 +89,9 @@ def _command(rig: Rig, label: str, model: Path, arguments: Sequence[str]) -> Com
 
 def run_native(rig: Rig, model: Path, job: Job, offload: Sequence[str] = ()) -> Done:
     label = "llama.cpp's offload" if offload else "all in VRAM"
-    return _run(rig, _command(rig, label, model, [*job.arguments(), *offload]))
+    return run_timed(rig, _command(rig, label, model, [*job.arguments(), *offload]))
 
 
 def run_shim(rig: Rig, model: Path, job: Job, settings: Settings) -> tuple[Done, Stats]:
     command, stats = rig.under_shim(_command(rig, "GreenBoost", model, job.arguments()), settings)
-    return _run(rig, command), read_stats(stats)
+    return run_timed(rig, command), read_stats(stats)

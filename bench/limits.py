@@ -18,6 +18,6 @@ class Step:
         return self.tokens / (max(compute, self.overflow / link) + self.missed / link)
 
 
-def overflow(native_peak: int, context: int, experts: int, budget: int) -> int:
+def overflow(native_peak: int, context: int, unread: int, budget: int) -> int:
     """From what the engine holds all in VRAM, so GreenBoost's own buffers count against it."""
-    return max(0, native_peak - context - experts - budget)
+    return max(0, native_peak - context - unread - budget)

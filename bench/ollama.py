@@ -44,7 +44,9 @@ class Ollama:
         self._client = client
         self.server = server
 
-    def generate(self, name: str, prompt: str, tokens: int, **options: int) -> Any:
+    def generate(
+        self, name: str, prompt: str, tokens: int, logprobs: bool = True, **options: int
+    ) -> Any:
         """Sampled from a seed: greedy decoding of random weights can settle on one token."""
         request = {
             "model": f"localhost/bench/{name}",
@@ -52,7 +54,7 @@ class Ollama:
             "raw": True,
             "stream": False,
             "options": {"num_predict": tokens, "seed": 1, "temperature": 1, **options},
-            "logprobs": True,
+            "logprobs": logprobs,
         }
         return self._client.ask("/api/generate", request)
 

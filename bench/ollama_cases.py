@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench import host
+from bench import host, peer
 from bench.ollama import Ollama, serving
 from bench.report import Result
 from bench.shim import Settings
 from bench.suite import Suite
 from bench.units import MIB, size_text
 
+NO_OLLAMA = "give ollama's program with --ollama FILE"
 RELOADS = 10
 OVERSIZE = 2.5
 PROMPT = "a model that is larger than its card reads every one of these letters as a token"
@@ -21,6 +22,9 @@ TOKENS = 24
 CONTEXT = 4096
 # The driver frees a dead runner's memory a moment after ollama has let go of it.
 RELEASE_SECONDS = 5
+TIMED_TOKENS = 256
+# The CPU has no cache to warm.
+PEER_TOKENS = 48
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ def _tokens(reply: Any) -> list[tuple[str, float]]:
 
 def reloads(suite: Suite, result: Result, *names: str) -> None:
     if not suite.ollama:
-        result.skipped = "give ollama's program with --ollama FILE"
+        result.skipped = NO_OLLAMA
         return
     rig = suite.rig
     paths = {name: suite.model(name)[0] for name in names}
@@ -90,3 +94,61 @@ def reloads(suite: Suite, result: Result, *names: str) -> None:
     result.check("Default context is the small card's", contexts == {CONTEXT}, str(contexts))
     lost = available[len(names) - 1] - available[-1]
     result.figure("Available RAM, first round less last", f"{lost / MIB:.0f} MiB", bytes=lost)
+
+
+@dataclass(frozen=True)
+class Timed:
+    tokens: list[tuple[str, float]]
+    speed: float
+    vram: int
+    fast_path: bool
+
+
+def _timed(
+    suite: Suite, model: Path, settings: Settings | None, count: int, **options: int
+) -> Timed:
+    """A runner is killed, and leaves no statistics, so the fast path shows only in the log."""
+    env = {"OLLAMA_CONTEXT_LENGTH": str(CONTEXT), "GREENBOOST_LOG": "info"}
+    assert suite.ollama
+    with serving(suite.rig, suite.ollama, {"timed": model}, settings, **env) as ollama:
+        idle = suite.rig.card.nvml.used()
+        tokens = _tokens(ollama.generate("timed", PROMPT, TOKENS, True, **options))
+        reply = ollama.generate("timed", PROMPT[::-1], count, False, **options)
+        vram = suite.rig.card.nvml.used() - idle
+        fast_path = ollama.server.has_said("the fast path is in use")
+        ollama.unload("timed")
+    return Timed(tokens, reply["eval_count"] / reply["eval_duration"] * 1e9, vram, fast_path)
+
+
+def speed(suite: Suite, result: Result, name: str) -> None:
+    if not suite.ollama:
+        result.skipped = NO_OLLAMA
+        return
+
+    def show(label: str, run: Timed) -> None:
+        text = f"decode {run.speed:.1f} tokens/s, {size_text(run.vram)} of VRAM"
+        result.figure(label, text, speed=run.speed, vram=run.vram)
+
+    model, weights = suite.model(name)
+    budget = suite.budget()
+    shim = _timed(suite, model, Settings(vram=budget), TIMED_TOKENS)
+    show(f"GreenBoost in {size_text(budget)}", shim)
+    result.check("Fast path used", shim.fast_path)
+    native = _timed(suite, model, None, TIMED_TOKENS)
+    show("All in VRAM", native)
+    same = len(shim.tokens) == TOKENS and shim.tokens == native.tokens
+    result.check("Same tokens and probabilities", same)
+    if "peer" in suite.skip:
+        result.figure("ollama's offload", "skipped")
+        return
+
+    # It offloads whole layers, and counts the output matrix as one.
+    kv = CONTEXT * weights.kv_token // len(weights.layers)
+    offloads = peer.offloads_within([size + kv for size in weights.layers], native.vram - shim.vram)
+    for layers in range(len(weights.layers) + 1 - offloads, len(weights.layers) + 2):
+        own = _timed(suite, model, None, PEER_TOKENS, num_gpu=layers)
+        if own.vram >= shim.vram:
+            break
+    show(f"ollama, `num_gpu {layers}`", own)
+    ratio = shim.speed / own.speed
+    result.figure("GreenBoost over ollama's offload", f"decode **{ratio:.2f}x**", decode=ratio)

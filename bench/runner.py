@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench import context_cases, host, logits_cases, ollama_cases, server_case, speed_cases
+from bench import (
+    context_cases,
+    host,
+    logits_cases,
+    ollama_cases,
+    server_case,
+    speed_cases,
+    torch_case,
+)
 from bench.jobs import Job
 from bench.report import Result, markdown, progress, write_json
 from bench.suite import Suite
@@ -62,11 +70,13 @@ CASES = (
         ("moe-skewed",),
         "logits under a bare LD_PRELOAD, with all but 12 GiB of the card taken",
     ),
+    Case("ollama", ollama_cases.speed, ("moe-skewed",), "speed: decode, against its own offload"),
     Case("moe-memfd", speed_cases.backends, ("moe-skewed",), "--backend memfd against driver"),
     _three_ways("moe-uniform", "moe-uniform", speed_cases.MOE, "a prompt, and decode"),
     _three_ways("dense", "dense", speed_cases.DENSE, "a prompt, and decode"),
     _three_ways("dense-parallel", "dense", Job(2048, sequences=8, steps=8), "8 sequences"),
     Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
+    Case("pytorch", torch_case.three_ways, (), "speed: a prompt and decode, against accelerate"),
 )
 
 

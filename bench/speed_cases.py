@@ -20,7 +20,7 @@ FITS = Job(2048, prompt=512, steps=128, rounds=10)
 FITS_ROUNDS = 3
 
 
-def _show_speeds(result: Result, label: str, done: Done) -> None:
+def show_speeds(result: Result, label: str, done: Done) -> None:
     parts = [
         f"{test} {speed.mean:.1f} tokens/s" + (f" ({speed.threads} threads)" * bool(speed.threads))
         for test, speed in done.speeds.items()
@@ -40,7 +40,7 @@ def _show_cache(result: Result, stats: Stats) -> None:
     result.figure("Expert cache", text, hit_rate=stats.hit_rate, bytes=stats.cache_bytes)
 
 
-def _show_ratios(result: Result, label: str, ours: Done, theirs: Done, form: str) -> None:
+def show_ratios(result: Result, label: str, ours: Done, theirs: Done, form: str) -> None:
     ratios = {test: speed.mean / theirs.speeds[test].mean for test, speed in ours.speeds.items()}
     text = ", ".join(f"{test} **{form.format(ratio)}**" for test, ratio in ratios.items())
     result.figure(label, text, **ratios)
@@ -75,14 +75,14 @@ def three_ways(suite: Suite, result: Result, name: str, job: Job) -> None:
     # Next to the run that it bounds, because a shared host's link varies.
     link = rig.card.link_speed()
     shim, stats = run_shim(rig, model, job, settings)
-    _show_speeds(result, f"GreenBoost in {size_text(budget)}", shim)
+    show_speeds(result, f"GreenBoost in {size_text(budget)}", shim)
     check_fast_path(result, "Fast path used", weights.is_moe, stats)
     result.check("Budget kept", stats.peak_vram <= budget, size_text(stats.peak_vram))
     if weights.is_moe and job.steps:
         _show_cache(result, stats)
 
     native = run_native(rig, model, job)
-    _show_speeds(result, "All in VRAM", native)
+    show_speeds(result, "All in VRAM", native)
     check_same(result, native.output, shim.output, stats)
     context = shim.peak_vram - stats.peak_vram
     overflow = limits.overflow(native.peak_vram, context, sum(weights.experts), budget)
@@ -93,8 +93,8 @@ def three_ways(suite: Suite, result: Result, name: str, job: Job) -> None:
         result.figure("llama.cpp's offload", "skipped")
     else:
         peer = time_peer(rig, model, weights, job, native.peak_vram, shim.peak_vram)
-        _show_speeds(result, f"llama.cpp, `{peer.flags}`", peer.done)
-        _show_ratios(result, "GreenBoost over llama.cpp's offload", shim, peer.done, "{:.2f}x")
+        show_speeds(result, f"llama.cpp, `{peer.flags}`", peer.done)
+        show_ratios(result, "GreenBoost over llama.cpp's offload", shim, peer.done, "{:.2f}x")
     if job in (MOE, DENSE):
         _check_other_batches(suite, result, Subject(model, weights.gpu), settings)
 
@@ -140,7 +140,7 @@ def small_ram_speed(suite: Suite, result: Result, name: str) -> None:
     model, _ = suite.model(name)
     ram = suite.scaled(DESKTOP_RAM)
     done, stats = run_shim(suite.rig, model, MOE, Settings(vram=suite.budget(), ram=ram))
-    _show_speeds(result, f"GreenBoost with {size_text(ram)} of RAM", done)
+    show_speeds(result, f"GreenBoost with {size_text(ram)} of RAM", done)
     _show_cache(result, stats)
     result.check("RAM limit kept", 0 < stats.peak_ram <= ram, size_text(stats.peak_ram))
 
@@ -154,9 +154,9 @@ def backends(suite: Suite, result: Result, name: str) -> None:
     for backend in ("driver", "memfd"):
         settings = Settings(vram=suite.budget(), backend=backend)
         runs[backend], stats = run_shim(suite.rig, model, job, settings)
-        _show_speeds(result, f"`--backend {backend}`", runs[backend])
+        show_speeds(result, f"`--backend {backend}`", runs[backend])
         check_fast_path(result, f"Fast path used, {backend}", weights.is_moe, stats)
         check_same(result, native.output, runs[backend].output, stats, f"Logits match, {backend}")
     label = "memfd, share of the driver backend's speed"
-    _show_ratios(result, label, runs["memfd"], runs["driver"], "{:.1%}")
+    show_ratios(result, label, runs["memfd"], runs["driver"], "{:.1%}")
     _check_other_batches(suite, result, Subject(model, weights.gpu), settings)

@@ -136,8 +136,8 @@ def test_a_file_that_is_no_model_is_named(tmp_path: Path) -> None:
 
 
 def test_limits() -> None:
-    assert limits.overflow(native_peak=19, context=1, experts=0, budget=11) == 7
-    assert limits.overflow(native_peak=33, context=1, experts=30, budget=11) == 0
+    assert limits.overflow(native_peak=19, context=1, unread=0, budget=11) == 7
+    assert limits.overflow(native_peak=33, context=1, unread=30, budget=11) == 0
     assert limits.Step(1, 80.0, 8e9, 0).limit(40e9) == pytest.approx(5)
     assert limits.Step(512, 2000.0, 8e9, 0).limit(40e9) == pytest.approx(2000)
     assert limits.Step(1, 200.0, 0, 5e8).limit(5e10) == pytest.approx(1 / 0.015)
@@ -367,7 +367,8 @@ def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench
 def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
-    assert output.endswith("18 passed, 0 failed, 3 skipped (text, server, ollama-reloads)\n")
+    skipped = "text, server, ollama-reloads, ollama, pytorch"
+    assert output.endswith(f"18 passed, 0 failed, 5 skipped ({skipped})\n")
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")
