@@ -26,8 +26,8 @@ def test_what_a_pool_keeps_pushes_nothing_into_ram(run: Runner, by_handle: int) 
 def test_a_pool_that_has_shrunk_leaves_room(run: Runner) -> None:
     env = SMALL_CARD | {"GREENBOOST_RAM": "0"}
     stats = run("scenarios/allocators", "shrunk_pool_is_noticed", env=env).ok().stats
-    assert stats["refused_allocations"] == 1
-    # A real pool can pass the budget by less than one of its steps.
+    # A real pool's last step takes the reserve too, and can pass the budget.
+    assert stats["refused_allocations"] in ((0, 1) if ON_GPU else (1,))
     assert stats["peak_bytes"]["vram"] <= 64 * MIB + (32 * MIB - 1 if ON_GPU else 0)
 
 

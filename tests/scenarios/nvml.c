@@ -106,6 +106,7 @@ static void follows_allocations(void)
 static void in_a_forked_child(void)
 {
 	nvmlDevice_t device;
+	nvmlMemory_t real;
 	pid_t child;
 	int status;
 
@@ -115,8 +116,10 @@ static void in_a_forked_child(void)
 	gpu_alloc(BIG);
 	CHECK_EQ(ask(device).total, CARD_VRAM + CARD_RAM);
 	child = fork();
+	/* Asked once: what is really free changes with other processes. */
 	if (!child)
-		_exit(ask(start()).total == CARD_VRAM + CARD_RAM);
+		_exit(NVML(nvmlDeviceGetMemoryInfo)(start(), &real) ||
+		      real.total == CARD_VRAM + CARD_RAM);
 	CHECK(waitpid(child, &status, 0) == child && !status);
 }
 
