@@ -60,6 +60,13 @@ def test_ptx_is_current() -> None:
     check("make", "-s", f"BUILD={BUILD}", "check-ptx")
 
 
+@pytest.mark.parametrize("name", sources("*.ptx"))
+def test_no_kernel_reads_shared_memory_before_its_first_barrier(name: str) -> None:
+    """A compiler has moved such a load, which the simulator's single thread cannot show."""
+    for kernel in (TOP / name).read_text().split(".entry ")[1:]:
+        assert "ld.shared" not in kernel.partition("bar.sync")[0], kernel.partition("(")[0]
+
+
 def test_shellcheck() -> None:
     check(
         "shellcheck", ".ci/run", "dkms.conf", "tests/vm/init", *sorted((TOP / "scripts").iterdir())

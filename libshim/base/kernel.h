@@ -25,7 +25,8 @@ typedef unsigned long long u64;
 #define gb_block_y() ((u32)__nvvm_read_ptx_sreg_ctaid_y())
 #define gb_block_z() ((u32)__nvvm_read_ptx_sreg_ctaid_z())
 #define gb_blocks() ((u32)__nvvm_read_ptx_sreg_nctaid_x())
-#define gb_barrier() __syncthreads()
+/* Not __syncthreads(): clang 14 moves loads of a shared variable across that. */
+#define gb_barrier() __asm__ volatile("bar.sync 0;" ::: "memory")
 #define gb_fetch_inc(counter) ((u32)__nvvm_atom_add_gen_i((int *)(counter), 1))
 
 #else
