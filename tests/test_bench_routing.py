@@ -28,9 +28,10 @@ def test_no_policy_beats_the_optimum_and_a_short_memory_is_recency(seed: int) ->
 
 def test_the_table_and_a_bad_file(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
     trace = tmp_path / "trace.npz"
-    np.savez(trace, routing=np.tile(np.int16([0, 1]), (10, 2, 1)), experts=4)
+    forecast = np.tile(np.int16([[1, 2], [2, 1]]), (10, 1, 1))
+    np.savez(trace, routing=np.tile(np.int16([0, 1]), (10, 2, 1)), forecast=forecast, experts=4)
     assert main([str(trace), "--cached", "0.5"]) == 0
-    assert capsys.readouterr().out.endswith("| 50.0% " + "| 90.0% " * 5 + "|\n")
+    assert capsys.readouterr().out.endswith("| 50.0% " + "| 90.0% " * 5 + "| 50.0% |\n")
     trace.write_text("rubbish")
     assert main([str(trace)]) == 1
     assert "is not a trace" in capsys.readouterr().err

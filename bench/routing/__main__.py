@@ -10,10 +10,13 @@ import numpy as np
 from bench import BenchError
 from bench.routing import policies, record
 
-HALF_LIVES = (4, 24, 256)  # in tokens
+SHIMS_LIFE = 24
+HALF_LIVES = (4, SHIMS_LIFE, 256)  # in tokens
 
 
-def compare(routing: policies.Routing, experts: int, shares: list[float]) -> None:
+def compare(
+    routing: policies.Routing, forecast: policies.Routing, experts: int, shares: list[float]
+) -> None:
     tokens, layers, used = routing.shape
     wanted = policies.launches(routing, experts)
     candidates = {
@@ -22,18 +25,21 @@ def compare(routing: policies.Routing, experts: int, shares: list[float]) -> Non
         "Optimum": policies.optimum(wanted),
     }
     print(f"Hits over {tokens} tokens, {layers} layers, and {used} of {experts} experts:\n")
-    print(f"| Cached | {' | '.join(candidates)} |\n{'|---' * (1 + len(candidates))}|")
+    print(f"| Cached | {' | '.join(candidates)} | First guess right |")
+    print(f"{'|---' * (2 + len(candidates))}|")
+    forecasts = policies.launches(forecast[:, :, : 2 * used], experts)
     for share in shares:
         slots = max(used, round(share * layers * experts))
         missed = [policies.misses(wanted, slots, policy) for policy in candidates.values()]
         rates = " | ".join(f"{1 - count / routing.size:.1%}" for count in missed)
-        print(f"| {share:.1%} | {rates} |", flush=True)
+        right = policies.foreseen(wanted, forecasts, slots, candidates[f"Half-life {SHIMS_LIFE}"])
+        print(f"| {share:.1%} | {rates} | {right:.1%} |", flush=True)
 
 
-def load(path: Path) -> tuple[policies.Routing, int]:
+def load(path: Path) -> tuple[policies.Routing, policies.Routing, int]:
     try:
         with np.load(path) as trace:
-            return trace["routing"], int(trace["experts"])
+            return trace["routing"], trace["forecast"], int(trace["experts"])
     except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
         raise BenchError(f"{path} is not a trace; --record writes one: {error}") from error
 
@@ -56,14 +62,14 @@ def main(argv: list[str]) -> int:
         parser.error("a SHARE is above 0 and at most 1, and N is at least 1")
     try:
         if args.record:
-            routing, experts = record.record(args.record, tokens=384)
+            routing, forecast, experts = record.record(args.record, tokens=384)
             with args.trace.open("wb") as file:
-                np.savez(file, routing=routing, experts=experts)
-        routing, experts = load(args.trace)
+                np.savez(file, routing=routing, forecast=forecast, experts=experts)
+        routing, forecast, experts = load(args.trace)
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
-    compare(routing[:, :, : args.used], experts, args.cached)
+    compare(routing[:, :, : args.used], forecast, experts, args.cached)
     return 0
 
 

@@ -1,7 +1,7 @@
 """A cache whose slots all layers share, under policies that each give an expert a stamp."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,21 +44,38 @@ def optimum(wanted: list[list[int]]) -> Policy:
     return lambda _stamp, now, entry: -next_use[now, entry]
 
 
-def misses(wanted: list[list[int]], slots: int, policy: Policy) -> int:
+def _contents(wanted: list[list[int]], slots: int, policy: Policy) -> Iterator[Container[int]]:
+    """What the cache holds before each launch."""
     stamps: dict[int, float] = {}  # kept after an eviction
     slot_of: dict[int, int] = {}
     entry_in = [-1] * slots
     by_slot = np.full(slots, NEVER)
-    count = 0
     for now, entries in enumerate(wanted):
+        yield slot_of
         by_slot[[slot_of[entry] for entry in entries if entry in slot_of]] = math.inf
         for entry in entries:
             if entry not in slot_of:
                 slot = int(by_slot.argmin())
                 slot_of.pop(entry_in[slot], None)
                 slot_of[entry], entry_in[slot], by_slot[slot] = slot, entry, math.inf
-                count += 1
         for entry in entries:
             stamps[entry] = policy(stamps.get(entry, NEVER), now, entry)
             by_slot[slot_of[entry]] = stamps[entry]
-    return count
+
+
+def misses(wanted: list[list[int]], slots: int, policy: Policy) -> int:
+    held = _contents(wanted, slots, policy)
+    return sum(e not in cache for entries, cache in zip(wanted, held, strict=True) for e in entries)
+
+
+def foreseen(
+    wanted: list[list[int]], forecasts: list[list[int]], slots: int, policy: Policy
+) -> float:
+    """Of the launches that miss, the share in which the first guess is one of the misses."""
+    outcomes = []
+    for entries, forecast, cache in zip(
+        wanted, forecasts, _contents(wanted, slots, policy), strict=True
+    ):
+        if any(entry not in cache for entry in entries):
+            outcomes.append(next((e for e in forecast if e not in cache), None) in entries)
+    return sum(outcomes) / len(outcomes)

@@ -35,8 +35,11 @@ def routers(model: Any, experts: int) -> list[Any]:
     return found
 
 
-def record(name: str, tokens: int) -> tuple[NDArray[np.int16], int]:
-    """The experts by generated token and layer, likeliest first; and how many a layer has."""
+def record(name: str, tokens: int) -> tuple[NDArray[np.int16], NDArray[np.int16], int]:
+    """The experts used, and those forecast, by token and layer, likeliest first; and their count.
+
+    A forecast is the layer's router on the input of the one before. The first layer's is noise.
+    """
     try:
         import torch
         import transformers
@@ -50,15 +53,20 @@ def record(name: str, tokens: int) -> tuple[NDArray[np.int16], int]:
     if not experts:
         raise BenchError(f"{name} is not a mixture of experts")
 
-    # For each layer and step: [request, expert]. The first step is the prompts.
-    chosen: list[list[Any]] = []
-    for router in routers(model, experts):
-        chosen.append([])
-        router.register_forward_hook(
-            lambda _module, _input, logits, steps=chosen[-1]: steps.append(
-                logits.topk(config["num_experts_per_tok"]).indices.numpy()
-            )
-        )
+    # For each layer and step: [request, 2, expert]. The first step is the prompts.
+    used = config["num_experts_per_tok"]
+    layers = routers(model, experts)
+    chosen: list[list[Any]] = [[] for _ in layers]
+    inputs: list[Any] = []
+
+    def note(router: Any, given: Any, logits: Any) -> None:
+        layer = layers.index(router)
+        forecast = inputs.pop() @ router.weight.T if layer else torch.zeros_like(logits)
+        inputs[:] = given[:1]
+        chosen[layer].append(torch.stack([logits, forecast], 1).topk(2 * used).indices.numpy())
+
+    for router in layers:
+        router.register_forward_hook(note)
     chats = [[{"role": "user", "content": request}] for request in REQUESTS]
     batch = tokenizer.apply_chat_template(
         chats, add_generation_prompt=True, padding=True, return_tensors="pt", return_dict=True
@@ -66,7 +74,8 @@ def record(name: str, tokens: int) -> tuple[NDArray[np.int16], int]:
     torch.manual_seed(1)
     text = model.generate(**batch, do_sample=True, temperature=0.7, max_new_tokens=tokens)
 
-    by_request = np.array([steps[1:] for steps in chosen], dtype=np.int16).transpose(2, 1, 0, 3)
+    by_request = np.array([steps[1:] for steps in chosen], dtype=np.int16).transpose(2, 1, 0, 3, 4)
     answers = text[:, batch["input_ids"].shape[1] : -1].numpy()
     # A request that has been answered goes on being fed padding.
-    return by_request[answers != model.generation_config.pad_token_id], experts
+    both = by_request[answers != model.generation_config.pad_token_id]
+    return both[:, :, 0, :used], both[:, :, 1], experts
