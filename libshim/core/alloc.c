@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "core/capacity.h"
+#include "core/fixed.h"
 #include "core/handles.h"
 #include "core/loans.h"
 #include "core/mempool.h"
@@ -41,8 +42,10 @@ static CUresult alloc_native(const struct request *request, CUdeviceptr *addr)
  */
 static bool must_be_region(const struct request *request)
 {
+	if (gb_claim_of(request->hint) == GB_CLAIM_NONE)
+		return true;
 	return gb_must_be_movable(request->dev, request->size, request->hint) &&
-	       !(request->pool && request->dev->churning);
+	       !(request->pool && request->dev->churning && !gb_claim_of(request->hint));
 }
 
 static bool may_be_native(const struct request *request, size_t margin)
@@ -93,6 +96,8 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 	size_t size = request->size;
 	bool small = size <= dev->granule;
 
+	if (gb_claim_of(request->hint) == GB_CLAIM_NONE)
+		return gb_fixed_serve(dev, size, addr);
 	if (!small || !dev->vram)
 		gb_device_refresh(dev);
 

@@ -119,6 +119,8 @@ bool gb_vram_has_room(const struct gb_device *dev, size_t size)
 
 bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct gb_hint *hint)
 {
+	if (gb_claim_of(hint) == GB_CLAIM_LAST)
+		return size > dev->granule;
 	if (!hint || !hint->mixed)
 		return hint && hint->layout;
 	/* Native memory can be shared, which is worth more where nothing is meant to spill. */

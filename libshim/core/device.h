@@ -51,6 +51,7 @@ struct gb_device {
 	size_t reserve;	 /* the part of the budget that is kept for late arrivals */
 
 	size_t vram, ram; /* all that is held, by the program and by the shim */
+	size_t fixed_ram; /* the part of @ram that the program has put there on purpose */
 	size_t borrowed;  /* from other GPUs, each of which counts its part as its own @native */
 	size_t native;	  /* the part of @vram that the program holds and that cannot move */
 	size_t idle;	  /* the part of @native that the driver's pools keep for reuse */

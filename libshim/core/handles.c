@@ -4,6 +4,8 @@
 
 #include "base/log.h"
 #include "core/capacity.h"
+#include "core/fixed.h"
+#include "core/native.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
 #include "core/stand_in.h"
@@ -21,6 +23,7 @@ struct memory {
 	struct gb_device *dev;
 	unsigned int references, mappings;
 	bool proxy, pinned;
+	bool fixed; /* in RAM on purpose */
 };
 
 struct mapping {
@@ -94,6 +97,7 @@ static void free_if_unused(struct memory *memory)
 	if (memory->proxy)
 		gb_cu.cuMemRelease(memory->backing.handle);
 	memory->dev->native -= in_vram(memory);
+	memory->dev->fixed_ram -= memory->fixed ? memory->backing.size : 0;
 	gb_uncharge(memory->dev, &memory->backing);
 	gb_holdings_changed(memory->dev);
 	free(memory);
@@ -112,21 +116,9 @@ static bool track(struct memory *memory)
 		return false;
 	memory->references = 1;
 	memory->dev->native += in_vram(memory);
+	memory->dev->fixed_ram += memory->fixed ? memory->backing.size : 0;
 	gb_charge(memory->dev, &memory->backing);
 	return true;
-}
-
-static void displace(struct gb_device *dev, size_t size)
-{
-	struct gb_hint scratch = { .size = size };
-	struct gb_region *stand_in;
-
-	if (size > dev->budget)
-		return;
-	stand_in = gb_region_new(dev, size, &scratch);
-	if (stand_in)
-		gb_make_room(stand_in, true);
-	free(stand_in);
 }
 
 static CUresult create(struct memory *memory, unsigned long long flags)
@@ -135,11 +127,7 @@ static CUresult create(struct memory *memory, unsigned long long flags)
 	struct gb_device *dev = memory->dev;
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
-	if (!gb_vram_has_room(dev, backing->size))
-		gb_reclaim_idle(dev);
-	if (!gb_vram_has_room(dev, backing->size))
-		displace(dev, backing->size);
-	if (gb_vram_has_room(dev, backing->size)) {
+	if (!memory->fixed && gb_native_make_way(dev, backing->size)) {
 		backing->tier = &gb_tier_vram;
 		err = gb_cu.cuMemCreate(&backing->handle, backing->size, &memory->prop, flags);
 	}
@@ -165,13 +153,16 @@ static CUresult create_tracked(struct gb_device *dev, CUmemGenericAllocationHand
 	*memory = (struct memory){ .prop = *prop,
 				   .backing = { .dev = dev->ordinal, .size = size },
 				   .dev = dev,
-				   .proxy = gb_must_be_movable(dev, size, hint) };
+				   .proxy = gb_must_be_movable(dev, size, hint),
+				   .fixed = gb_claim_of(hint) == GB_CLAIM_NONE };
 	err = create(memory, flags);
 	if (!err && !track(memory)) {
 		gb_cu.cuMemRelease(memory->backing.handle);
 		err = CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	if (err == CUDA_ERROR_OUT_OF_MEMORY)
+	if (err == CUDA_ERROR_OUT_OF_MEMORY && memory->fixed)
+		gb_fixed_refuse(dev, size);
+	else if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		gb_refuse(dev, size, hint);
 	if (err)
 		free(memory);

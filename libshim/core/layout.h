@@ -37,13 +37,27 @@ struct gb_layout {
 	struct gb_tensor tensors[];
 };
 
+/* The claim on VRAM that the program itself has given to an allocation. */
+enum gb_claim {
+	GB_CLAIM_USUAL,
+	GB_CLAIM_LAST,
+	GB_CLAIM_NONE, /* it is in RAM for good */
+};
+
 /* What is known about the allocation that a thread is about to make. */
 struct gb_hint {
 	size_t size;		  /* a request of any other size is not the one that was meant */
 	struct gb_layout *layout; /* NULL for scratch; the region that takes it clears this */
 	uint64_t addr;		  /* set when that happens */
 	bool mixed;		  /* weights or activations, and only the order of arrival tells */
+	enum gb_claim claim;
 };
+
+/* @hint may be NULL. */
+static inline enum gb_claim gb_claim_of(const struct gb_hint *hint)
+{
+	return hint ? hint->claim : GB_CLAIM_USUAL;
+}
 
 static inline bool gb_is_dense(const struct gb_tensor *tensor)
 {

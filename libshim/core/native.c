@@ -22,6 +22,28 @@ size_t gb_native_charge(const struct gb_device *dev, size_t size)
 	return round_up(size, size > dev->granule / 2 ? dev->granule : NATIVE_ALIGN);
 }
 
+static void displace(struct gb_device *dev, size_t size)
+{
+	struct gb_hint scratch = { .size = size };
+	struct gb_region *stand_in;
+
+	if (size > dev->budget)
+		return;
+	stand_in = gb_region_new(dev, size, &scratch);
+	if (stand_in)
+		gb_make_room(stand_in, true);
+	free(stand_in);
+}
+
+bool gb_native_make_way(struct gb_device *dev, size_t size)
+{
+	if (!gb_vram_has_room(dev, size))
+		gb_reclaim_idle(dev);
+	if (!gb_vram_has_room(dev, size))
+		displace(dev, size);
+	return gb_vram_has_room(dev, size);
+}
+
 /* For one that is no longer in the map. */
 static void drop_native(struct native *native)
 {

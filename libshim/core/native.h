@@ -7,6 +7,9 @@
 /* The VRAM that one of @size takes. */
 size_t gb_native_charge(const struct gb_device *dev, size_t size);
 
+/* Moves colder memory out until the budget has room for @size more. False if it cannot. */
+bool gb_native_make_way(struct gb_device *dev, size_t size);
+
 CUresult gb_native_alloc(struct gb_device *dev, CUdeviceptr *addr, size_t size);
 
 /*

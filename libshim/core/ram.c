@@ -1,7 +1,10 @@
 #include "core/ram.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "base/hostmem.h"
 #include "base/ledger.h"
@@ -11,6 +14,7 @@
 #include "base/stats.h"
 #include "greenboost_ioctl.h"
 #include "tiers/pool.h"
+#include "tiers/registered.h"
 
 /* cuda.h offers the import of a dma-buf from this version on, and only on integrated GPUs. */
 #define IMPORT_SINCE 13000
@@ -263,6 +267,58 @@ CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdevice
 			break;
 	}
 	return err;
+}
+
+/* The pool's tier makes its own dma-bufs, and keeps no fd. */
+static int new_dma_buf(size_t size)
+{
+	struct greenboost_alloc alloc = { .size = size, .fd = -1 };
+	int pool = open(GREENBOOST_DEVICE, O_RDWR | O_CLOEXEC);
+
+	if (pool >= 0) {
+		ioctl(pool, GREENBOOST_IOC_ALLOC, &alloc);
+		close(pool);
+	}
+	return alloc.fd;
+}
+
+static CUresult back_with_dma_buf(struct gb_device *dev, struct gb_backing *backing,
+				  CUdeviceptr addr, size_t size, int fd)
+{
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	CUresult err;
+
+	*backing = (struct gb_backing){ .tier = &gb_tier_pool, .dev = dev->ordinal, .size = size };
+	err = copy < 0 ? CUDA_ERROR_OUT_OF_MEMORY : gb_registered_adopt(backing, copy);
+	if (err)
+		return err;
+	err = gb_tier_pool.map(backing, addr);
+	if (err)
+		gb_tier_pool.destroy(backing);
+	else
+		gb_charge(dev, backing);
+	return err;
+}
+
+CUresult gb_ram_back_shared(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
+			    size_t size, int *fd)
+{
+	bool from_pool = is_open(dev, GB_FROM_POOL) && can_supply(dev, GB_FROM_POOL, size);
+	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
+
+	*fd = from_pool ? new_dma_buf(size) : -1;
+	if (*fd >= 0) {
+		err = back_with_dma_buf(dev, backing, addr, size, *fd);
+		if (!err)
+			return err;
+		close(*fd);
+		*fd = -1;
+	}
+	if (dev->integrated || gb_options.backend == GB_BACKEND_POOL)
+		return is_open(dev, GB_FROM_POOL) ? err : CUDA_ERROR_NOT_SUPPORTED;
+	if (can_supply(dev, GB_FROM_MEMFD, size))
+		return gb_back(dev, backing, &gb_tier_memfd, addr, size);
+	return dev->sources[GB_FROM_MEMFD].failed ? CUDA_ERROR_NOT_SUPPORTED : err;
 }
 
 CUresult gb_ram_import(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr *addr,

@@ -37,6 +37,13 @@ bool gb_driver_ram_has_room(struct gb_device *dev, size_t size);
 CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
 		     size_t size, bool may_register);
 
+/*
+ * The same from a backend that the CPU can map: the pool, or else memfd, even if --backend has
+ * chosen the driver. The caller gets the pool's dma-buf in @fd, or -1.
+ */
+CUresult gb_ram_back_shared(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
+			    size_t size, int *fd);
+
 /* The same as one imported dma-buf, at an address of the driver's choosing. */
 CUresult gb_ram_import(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr *addr,
 		       size_t size);

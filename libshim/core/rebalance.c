@@ -158,7 +158,8 @@ void gb_settle_soon(void)
 void gb_holdings_changed(struct gb_device *dev)
 {
 	gb_ram_end_promise();
-	gb_announce_spill(dev);
+	if (dev->ram > dev->fixed_ram || dev->borrowed)
+		gb_announce_spill(dev);
 	if (!dev->regions)
 		return;
 	if (dev->vram + dev->reserve / 2 > dev->budget && dev->vram > dev->settled_vram)

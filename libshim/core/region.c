@@ -36,6 +36,8 @@ static uint64_t rank_of_whole(const struct gb_region *region, const struct gb_hi
 {
 	if (!hint)
 		return gb_rank_unknown(region->size, region->dev->budget);
+	if (hint->claim == GB_CLAIM_LAST)
+		return gb_rank(GB_HEAT_KV_TAIL, UINT32_MAX);
 	if (hint->mixed && region->size > region->dev->granule)
 		return gb_rank_mixed(region->id);
 	return gb_rank(GB_HEAT_SCRATCH, 0);
@@ -184,22 +186,57 @@ static void delist(struct gb_region *region)
 	*link = region->next;
 }
 
-CUresult gb_region_place(struct gb_region *region)
+static bool publish(struct gb_region *region)
 {
-	CUresult err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
 	bool listed;
 
-	if (err)
-		return err;
 	pthread_mutex_lock(&regions_lock);
 	listed = gb_rangemap_add(&regions, &region->range);
 	pthread_mutex_unlock(&regions_lock);
-	if (!listed) {
-		unplace(region);
-		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (listed)
+		enlist(region);
+	return listed;
+}
+
+CUresult gb_region_place(struct gb_region *region)
+{
+	CUresult err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
+
+	if (err || publish(region))
+		return err;
+	unplace(region);
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* A region of one extent, for memory that is mapped at @addr already. */
+static struct gb_region *wrap(struct gb_device *dev, CUdeviceptr addr, size_t size,
+			      const struct gb_backing *backing)
+{
+	struct gb_region *region = malloc(sizeof(*region) + sizeof(region->extents[0]));
+
+	if (!region)
+		return NULL;
+	*region = head_for(dev, size);
+	region->range.start = addr;
+	region->count = 1;
+	region->extents[0] = (struct gb_extent){ .size = backing->size, .backing = *backing };
+	return region;
+}
+
+struct gb_region *gb_region_fix(struct gb_device *dev, CUdeviceptr addr, size_t size,
+				const struct gb_backing *backing)
+{
+	struct gb_region *region = wrap(dev, addr, size, backing);
+
+	if (!region)
+		return NULL;
+	region->extents[0].stays = true;
+	if (!publish(region)) {
+		free(region);
+		return NULL;
 	}
-	enlist(region);
-	return CUDA_SUCCESS;
+	dev->fixed_ram += backing->size;
+	return region;
 }
 
 void gb_region_release(struct gb_region *region)
@@ -207,6 +244,8 @@ void gb_region_release(struct gb_region *region)
 	bool pushed =
 		!region->extents[0].backing.orphaned && !gb_cu.cuCtxPushCurrent_v2(region->ctx);
 
+	if (region->extents[0].stays)
+		region->dev->fixed_ram -= region->range.size;
 	delist(region);
 	pthread_mutex_lock(&regions_lock);
 	gb_rangemap_remove(&regions, &region->range);
@@ -221,17 +260,12 @@ void gb_region_release(struct gb_region *region)
 struct gb_region *gb_region_borrow(struct gb_device *dev, CUdeviceptr addr,
 				   const struct gb_backing *backing)
 {
-	struct gb_region *region = malloc(sizeof(*region) + sizeof(region->extents[0]));
+	struct gb_region *region = wrap(dev, addr, backing->size, backing);
 
 	if (!region)
 		return NULL;
-	*region = head_for(dev, backing->size);
-	region->range.start = addr;
-	region->count = 1;
-	region->extents[0] = (struct gb_extent){ .size = backing->size,
-						 .rank = gb_rank_mixed(region->id),
-						 .backing = *backing,
-						 .keeps_kind = true };
+	region->extents[0].rank = gb_rank_mixed(region->id);
+	region->extents[0].keeps_kind = true;
 	enlist(region);
 	return region;
 }
@@ -283,7 +317,7 @@ bool gb_extent_is_fixed(const struct gb_extent *extent)
 {
 	const struct gb_tier *tier = extent->backing.tier;
 
-	return tier && (tier->import || (tier->registered && extent->keeps_kind));
+	return tier && (extent->stays || tier->import || (tier->registered && extent->keeps_kind));
 }
 
 bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size)

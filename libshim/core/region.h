@@ -20,6 +20,7 @@ struct gb_extent {
 	 * be set inside the gate.
 	 */
 	atomic_bool keeps_kind;
+	bool stays;			/* in RAM, where the program has put it */
 	uint64_t hot_until, warm_until; /* see kv.c */
 };
 
@@ -68,6 +69,13 @@ bool gb_region_wants_to_spill(const struct gb_region *region);
 
 /* Backs each extent with the tier that it wants, or else another, and lists the region. */
 CUresult gb_region_place(struct gb_region *region);
+
+/*
+ * Makes a region that never moves of RAM that is charged, and mapped over all of a reserved range.
+ * If it returns NULL, those are still the caller's.
+ */
+struct gb_region *gb_region_fix(struct gb_device *dev, CUdeviceptr addr, size_t size,
+				const struct gb_backing *backing);
 
 /* For a placed region that the GPU is no longer using. */
 void gb_region_release(struct gb_region *region);
