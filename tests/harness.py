@@ -39,7 +39,7 @@ OUTPUT_SHOWN = 8000
 
 # What scenarios/card.h describes.
 SMALL_CARD = {"GREENBOOST_VRAM": "64M", "GREENBOOST_RAM": "128M"}
-NOTHING = {"vram": 0, "ram": 0, "peer": 0}
+NOTHING = {"vram": 0, "ram": 0, "disk": 0, "peer": 0}
 
 # Variables that would make a test depend on whoever runs it.
 FOREIGN = ("GREENBOOST_", "SIM_", "LD_PRELOAD", "XDG_CONFIG_HOME", "CMOCKA_")

@@ -41,6 +41,7 @@
 	  (CUexternalMemory *memory, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *desc)) \
 	X(cuKernelGetName, , 12030, (const char **name, CUkernel k)) \
 	X(cuKernelGetParamInfo, , 12040, (CUkernel k, size_t index, size_t *offset, size_t *size)) \
+	X(cuLaunchHostFunc, , 10000, (CUstream stream, void (*fn)(void *data), void *data)) \
 	X(cuLibraryGetKernel, , 12000, (CUkernel *k, CUlibrary library, const char *name)) \
 	X(cuLibraryLoadData, , 12000, \
 	  (CUlibrary *library, const void *image, CUjit_option *jit, void **jit_values, \

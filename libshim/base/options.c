@@ -33,6 +33,10 @@ const struct gb_option gb_option_table[] = {
 	{ "peer", "GREENBOOST_PEER", "LIST",
 	  "GPUs, such as 1 or 2,3, that lend their VRAM to the first one not listed", "none",
 	  SOME_GPUS(peer) },
+	{ "disk", "GREENBOOST_DISK", "DIR", "Where weights go that fit in neither VRAM nor RAM",
+	  "none", A_PATH(disk) },
+	{ "disk-size", "GREENBOOST_DISK_SIZE", "SIZE", "Most weights to keep there",
+	  "what is free, less 1G", A_SIZE(disk_size) },
 	{ "report", "GREENBOOST_REPORT", "auto|all|real|SIZE", "Capacity that the program is told",
 	  "auto", A_WORD_OR_SIZE(report, report_size, "auto", "all", "real") },
 	{ "accel", "GREENBOOST_ACCEL", "on|off|verify",
@@ -52,6 +56,7 @@ void gb_options_init(struct gb_options *opts)
 		.vram = GB_UNSET,
 		.headroom = GB_UNSET,
 		.ram = GB_UNSET,
+		.disk_size = GB_UNSET,
 		.log = GB_LOG_NOTICE,
 	};
 }

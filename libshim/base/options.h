@@ -37,11 +37,11 @@ enum {
 };
 
 struct gb_options {
-	size_t vram, headroom, ram; /* or GB_UNSET */
+	size_t vram, headroom, ram, disk_size; /* or GB_UNSET */
 	size_t report_size;
 	int backend, report, accel, log;
-	unsigned int peer;			/* a bit for each GPU */
-	char stats[PATH_MAX], ledger[PATH_MAX]; /* or empty */
+	unsigned int peer;					/* a bit for each GPU */
+	char stats[PATH_MAX], ledger[PATH_MAX], disk[PATH_MAX]; /* or empty */
 };
 
 struct gb_option {

@@ -27,6 +27,7 @@ static void configure(void)
 	gb_log_level = gb_options.log;
 	gb_anchor_path(gb_options.stats);
 	gb_anchor_path(gb_options.ledger);
+	gb_anchor_path(gb_options.disk);
 	owner = getpid();
 }
 

@@ -48,10 +48,11 @@ static void print_json(FILE *file)
 	fprintf(file, "{\n  \"version\": \"%s\",\n  \"backend\": \"%s\",\n", GB_VERSION,
 		backend ? backend : "none");
 	fprintf(file,
-		"  \"peak_bytes\": {\"vram\": %zu, \"ram\": %zu, \"disk\": 0, \"peer\": %zu},\n",
-		gb_stats.vram.peak, gb_stats.ram.peak, gb_stats.peer.peak);
-	fprintf(file, "  \"exit_bytes\": {\"vram\": %zu, \"ram\": %zu, \"peer\": %zu},\n",
-		gb_stats.vram.now, gb_stats.ram.now, gb_stats.peer.now);
+		"  \"peak_bytes\": {\"vram\": %zu, \"ram\": %zu, \"disk\": %zu, \"peer\": %zu},\n",
+		gb_stats.vram.peak, gb_stats.ram.peak, gb_stats.disk.peak, gb_stats.peer.peak);
+	fprintf(file,
+		"  \"exit_bytes\": {\"vram\": %zu, \"ram\": %zu, \"disk\": %zu, \"peer\": %zu},\n",
+		gb_stats.vram.now, gb_stats.ram.now, gb_stats.disk.now, gb_stats.peer.now);
 	fprintf(file, "  \"moved_bytes\": %zu,\n  \"refused_allocations\": %zu,\n",
 		gb_stats.moved_bytes, gb_stats.refused);
 	fprintf(file,
@@ -64,6 +65,10 @@ static void print_json(FILE *file)
 		"\"fetched_bytes\": %llu, \"guessed_bytes\": %llu, \"gathered_bytes\": %llu},\n",
 		gb_stats.cache.peak, gpu.lookups, gpu.misses, gpu.fetched_bytes, gpu.guessed_bytes,
 		gpu.gathered_bytes);
+	fprintf(file,
+		"  \"disk\": {\"cache_peak_bytes\": %zu, \"read_bytes\": %zu, "
+		"\"written_bytes\": %zu},\n",
+		gb_stats.disk_cache.peak, gb_stats.disk_read, gb_stats.disk_written);
 	fprintf(file, "  \"verify\": {\"launches\": %llu, \"differences\": %llu}\n}\n",
 		gpu.verified, gpu.differences);
 }

@@ -12,7 +12,8 @@ struct gb_gauge {
 };
 
 struct gb_stats {
-	struct gb_gauge vram, ram, peer, cache;
+	struct gb_gauge vram, ram, peer, disk, cache, disk_cache;
+	atomic_size_t disk_read, disk_written;
 	atomic_size_t moved_bytes, refused;
 	atomic_size_t staged, prefetched, cached, gathered, in_place;
 	const char *_Atomic backend;
