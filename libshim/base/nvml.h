@@ -9,9 +9,13 @@
 /* clang-format off */
 #define GB_NVML_CALLS(X) \
 	X(nvmlDeviceGetDisplayActive, (nvmlDevice_t device, nvmlEnableState_t *active)) \
+	X(nvmlDeviceGetHandleByIndex_v2, (unsigned int index, nvmlDevice_t *device)) \
 	X(nvmlDeviceGetMemoryInfo, (nvmlDevice_t device, nvmlMemory_t *memory)) \
 	X(nvmlDeviceGetMemoryInfo_v2, (nvmlDevice_t device, nvmlMemory_v2_t *memory)) \
 	X(nvmlDeviceGetPciInfo_v3, (nvmlDevice_t device, nvmlPciInfo_t *pci)) \
+	X(nvmlDeviceGetPcieThroughput, \
+	  (nvmlDevice_t device, nvmlPcieUtilCounter_t counter, unsigned int *kilobytes)) \
+	X(nvmlInitWithFlags, (unsigned int flags)) \
 	X(nvmlSystemGetCudaDriverVersion, (int *version))
 /* clang-format on */
 

@@ -4,6 +4,7 @@
 
 typedef int nvmlReturn_t;
 typedef int nvmlEnableState_t;
+typedef int nvmlPcieUtilCounter_t;
 typedef struct nvmlDevice_st *nvmlDevice_t;
 
 enum {
@@ -11,6 +12,11 @@ enum {
 	NVML_ERROR_UNINITIALIZED = 1,
 	NVML_ERROR_INVALID_ARGUMENT = 2,
 	NVML_ERROR_ARGUMENT_VERSION_MISMATCH = 25,
+};
+
+enum {
+	NVML_PCIE_UTIL_TX_BYTES = 0,
+	NVML_PCIE_UTIL_RX_BYTES = 1,
 };
 
 typedef struct {

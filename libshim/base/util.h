@@ -13,6 +13,9 @@
 /* Devices with a higher ordinal are left to the driver. */
 #define GB_MAX_DEVICES 16
 
+/* Of the threads that the shim starts, as ps and a debugger show them. */
+#define GB_THREAD_NAME "greenboost-vram"
+
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
 #define container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
 #define GB_UNPACK(...) __VA_ARGS__

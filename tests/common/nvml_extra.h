@@ -8,7 +8,5 @@
 #define GB_NVML_PROTOTYPE(name, params) GB_EXPORT nvmlReturn_t name params;
 
 GB_NVML_CALLS(GB_NVML_PROTOTYPE)
-GB_EXPORT nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned int index, nvmlDevice_t *device);
-GB_EXPORT nvmlReturn_t nvmlInitWithFlags(unsigned int flags);
 
 #endif

@@ -24,4 +24,8 @@ SIM_CONTROL size_t sim_peak_bytes_held(int device);
 SIM_CONTROL void sim_fail_at(unsigned long nth, bool lasting);
 SIM_CONTROL unsigned long sim_failures_injected(void);
 
+/* While @stalled, cuCtxSynchronize waits, as for a kernel that is waiting for the host. */
+SIM_CONTROL void sim_stall(bool stalled);
+SIM_CONTROL unsigned int sim_stalled_threads(void);
+
 #endif

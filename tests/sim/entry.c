@@ -1,6 +1,7 @@
 /* What every call goes through: the lock, the preconditions and the injected failures. */
 #include <pthread.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "common/random.h"
 #include "sim/memory.h"
@@ -26,11 +27,32 @@ static void lock_and_start(void)
 	failure_lasts = settings->fail_lasting;
 }
 
+static void unlock(void)
+{
+	pthread_mutex_unlock(&lock);
+}
+
+/* A forked child may ask NVML, whatever another thread was doing in the driver. */
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(lock_and_start, unlock, unlock);
+}
+
+/* Its calls come by the clock, so counting them with the program's would not repeat. */
+static bool on_shims_thread(void)
+{
+	char name[16] = "";
+
+	prctl(PR_GET_NAME, name);
+	return !strcmp(name, GB_THREAD_NAME);
+}
+
 static bool due_to_fail(const char *call)
 {
 	const char *only = sim_settings()->fail_call;
 
-	if (!calls_to_failure || (only && strcmp(only, call) != 0) || --calls_to_failure)
+	if (!calls_to_failure || (only && strcmp(only, call) != 0) ||
+	    on_shims_thread() != sim_settings()->fail_watcher || --calls_to_failure)
 		return false;
 	calls_to_failure = failure_lasts;
 	failures++;
@@ -62,6 +84,8 @@ CUresult sim_enter(const char *call, unsigned int rules)
 void sim_leave(const CUresult *entered)
 {
 	(void)entered;
+	for (int i = 0; i < sim_settings()->gpus; i++)
+		sim_shared_hold(i, sim_usage_of(i)->now);
 	pthread_mutex_unlock(&lock);
 }
 

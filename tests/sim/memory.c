@@ -209,9 +209,11 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
 CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)
 {
 	SIM_ENTER(SIM_CONTEXT);
+	CUdevice dev = sim_context()->dev;
 
 	if (avail)
-		*avail = sim_settings()->vram - sim_usage_of(sim_context()->dev)->now;
+		*avail = sub_floor(sim_settings()->vram,
+				   sim_usage_of(dev)->now + sim_shared_others(dev));
 	if (total)
 		*total = sim_settings()->vram;
 	return CUDA_SUCCESS;

@@ -91,6 +91,10 @@ bool sim_usage_add(int device, size_t size)
 
 	if (size > capacity_of(device) - usage->now)
 		return false;
+	/* Claims first and looks second, so that two processes never get the same memory. */
+	sim_shared_hold(device, usage->now + size);
+	if (sim_shared_others(device) > capacity_of(device) - usage->now - size)
+		return false;
 	usage->now += size;
 	usage->peak = max_size(usage->peak, usage->now);
 	return true;

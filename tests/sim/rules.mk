@@ -15,6 +15,6 @@ $(BUILD)/sim/libcuda.so.1: $(call objects,$(sort $(SIM_SOURCES)))
 		-Wl,--as-needed -ldl -lpthread -lm
 
 $(BUILD)/sim/libnvidia-ml.so.1: $(call objects,$(addprefix tests/sim/,nvml/nvml.c object.c \
-		settings.c) libshim/base/loader.c libshim/base/size.c)
+		settings.c shared.c) libshim/base/loader.c libshim/base/size.c)
 	@mkdir -p $(@D)
 	$(LINK) -shared -Wl,-soname,$(@F),-Bsymbolic,-z,defs $^ -Wl,--as-needed -ldl -lpthread

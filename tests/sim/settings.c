@@ -3,6 +3,7 @@
  *
  *   SIM_VRAM=256M            each GPU's memory
  *   SIM_VRAM_FILE=PATH       takes memory from a file that can only be mapped, such as a PCI BAR
+ *   SIM_SHARED=PATH          processes that name the same file take VRAM from the same GPUs
  *   SIM_GPUS=1               0 to 8
  *   SIM_DRIVER_VERSION=13000 calls and features that are newer answer "not supported"
  *   SIM_DMABUF_IMPORT=0      1 makes the GPUs integrated ones, which import dma-bufs
@@ -12,6 +13,7 @@
  *   SIM_SEED=1               decides the order of work that CUDA leaves unordered
  *   SIM_FAIL_AT=N            fails the Nth fallible call; N+ also fails all after it
  *   SIM_FAIL_CALL=SYMBOL     makes that function the only fallible one
+ *   SIM_FAIL_WATCHER=0       1 makes the calls of the shim's threads fallible, and no others
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -47,6 +49,7 @@ static void read_settings(void)
 	if (vram && !gb_parse_size(vram, &settings.vram))
 		sim_die("SIM_VRAM=%s: expected a size such as 256M", vram);
 	settings.vram_file = getenv("SIM_VRAM_FILE");
+	settings.shared = getenv("SIM_SHARED");
 	settings.gpus = (int)number("SIM_GPUS", 1, SIM_MAX_GPUS, NULL);
 	settings.driver_version = (int)number("SIM_DRIVER_VERSION", SIM_NEWEST, 99990, NULL);
 	settings.integrated = number("SIM_DMABUF_IMPORT", 0, 1, NULL);
@@ -55,6 +58,7 @@ static void read_settings(void)
 	settings.liar = number("SIM_LIAR", SIM_MAX_GPUS, SIM_MAX_GPUS, NULL);
 	settings.seed = number("SIM_SEED", 1, UINT32_MAX, NULL);
 	settings.fail_at = number("SIM_FAIL_AT", 0, UINT32_MAX, &settings.fail_lasting);
+	settings.fail_watcher = number("SIM_FAIL_WATCHER", 0, 1, NULL);
 	settings.fail_call = getenv("SIM_FAIL_CALL");
 }
 

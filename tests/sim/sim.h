@@ -21,13 +21,18 @@ struct sim_settings {
 	int gpus, driver_version;
 	unsigned long seed, fail_at;
 	unsigned long p2p_speed, liar;
-	bool fail_lasting, integrated, nvlink;
+	bool fail_lasting, fail_watcher, integrated, nvlink;
 	const char *vram_file; /* or NULL */
+	const char *shared;    /* or NULL */
 	const char *fail_call; /* or NULL for all */
 };
 
 /* Needs no lock. */
 const struct sim_settings *sim_settings(void);
+
+/* What this process holds of a GPU, and what the others do. SIM_HOST is not shared. */
+void sim_shared_hold(int device, size_t bytes);
+size_t sim_shared_others(int device);
 
 /* What a call requires, and how it may fail. */
 enum {

@@ -1,6 +1,9 @@
 /* Virtual memory management. No call here needs a context or waits for the GPU. */
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "sim/memory.h"
 
@@ -24,6 +27,12 @@ static bool in_granules(CUdeviceptr addr, size_t size)
 	return size && addr % SIM_GRANULE == 0 && size % SIM_GRANULE == 0;
 }
 
+/* The real driver is reported to need this call, which Docker's default profile refuses. */
+static bool numa_is_blocked(void)
+{
+	return syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0) && errno == EPERM;
+}
+
 static CUresult locate(const CUmemAllocationProp *prop, int *device)
 {
 	int version = sim_settings()->driver_version;
@@ -36,8 +45,9 @@ static CUresult locate(const CUmemAllocationProp *prop, int *device)
 		*device = prop->location.id;
 		return sim_device_exists(*device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 	case CU_MEM_LOCATION_TYPE_HOST_NUMA:
-		return version >= 12020 && !prop->location.id ? CUDA_SUCCESS :
-								CUDA_ERROR_INVALID_VALUE;
+		return version >= 12020 && !prop->location.id && !numa_is_blocked() ?
+			       CUDA_SUCCESS :
+			       CUDA_ERROR_INVALID_VALUE;
 	case CU_MEM_LOCATION_TYPE_HOST:
 		return version >= 13000 && !prop->requestedHandleTypes ? CUDA_SUCCESS :
 									 CUDA_ERROR_INVALID_VALUE;

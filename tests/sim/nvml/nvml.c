@@ -1,4 +1,4 @@
-/* A stand-in for libnvidia-ml.so.1. It sees what this process holds in the simulated driver. */
+/* A stand-in for libnvidia-ml.so.1. It sees what the simulated driver holds. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -34,7 +34,7 @@ static size_t used_of(nvmlDevice_t device)
 	void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
 	typeof(sim_bytes_held) *held = driver ? gb_lookup(driver, "sim_bytes_held") : NULL;
 
-	return held ? held(index_of(device)) : 0;
+	return (held ? held(index_of(device)) : 0) + sim_shared_others(index_of(device));
 }
 
 nvmlReturn_t nvmlInitWithFlags(unsigned int flags)
@@ -80,6 +80,17 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
 	*pci = (nvmlPciInfo_t){ .bus = (unsigned int)index_of(device) };
 	snprintf(pci->busIdLegacy, sizeof(pci->busIdLegacy), SIM_BUS_ID, pci->bus % SIM_MAX_GPUS);
 	return NVML_SUCCESS;
+}
+
+/* Figures that only tell the two directions apart. */
+nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounter_t counter,
+					 unsigned int *kilobytes)
+{
+	nvmlReturn_t err = check(device, kilobytes);
+
+	if (!err)
+		*kilobytes = counter == NVML_PCIE_UTIL_RX_BYTES ? 2 : 1;
+	return err;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
