@@ -6,7 +6,12 @@
 #ifndef GB_LEDGER_H
 #define GB_LEDGER_H
 
-#include "base/util.h"
+#include "base/options.h"
+
+static inline const char *gb_ledger_path(const struct gb_options *opts)
+{
+	return opts->ledger[0] ? opts->ledger : GB_DEFAULT_LEDGER;
+}
 
 /* Sets this process's figure, and makes the file if need be. Returns 0, or an errno. */
 int gb_ledger_set(const char *path, size_t bytes);

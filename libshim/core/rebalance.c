@@ -8,8 +8,10 @@
 #include "core/gate.h"
 #include "core/mempool.h"
 #include "core/peers.h"
+#include "core/publish.h"
 #include "core/ram.h"
 #include "core/survey.h"
+#include "core/watch.h"
 
 /* The most launches for which freed VRAM stays empty. */
 #define MAX_PATIENCE 1024
@@ -24,7 +26,7 @@ struct gb_accel_needs gb_accel_needs(struct gb_device *dev, const struct gb_regi
 	return gb_accel_ops ? gb_accel_ops->needs(dev, incoming) : (struct gb_accel_needs){ 0 };
 }
 
-static CUresult drain_context(CUcontext ctx)
+CUresult gb_drain_context(CUcontext ctx)
 {
 	CUresult err = gb_cu.cuCtxPushCurrent_v2(ctx);
 
@@ -35,22 +37,21 @@ static CUresult drain_context(CUcontext ctx)
 	return err;
 }
 
-/* Waits for every context that can be using a region on @dev. The gate is closed. */
-static CUresult drain(const struct gb_device *dev)
+CUresult gb_drain(const struct gb_device *dev, CUresult (*wait)(CUcontext ctx))
 {
 	CUresult err = CUDA_SUCCESS;
 	CUcontext last = NULL;
 
 	for (struct gb_region *region = dev->regions; region && !err; region = region->next) {
 		if (region->ctx != last)
-			err = drain_context(region->ctx);
+			err = wait(region->ctx);
 		last = region->ctx;
 	}
 	for (int i = 0; i < GB_MAX_DEVICES && dev->regions && !err; i++) {
 		CUcontext peer = gb_peer_context(dev, i);
 
 		if (peer)
-			err = drain_context(peer);
+			err = wait(peer);
 	}
 	return err;
 }
@@ -65,7 +66,7 @@ static void release(struct gb_region *region)
 /* Drains the device, and releases what was freed during a capture. False if nothing may move. */
 static bool quiesce(struct gb_device *dev)
 {
-	if (gb_any_capture_open() || drain(dev))
+	if (gb_any_capture_open() || gb_drain(dev, gb_drain_context))
 		return false;
 	for (struct gb_region *region = dev->regions, *next; region; region = next) {
 		next = region->next;
@@ -81,7 +82,8 @@ static bool move_if_misplaced(const struct gb_survey_entry *entry)
 	       !gb_extent_move(entry->region, entry->extent);
 }
 
-static void carry_out(struct gb_device *dev, const struct gb_survey *survey, bool grow)
+static void carry_out(struct gb_device *dev, const struct gb_survey *survey, bool grow,
+		      const atomic_bool *cancelled)
 {
 	bool progress = true;
 
@@ -91,7 +93,7 @@ static void carry_out(struct gb_device *dev, const struct gb_survey *survey, boo
 	/* Coldest first. When all tiers are nearly full, each pass makes room for the next. */
 	while (progress) {
 		progress = false;
-		for (size_t i = survey->count; i--;)
+		for (size_t i = survey->count; i-- && !(cancelled && *cancelled);)
 			progress |= move_if_misplaced(&survey->entries[i]);
 	}
 
@@ -112,7 +114,7 @@ bool gb_make_room(struct gb_region *incoming, bool urgent)
 		/* All at once, or two processes could each take half of what both need. */
 		fits = survey.plan.fits && (!survey.more_ram || gb_ram_promise(survey.more_ram));
 		if (fits && can_move)
-			carry_out(dev, &survey, false);
+			carry_out(dev, &survey, false, NULL);
 		free(survey.entries);
 	}
 	gb_gate_open();
@@ -160,6 +162,8 @@ void gb_holdings_changed(struct gb_device *dev)
 	gb_ram_end_promise();
 	if (dev->ram > dev->fixed_ram || dev->borrowed)
 		gb_announce_spill(dev);
+	gb_publish();
+	gb_watch_start(dev);
 	if (!dev->regions)
 		return;
 	if (dev->vram + dev->reserve / 2 > dev->budget && dev->vram > dev->settled_vram)
@@ -178,11 +182,12 @@ CUresult gb_retire(struct gb_region *region)
 		region->freed = true;
 		gb_settle_soon();
 	} else {
-		err = drain(dev);
+		err = gb_drain(dev, gb_drain_context);
 		if (!err)
 			release(region);
 	}
 	gb_gate_open();
+	gb_publish();
 
 	/* Freed RAM can make the cache larger, as freed VRAM can. */
 	if (dev->ram || dev->borrowed)
@@ -207,20 +212,32 @@ void gb_retire_context(CUcontext ctx)
 		}
 	}
 	gb_gate_open();
+	gb_publish();
 	gb_settle_soon();
 }
 
-static void settle(struct gb_device *dev)
+void gb_settle(struct gb_device *dev, bool grow, const atomic_bool *cancelled)
 {
-	size_t before = dev->vram;
+	size_t before = dev->vram, budget;
 	struct gb_survey survey;
+	bool planned;
 
 	if (gb_cu.cuCtxPushCurrent_v2(dev->regions->ctx))
 		return;
 	gb_device_refresh(dev);
-	if (quiesce(dev) && gb_survey_take(&survey, dev, NULL, true)) {
-		carry_out(dev, &survey, true);
+
+	/* The ceiling binds only the plan: no allocation is to fail because of it. */
+	budget = dev->budget;
+	dev->budget = min_size(budget, gb_watch_ceiling(dev));
+	planned = quiesce(dev) && gb_survey_take(&survey, dev, NULL, true);
+	if (planned) {
+		carry_out(dev, &survey, grow, cancelled);
 		free(survey.entries);
+	}
+	gb_watch_settled(dev);
+	dev->budget = budget;
+
+	if (planned) {
 		dev->grew = dev->vram > before;
 		dev->settled_vram = dev->vram;
 		gb_holdings_changed(dev);
@@ -241,6 +258,7 @@ static bool count_down(void)
 
 void gb_settle_if_due(void)
 {
+	gb_watch_launch();
 	if (!count_down())
 		return;
 
@@ -251,7 +269,7 @@ void gb_settle_if_due(void)
 	else
 		gb_for_each_device(dev)
 			if (dev->regions)
-				settle(dev);
+				gb_settle(dev, true, NULL);
 	gb_gate_open();
 	pthread_mutex_unlock(&gb_core_lock);
 }

@@ -47,6 +47,17 @@ CUresult gb_retire(struct gb_region *region);
 /* Releases every region of a context that no longer exists. */
 void gb_retire_context(CUcontext ctx);
 
+CUresult gb_drain_context(CUcontext ctx);
+
+/* Has @wait drain every context that can be using a region on @dev. The gate is closed. */
+CUresult gb_drain(const struct gb_device *dev, CUresult (*wait)(CUcontext ctx));
+
+/*
+ * Settles a device that has regions, with the gate closed. Staging and the cache only shrink
+ * unless @grow. No more extents move once @cancelled, which may be NULL, is set.
+ */
+void gb_settle(struct gb_device *dev, bool grow, const atomic_bool *cancelled);
+
 /* Schedules a settle for the next launch outside a capture. Takes no lock. */
 void gb_settle_soon(void);
 

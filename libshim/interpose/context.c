@@ -2,6 +2,7 @@
 #include "accel/operands.h"
 #include "core/alloc.h"
 #include "core/peers.h"
+#include "core/watch.h"
 #include "interpose/hooks.h"
 
 static bool tracked(CUdevice dev)
@@ -25,10 +26,13 @@ static void forget_primary(CUdevice dev)
 
 CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
 {
-	CUresult err = gb_cu.cuCtxDestroy_v2(ctx);
+	CUresult err;
 
+	gb_watch_hold();
+	err = gb_cu.cuCtxDestroy_v2(ctx);
 	if (!err)
 		forget(ctx);
+	gb_watch_resume();
 	return err;
 }
 
@@ -57,20 +61,26 @@ CUresult gb_hook_cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
 
 CUresult gb_hook_cuDevicePrimaryCtxRelease_v2(CUdevice dev)
 {
-	CUresult err = gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
 	unsigned int flags;
+	CUresult err;
 	int active;
 
+	gb_watch_hold();
+	err = gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
 	if (!err && !gb_cu.cuDevicePrimaryCtxGetState(dev, &flags, &active) && !active)
 		forget_primary(dev);
+	gb_watch_resume();
 	return err;
 }
 
 CUresult gb_hook_cuDevicePrimaryCtxReset_v2(CUdevice dev)
 {
-	CUresult err = gb_cu.cuDevicePrimaryCtxReset_v2(dev);
+	CUresult err;
 
+	gb_watch_hold();
+	err = gb_cu.cuDevicePrimaryCtxReset_v2(dev);
 	if (!err)
 		forget_primary(dev);
+	gb_watch_resume();
 	return err;
 }

@@ -1,12 +1,14 @@
 /* The driver's names, for programs that link to it. copy.c has the rest. */
 #include "base/shim.h"
+#include "core/device.h"
 #include "interpose/hooks.h"
 
 _Thread_local const void *gb_hook_caller;
 
+/* A forked child gets the driver's refusal, and not a lock that the watcher held at the fork. */
 bool gb_hooks_active(void)
 {
-	return gb_driver_bind() && gb_shim_enabled(gb_driver_version);
+	return !gb_devices_inherited && gb_driver_bind() && gb_shim_enabled(gb_driver_version);
 }
 
 #define HOOK(name, suffix, version, params, args) \

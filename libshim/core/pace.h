@@ -1,0 +1,37 @@
+/*
+ * When to give VRAM to another program, and when to take it back. Pure: no driver and no clock.
+ * Time is counted in looks at the card, which come GB_LOOKS_A_SECOND.
+ */
+#ifndef GB_PACE_H
+#define GB_PACE_H
+
+#include "base/util.h"
+
+#define GB_LOOKS_A_SECOND 10
+
+enum gb_step {
+	GB_STAY,
+	GB_GIVE,
+	GB_GROW,
+};
+
+/* Starts as zeros, but for a @seed that no other process has. */
+struct gb_pace {
+	unsigned int seed;
+	bool known;	/* there has been a settle */
+	bool stuck;	/* it ended above its budget */
+	size_t settled; /* that budget */
+	size_t highest; /* since the calm began */
+
+	unsigned int backoff; /* doublings of the calm that growth waits for */
+	unsigned int calm;    /* these three count down */
+	unsigned int rest, probation;
+};
+
+/* @slack is the part of a budget that a settle leaves empty. Smaller changes are noise. */
+enum gb_step gb_pace_look(struct gb_pace *pace, size_t held, size_t budget, size_t slack);
+
+/* After each settle, whoever asked for it. */
+void gb_pace_settled(struct gb_pace *pace, size_t held, size_t budget);
+
+#endif

@@ -1,0 +1,30 @@
+/*
+ * Shares the card with other programs. A thread of the shim's own looks at the free VRAM, and asks
+ * for a settle when the headroom has been eaten into or has come back. It lives only while there
+ * is memory that can move or that has spilled.
+ */
+#ifndef GB_WATCH_H
+#define GB_WATCH_H
+
+#include "core/device.h"
+
+/* Starts the thread if @dev needs it and it is not running. */
+void gb_watch_start(const struct gb_device *dev);
+
+/* Before each launch and capture, with no lock held: carries out what the thread has asked for. */
+void gb_watch_launch(void);
+
+/* The most VRAM that a settle may fill, which is lower for a while after greenboost release. */
+size_t gb_watch_ceiling(const struct gb_device *dev);
+
+/* After each settle, while the device still has the budget that it was planned for. */
+void gb_watch_settled(const struct gb_device *dev);
+
+/*
+ * Around a call that may destroy a context, until core has forgotten it: keeps the thread out of
+ * the driver. This lock comes before all the others.
+ */
+void gb_watch_hold(void);
+void gb_watch_resume(void);
+
+#endif

@@ -1,0 +1,256 @@
+/* Another program takes VRAM, and the shim's thread must give way without being noticed. */
+#include <dirent.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/rival.h"
+#include "scenarios/card.h"
+
+/* Eats into the headroom, whatever part of the reserve is empty. */
+#define BITE (16 * MiB)
+/* Longer than the watcher takes to act on a program that is idle. */
+#define A_WHILE 700000
+
+static struct gpu gpu;
+static CUdeviceptr big;
+
+static void open_card(void)
+{
+	rival_start();
+	gpu = gpu_open(0);
+	rival_leave_free(CARD_VRAM + RIVAL_HEADROOM);
+}
+
+static void load(void)
+{
+	big = gpu_alloc(BIG);
+	gpu_fill(&gpu, big, BIG, 1);
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
+static bool headroom_is_back(void)
+{
+	return rival_sees_free() >= RIVAL_HEADROOM;
+}
+
+static void launch(void)
+{
+	CHECK(gpu_holds(&gpu, big, KiB, 1));
+}
+
+/* How many threads the shim has. Unless @blocked is NULL, the signals that one of them blocks. */
+static int shims_threads(unsigned long long *blocked)
+{
+	DIR *tasks = opendir("/proc/self/task");
+	int count = 0;
+
+	for (struct dirent *task; tasks && (task = readdir(tasks));) {
+		char text[PATH_MAX];
+		bool ours = false;
+		FILE *status;
+
+		snprintf(text, sizeof(text), "/proc/self/task/%s/status", task->d_name);
+		status = task->d_name[0] == '.' ? NULL : fopen(text, "re");
+		while (status && fgets(text, sizeof(text), status)) {
+			ours |= !strcmp(text, "Name:\t" GB_THREAD_NAME "\n");
+			if (ours && blocked && starts_with(text, "SigBlk:"))
+				*blocked = strtoull(text + strlen("SigBlk:"), NULL, 16);
+		}
+		if (status)
+			fclose(status);
+		count += ours;
+	}
+	CHECK(tasks && !closedir(tasks));
+	return count;
+}
+
+/* In all, more than the headroom: each step needs what the one before has made free. */
+static void idle(void)
+{
+	size_t before;
+
+	open_card();
+	load();
+	before = rival_sees_free();
+	for (int i = 0; i < 2; i++) {
+		rival_take(BITE + 8 * MiB);
+		UNTIL(headroom_is_back());
+	}
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+
+	rival_go_away();
+	UNTIL(rival_sees_free() <= before + CARD_RESERVE, launch());
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
+static void noise(void)
+{
+	open_card();
+	load();
+	rival_take(CARD_RESERVE / 2);
+	usleep(A_WHILE);
+	launch();
+}
+
+static void only_with_something_to_give(void)
+{
+	unsigned long long blocked = 0;
+	sigset_t own;
+
+	open_card();
+	gpu_alloc(HOT);
+	usleep(A_WHILE / 4);
+	CHECK_EQ(shims_threads(NULL), 0);
+
+	for (int i = 0; i < 2; i++) {
+		load();
+		UNTIL(shims_threads(&blocked) == 1);
+		for (int signal = 1; signal <= SIGRTMAX; signal++)
+			if (signal == SIGINT || signal == SIGTERM || signal == SIGCHLD ||
+			    signal == SIGALRM || signal >= SIGRTMIN)
+				CHECK(blocked >> (signal - 1) & 1);
+		CHECK(!pthread_sigmask(SIG_BLOCK, NULL, &own) && !sigismember(&own, SIGINT));
+		CU(cuMemFree_v2(big));
+		UNTIL(!shims_threads(NULL));
+	}
+}
+
+static void during_a_capture(void)
+{
+	CUgraphExec graph;
+
+	open_card();
+	load();
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	gpu_fill(&gpu, big, BIG, 2);
+	rival_take(BITE);
+	usleep(A_WHILE);
+	CHECK(!headroom_is_back());
+	graph = gpu_instantiate(gpu.stream);
+
+	UNTIL(headroom_is_back());
+	CU(cuGraphLaunch(graph, gpu.stream));
+	CHECK(gpu_holds(&gpu, big, BIG, 2));
+}
+
+/* From here on the watcher holds every lock, and waits for a GPU that does not finish. */
+static void catch_the_watcher(void)
+{
+	open_card();
+	load();
+	sim_stall(true);
+	rival_take(BITE);
+	UNTIL(sim_stalled_threads());
+}
+
+/* As when a kernel on the GPU waits for one that has not been launched yet. */
+static void gpu_waits_for_a_launch(void)
+{
+	catch_the_watcher();
+	launch();
+	CHECK(!headroom_is_back());
+	sim_stall(false);
+	UNTIL(headroom_is_back());
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
+static void exit_meanwhile(void)
+{
+	catch_the_watcher();
+}
+
+static void fork_meanwhile(void)
+{
+	pid_t child;
+	int status;
+
+	catch_the_watcher();
+	child = fork();
+	if (!child) {
+		alarm(30);
+		gpu_try_fill(&gpu, gpu.stream, big, KiB, 1);
+		cuDevicePrimaryCtxRelease_v2(GB_MAX_DEVICES);
+		_exit(EXIT_SUCCESS);
+	}
+	CHECK(waitpid(child, &status, 0) == child && !status);
+	sim_stall(false);
+	UNTIL(headroom_is_back());
+}
+
+static void *end_the_stall(void *unused)
+{
+	usleep(A_WHILE / 4);
+	CHECK(sim_bytes_held(SIM_HOST));
+	sim_stall(false);
+	return unused;
+}
+
+/* The reset waits for the watcher, rather than pulling the context from under it. */
+static void reset_meanwhile(void)
+{
+	pthread_t thread;
+
+	catch_the_watcher();
+	CHECK(!pthread_create(&thread, NULL, end_the_stall, NULL));
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	CHECK(!pthread_join(thread, NULL));
+	check_nothing_is_left();
+	gpu = gpu_open(0);
+	load();
+}
+
+static void ram_is_full(void)
+{
+	size_t size = CARD_VRAM + CARD_RAM - CARD_RESERVE - 4 * GRANULE, before;
+
+	open_card();
+	big = gpu_alloc(size);
+	gpu_fill(&gpu, big, size, 1);
+	rival_take(RIVAL_HEADROOM);
+	before = rival_sees_free();
+	UNTIL(rival_sees_free() > before);
+	usleep(A_WHILE);
+	CHECK(!headroom_is_back() && gpu_holds(&gpu, big, size, 1));
+	check_budgets_were_kept();
+}
+
+/* Every seventh or so of the watcher's own calls fails. */
+static void failing_driver(void)
+{
+	size_t objects;
+
+	open_card();
+	objects = sim_live_objects();
+	load();
+	rival_take(BITE);
+	for (unsigned long nth = case_number(0); !headroom_is_back(); nth += 7) {
+		unsigned long failures = sim_failures_injected();
+
+		sim_fail_at(nth, false);
+		UNTIL(sim_failures_injected() > failures || headroom_is_back());
+	}
+	CHECK(sim_failures_injected() && gpu_holds(&gpu, big, BIG, 1));
+	CU(cuMemFree_v2(big));
+	CHECK_EQ(sim_live_objects(), objects);
+}
+
+static const struct test_case cases[] = {
+	CASE(idle),
+	CASE(noise),
+	CASE(only_with_something_to_give),
+	CASE(during_a_capture),
+	CASE(gpu_waits_for_a_launch),
+	CASE(exit_meanwhile),
+	CASE(fork_meanwhile),
+	CASE(reset_meanwhile),
+	CASE(ram_is_full),
+	CASE(failing_driver),
+};
+
+TEST_MAIN(cases)

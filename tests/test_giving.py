@@ -1,0 +1,81 @@
+"""VRAM goes to another program that needs it, and comes back."""
+
+import pytest
+
+from tests.harness import MIB, NOTHING
+
+sim_only = pytest.mark.sim_only
+under_asan = pytest.mark.builds("asan")
+GAVE = "was short of free VRAM"
+
+
+def shared_card(run, budget=64 * MIB):
+    """What common/rival.h describes."""
+    return {
+        "GREENBOOST_HEADROOM": "32M",
+        "GREENBOOST_RAM": "128M",
+        "SIM_VRAM": f"{budget + 32 * MIB}B",
+        "SIM_SHARED": run.home / "card",
+    }
+
+
+def giving(run, case, *args, **env):
+    return run("scenarios/giving", case, *args, env=shared_card(run) | env).ok()
+
+
+@pytest.mark.builds("release", "memfd")
+def test_an_idle_program_gives_in_steps_and_grows_back(run):
+    result = giving(run, "idle")
+    assert result.stderr.count(GAVE) == 1
+    assert result.stats["moved_bytes"] >= 2 * 32 * MIB
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize(("kind", "budget"), [("moe", 112 * MIB), ("dense", 64 * MIB)])
+def test_a_model_stays_right_and_fast_throughout(run, kind, budget):
+    env = shared_card(run, budget) | {"GREENBOOST_RAM": "1G"}
+    result = run("accel/giving", "rival_comes_and_goes", kind, budget, env=env).ok()
+    assert GAVE in result.stderr
+    assert result.stats["launches"]["cached" if kind == "moe" else "staged"] > 0
+
+
+@sim_only
+@under_asan
+def test_a_change_that_leaves_the_headroom_moves_nothing(run):
+    assert giving(run, "noise").stats["moved_bytes"] == 0
+
+
+@sim_only
+@under_asan
+def test_the_thread_lives_only_while_there_is_something_to_give_and_takes_no_signal(run):
+    assert giving(run, "only_with_something_to_give").stats["exit_bytes"]["ram"] == 0
+
+
+@sim_only
+@pytest.mark.builds("tsan")
+@pytest.mark.parametrize("case", ["during_a_capture", "gpu_waits_for_a_launch", "reset_meanwhile"])
+def test_giving_waits_its_turn(run, case):
+    assert giving(run, case).stats["moved_bytes"] > 0
+
+
+@sim_only
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("case", ["exit_meanwhile", "fork_meanwhile"])
+def test_the_watcher_holds_up_neither_exit_nor_a_child(run, case):
+    assert giving(run, case).stats["exit_bytes"] != NOTHING
+
+
+@sim_only
+@under_asan
+def test_with_ram_full_it_gives_what_it_can_and_does_not_keep_trying(run):
+    result = giving(run, "ram_is_full", GREENBOOST_LOG="info")
+    assert result.stats["peak_bytes"]["ram"] == 128 * MIB
+    # The first launch, the attempt, and the launch after that.
+    assert result.stderr.count("of a budget of") == 3
+
+
+@sim_only
+@under_asan
+@pytest.mark.parametrize("first", [1, 12])
+def test_a_failing_driver_loses_nothing(run, first):
+    assert giving(run, "failing_driver", first, SIM_FAIL_WATCHER=1).stats["moved_bytes"] > 0
