@@ -19,7 +19,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 KERNELS := $(shell find libshim tests -name '*_kernels.c')
 SHIM_SOURCES := $(filter-out $(KERNELS),$(wildcard libshim/*/*.c))
 TOOL_SOURCES := $(wildcard tools/*.c tools/*/*.c) libshim/engines/ollama.c \
-	$(addprefix libshim/base/,config.c file.c hostmem.c loader.c options.c size.c stats.c)
+	$(addprefix libshim/base/,config.c file.c hostmem.c loader.c options.c program.c size.c stats.c)
 
 .PHONY: all install uninstall clean ptx check-ptx
 all: $(BUILD)/greenboost $(BUILD)/libgreenboost_cuda.so $(BUILD)/sim/libcuda.so.1 \
@@ -65,5 +65,5 @@ clean:
 	rm -rf $(BUILD)
 
 -include swap/rules.mk tests/sim/rules.mk tests/rules.mk examples/rules.mk bench/rules.mk
--include kmod/rules.mk tests/vm/rules.mk
+-include tools/plan/rules.mk kmod/rules.mk tests/vm/rules.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

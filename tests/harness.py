@@ -42,7 +42,7 @@ SMALL_CARD = {"GREENBOOST_VRAM": "64M", "GREENBOOST_RAM": "128M"}
 NOTHING = {"vram": 0, "ram": 0, "disk": 0, "peer": 0}
 
 # Variables that would make a test depend on whoever runs it.
-FOREIGN = ("GREENBOOST_", "SIM_", "LD_PRELOAD", "XDG_CONFIG_HOME", "CMOCKA_")
+FOREIGN = ("GREENBOOST_", "SIM_", "LD_PRELOAD", "XDG_C", "LLAMA_", "OLLAMA_", "CMOCKA_")
 
 SANITIZER_OPTIONS = {
     # The shim is preloaded ahead of the sanitizer's runtime, and replaces nothing that it needs.

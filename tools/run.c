@@ -31,7 +31,8 @@ static int help(void)
 	     "A SIZE has a binary unit: 12G, 11.5G, 512M. Each option is also a \"name = value\" line\n"
 	     "in ~/.config/greenboost.conf or " GB_SYSTEM_CONFIG
 	     ". A flag beats a variable, which\n"
-	     "beats the user's file, then the system's.");
+	     "beats the user's file, then the system's. Lines after \"[program NAME]\" are for that\n"
+	     "program and those that it starts.");
 	return gb_finish_output();
 }
 
@@ -68,11 +69,13 @@ static int take_flag(char **argv, int *at)
 	return set_variable(option->variable, value);
 }
 
-/* Made absolute, for children that change directory. */
+/* Made absolute, for children that change directory. Only then: a variable hides their sections. */
 static int pass_path(const char *name, char path[PATH_MAX])
 {
+	if (!path[0] || path[0] == '/')
+		return CONTINUE;
 	gb_anchor_path(path);
-	return path[0] ? set_variable(gb_option_find(name)->variable, path) : CONTINUE;
+	return set_variable(gb_option_find(name)->variable, path);
 }
 
 /*
@@ -94,7 +97,8 @@ static int prepare_ollama(char **argv, const struct gb_options *opts)
 	size_t totals[GB_MAX_DEVICES], count;
 	char tokens[16];
 
-	if (opts->report == GB_REPORT_REAL || !gb_ollama_picks_context(argv))
+	if (opts->enable == GB_ENABLE_OFF || opts->report == GB_REPORT_REAL ||
+	    !gb_ollama_picks_context(argv))
 		return CONTINUE;
 	count = gb_card_sizes(totals);
 	for (size_t i = 0; i < count; i++)
@@ -122,9 +126,11 @@ int gb_run(int argc, char **argv)
 		return gb_fail(EXIT_USAGE, "no program to run; see greenboost run --help");
 
 	/* As the shim will read them. It could only stand aside; here a mistake stops the run. */
-	if (!gb_config_load(&opts, GB_SYSTEM_CONFIG, error))
+	if (!gb_config_load_for(argv + at, &opts, GB_SYSTEM_CONFIG, error))
 		return gb_fail(EXIT_USAGE, "%s", error);
-	gb_swap_make_way();
+	if (opts.enable == GB_ENABLE_ON)
+		gb_swap_make_way();
+	/* Also if it is off: a program that this one starts may have a section that turns it on. */
 	if (!gb_preload_shim())
 		return EXIT_OWN_FAILURE;
 	status = prepare_stats(opts.stats);

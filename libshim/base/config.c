@@ -4,9 +4,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
+
+#include "base/program.h"
 
 #define CONFIG_MAX (64 * KiB)
 #define BLANKS " \t"
+
+struct reading {
+	struct gb_options *opts;
+	char *const *argv; /* as for gb_program_is() */
+	char *error;
+	/* What another program's section sets is checked, and then dropped here. */
+	struct gb_options *target, dropped;
+};
 
 /* Settings that were copied from a web page come with no-break spaces. */
 static size_t blank_at(const char *text)
@@ -52,14 +63,49 @@ static char *bare_value(char *text)
 	return trim(text);
 }
 
-static bool apply_line(struct gb_options *opts, char *line, const char *origin, char *error)
+/* NAME in "[program NAME]", or NULL. */
+static char *section_name(char *line)
 {
+	static const char word[] = "program";
+	char *end = strchr(line, ']'), *name;
+
+	if (!end)
+		return NULL;
+	*end = '\0';
+	end = trim(end + 1);
+	line = trim(line + 1);
+	if ((*end && *end != '#') || strncasecmp(line, word, strlen(word)) != 0 ||
+	    !blank_at(line + strlen(word)))
+		return NULL;
+	name = bare_value(line + strlen(word));
+	return name && *name && !strpbrk(name, "/*,") ? name : NULL;
+}
+
+static bool enter_section(struct reading *reading, char *line, const char *origin)
+{
+	const char *name = section_name(line);
+
+	if (name)
+		reading->target =
+			gb_program_is(name, reading->argv) ? reading->opts : &reading->dropped;
+	else
+		snprintf(reading->error, GB_ERROR_MAX,
+			 "%.300s: expected \"[program NAME]\", with one name and no directory, as "
+			 "in [program llama-server]",
+			 origin);
+	return name;
+}
+
+static bool apply_line(struct reading *reading, char *line, const char *origin)
+{
+	char *equals, *value, *error = reading->error;
 	const struct gb_option *option;
-	char *equals, *value;
 
 	line = trim(line);
 	if (!*line || *line == '#' || *line == ';')
 		return true;
+	if (*line == '[')
+		return enter_section(reading, line, origin);
 
 	equals = strchr(line, '=');
 	if (!equals) {
@@ -81,16 +127,17 @@ static bool apply_line(struct gb_options *opts, char *line, const char *origin, 
 			 origin);
 		return false;
 	}
-	return gb_option_set(opts, option, value, origin, error);
+	return gb_option_set(reading->target, option, value, origin, error);
 }
 
-static bool apply_text(struct gb_options *opts, char *text, const char *path, char *error)
+static bool apply_text(struct reading *reading, char *text, const char *path)
 {
 	static const char byte_order_mark[] = "\xef\xbb\xbf";
 
 	if (!strncmp(text, byte_order_mark, strlen(byte_order_mark)))
 		text += strlen(byte_order_mark);
 
+	reading->target = reading->opts;
 	for (unsigned int number = 1; *text; number++) {
 		char *end = text + strcspn(text, "\r\n");
 		char *next = end + (*end != '\0') + !strncmp(end, "\r\n", 2);
@@ -98,7 +145,7 @@ static bool apply_text(struct gb_options *opts, char *text, const char *path, ch
 
 		*end = '\0';
 		snprintf(origin, sizeof(origin), "%.280s:%u", path, number);
-		if (!apply_line(opts, text, origin, error))
+		if (!apply_line(reading, text, origin))
 			return false;
 		text = next;
 	}
@@ -120,7 +167,7 @@ static const char *read_text(FILE *file, char *text)
 	return NULL;
 }
 
-bool gb_config_read(struct gb_options *opts, const char *path, char error[GB_ERROR_MAX])
+static bool read_file(struct reading *reading, const char *path)
 {
 	FILE *file = fopen(path, "re");
 	const char *problem;
@@ -133,12 +180,19 @@ bool gb_config_read(struct gb_options *opts, const char *path, char error[GB_ERR
 		text = malloc(CONFIG_MAX + 1);
 	problem = text ? read_text(file, text) : strerror(errno);
 	if (problem)
-		snprintf(error, GB_ERROR_MAX, "%.300s: %s", path, problem);
-	ok = text && !problem && apply_text(opts, text, path, error);
+		snprintf(reading->error, GB_ERROR_MAX, "%.300s: %s", path, problem);
+	ok = text && !problem && apply_text(reading, text, path);
 	free(text);
 	if (file)
 		fclose(file);
 	return ok;
+}
+
+bool gb_config_read(struct gb_options *opts, const char *path, char error[GB_ERROR_MAX])
+{
+	struct reading reading = { .opts = opts, .error = error };
+
+	return read_file(&reading, path);
 }
 
 /* secure_getenv, because a set-user-ID program must not write a --stats file for its caller. */
@@ -149,7 +203,7 @@ static const char *variable(const char *name)
 	return value && *value ? value : NULL;
 }
 
-static bool read_user_file(struct gb_options *opts, char *error)
+static bool read_user_file(struct reading *reading)
 {
 	const char *dir = variable("XDG_CONFIG_HOME"), *home = variable("HOME");
 	char path[PATH_MAX];
@@ -158,13 +212,16 @@ static bool read_user_file(struct gb_options *opts, char *error)
 		return true;
 	snprintf(path, sizeof(path), "%s%s/greenboost.conf", dir ? dir : home,
 		 dir ? "" : "/.config");
-	return gb_config_read(opts, path, error);
+	return read_file(reading, path);
 }
 
-bool gb_config_load(struct gb_options *opts, const char *system_file, char error[GB_ERROR_MAX])
+bool gb_config_load_for(char *const *argv, struct gb_options *opts, const char *system_file,
+			char error[GB_ERROR_MAX])
 {
+	struct reading reading = { .opts = opts, .argv = argv, .error = error };
+
 	gb_options_init(opts);
-	if (!gb_config_read(opts, system_file, error) || !read_user_file(opts, error))
+	if (!read_file(&reading, system_file) || !read_user_file(&reading))
 		return false;
 
 	for (const struct gb_option *option = gb_option_table; option->name; option++) {

@@ -6,10 +6,18 @@
 
 #define GB_SYSTEM_CONFIG "/etc/greenboost.conf"
 
-/* Applies one file. One that does not exist is no error. */
+/* Applies one file, and its sections for this program. One that does not exist is no error. */
 bool gb_config_read(struct gb_options *opts, const char *path, char error[GB_ERROR_MAX]);
 
-/* Starts from the defaults and applies every source. */
-bool gb_config_load(struct gb_options *opts, const char *system_file, char error[GB_ERROR_MAX]);
+/* Starts from the defaults and applies every source, for the program that @argv would start. */
+bool gb_config_load_for(char *const *argv, struct gb_options *opts, const char *system_file,
+			char error[GB_ERROR_MAX]);
+
+/* The same for this one. */
+static inline bool gb_config_load(struct gb_options *opts, const char *system_file,
+				  char error[GB_ERROR_MAX])
+{
+	return gb_config_load_for(NULL, opts, system_file, error);
+}
 
 #endif

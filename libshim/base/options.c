@@ -10,13 +10,16 @@
 
 #define AT(field) ((int)offsetof(struct gb_options, field))
 #define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
-#define A_SIZE(field) NULL, -1, AT(field), -1, -1
-#define A_WORD(field, ...) WORDS(__VA_ARGS__), AT(field), -1, -1, -1
-#define A_WORD_OR_SIZE(field, size, ...) WORDS(__VA_ARGS__), AT(field), AT(size), -1, -1
-#define A_PATH(field) NULL, -1, -1, AT(field), -1
-#define SOME_GPUS(field) NULL, -1, -1, -1, AT(field)
+#define A_SIZE(field) NULL, -1, AT(field), -1, -1, -1
+#define A_WORD(field, ...) WORDS(__VA_ARGS__), AT(field), -1, -1, -1, -1
+#define A_WORD_OR_SIZE(field, size, ...) WORDS(__VA_ARGS__), AT(field), AT(size), -1, -1, -1
+#define A_PATH(field) NULL, -1, -1, AT(field), -1, -1
+#define SOME_GPUS(field) NULL, -1, -1, -1, AT(field), -1
+#define A_SPEED(field) NULL, -1, -1, -1, -1, AT(field)
 
 const struct gb_option gb_option_table[] = {
+	{ "enable", "GREENBOOST_ENABLE", "on|off",
+	  "With off, every call goes straight to the driver", "on", A_WORD(enable, "on", "off") },
 	{ "vram", "GREENBOOST_VRAM", "SIZE", "Most VRAM to use; CUDA's context comes on top",
 	  "what is free, less the headroom", A_SIZE(vram) },
 	{ "headroom", "GREENBOOST_HEADROOM", "SIZE", "VRAM to leave free for other programs",
@@ -38,7 +41,13 @@ const struct gb_option gb_option_table[] = {
 	{ "disk-size", "GREENBOOST_DISK_SIZE", "SIZE", "Most weights to keep there",
 	  "what is free, less 1G", A_SIZE(disk_size) },
 	{ "report", "GREENBOOST_REPORT", "auto|all|real|SIZE", "Capacity that the program is told",
-	  "auto", A_WORD_OR_SIZE(report, report_size, "auto", "all", "real") },
+	  "auto: all, unless the program is better left to itself",
+	  A_WORD_OR_SIZE(report, report_size, "auto", "all", "real") },
+	{ "link-speed", "GREENBOOST_LINK_SPEED", "SPEED",
+	  "GB/s from RAM to the GPU, for --report auto", "measured once", A_SPEED(link_speed) },
+	{ "ram-speed", "GREENBOOST_RAM_SPEED", "SPEED",
+	  "GB/s from RAM to the processors, for --report auto", "measured once",
+	  A_SPEED(ram_speed) },
 	{ "accel", "GREENBOOST_ACCEL", "on|off|verify",
 	  "Staging and the expert cache; verify checks each result", "on",
 	  A_WORD(accel, "on", "off", "verify") },
@@ -102,6 +111,8 @@ static bool store(char *opts, const struct gb_option *option, const char *value)
 
 	if (option->gpus_at >= 0)
 		return parse_gpus(value, (unsigned int *)(opts + option->gpus_at));
+	if (option->speed_at >= 0)
+		return gb_parse_speed(value, (size_t *)(opts + option->speed_at));
 	if (option->path_at >= 0) {
 		if (!*value || strlen(value) >= PATH_MAX)
 			return false;
@@ -125,6 +136,8 @@ static const char *example_for(const struct gb_option *option)
 {
 	if (option->gpus_at >= 0)
 		return " (CUDA's numbers of GPUs, as in 1 or 2,3; or none)";
+	if (option->speed_at >= 0)
+		return " (gigabytes a second, as in 12 or 24.5GB/s)";
 	return option->size_at >= 0 ? " (a size has a unit, as in 12G, 11.5G or 512M)" : "";
 }
 

@@ -12,6 +12,10 @@
 
 /* The order of each enum is that of the option's words. */
 enum {
+	GB_ENABLE_ON,
+	GB_ENABLE_OFF
+};
+enum {
 	GB_BACKEND_AUTO,
 	GB_BACKEND_POOL,
 	GB_BACKEND_DRIVER,
@@ -39,7 +43,8 @@ enum {
 struct gb_options {
 	size_t vram, headroom, ram, disk_size; /* or GB_UNSET */
 	size_t report_size;
-	int backend, report, accel, log;
+	size_t link_speed, ram_speed; /* in bytes a second, or 0 */
+	int enable, backend, report, accel, log;
 	unsigned int peer;					/* a bit for each GPU */
 	char stats[PATH_MAX], ledger[PATH_MAX], disk[PATH_MAX]; /* or empty */
 };
@@ -56,7 +61,7 @@ struct gb_option {
 	 * A word is stored as its index in @words; a size counts as the word after the last.
 	 */
 	const char *const *words;
-	int word_at, size_at, path_at, gpus_at;
+	int word_at, size_at, path_at, gpus_at, speed_at;
 };
 
 /* Ends with a row whose name is NULL. */

@@ -24,6 +24,8 @@ static void configure(void)
 		gb_log(GB_LOG_ERROR, "%s; standing aside", error);
 		return;
 	}
+	if (gb_options.enable == GB_ENABLE_OFF)
+		return;
 	gb_log_level = gb_options.log;
 	gb_anchor_path(gb_options.stats);
 	gb_anchor_path(gb_options.ledger);

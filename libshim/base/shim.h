@@ -4,12 +4,15 @@
 
 #include "base/options.h"
 
-/* Constant once gb_shim_configured() has returned. */
+/*
+ * Constant once gb_shim_configured() has returned, but for @report and @headroom, which
+ * --report auto sets once under gb_core_lock.
+ */
 extern struct gb_options gb_options;
 
 /*
  * Reads the options at the first call, so that a program which never uses CUDA costs nothing.
- * False if they are bad.
+ * False if they are bad, or turn the shim off.
  */
 bool gb_shim_configured(void);
 

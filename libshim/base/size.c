@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 static const char units[] = "BKMGT";
 
@@ -33,27 +34,58 @@ static int unit_shift(const char *text)
 	return *text ? -1 : 10 * (int)(unit - units);
 }
 
-bool gb_parse_size(const char *text, size_t *size)
-{
-	unsigned __int128 digits = 0, scale = 1;
-	bool fraction = false;
-	int count = 0, shift;
+struct decimal {
+	unsigned __int128 digits, scale;
+};
 
+/* Returns what follows the number and its blanks, or NULL if there is no number. */
+static const char *parse_decimal(const char *text, struct decimal *number)
+{
+	bool fraction = false;
+	int count = 0;
+
+	*number = (struct decimal){ 0, 1 };
 	for (; is_digit(*text) || (*text == '.' && !fraction); text++) {
 		if (*text == '.') {
 			fraction = true;
 			continue;
 		}
 		if (++count > 20)
-			return false;
-		digits = digits * 10 + (*text - '0');
-		scale *= fraction ? 10 : 1;
+			return NULL;
+		number->digits = number->digits * 10 + (*text - '0');
+		number->scale *= fraction ? 10 : 1;
 	}
-	text += strspn(text, " \t");
-	shift = !digits && !*text ? 0 : unit_shift(text);
-	if (!count || shift < 0 || (digits << shift) / scale > GB_SIZE_LIMIT)
+	return count ? text + strspn(text, " \t") : NULL;
+}
+
+bool gb_parse_size(const char *text, size_t *size)
+{
+	struct decimal number;
+	int shift;
+
+	text = parse_decimal(text, &number);
+	if (!text)
 		return false;
-	*size = (size_t)((digits << shift) / scale);
+	shift = !number.digits && !*text ? 0 : unit_shift(text);
+	if (shift < 0 || (number.digits << shift) / number.scale > GB_SIZE_LIMIT)
+		return false;
+	*size = (size_t)((number.digits << shift) / number.scale);
+	return true;
+}
+
+bool gb_parse_speed(const char *text, size_t *speed)
+{
+	unsigned __int128 bytes;
+	struct decimal number;
+
+	text = parse_decimal(text, &number);
+	/* That spelling means bits. */
+	if (!text || (*text && strcasecmp(text, "GB/s") != 0) || starts_with(text, "Gb"))
+		return false;
+	bytes = number.digits * 1000000000 / number.scale;
+	if (bytes < GB_SPEED_LEAST || bytes > GB_SPEED_LIMIT)
+		return false;
+	*speed = (size_t)bytes;
 	return true;
 }
 

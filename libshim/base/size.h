@@ -13,6 +13,13 @@
  */
 bool gb_parse_size(const char *text, size_t *size);
 
+/* In bytes a second. */
+#define GB_SPEED_LEAST ((size_t)1e7)
+#define GB_SPEED_LIMIT ((size_t)1e14)
+
+/* Accepts "12", "12.5GB/s" and "12 gb/s", which are decimal as a link's are. Not "12Gb/s". */
+bool gb_parse_speed(const char *text, size_t *speed);
+
 struct gb_size_text {
 	char text[32];
 };

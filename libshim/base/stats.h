@@ -17,6 +17,8 @@ struct gb_stats {
 	atomic_size_t moved_bytes, refused;
 	atomic_size_t staged, prefetched, cached, gathered, in_place;
 	const char *_Atomic backend;
+	/* Why --report auto has told the real size, in one line that is never freed; or NULL. */
+	const char *_Atomic aside;
 	/* Host pages that the GPU writes. Never unmapped, so that they can be read at exit. */
 	struct gb_gpu_counters *_Atomic gpu[GB_MAX_DEVICES];
 };

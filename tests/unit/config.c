@@ -82,6 +82,83 @@ UNIT_CASE(errors_give_file_and_line)
 	refuse("= 1G\n", "test.conf:1: unknown option \"\"");
 }
 
+UNIT_CASE(a_section_is_for_its_program)
+{
+	/* This one is called config. */
+	accept("vram = 1G\nram = 1G\n[program other]\nvram = 2G\nenable = off\n"
+	       " [ Program\xc2\xa0\"CONFIG\" ] # me\r\nram = 3G\n[program confi]\nram = 4G\n");
+	assert_true(opts.vram == GiB && opts.ram == 3 * GiB);
+	assert_int_equal(opts.enable, GB_ENABLE_ON);
+}
+
+UNIT_CASE(a_mistake_in_any_section_is_an_error)
+{
+	static const char *const bad[] = {
+		"[other]",
+		"[program]",
+		"[program ]",
+		"[programother]",
+		"[program other",
+		"[program a] b",
+		"[program /bin/a]",
+		"[program llama-*]",
+		"[program a, b]",
+		"[program \"a]",
+		"[]",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		refuse(bad[i], "test.conf:1: expected \"[program NAME]\"");
+	refuse("[program other]\nvram = big\n", "test.conf:2: bad value \"big\"");
+}
+
+UNIT_CASE(a_section_ends_with_its_file)
+{
+	write_text("system.conf", "[program config]\nvram = 1G\nram = 1G\n[program other]\n");
+	write_text("xdg/greenboost.conf", "ram = 2G\n");
+	setenv("XDG_CONFIG_HOME", "xdg", 1);
+	assert_true(gb_config_load(&opts, "system.conf", error));
+	assert_true(opts.vram == GiB && opts.ram == 2 * GiB);
+}
+
+static bool applies(const char *name, char *const *argv)
+{
+	char text[128];
+
+	snprintf(text, sizeof(text), "[program %s]\nvram = 1G\n", name);
+	write_text("system.conf", text);
+	assert_true(gb_config_load_for(argv, &opts, "system.conf", error));
+	return opts.vram == GiB;
+}
+
+#define APPLIES(name, ...) applies(name, (char *[]){ __VA_ARGS__, NULL })
+
+UNIT_CASE(a_program_goes_by_its_command_script_or_module)
+{
+	assert_true(APPLIES("LM Studio", "/opt/lm studio"));
+	assert_true(APPLIES("python3.99", "/usr/bin/python3.99", "train.py"));
+	assert_true(APPLIES("train.py", "python3", "-u", "-X", "dev", "-Wignore", "a/train.py"));
+	assert_true(APPLIES("vllm", "/venv/bin/python", "/venv/bin/vllm", "serve"));
+	assert_true(APPLIES("vllm", "python", "-um", "vllm.entrypoints.openai.api_server"));
+	assert_true(APPLIES("start.sh", "/bin/bash", "-o", "errexit", "./start.sh"));
+
+	assert_false(APPLIES("vllm", "python", "-m", "vllm_tools"));
+	assert_false(APPLIES("vllm", "python", "-c", "vllm"));
+	assert_false(APPLIES("vllm", "python", "train.py", "vllm"));
+	assert_false(APPLIES("vllm", "python", "-m"));
+	assert_false(APPLIES("train.py", "less", "train.py"));
+	/* It is about to become another. */
+	assert_false(APPLIES("config", "true"));
+}
+
+UNIT_CASE(comfyui_is_known_by_what_is_beside_its_script)
+{
+	write_text("any/comfy/model_management.py", "");
+	assert_true(APPLIES("ComfyUI", "python", "any/main.py"));
+	assert_false(APPLIES("comfyui", "python", "any/other.py"));
+	assert_false(APPLIES("comfyui", "python", "main.py"));
+}
+
 UNIT_CASE(only_a_missing_file_is_ignored)
 {
 	static char large[64 * KiB + 1];
@@ -137,6 +214,11 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(quotes),
 	cmocka_unit_test(any_case_and_the_last_line_wins),
 	cmocka_unit_test(errors_give_file_and_line),
+	cmocka_unit_test(a_section_is_for_its_program),
+	cmocka_unit_test(a_mistake_in_any_section_is_an_error),
+	cmocka_unit_test(a_section_ends_with_its_file),
+	cmocka_unit_test(a_program_goes_by_its_command_script_or_module),
+	cmocka_unit_test(comfyui_is_known_by_what_is_beside_its_script),
 	cmocka_unit_test(only_a_missing_file_is_ignored),
 	cmocka_unit_test(a_variable_beats_the_user_who_beats_the_system),
 	cmocka_unit_test(the_users_file_is_under_home_by_default),

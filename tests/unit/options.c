@@ -94,6 +94,22 @@ UNIT_CASE(peer_takes_a_list_of_gpus)
 	}
 }
 
+UNIT_CASE(a_speed_is_in_gigabytes_a_second)
+{
+	static const char *const bad[] = {
+		"", "0", "-1", "12G", "12Gb/s", "12,5", "1e3", "100001"
+	};
+
+	assert_true(set("link-speed", "12") && opts.link_speed == 12000000000);
+	assert_true(set("link-speed", "0.5 gb/s") && opts.link_speed == 500000000);
+	assert_true(set("ram-speed", "44.8GB/s") && opts.ram_speed == 44800000000);
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+		assert_false(set("ram-speed", bad[i]));
+		assert_non_null(strstr(error, "as in 12 or 24.5GB/s"));
+		assert_int_equal(opts.ram_speed, 44800000000);
+	}
+}
+
 UNIT_CASE(a_bad_value_is_named_and_changes_nothing)
 {
 	static struct gb_options before;
@@ -126,6 +142,7 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(each_value_reaches_its_field),
 	cmocka_unit_test(report_takes_a_word_or_a_size),
 	cmocka_unit_test(peer_takes_a_list_of_gpus),
+	cmocka_unit_test(a_speed_is_in_gigabytes_a_second),
 	cmocka_unit_test(a_bad_value_is_named_and_changes_nothing),
 	cmocka_unit_test(a_path_must_fit),
 };

@@ -1,0 +1,136 @@
+#include "base/program.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#define LINE_MAX_BYTES (64 * KiB)
+#define MAX_ARGUMENTS 1024
+#define MAX_ANCESTORS 32
+
+/* @process is a directory of /proc. Returns how many bytes it put before a 0. */
+static size_t read_entry(const char *process, const char *entry, char *text, size_t size)
+{
+	size_t length = 0;
+	char path[64];
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/%s/%s", process, entry);
+	file = fopen(path, "re");
+	if (file) {
+		length = fread(text, 1, size - 1, file);
+		fclose(file);
+	}
+	text[length] = '\0';
+	return length;
+}
+
+static char **arguments_of(const char *process)
+{
+	char **argv = malloc(MAX_ARGUMENTS * sizeof(*argv) + LINE_MAX_BYTES), *text;
+	size_t count = 0, length;
+
+	if (!argv)
+		return NULL;
+	text = (char *)(argv + MAX_ARGUMENTS);
+	length = read_entry(process, "cmdline", text, LINE_MAX_BYTES);
+	for (size_t at = 0; at < length && count + 1 < MAX_ARGUMENTS; at += strlen(text + at) + 1)
+		argv[count++] = text + at;
+	argv[count] = NULL;
+	if (count)
+		return argv;
+	free(argv);
+	return NULL;
+}
+
+char **gb_program_arguments(void)
+{
+	return arguments_of("self");
+}
+
+/* The parent is the second field after the name, which can hold anything. */
+static bool step_to_parent(char *process, size_t size)
+{
+	unsigned long parent;
+	char text[256], *end;
+
+	read_entry(process, "stat", text, sizeof(text));
+	end = strrchr(text, ')');
+	parent = end && strlen(end) > strlen(") S ") ? strtoul(end + strlen(") S "), NULL, 10) : 0;
+	snprintf(process, size, "%lu", parent);
+	return parent;
+}
+
+static bool is_interpreter(const char *command)
+{
+	return starts_with(command, "python") || !strcmp(command, "sh") ||
+	       !strcmp(command, "bash") || !strcmp(command, "dash") || !strcmp(command, "zsh");
+}
+
+/* NULL if the code itself is on the command line, or there is none. */
+static const char *script_of(char *const *argv, bool *module)
+{
+	*module = false;
+	while (*++argv && **argv == '-') {
+		const char *letter = starts_with(*argv, "--") ? NULL : strpbrk(*argv, "cmWXo");
+		const char *value;
+
+		if (!letter)
+			continue;
+		value = letter[1] ? letter + 1 : *++argv;
+		*module = *letter == 'm';
+		if (*letter == 'c' || !value)
+			return NULL;
+		if (*module)
+			return value;
+	}
+	return *argv;
+}
+
+/* Its directory can have any name. */
+static bool is_comfyui(const char *process, const char *script)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "/proc/%s/%s/%.*scomfy/model_management.py", process,
+		 *script == '/' ? "root" : "cwd", (int)(basename(script) - script), script);
+	return !strcmp(basename(script), "main.py") && !access(path, F_OK);
+}
+
+static bool goes_by(const char *process, char *const *argv, const char *name)
+{
+	size_t length = strlen(name);
+	const char *script;
+	bool module;
+
+	if (!strcasecmp(basename(argv[0]), name))
+		return true;
+	script = is_interpreter(basename(argv[0])) ? script_of(argv, &module) : NULL;
+	if (!script)
+		return false;
+	if (module)
+		return !strncasecmp(script, name, length) &&
+		       (!script[length] || script[length] == '.');
+	return !strcasecmp(basename(script), name) ||
+	       (!strcasecmp(name, "comfyui") && is_comfyui(process, script));
+}
+
+bool gb_program_is(const char *name, char *const *argv)
+{
+	char process[32] = "self";
+
+	if (argv && goes_by(process, argv, name))
+		return true;
+	for (int depth = 0; depth < MAX_ANCESTORS; depth++) {
+		char **theirs = argv && !depth ? NULL : arguments_of(process);
+		bool found = theirs && goes_by(process, theirs, name);
+
+		free(theirs);
+		if (found || !step_to_parent(process, sizeof(process)))
+			return found;
+	}
+	return false;
+}
