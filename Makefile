@@ -38,7 +38,7 @@ $(BUILD)/libgreenboost_cuda.so: $(call objects,$(SHIM_SOURCES))
 		-Wl,--as-needed -ldl -lpthread
 
 $(BUILD)/greenboost: $(call objects,$(TOOL_SOURCES))
-	$(LINK) $^ -Wl,--as-needed -ldl
+	$(LINK) $^ -Wl,--as-needed -ldl -lpthread
 
 INSTALLED = $(DESTDIR)$(PREFIX)
 SWAP_UNITS := $(notdir $(wildcard swap/*.service))

@@ -5,21 +5,33 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/cuda_abi.h"
+#include "base/driver.h"
 #include "base/loader.h"
 
 /* gb_lookup() gets past the shim, which may be preloaded into this command too. */
-static size_t ask_driver(size_t totals[GB_MAX_DEVICES])
+static bool start_driver(void)
 {
 	void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
 	CUresult (*init)(unsigned int) = driver ? gb_lookup(driver, "cuInit") : NULL;
-	CUresult (*total)(size_t *, CUdevice) =
-		driver ? gb_lookup(driver, "cuDeviceTotalMem_v2") : NULL;
+
+	return init && !init(0) && gb_driver_bind();
+}
+
+bool gb_card_open(void)
+{
+	CUcontext ctx;
+
+	return start_driver() && gb_cu.cuGetProcAddress_v2 &&
+	       !gb_cu.cuDevicePrimaryCtxRetain(&ctx, 0) && !gb_cu.cuCtxPushCurrent_v2(ctx);
+}
+
+static size_t ask_driver(size_t totals[GB_MAX_DEVICES])
+{
 	CUdevice count = 0;
 
-	if (!init || !total || init(0))
+	if (!start_driver())
 		return 0;
-	while (count < GB_MAX_DEVICES && !total(&totals[count], count))
+	while (count < GB_MAX_DEVICES && !gb_cu.cuDeviceTotalMem_v2(&totals[count], count))
 		count++;
 	return (size_t)count;
 }

@@ -14,6 +14,7 @@ int gb_finish_output(void);
 
 int gb_print_version(void);
 
+int gb_plan(int argc, char **argv);
 int gb_run(int argc, char **argv);
 int gb_swap(int argc, char **argv);
 

@@ -12,6 +12,7 @@ static const struct command {
 	int (*run)(int argc, char **argv);
 } commands[] = {
 	{ "run", "Run a CUDA program with more memory than the GPU has", gb_run },
+	{ "plan", "Estimate where a model will sit, and how fast it will run", gb_plan },
 	{ "swap", "Use idle VRAM as swap", gb_swap },
 };
 

@@ -10,15 +10,13 @@
 #include "cards.h"
 #include "commands.h"
 #include "engines/ollama.h"
+#include "flags.h"
 #include "preload.h"
 #include "swap/control.h"
 
 /* As env(1) and the shell use them. */
-#define EXIT_OWN_FAILURE 125
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
-
-#define CONTINUE (-1)
 
 static int help(void)
 {
@@ -36,46 +34,26 @@ static int help(void)
 	return gb_finish_output();
 }
 
-static int set_variable(const char *name, const char *value)
-{
-	if (setenv(name, value, 1))
-		return gb_fail(EXIT_OWN_FAILURE, "cannot set %s: %s", name, strerror(errno));
-	return CONTINUE;
-}
-
 /* Takes the flag at argv[*at], and leaves @at on the last word that it used. */
 static int take_flag(char **argv, int *at)
 {
-	const char *flag = argv[*at], *equals = strchr(flag, '='), *value;
-	char name[64], error[GB_ERROR_MAX];
-	const struct gb_option *option;
-	struct gb_options scratch;
+	struct gb_flag flag;
 
-	if (!strcmp(flag, "--help") || !strcmp(flag, "-h"))
+	if (!strcmp(argv[*at], "--help") || !strcmp(argv[*at], "-h"))
 		return help();
-	if (!strcmp(flag, "--version"))
+	if (!strcmp(argv[*at], "--version"))
 		return gb_print_version();
-
-	snprintf(name, sizeof(name), "%.*s", (int)strcspn(flag, "="), flag);
-	option = strncmp(name, "--", 2) ? NULL : gb_option_find(name + 2);
-	if (!option)
-		return gb_fail(EXIT_USAGE,
-			       "unknown option \"%s\"; greenboost run --help lists them", name);
-	value = equals ? equals + 1 : argv[++*at];
-	if (!value || (!equals && !strcmp(value, "--")))
-		return gb_fail(EXIT_USAGE, "%s needs a value: %s", name, option->value);
-	if (!gb_option_set(&scratch, option, value, name, error))
-		return gb_fail(EXIT_USAGE, "%s", error);
-	return set_variable(option->variable, value);
+	flag = gb_flag_take(argv, at);
+	return gb_flag_pass_on(&flag, "run");
 }
 
 /* Made absolute, for children that change directory. Only then: a variable hides their sections. */
 static int pass_path(const char *name, char path[PATH_MAX])
 {
 	if (!path[0] || path[0] == '/')
-		return CONTINUE;
+		return GB_CONTINUE;
 	gb_anchor_path(path);
-	return set_variable(gb_option_find(name)->variable, path);
+	return gb_set_variable(gb_option_find(name)->variable, path);
 }
 
 /*
@@ -99,12 +77,12 @@ static int prepare_ollama(char **argv, const struct gb_options *opts)
 
 	if (opts->enable == GB_ENABLE_OFF || opts->report == GB_REPORT_REAL ||
 	    !gb_ollama_picks_context(argv))
-		return CONTINUE;
+		return GB_CONTINUE;
 	count = gb_card_sizes(totals);
 	for (size_t i = 0; i < count; i++)
 		totals[i] = min_size(totals[i], opts->vram);
 	snprintf(tokens, sizeof(tokens), "%u", gb_ollama_context_for(totals, count));
-	return count ? set_variable(GB_OLLAMA_CONTEXT, tokens) : CONTINUE;
+	return count ? gb_set_variable(GB_OLLAMA_CONTEXT, tokens) : GB_CONTINUE;
 }
 
 int gb_run(int argc, char **argv)
@@ -119,7 +97,7 @@ int gb_run(int argc, char **argv)
 			break;
 		}
 		status = take_flag(argv, &at);
-		if (status != CONTINUE)
+		if (status != GB_CONTINUE)
 			return status;
 	}
 	if (at >= argc)
@@ -134,11 +112,13 @@ int gb_run(int argc, char **argv)
 	if (!gb_preload_shim())
 		return EXIT_OWN_FAILURE;
 	status = prepare_stats(opts.stats);
-	if (status == CONTINUE)
+	if (status == GB_CONTINUE)
 		status = pass_path("ledger", opts.ledger);
-	if (status == CONTINUE)
+	if (status == GB_CONTINUE)
+		status = pass_path("disk", opts.disk);
+	if (status == GB_CONTINUE)
 		status = prepare_ollama(argv + at, &opts);
-	if (status != CONTINUE)
+	if (status != GB_CONTINUE)
 		return status;
 
 	execvp(argv[at], argv + at);

@@ -17,11 +17,15 @@ static size_t number_in(const char *variable)
 	return text[digits + strspn(text + digits, wrapping)] ? 0 : strtoull(text, NULL, 10);
 }
 
+size_t gb_ollama_context(void)
+{
+	return number_in(GB_OLLAMA_CONTEXT);
+}
+
 bool gb_ollama_picks_context(char *const *argv)
 {
 	return argv[0] && !strcmp(basename(argv[0]), "ollama") && argv[1] &&
-	       (!strcmp(argv[1], "serve") || !strcmp(argv[1], "start")) &&
-	       !number_in(GB_OLLAMA_CONTEXT);
+	       (!strcmp(argv[1], "serve") || !strcmp(argv[1], "start")) && !gb_ollama_context();
 }
 
 unsigned int gb_ollama_context_for(const size_t *totals, size_t count)

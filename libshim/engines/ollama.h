@@ -6,6 +6,9 @@
 
 #define GB_OLLAMA_CONTEXT "OLLAMA_CONTEXT_LENGTH"
 
+/* What the user, or greenboost run, has chosen in its place; 0 if nothing. */
+size_t gb_ollama_context(void);
+
 /* Whether this command line starts its server, and the environment leaves it that choice. */
 bool gb_ollama_picks_context(char *const *argv);
 

@@ -5,6 +5,7 @@
 #include "base/nvml.h"
 #include "base/shim.h"
 #include "core/capacity.h"
+#include "cost/report.h"
 #include "interpose/hooks.h"
 
 GB_EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory);
@@ -29,7 +30,7 @@ static bool report(const struct gb_nvml *nvml, nvmlDevice_t device, struct gb_ca
 				  .avail = real.free,
 				  .display = display };
 	memcpy(card->bus_id, pci.busIdLegacy, sizeof(pci.busIdLegacy));
-	return gb_report_card(card);
+	return gb_report_choose(card->total) && gb_report_card(card);
 }
 
 /* NVML is asked first, so that odd arguments get its own answer. */

@@ -1,7 +1,16 @@
 /* How much memory there is, as CUDA is asked. */
 #include "core/capacity.h"
 #include "core/publish.h"
+#include "cost/report.h"
 #include "interpose/hooks.h"
+
+/* False if the driver's answer is to stand. */
+static bool reports(CUdevice dev)
+{
+	size_t total;
+
+	return !gb_cu.cuDeviceTotalMem_v2(&total, dev) && gb_report_choose(total);
+}
 
 /* The driver is asked first, so that odd arguments get its own answer. */
 CUresult gb_hook_cuMemGetInfo_v2(size_t *avail, size_t *total)
@@ -10,9 +19,11 @@ CUresult gb_hook_cuMemGetInfo_v2(size_t *avail, size_t *total)
 	CUdevice dev;
 
 	gb_watch_static_ggml();
-	if (!err)
+	if (err || gb_cu.cuCtxGetDevice(&dev))
+		return err;
+	if (reports(dev))
 		gb_report_memory(avail, total);
-	if (!err && total && !gb_cu.cuCtxGetDevice(&dev))
+	if (total)
 		gb_publish_told(dev, *total);
 	return err;
 }
@@ -21,7 +32,7 @@ CUresult gb_hook_cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
 {
 	CUresult err = gb_cu.cuDeviceTotalMem_v2(total, dev);
 
-	if (!err)
+	if (!err && reports(dev))
 		gb_report_total(dev, total);
 	if (!err && total)
 		gb_publish_told(dev, *total);

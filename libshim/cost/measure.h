@@ -1,0 +1,16 @@
+/* The measurements behind speeds.h. Each gives bytes a second, or 0 if it could not be made. */
+#ifndef GB_MEASURE_H
+#define GB_MEASURE_H
+
+#include "base/driver.h"
+
+/* Needs a context on @dev. */
+size_t gb_measure_link(CUdevice dev);
+
+/* Needs no GPU. Starts a thread for each processor, and waits for them all. */
+size_t gb_measure_ram(void);
+
+/* How many processors this thread may run on. */
+size_t gb_processors(void);
+
+#endif

@@ -1,0 +1,284 @@
+#include "cost/report.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/loader.h"
+#include "base/log.h"
+#include "base/program.h"
+#include "base/shim.h"
+#include "base/size.h"
+#include "base/stats.h"
+#include "base/symtab.h"
+#include "core/device.h"
+#include "cost/estimate.h"
+#include "cost/request.h"
+#include "cost/room.h"
+
+/* What --fit sizes a model with. Build 6800 has neither, and builds 7700 and 9222 have both. */
+#define SIGN_OF_FIT "ggml_backend_alloc_ctx_tensors_from_buft_size"
+#define REASON_MAX 256
+#define MAX_FD 256
+
+static atomic_bool driver_stands;
+
+struct decision {
+	size_t total;
+	struct gb_request request;
+	const struct gb_gguf *model;
+	struct gb_room room;
+	struct gb_speeds speeds;
+	struct gb_estimate estimate;
+};
+
+/*
+ * These programs keep a margin of their own. With the usual headroom on top of that they would put
+ * less on the GPU than without the shim, so only what CUDA needs is kept, as under --vram.
+ */
+GB_PRINTF(3, 4) static void stand_aside(size_t total, int level, const char *fmt, ...)
+{
+	static char reason[REASON_MAX];
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(reason, sizeof(reason), fmt, args);
+	va_end(args);
+
+	pthread_mutex_lock(&gb_core_lock);
+	gb_options.report = GB_REPORT_REAL;
+	gb_stats.aside = reason;
+	if (gb_options.headroom == GB_UNSET) {
+		driver_stands = gb_options.vram == GB_UNSET;
+		gb_options.headroom =
+			gb_headroom(&(struct gb_card){ .total = total }, GB_UNSET, total);
+		gb_for_each_device(dev)
+			dev->headroom = gb_options.headroom;
+	}
+	pthread_mutex_unlock(&gb_core_lock);
+	gb_log(level, "reporting the real size: %s; --report all overrides this", reason);
+}
+
+static bool ggml_has(const char *name)
+{
+	return gb_lookup(RTLD_DEFAULT, name) || gb_program_symbol(name);
+}
+
+static bool ggml_is_hidden(const struct gb_request *request)
+{
+	return request->process == GB_PROCESS_LLAMA && !ggml_has("ggml_nbytes");
+}
+
+static void warn_if_hidden(const struct gb_request *request)
+{
+	if (gb_options.accel != GB_ACCEL_OFF && ggml_is_hidden(request))
+		gb_notice_once("this llama.cpp is static and stripped, so its tensors are not "
+			       "recognised; spilled weights will be read in place, which is slow");
+}
+
+static bool estimate(struct decision *d, const struct gb_speeds *speeds)
+{
+	return gb_estimate(d->model, &d->request.use, &d->room, speeds, false, &d->estimate);
+}
+
+/* The machine is measured only if the choice depends on it. */
+static bool weigh(struct decision *d)
+{
+	if (!estimate(d, NULL))
+		return false;
+	if (d->estimate.choice != GB_CHOICE_ENGINE)
+		return true;
+	d->speeds =
+		(struct gb_speeds){ .link = gb_options.link_speed, .ram = gb_options.ram_speed };
+	if (gb_speeds_find(&d->speeds, false))
+		return estimate(d, &d->speeds);
+	gb_log(GB_LOG_NOTICE, "cannot measure the link and the RAM, so llama.cpp's own offload may "
+			      "be faster; give --link-speed and --ram-speed");
+	return false;
+}
+
+/* Told of so much memory, llama.cpp takes a context that crowds out the model. */
+static bool needs_a_context(struct decision d)
+{
+	if (d.request.use.context)
+		return false;
+	d.request.use.context = gb_usual_use().context;
+	return estimate(&d, &d.speeds) && d.estimate.choice == GB_CHOICE_GREENBOOST;
+}
+
+static void compare(const struct decision *d, char text[REASON_MAX])
+{
+	snprintf(text, REASON_MAX, "should decode %.1f tokens/s, and GreenBoost %.1f",
+		 d->estimate.engine_speed, d->estimate.speed[GB_HITS_EXPECTED]);
+}
+
+static void leave_to_engine(const struct decision *d)
+{
+	char speeds[REASON_MAX];
+
+	compare(d, speeds);
+	if (d->estimate.choice == GB_CHOICE_TOO_LARGE)
+		stand_aside(d->total, GB_LOG_NOTICE,
+			    "the model and its context do not fit in %s of VRAM and %s of RAM",
+			    GB_SIZE(d->room.vram), GB_SIZE(d->room.ram));
+	else if (!gb_split_ram(&d->estimate.engine))
+		stand_aside(d->total, GB_LOG_INFO, "llama.cpp can fit the model in VRAM");
+	else if (needs_a_context(*d))
+		stand_aside(d->total, GB_LOG_NOTICE,
+			    "llama.cpp would fill the RAM with a context of %zu tokens; give it -c",
+			    d->estimate.context);
+	else
+		stand_aside(d->total, GB_LOG_NOTICE, "llama.cpp's own offload %s", speeds);
+}
+
+/* The placement is fixed, so the real size would change nothing. */
+static void advise(const struct decision *d)
+{
+	char speeds[REASON_MAX];
+
+	compare(d, speeds);
+	if (d->estimate.choice != GB_CHOICE_ENGINE ||
+	    d->estimate.engine_speed <= d->estimate.speed[GB_HITS_EXPECTED] ||
+	    !gb_split_ram(&d->estimate.engine))
+		return;
+	if (d->request.process == GB_PROCESS_OLLAMA_RUNNER)
+		gb_log(GB_LOG_NOTICE,
+		       "ollama's own offload %s; for that, use --report real, or ollama 0.30 or "
+		       "later, where each model gets its own choice",
+		       speeds);
+	else if (d->request.fits_itself)
+		gb_log(GB_LOG_NOTICE, "llama.cpp's own offload %s; this build needs -ngl for that",
+		       speeds);
+	else
+		gb_log(GB_LOG_NOTICE,
+		       "llama.cpp's own offload %s; for that, leave out -ngl, -ts and --fit off",
+		       speeds);
+}
+
+/* -ngl counts the output matrix as a layer. */
+static void decide_for_model(struct decision *d)
+{
+	const struct gb_request *request = &d->request;
+	bool hidden = ggml_is_hidden(request);
+
+	if (request->uses_cpu || request->gpu_layers <= d->model->layers) {
+		stand_aside(d->total, GB_LOG_INFO,
+			    "llama.cpp's flags put part of the model on the CPU");
+		return;
+	}
+	d->room.fast_path &= !hidden;
+	if (!weigh(d) || d->estimate.choice == GB_CHOICE_FITS)
+		return;
+
+	if (d->estimate.choice == GB_CHOICE_GREENBOOST) {
+		char speeds[REASON_MAX];
+
+		compare(d, speeds);
+		gb_info("reporting all memory: llama.cpp's own offload %s", speeds);
+	} else if (request->fits_itself && (hidden || ggml_has(SIGN_OF_FIT))) {
+		leave_to_engine(d);
+	} else {
+		advise(d);
+	}
+	warn_if_hidden(request);
+}
+
+static bool is_gguf(int fd)
+{
+	struct stat file;
+	char magic[4];
+
+	return !fstat(fd, &file) && S_ISREG(file.st_mode) &&
+	       pread(fd, magic, sizeof(magic), 0) == sizeof(magic) &&
+	       !memcmp(magic, "GGUF", sizeof(magic));
+}
+
+/* llama.cpp asks for the free memory while it has the file open, and before it places anything. */
+static bool find_download(char path[PATH_MAX])
+{
+	for (int fd = 0; fd < MAX_FD; fd++) {
+		char link[32];
+
+		snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+		if (is_gguf(fd) && realpath(link, path))
+			return true;
+	}
+	return false;
+}
+
+/* False if it is too early to say. */
+static bool decide_for_engine(struct decision *d)
+{
+	char error[GB_ERROR_MAX], path[PATH_MAX];
+	struct gb_gguf *model;
+
+	/* The cost model knows neither, and whoever names one wants it used. */
+	if (gb_options.report != GB_REPORT_AUTO || gb_options.peer || gb_options.disk[0]) {
+		warn_if_hidden(&d->request);
+		return true;
+	}
+	if (!gb_driver_bind() || !gb_current_context() ||
+	    (d->request.downloads && !find_download(path)))
+		return false;
+	if (!gb_room_find(&d->room, !d->request.one_gpu))
+		return true;
+
+	d->model = model = gb_gguf_read(d->request.downloads ? path : d->request.model, error);
+	if (model)
+		decide_for_model(d);
+	else
+		gb_log(GB_LOG_NOTICE, "%s; reporting all memory, with no estimate", error);
+	gb_gguf_free(model);
+	return true;
+}
+
+static int is_vllm_library(struct dl_phdr_info *info, size_t size, void *data)
+{
+	(void)size;
+	(void)data;
+	return strstr(info->dlpi_name, "/vllm/_C") != NULL;
+}
+
+static void decide_for_other(const struct decision *d)
+{
+	/* Then the server picks contexts and evicts models as ever, and each runner decides alone.
+	 */
+	if (d->request.process == GB_PROCESS_OLLAMA_PROBE)
+		stand_aside(d->total, GB_LOG_INFO, "ollama schedules its models by it");
+	else if (gb_program_is("comfyui", NULL))
+		stand_aside(d->total, GB_LOG_NOTICE,
+			    "ComfyUI moves its own models in and out of VRAM");
+	else if (gb_program_is("vllm", NULL) || dl_iterate_phdr(is_vllm_library, NULL))
+		stand_aside(d->total, GB_LOG_NOTICE, "vLLM takes all the memory that it sees");
+}
+
+static bool decide(size_t total)
+{
+	char **argv = gb_program_arguments();
+	struct decision d = { .total = total };
+	bool done = true;
+
+	if (argv)
+		d.request = gb_request_of(argv);
+	if (d.request.process == GB_PROCESS_LLAMA || d.request.process == GB_PROCESS_OLLAMA_RUNNER)
+		done = decide_for_engine(&d);
+	else if (gb_options.report == GB_REPORT_AUTO)
+		decide_for_other(&d);
+	free(argv);
+	return done;
+}
+
+/* No thread waits for another's decision: it might hold the loader's lock, which that needs. */
+bool gb_report_choose(size_t total)
+{
+	static atomic_bool taken;
+
+	if (!taken && !atomic_exchange(&taken, true))
+		taken = decide(total);
+	return !driver_stands;
+}

@@ -1,0 +1,16 @@
+/* --report auto: tells a program its card's real size where it is better off with that. */
+#ifndef GB_REPORT_H
+#define GB_REPORT_H
+
+#include "base/util.h"
+
+/*
+ * Called before each answer about memory, with no lock held; @total is the real card's. It may set
+ * gb_options.report to GB_REPORT_REAL, and then gb_stats.aside says why. The cost model needs a
+ * context, so until there is one a llama.cpp process is told of all memory.
+ *
+ * False if the driver's own answer is to stand.
+ */
+bool gb_report_choose(size_t total);
+
+#endif

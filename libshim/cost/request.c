@@ -1,0 +1,154 @@
+#include "cost/request.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/program.h"
+#include "base/size.h"
+#include "engines/ollama.h"
+
+#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
+/* llama.cpp takes an underscore in a flag for a hyphen. */
+static bool is_word(const char *text, const char *word)
+{
+	for (; *word; text++, word++)
+		if ((*text == '_' ? '-' : *text) != *word)
+			return false;
+	return !*text;
+}
+
+static bool is_one_of(const char *text, const char *const *words)
+{
+	for (; text && *words; words++)
+		if (is_word(text, *words))
+			return true;
+	return false;
+}
+
+/* What follows the last of @flags, or else the variable's value, or NULL. */
+static const char *value_of(char *const *argv, const char *variable, const char *const *flags)
+{
+	const char *value = variable ? getenv(variable) : NULL;
+
+	while (*++argv)
+		if (argv[1] && is_one_of(*argv, flags))
+			value = argv[1];
+	return value && *value ? value : NULL;
+}
+
+static bool is_set(char *const *argv, const char *variable, const char *const *flags)
+{
+	while (*++argv)
+		if (is_one_of(*argv, flags))
+			return true;
+	return variable && is_one_of(getenv(variable), WORDS("1", "on", "true", "enabled"));
+}
+
+static size_t number(const char *text, size_t fallback)
+{
+	if (!text || *text < '0' || *text > '9')
+		return fallback;
+	return min_size(strtoull(text, NULL, 10), GB_MAX_CONTEXT);
+}
+
+static const struct gb_type *type(const char *name, const struct gb_type *fallback)
+{
+	return name && gb_type_named(name) ? gb_type_named(name) : fallback;
+}
+
+static size_t size_of(const char *path)
+{
+	struct stat file;
+
+	return path && !stat(path, &file) ? min_size((size_t)file.st_size, GB_SIZE_LIMIT) : 0;
+}
+
+/* However many slots a server has, one person's chat keeps one of them busy. */
+static void read_use(char *const *argv, struct gb_use *use)
+{
+	use->context = number(value_of(argv, "LLAMA_ARG_CTX_SIZE", WORDS("-c", "--ctx-size")), 0);
+	use->micro_batch = number(value_of(argv, "LLAMA_ARG_UBATCH", WORDS("-ub", "--ubatch-size")),
+				  use->micro_batch);
+	use->key_type =
+		type(value_of(argv, "LLAMA_ARG_CACHE_TYPE_K", WORDS("-ctk", "--cache-type-k")),
+		     use->key_type);
+	use->value_type =
+		type(value_of(argv, "LLAMA_ARG_CACHE_TYPE_V", WORDS("-ctv", "--cache-type-v")),
+		     use->value_type);
+	use->extra = size_of(value_of(argv, "LLAMA_ARG_MODEL_DRAFT",
+				      WORDS("-md", "--model-draft", "--spec-draft-model")));
+	if (!is_set(argv, NULL, WORDS("--no-mmproj-offload")))
+		use->extra += size_of(value_of(argv, "LLAMA_ARG_MMPROJ", WORDS("-mm", "--mmproj")));
+}
+
+static void read_placement(char *const *argv, struct gb_request *request)
+{
+	const char *layers = value_of(argv, "LLAMA_ARG_N_GPU_LAYERS",
+				      WORDS("-ngl", "--gpu-layers", "--n-gpu-layers"));
+	const char *devices = value_of(argv, "LLAMA_ARG_DEVICE", WORDS("-dev", "--device"));
+	const char *mode = value_of(argv, "LLAMA_ARG_SPLIT_MODE", WORDS("-sm", "--split-mode"));
+	const char *fit = value_of(argv, "LLAMA_ARG_FIT", WORDS("-fit", "--fit"));
+
+	if (layers && !is_one_of(layers, WORDS("auto", "-1")))
+		request->gpu_layers = number(layers, GB_MAX_LAYERS + 1);
+	request->uses_cpu =
+		value_of(argv, "LLAMA_ARG_OVERRIDE_TENSOR", WORDS("-ot", "--override-tensor")) ||
+		is_set(argv, "LLAMA_ARG_CPU_MOE", WORDS("-cmoe", "--cpu-moe")) ||
+		number(value_of(argv, "LLAMA_ARG_N_CPU_MOE", WORDS("-ncmoe", "--n-cpu-moe")), 0) ||
+		is_set(argv, NULL, WORDS("-nkvo", "--no-kv-offload")) ||
+		is_one_of(devices, WORDS("none"));
+	request->fits_itself =
+		request->gpu_layers == GB_UNSET &&
+		!is_one_of(fit, WORDS("off", "0", "false", "disabled")) &&
+		!value_of(argv, "LLAMA_ARG_TENSOR_SPLIT", WORDS("-ts", "--tensor-split"));
+	request->one_gpu = is_one_of(mode, WORDS("none")) || (devices && !strchr(devices, ','));
+}
+
+/* llama.cpp's other programs, and these as embedders, only read prompts. */
+static bool generates(char *const *argv)
+{
+	const char *program = basename(argv[0]);
+
+	return (is_one_of(program, WORDS("llama-server", "llama-cli", "llama-completion",
+					 "llama-mtmd-cli")) ||
+		(!strcmp(program, "llama") && is_one_of(argv[1], WORDS("serve", "cli")))) &&
+	       !is_set(argv, "LLAMA_ARG_EMBEDDINGS", WORDS("--embedding", "--embeddings")) &&
+	       !is_set(argv, "LLAMA_ARG_RERANKING", WORDS("--rerank", "--reranking"));
+}
+
+/* A runner with no model is the old server's probe, whose answer decides for every model. */
+static void read_ollama(char *const *argv, struct gb_request *request)
+{
+	request->model = value_of(argv, NULL, WORDS("--model"));
+	if (is_one_of(argv[1], WORDS("gpu-discover")))
+		request->process = GB_PROCESS_OLLAMA_PROBE;
+	else if (is_one_of(argv[1], WORDS("runner")) && request->model)
+		request->process = GB_PROCESS_OLLAMA_RUNNER;
+	if (gb_ollama_context())
+		request->use.context = min_size(gb_ollama_context(), GB_MAX_CONTEXT);
+}
+
+struct gb_request gb_request_of(char *const *argv)
+{
+	struct gb_request request = { .use = gb_usual_use(), .gpu_layers = GB_UNSET };
+
+	if (!strcmp(basename(argv[0]), "ollama")) {
+		read_ollama(argv, &request);
+	} else if (generates(argv)) {
+		request.downloads =
+			value_of(argv, "LLAMA_ARG_HF_REPO", WORDS("-hf", "-hfr", "--hf-repo")) ||
+			value_of(argv, "LLAMA_ARG_MODEL_URL", WORDS("-mu", "--model-url")) ||
+			value_of(argv, "LLAMA_ARG_DOCKER_REPO", WORDS("-dr", "--docker-repo"));
+		if (!request.downloads)
+			request.model = value_of(argv, "LLAMA_ARG_MODEL", WORDS("-m", "--model"));
+		if (request.model || request.downloads)
+			request.process = GB_PROCESS_LLAMA;
+		else if (gb_program_is("ollama", NULL))
+			request.process = GB_PROCESS_OLLAMA_PROBE;
+		read_use(argv, &request.use);
+		read_placement(argv, &request);
+	}
+	return request;
+}

@@ -1,0 +1,44 @@
+#include "cost/room.h"
+
+#include "base/shim.h"
+#include "core/ram.h"
+#include "engines/launch.h"
+
+static void add_gpu(struct gb_room *room, const struct gb_device *dev, size_t avail)
+{
+	room->vram += dev->budget;
+	room->engine_vram += min_size(sub_floor(avail, GB_FIT_MARGIN), dev->budget);
+}
+
+/* What is free on a GPU is known only with a context there, which is not the shim's to make. */
+static void add_others(struct gb_room *room, const struct gb_device *first)
+{
+	for (CUdevice ordinal = 0; ordinal < GB_MAX_DEVICES; ordinal++) {
+		const struct gb_device *dev = gb_device_get(ordinal);
+
+		if (dev && dev != first)
+			add_gpu(room, dev, dev->total);
+	}
+}
+
+bool gb_room_find(struct gb_room *room, bool every_gpu)
+{
+	struct gb_device *dev;
+	size_t avail, total;
+	bool found;
+
+	*room = (struct gb_room){ .fast_path = gb_options.accel != GB_ACCEL_OFF &&
+					       gb_signatures_available() };
+	pthread_mutex_lock(&gb_core_lock);
+	dev = gb_device_current();
+	found = dev && !dev->integrated && !gb_cu.cuMemGetInfo_v2(&avail, &total);
+	if (found) {
+		gb_device_set_free(dev, avail);
+		add_gpu(room, dev, dev->vram + avail);
+		room->ram = dev->ram + gb_ram_room(dev);
+		if (every_gpu)
+			add_others(room, dev);
+	}
+	pthread_mutex_unlock(&gb_core_lock);
+	return found;
+}

@@ -1,0 +1,14 @@
+/* The memory that a model could have right now. */
+#ifndef GB_ROOM_H
+#define GB_ROOM_H
+
+#include "cost/split.h"
+
+/*
+ * On the GPU of the current context; with @every_gpu the others count as more of it, because
+ * llama.cpp gives each a run of layers. Takes gb_core_lock. False unless that GPU is a discrete one
+ * which the shim serves.
+ */
+bool gb_room_find(struct gb_room *room, bool every_gpu);
+
+#endif

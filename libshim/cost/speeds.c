@@ -1,0 +1,142 @@
+/*
+ * A file for each GPU: a version, what describes the machine, and the two speeds. One that does not
+ * match in every way is measured again and replaced, so nothing in it need ever be converted.
+ */
+#include "cost/speeds.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/hostmem.h"
+#include "base/log.h"
+#include "base/size.h"
+#include "core/headroom.h"
+#include "cost/measure.h"
+
+#define VERSION 1
+#define TEXT_MAX 256
+
+struct memo {
+	char path[PATH_MAX]; /* empty if there is no home */
+	char head[TEXT_MAX / 2];
+};
+
+static void describe(struct memo *memo, const struct gb_card *card)
+{
+	const char *cache = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
+	const char *top = cache && *cache ? cache : home;
+
+	/* In GiB, because the exact totals change with the kernel and the driver. */
+	snprintf(memo->head, sizeof(memo->head),
+		 "version %d\nmachine %zu GiB of VRAM, %zu GiB of RAM, %zu processors\n", VERSION,
+		 card->total / GiB, gb_host_meminfo("", "MemTotal:") / GiB, gb_processors());
+	if (!top || !*top ||
+	    snprintf(memo->path, sizeof(memo->path), "%s%s/greenboost/speeds-%s", top,
+		     top == cache ? "" : "/.cache", card->bus_id) >= (int)sizeof(memo->path))
+		memo->path[0] = '\0';
+}
+
+static void format(char text[TEXT_MAX], const struct memo *memo, const struct gb_speeds *speeds)
+{
+	snprintf(text, TEXT_MAX, "%slink %zu\nram %zu\n", memo->head, speeds->link, speeds->ram);
+}
+
+static size_t speed_after(const char *text, const char *label)
+{
+	const char *at = strstr(text, label);
+	size_t speed = at ? strtoull(at + strlen(label), NULL, 10) : 0;
+
+	return speed >= GB_SPEED_LEAST && speed <= GB_SPEED_LIMIT ? speed : 0;
+}
+
+static struct gb_speeds recall(const struct memo *memo)
+{
+	int fd = open(memo->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	char text[TEXT_MAX] = "", expected[TEXT_MAX];
+	struct gb_speeds speeds = { 0 };
+
+	if (fd < 0)
+		return speeds;
+	if (read(fd, text, sizeof(text) - 1) > 0)
+		speeds = (struct gb_speeds){ .link = speed_after(text, "\nlink "),
+					     .ram = speed_after(text, "\nram ") };
+	close(fd);
+	format(expected, memo, &speeds);
+	return strcmp(text, expected) ? (struct gb_speeds){ 0 } : speeds;
+}
+
+/* The last two of the path's directories. A home that does not exist is not the shim's to make. */
+static void make_directories(const char *path)
+{
+	char dir[PATH_MAX], *slash;
+
+	snprintf(dir, sizeof(dir), "%s", path);
+	*strrchr(dir, '/') = '\0';
+	slash = strrchr(dir, '/');
+	*slash = '\0';
+	mkdir(dir, 0700);
+	*slash = '/';
+	mkdir(dir, 0700);
+}
+
+/* By renaming, so that a reader, or a process that does the same, never meets half a file. */
+static bool remember(const struct memo *memo, const struct gb_speeds *speeds)
+{
+	char text[TEXT_MAX], fresh[PATH_MAX + 8];
+	bool done;
+	int fd;
+
+	make_directories(memo->path);
+	snprintf(fresh, sizeof(fresh), "%s.XXXXXX", memo->path);
+	fd = mkostemp(fresh, O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	format(text, memo, speeds);
+	done = write(fd, text, strlen(text)) == (ssize_t)strlen(text);
+	done = !close(fd) && done && !rename(fresh, memo->path);
+	if (!done)
+		unlink(fresh);
+	return done;
+}
+
+/* The clock is in kHz, and each cycle moves two bits on every line of the bus. */
+static size_t vram_speed(CUdevice dev)
+{
+	size_t clock = (size_t)gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 0);
+	size_t bus =
+		(size_t)gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 0);
+
+	return clock && bus ? clock * 1000 * 2 * bus / 8 : GB_USUAL_VRAM_SPEED;
+}
+
+bool gb_speeds_find(struct gb_speeds *speeds, bool afresh)
+{
+	struct gb_speeds known, found;
+	struct gb_card card;
+	struct memo memo;
+	CUdevice dev;
+
+	if (gb_cu.cuCtxGetDevice(&dev) || !gb_card_describe(&card, dev))
+		return false;
+	describe(&memo, &card);
+	found = known = recall(&memo);
+	if (!speeds->link && (afresh || !known.link))
+		found.link = gb_measure_link(dev);
+	if (!speeds->ram && (afresh || !known.ram))
+		found.ram = gb_measure_ram();
+	if ((found.link != known.link || found.ram != known.ram) && memo.path[0] &&
+	    !remember(&memo, &found))
+		gb_info("cannot write %s: %s; the speeds will be measured again", memo.path,
+			strerror(errno));
+
+	speeds->link = speeds->link ? speeds->link : found.link;
+	speeds->ram = speeds->ram ? speeds->ram : found.ram;
+	speeds->vram = speeds->vram ? speeds->vram : vram_speed(dev);
+	return speeds->link && speeds->ram;
+}

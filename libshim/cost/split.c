@@ -1,0 +1,177 @@
+#include "cost/split.h"
+
+#include <stdlib.h>
+
+#include "core/place.h"
+
+#define GRANULE (2 * MiB)
+/* A model of more granules than this is placed in larger ones. */
+#define MAX_PIECES (1 << 17)
+
+/* As accel/sizing.c: how many buffers staging wants, and the most of the budget for each kind. */
+#define MATRIX_BUFFERS 3
+#define EXPERT_BUFFERS 2
+#define BUFFER_SHARE 4
+
+struct pieces {
+	struct gb_piece *at;
+	size_t count, granule;
+};
+
+static int hotter_first(const void *left, const void *right)
+{
+	const struct gb_piece *a = left, *b = right;
+
+	return (a->rank > b->rank) - (a->rank < b->rank);
+}
+
+static void add_kv(struct pieces *pieces, size_t size, enum gb_heat heat)
+{
+	for (; size; size = sub_floor(size, pieces->granule))
+		pieces->at[pieces->count++] =
+			(struct gb_piece){ .size = min_size(size, pieces->granule),
+					   .rank = gb_rank(heat, 0) };
+}
+
+/* The start of each tensor is always in use. */
+static size_t hot_kv(const struct gb_needs *needs, size_t budget, size_t in_use)
+{
+	union {
+		struct gb_layout layout;
+		char room[sizeof(struct gb_layout) + sizeof(struct gb_tensor)];
+	} kv = { .layout.count = 1 };
+
+	kv.layout.tensors[0] = (struct gb_tensor){ .size = needs->kv, .role = GB_ROLE_KV };
+	if (!gb_kv_has_tail(&kv.layout, budget))
+		return needs->kv;
+	return min_size(max_size(in_use, needs->kv_tensors * GRANULE), needs->kv);
+}
+
+static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, size_t budget,
+		   size_t in_use)
+{
+	size_t granule = round_up((needs->weights.size + needs->kv) / MAX_PIECES + 1, GRANULE);
+	size_t count = round_up(needs->weights.size, granule) / granule;
+	size_t hot = hot_kv(needs, budget, in_use);
+	uint64_t *ranks = calloc(count + 1, sizeof(*ranks));
+
+	*pieces = (struct pieces){ calloc(count + needs->kv / granule + 2, sizeof(*pieces->at)),
+				   count, granule };
+	if (!ranks || !pieces->at) {
+		free(ranks);
+		free(pieces->at);
+		return false;
+	}
+	gb_rank_granules(needs->weights.layout, budget, granule, ranks, count);
+	for (size_t i = 0; i < count; i++)
+		pieces->at[i] = (struct gb_piece){ .size = granule, .rank = ranks[i] };
+	free(ranks);
+	add_kv(pieces, hot, GB_HEAT_KV);
+	add_kv(pieces, needs->kv - hot, GB_HEAT_KV_TAIL);
+	qsort(pieces->at, pieces->count, sizeof(*pieces->at), hotter_first);
+	return true;
+}
+
+/* For the largest tensor of @role of which @least fit; @most of them if those do. */
+static size_t buffers_for(const struct gb_layout *layout, enum gb_role role, size_t least,
+			  size_t most, size_t budget)
+{
+	size_t largest = 0;
+
+	for (size_t i = 0; i < layout->count; i++)
+		if (layout->tensors[i].role == role &&
+		    least * layout->tensors[i].size <= budget / BUFFER_SHARE)
+			largest = max_size(largest, layout->tensors[i].size);
+	return (most * largest <= budget / BUFFER_SHARE ? most : least) *
+	       round_up(largest, GRANULE);
+}
+
+static struct gb_limits limits_for(const struct gb_needs *needs, const struct gb_room *room)
+{
+	const struct gb_layout *layout = needs->weights.layout;
+	/* As core/device.c. */
+	size_t reserve = clamp_size(room->vram / 32, 4 * GRANULE, 128 * MiB);
+	struct gb_limits limits = { .vram = sub_floor(room->vram, reserve + needs->scratch),
+				    .ram = room->ram };
+
+	if (room->fast_path) {
+		limits.dense_buffers = buffers_for(layout, GB_ROLE_MATRIX, MATRIX_BUFFERS,
+						   MATRIX_BUFFERS, room->vram);
+		limits.expert_buffers =
+			buffers_for(layout, GB_ROLE_EXPERTS, 1, EXPERT_BUFFERS, room->vram);
+		limits.cache = needs->experts;
+	}
+	return limits;
+}
+
+static void count_piece(struct gb_split *split, const struct gb_piece *piece, bool resident)
+{
+	enum gb_heat heat = gb_heat_of(piece->rank);
+	struct gb_share *share = &split->weights;
+
+	if (heat == GB_HEAT_EXPERTS)
+		share = &split->experts;
+	else if (heat == GB_HEAT_KV || heat == GB_HEAT_KV_TAIL)
+		share = &split->kv;
+	*(resident ? &share->vram : &share->ram) += piece->size;
+
+	/* Only the layers' matrices are staged, and they come after all the other weights. */
+	if (!resident && heat <= GB_HEAT_WEIGHTS)
+		*(piece->rank > gb_rank(GB_HEAT_WEIGHTS, 0) ? &split->staged : &split->in_place) +=
+			piece->size;
+}
+
+static void share_out(struct gb_split *split, const struct gb_limits *limits, size_t spare)
+{
+	if (split->staged && limits->dense_buffers && limits->dense_buffers <= spare) {
+		split->buffers = limits->dense_buffers;
+	} else {
+		split->in_place += split->staged;
+		split->staged = 0;
+	}
+	if (!split->experts.ram || !limits->cache)
+		return;
+	split->buffers = min_size(split->buffers + limits->expert_buffers, spare);
+	split->cache = min_size(spare - split->buffers, split->experts.ram);
+}
+
+bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, size_t kv_in_use,
+		   struct gb_split *split)
+{
+	struct gb_limits limits = limits_for(needs, room);
+	struct pieces pieces;
+	struct gb_plan plan;
+
+	if (!cut_up(&pieces, needs, room->vram, kv_in_use))
+		return false;
+	plan = gb_place(pieces.at, pieces.count, &limits);
+	*split = (struct gb_split){ .fits = plan.fits && limits.vram, .scratch = needs->scratch };
+	for (size_t i = 0; i < pieces.count; i++)
+		count_piece(split, &pieces.at[i], i < plan.resident);
+	share_out(split, &limits, plan.spare);
+	free(pieces.at);
+	return true;
+}
+
+static struct gb_share share_of(size_t whole, size_t ram)
+{
+	return (struct gb_share){ whole - ram, ram };
+}
+
+struct gb_split gb_split_engine(const struct gb_needs *needs, size_t layers,
+				const struct gb_room *room)
+{
+	size_t excess = sub_floor(gb_needs_total(needs), room->engine_vram);
+	size_t experts = min_size(excess, needs->experts);
+	size_t layer = (needs->matrices + needs->kv) / layers + 1;
+	size_t moved = min_size(round_up(excess - experts, layer) / layer, layers);
+
+	return (struct gb_split){
+		.fits = true,
+		.weights = share_of(needs->weights.size - needs->experts,
+				    needs->matrices * moved / layers),
+		.experts = share_of(needs->experts, experts),
+		.kv = share_of(needs->kv, needs->kv * moved / layers),
+		.scratch = needs->scratch,
+	};
+}

@@ -1,0 +1,48 @@
+/* Where a model would sit: under the shim, and under llama.cpp's own offload. Pure. */
+#ifndef GB_SPLIT_H
+#define GB_SPLIT_H
+
+#include "cost/needs.h"
+
+/* What llama.cpp's --fit leaves of the free memory that it is told. */
+#define GB_FIT_MARGIN GiB
+
+struct gb_room {
+	size_t vram, ram;   /* the shim's budgets */
+	size_t engine_vram; /* what llama.cpp alone would fill */
+	bool fast_path;
+};
+
+struct gb_share {
+	size_t vram, ram;
+};
+
+struct gb_split {
+	bool fits;
+	struct gb_share weights, experts, kv; /* @weights are those that are not routed */
+	size_t scratch, buffers, cache;	      /* all in VRAM */
+
+	/* Of what is in RAM, the bytes that every step reads, by path. Experts come on top. */
+	size_t staged, in_place;
+};
+
+/* The shim's own placement, once @kv_in_use bytes of the KV cache are. False if memory ran out. */
+bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, size_t kv_in_use,
+		   struct gb_split *split);
+
+/* As --fit does: experts go to the CPU first, and then whole layers with their KV cache. */
+struct gb_split gb_split_engine(const struct gb_needs *needs, size_t layers,
+				const struct gb_room *room);
+
+static inline size_t gb_split_ram(const struct gb_split *split)
+{
+	return split->weights.ram + split->experts.ram + split->kv.ram;
+}
+
+static inline size_t gb_split_vram(const struct gb_split *split)
+{
+	return split->weights.vram + split->experts.vram + split->kv.vram + split->scratch +
+	       split->buffers + split->cache;
+}
+
+#endif

@@ -1,0 +1,6 @@
+# greenboost plan runs the shim's own code. From an archive, the linker takes only what that needs.
+
+$(BUILD)/obj/shim.a: $(call objects,$(filter-out libshim/interpose/%,$(SHIM_SOURCES)))
+	rm -f $@ && $(AR) rcs $@ $^
+
+$(BUILD)/greenboost: $(BUILD)/obj/shim.a
