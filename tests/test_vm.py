@@ -454,13 +454,13 @@ def test_a_small_cgroup_gives_an_error_and_no_kill(guest: Guest, backend: str) -
 
 
 @pytest.mark.one_kernel
-def test_users_share_the_default_ledger(guest: Guest) -> None:
+def test_each_user_has_a_default_ledger(guest: Guest) -> None:
     guest.sh("mkdir -p -m 1777 /dev/shm; rm -f /dev/shm/greenboost.ledger")
     for user in (MEMBER, OUTSIDER):
         args = ("scenarios/processes", "free_memory_follows_others")
         result = guest.under_shim(*args, env=SMALL_CARD, user=user).ok()
         assert "other GreenBoost processes hold" in result.stderr
-    assert guest.sh("stat -c '%a %u %s' /dev/shm/greenboost.ledger") == "444 1000 0\n"
+    assert guest.sh("stat -c '%a %u %s' /dev/shm/greenboost.ledger") == "400 1000 0\n"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -48,36 +49,73 @@ static off_t pick_slot(void)
 	return number * SLOT;
 }
 
+/* Its owner chooses who can lock it, and a lock is a claim that cannot be checked. */
+static bool is_trusted(const struct stat *file)
+{
+	return !file->st_uid || file->st_uid == geteuid();
+}
+
+/* Closing any other file would drop the locks that the program itself has on it. */
+static int fault_of(const struct stat *file)
+{
+	if (!is_trusted(file))
+		return EPERM;
+	return S_ISREG(file->st_mode) && !file->st_size && file->st_nlink == 1 ? 0 : EINVAL;
+}
+
+bool gb_ledger_is_foreign(const char *path)
+{
+	struct stat file;
+
+	return !lstat(path, &file) &&
+	       (!is_trusted(&file) || (access(path, R_OK) && errno == EACCES));
+}
+
 static int open_file(const char *path, bool create)
 {
 	int flags = O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY;
-	int made = create ? open(path, flags | O_CREAT | O_EXCL, 0444) : -1;
+	struct stat file;
+	int err;
 
-	if (made >= 0)
-		fchmod(made, 0444);
-	else if (!create || errno == EEXIST)
-		return open(path, flags);
-	return made;
+	fd = create ? open(path, flags | O_CREAT | O_EXCL, 0400) : -1;
+	if (fd < 0) {
+		if ((create && errno != EEXIST) || lstat(path, &file))
+			return errno;
+		err = fault_of(&file);
+		if (err)
+			return err;
+		fd = open(path, flags);
+		if (fd < 0)
+			return errno;
+	}
+	/* Again, because the name may have changed hands. */
+	err = fstat(fd, &identity) ? errno : fault_of(&identity);
+	if (err) {
+		close(fd);
+		fd = -1;
+	}
+	return err;
 }
 
 /* The program may have closed the fd, and a clean-up of /dev/shm may have removed the file. */
 static int attach(const char *path)
 {
+	char own[PATH_MAX + 16];
 	struct stat file;
+	int err;
 
+	if (gb_ledger_is_foreign(path)) {
+		snprintf(own, sizeof(own), "%s.%u", path, geteuid());
+		path = own;
+	}
 	if (fd >= 0 && !fstat(fd, &file) && is_ours(&file)) {
 		if (!lstat(path, &file) && is_ours(&file))
 			return 0;
 		close(fd);
 	}
-	fd = open_file(path, figure);
-	if (fd < 0)
-		return errno;
-	if (fstat(fd, &identity) || !S_ISREG(identity.st_mode)) {
-		close(fd);
-		fd = -1;
-		return EINVAL;
-	}
+	err = open_file(path, figure);
+	if (err)
+		return err;
 	slot = pick_slot();
 	return publish();
 }

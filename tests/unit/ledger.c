@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/random.h"
-#include "unit/unit.h"
+#include "unit/files.h"
 
 #define PATH "ledger"
 #define HOLDERS 20
@@ -66,7 +66,7 @@ UNIT_CASE(the_sum_follows_processes_as_they_come_and_go)
 	uint64_t random = 1;
 	struct stat file;
 
-	umask(077);
+	umask(0);
 	for (size_t i = 0; i < HOLDERS; i++) {
 		figures[i] = random_below(&random, 12);
 		pids[i] = holder((1 + random_below(&random, 100)) * GiB, figures[i] * MiB);
@@ -76,7 +76,7 @@ UNIT_CASE(the_sum_follows_processes_as_they_come_and_go)
 		stop(pids[i * 7 % HOLDERS]);
 		assert_int_equal(others_in_mib(), sum -= figures[i * 7 % HOLDERS]);
 	}
-	assert_true(!stat(PATH, &file) && (file.st_mode & 0777) == 0444 && !file.st_size);
+	assert_true(!stat(PATH, &file) && (file.st_mode & 0777) == 0400 && !file.st_size);
 }
 
 UNIT_CASE(a_figure_outlasts_a_closed_fd_and_a_removed_file)
@@ -106,10 +106,16 @@ UNIT_CASE(what_is_not_a_plain_file_is_refused)
 {
 	assert_true(!mkfifo("fifo", 0600) && !symlink("target", "link") && !mkdir("dir", 0700));
 	assert_int_equal(gb_ledger_set("fifo", MiB), EINVAL);
-	assert_int_equal(gb_ledger_set("link", 2 * MiB), ELOOP);
+	assert_int_equal(gb_ledger_set("link", 2 * MiB), EINVAL);
 	assert_int_equal(gb_ledger_set("dir", 3 * MiB), EINVAL);
 	assert_int_equal(gb_ledger_set("missing/ledger", 4 * MiB), ENOENT);
 	assert_int_equal(access("target", F_OK), -1);
+
+	write_text("data", "the program's own");
+	write_text("empty", "");
+	assert_int_equal(link("empty", "alias"), 0);
+	assert_int_equal(gb_ledger_set("data", 5 * MiB), EINVAL);
+	assert_int_equal(gb_ledger_set("alias", 6 * MiB), EINVAL);
 }
 
 static const struct CMUnitTest cases[] = {
