@@ -51,7 +51,6 @@ def test_version(run: Runner, args: str) -> None:
 @pytest.mark.parametrize(
     ("args", "words"),
     [
-        ("", ["usage"]),
         ("walk", ['"walk"']),
         ("run", ["no program"]),
         ("run --vram 1G --", ["no program"]),

@@ -15,7 +15,9 @@ int gb_finish_output(void);
 int gb_print_version(void);
 
 int gb_plan(int argc, char **argv);
+int gb_release(int argc, char **argv);
 int gb_run(int argc, char **argv);
+int gb_status(int argc, char **argv);
 int gb_swap(int argc, char **argv);
 
 #endif

@@ -13,6 +13,8 @@ static const struct command {
 } commands[] = {
 	{ "run", "Run a CUDA program with more memory than the GPU has", gb_run },
 	{ "plan", "Estimate where a model will sit, and how fast it will run", gb_plan },
+	{ "status", "Show where each program's memory is; the default", gb_status },
+	{ "release", "Have running programs give VRAM back", gb_release },
 	{ "swap", "Use idle VRAM as swap", gb_swap },
 };
 
@@ -41,24 +43,22 @@ int gb_print_version(void)
 	return gb_finish_output();
 }
 
-static void usage(FILE *out)
+static void usage(void)
 {
-	fputs("usage: greenboost COMMAND [ARGUMENT...]\n"
+	fputs("usage: greenboost [COMMAND] [ARGUMENT...]\n"
 	      "       greenboost --help | --version\n\nCommands:\n",
-	      out);
+	      stdout);
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].help);
-	fputs("\ngreenboost COMMAND --help lists a command's options.\n", out);
+		printf("  %-8s %s\n", commands[i].name, commands[i].help);
+	fputs("\ngreenboost COMMAND --help lists a command's options.\n", stdout);
 }
 
 int main(int argc, char **argv)
 {
-	if (argc < 2) {
-		usage(stderr);
-		return EXIT_USAGE;
-	}
+	if (argc < 2 || !strcmp(argv[1], "--json") || !strcmp(argv[1], "--watch"))
+		return gb_status(argc, argv);
 	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
-		usage(stdout);
+		usage();
 		return gb_finish_output();
 	}
 	if (!strcmp(argv[1], "--version"))

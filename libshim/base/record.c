@@ -31,8 +31,8 @@ static struct path path_of(const char *ledger, uint64_t id)
 
 static bool could_be_record(const struct stat *file)
 {
-	return S_ISREG(file->st_mode) && file->st_nlink == 1 &&
-	       file->st_size == sizeof(struct gb_record) && !(file->st_mode & (S_IWGRP | S_IWOTH));
+	return S_ISREG(file->st_mode) && file->st_size == sizeof(struct gb_record) &&
+	       !(file->st_mode & (S_IWGRP | S_IWOTH));
 }
 
 /* Read, never mapped: its owner could cut it short. Nor can a lease on it hold up the open. */

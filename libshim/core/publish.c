@@ -33,7 +33,7 @@ static const char *ledger(void)
 
 bool gb_has_spilled(void)
 {
-	return gb_stats.ram.now || gb_stats.peer.now;
+	return gb_stats.ram.now || gb_stats.peer.now || gb_stats.disk.now;
 }
 
 size_t gb_movable_vram(const struct gb_device *dev)
@@ -49,10 +49,14 @@ static size_t link_bytes(const struct gb_gpu_counters *gpu)
 
 static const char *why_nothing_spills(void)
 {
+	const char *aside = gb_stats.aside;
+
 	if (gb_has_spilled())
 		return "";
 	if (gb_stats.refused)
 		return "an allocation was refused, because VRAM and RAM together had no room for it";
+	if (aside)
+		return aside;
 	if (gb_options.report == GB_REPORT_REAL)
 		return "it was told the card's real size, so what does not fit is its own to offload";
 	return "it fits in VRAM";
@@ -77,6 +81,7 @@ static void update(struct gb_figures *figures)
 	figures->bytes[GB_IN_VRAM] = gb_stats.vram.now;
 	figures->bytes[GB_IN_PEER] = gb_stats.peer.now;
 	figures->bytes[GB_IN_RAM] = gb_stats.ram.now;
+	figures->bytes[GB_IN_DISK] = gb_stats.disk.now;
 	figures->cache = gb_stats.cache.now;
 	figures->movable = movable;
 	figures->told = total;
@@ -91,6 +96,9 @@ static void update(struct gb_figures *figures)
 
 void gb_publish(void)
 {
+	/* A forked child does not have the mapping. */
+	if (gb_devices_inherited)
+		return;
 	if (!tried && !finished && (gb_stats.vram.peak || gb_has_spilled() || gb_stats.refused)) {
 		tried = true;
 		record = gb_record_create(ledger());
@@ -142,7 +150,7 @@ void gb_publish_told(CUdevice ordinal, size_t total)
 	pthread_mutex_unlock(&gb_core_lock);
 }
 
-bool gb_release_take(struct gb_release *asked)
+bool gb_release_take(struct gb_wish *asked)
 {
 	struct gb_mailbox *box = record ? &record->mailbox : NULL;
 	uint64_t number = box ? __atomic_load_n(&box->asked, __ATOMIC_ACQUIRE) : 0;

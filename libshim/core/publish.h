@@ -23,13 +23,13 @@ void gb_publish_look(void);
 /* The program has been told that GPU @ordinal is this large. Takes gb_core_lock. */
 void gb_publish_told(CUdevice ordinal, size_t total);
 
-struct gb_release {
+struct gb_wish {
 	size_t bytes;
 	unsigned int seconds; /* for which they are not taken back */
 };
 
 /* True once for each request. Until it has been answered, no other is taken. */
-bool gb_release_take(struct gb_release *asked);
+bool gb_release_take(struct gb_wish *asked);
 
 /* Says how much has been given since the request was taken. Does nothing if there was none. */
 void gb_release_answer(void);

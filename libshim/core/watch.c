@@ -217,7 +217,7 @@ static void look_at(struct gb_device *dev)
 		wanted |= bit;
 }
 
-static void begin_release(struct gb_release asked)
+static void begin_release(struct gb_wish asked)
 {
 	gb_for_each_device(dev) {
 		struct share *share = &shares[dev->ordinal];
@@ -236,7 +236,7 @@ static void begin_release(struct gb_release asked)
 /* False if there is nothing left to watch. */
 static bool look(void)
 {
-	struct gb_release asked;
+	struct gb_wish asked;
 	bool needed = gb_has_spilled();
 
 	idle_looks = atomic_exchange(&launched, false) ? 0 : idle_looks + (idle_looks < IDLE_LOOKS);

@@ -1,4 +1,5 @@
 /* A model runs on, and stays right, while another program takes VRAM and gives it up. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "common/rival.h"
@@ -47,6 +48,23 @@ static void rival_comes_and_goes(void)
 	model_free(model);
 }
 
-static const struct test_case cases[] = { CASE(rival_comes_and_goes) };
+/* For tests that look at it from outside. Each line of input is answered after a few steps. */
+static void hold(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .ids = 4, .among = 2 });
+	CUgraphExec graph = step_capture(step);
+	char line[16];
+
+	while (fgets(line, sizeof(line), stdin)) {
+		step_run(step, graph, 2);
+		printf("%zu\n", in_ram(model));
+		CHECK(!fflush(stdout));
+	}
+	step_free(step);
+	model_free(model);
+}
+
+static const struct test_case cases[] = { CASE(rival_comes_and_goes), CASE(hold) };
 
 TEST_MAIN(cases)

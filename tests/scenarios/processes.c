@@ -1,7 +1,12 @@
-/* Processes share one RAM budget. Each child is forked before CUDA is started. */
+/* A process among others on its host. Each rival for RAM is forked before CUDA is started. */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +15,7 @@
 /* So large that the RAM budget has room for only one. */
 #define HUGE_BLOCK (CARD_VRAM + CARD_RAM / 2 + HOT)
 #define FAILED SIZE_MAX
+#define OOM_SCORE "/proc/self/oom_score_adj"
 
 /* Told a size, it allocates that and answers with how much went to RAM. Told 0, it frees. */
 struct rival {
@@ -138,6 +144,102 @@ static void race(void)
 		stop_rival(rivals[i]);
 }
 
-static const struct test_case cases[] = { CASE(free_memory_follows_others), CASE(race) };
+/* For tests that look at it from outside. For each line of input, checks its memory and answers. */
+static void hold(void)
+{
+	struct gpu gpu = gpu_open(0);
+	size_t size = case_number(0), total;
+	CUdeviceptr addr = gpu_alloc(size);
+	char line[16];
+
+	CU(cuDeviceTotalMem_v2(&total, gpu.dev));
+	gpu_fill(&gpu, addr, size, 1);
+	while (fgets(line, sizeof(line), stdin)) {
+		CHECK(gpu_holds(&gpu, addr, size, 1));
+		printf("%zu\n", gpu_bytes_in_ram(addr, size));
+		CHECK(!fflush(stdout));
+	}
+}
+
+static int oom_score(void)
+{
+	FILE *file = fopen(OOM_SCORE, "re");
+	char text[16];
+
+	CHECK(file && fgets(text, sizeof(text), file) && !fclose(file));
+	return (int)strtol(text, NULL, 10);
+}
+
+static void set_oom_score(int score)
+{
+	FILE *file = fopen(OOM_SCORE, "we");
+
+	CHECK(file && fprintf(file, "%d", score) > 0 && !fclose(file));
+}
+
+/* Prints how far a spill has raised the score. */
+static void oom_score_follows_the_spill(void)
+{
+	int before = oom_score() + 100, status;
+	CUdeviceptr addr;
+	pid_t child;
+
+	if (before < 0 || before > 500)
+		skip_case("oom_score_adj is near one of its ends already");
+	set_oom_score(before);
+	gpu_open(0);
+	CU(cuMemFree_v2(gpu_alloc(HOT)));
+	CHECK_EQ(oom_score(), before);
+
+	addr = gpu_alloc(BIG);
+	child = fork();
+	if (!child)
+		_exit(oom_score() != before);
+	CHECK(waitpid(child, &status, 0) == child && !status);
+	printf("%d\n", oom_score() - before);
+	CU(cuMemFree_v2(addr));
+	CHECK_EQ(oom_score(), before);
+
+	/* What somebody else sets meanwhile stands. */
+	addr = gpu_alloc(BIG);
+	set_oom_score(before + 1);
+	CU(cuMemFree_v2(addr));
+	CHECK_EQ(oom_score(), before + 1);
+}
+
+/* As Docker's default profile does without CAP_SYS_NICE. */
+static void refuse_numa_calls(void)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_get_mempolicy, 3, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_set_mempolicy, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mbind, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+	};
+	struct sock_fprog filter = { ARRAY_SIZE(rules), rules };
+
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
+		skip_case("this kernel has no seccomp filters");
+}
+
+static void in_a_container(void)
+{
+	struct gpu gpu;
+	CUdeviceptr addr;
+
+	refuse_numa_calls();
+	gpu = gpu_open(0);
+	addr = gpu_alloc(BIG);
+	gpu_fill(&gpu, addr, BIG, 1);
+	CHECK(gpu_holds(&gpu, addr, BIG, 1));
+}
+
+static const struct test_case cases[] = {
+	CASE(free_memory_follows_others),  CASE(race),		 CASE(hold),
+	CASE(oom_score_follows_the_spill), CASE(in_a_container),
+};
 
 TEST_MAIN(cases)
