@@ -67,4 +67,5 @@ clean:
 
 -include swap/rules.mk tests/sim/rules.mk tests/rules.mk examples/rules.mk bench/rules.mk
 -include tools/plan/rules.mk kmod/rules.mk tests/vm/rules.mk
+-include libshim/api/rules.mk python/rules.mk tests/api/rules.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

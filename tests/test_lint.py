@@ -10,7 +10,8 @@ import pytest
 
 from tests.harness import BUILD, TOP, cuda_include
 
-SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "swap", "tests", "tools"]
+SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "python"]
+SOURCE_DIRS += ["swap", "tests", "tools"]
 # They include llama.h, which only `make bench` is given.
 NEEDS_LLAMA = ("bench/engine.c", "bench/logits.c", "bench/timed.c")
 # test_vm.py checks these with each kernel's own tools.
@@ -79,4 +80,5 @@ def test_ruff(action: str) -> None:
 
 
 def test_mypy() -> None:
-    check(sys.executable, "-m", "mypy", "--strict", f"--cache-dir={BUILD / 'mypy'}", "bench")
+    typed = ["bench", "examples", "python"]
+    check(sys.executable, "-m", "mypy", "--strict", f"--cache-dir={BUILD / 'mypy'}", *typed)

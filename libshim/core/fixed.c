@@ -7,8 +7,21 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "core/publish.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
+
+atomic_bool gb_unhooked;
+
+void gb_fixed_changed(struct gb_device *dev)
+{
+	if (!gb_unhooked) {
+		gb_holdings_changed(dev);
+		return;
+	}
+	gb_ram_end_promise();
+	gb_publish();
+}
 
 CUresult gb_fixed_place(struct gb_device *dev, size_t size, int *fd, struct gb_region **region)
 {

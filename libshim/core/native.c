@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/fixed.h"
 #include "core/rebalance.h"
 
 /* The driver packs small allocations into shared granules, at this alignment. */
@@ -27,7 +28,7 @@ static void displace(struct gb_device *dev, size_t size)
 	struct gb_hint scratch = { .size = size };
 	struct gb_region *stand_in;
 
-	if (size > dev->budget)
+	if (size > dev->budget || gb_unhooked)
 		return;
 	stand_in = gb_region_new(dev, size, &scratch);
 	if (stand_in)
@@ -48,7 +49,7 @@ bool gb_native_make_way(struct gb_device *dev, size_t size)
 static void drop_native(struct native *native)
 {
 	gb_uncharge_native(native->dev, native->charge);
-	gb_holdings_changed(native->dev);
+	gb_fixed_changed(native->dev);
 	free(native);
 }
 
@@ -103,6 +104,14 @@ CUresult gb_native_free(CUdeviceptr addr, CUstream stream)
 	if (range && !(err && gb_rangemap_add(&natives, range)))
 		drop_native(container_of(range, struct native, range));
 	return err;
+}
+
+void gb_native_forget(CUdeviceptr addr)
+{
+	struct gb_range *range = gb_rangemap_find(&natives, addr, 1);
+
+	if (range && range->start == addr)
+		remove_native(range);
 }
 
 void gb_native_forget_context(CUcontext ctx)

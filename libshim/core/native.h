@@ -18,6 +18,9 @@ CUresult gb_native_alloc(struct gb_device *dev, CUdeviceptr *addr, size_t size);
  */
 CUresult gb_native_free(CUdeviceptr addr, CUstream stream);
 
+/* The driver has freed whichever starts at @addr. */
+void gb_native_forget(CUdeviceptr addr);
+
 /* The driver has freed them with their context. */
 void gb_native_forget_context(CUcontext ctx);
 

@@ -1,5 +1,6 @@
 /* Every way to allocate, share and free device memory. Managed memory is left to the driver. */
 #include "accel/operands.h"
+#include "api/role.h"
 #include "core/alloc.h"
 #include "core/handles.h"
 #include "core/mempool.h"
@@ -8,8 +9,10 @@
 
 CUresult gb_hook_cuMemAlloc_v2(CUdeviceptr *addr, size_t size)
 {
-	struct gb_hint *said = gb_thread_hint, mixed = { .size = size, .mixed = true };
+	struct gb_hint *said = gb_thread_hint, mixed = { .size = size, .mixed = true }, role;
 
+	if (gb_role_hint(&role, size))
+		return gb_alloc(addr, size, &role);
 	if (said && said->size == size)
 		return gb_alloc(addr, size, said);
 	if (!gb_torch_loaded())
@@ -36,11 +39,12 @@ CUresult gb_hook_cuMemAllocPitch_v2(CUdeviceptr *addr, size_t *pitch, size_t wid
 				    unsigned int element)
 {
 	size_t chosen = addr && pitch ? pitch_for(width, rows, element) : 0;
+	struct gb_hint role;
 	CUresult err;
 
 	if (!chosen)
 		return gb_cu.cuMemAllocPitch_v2(addr, pitch, width, rows, element);
-	err = gb_alloc(addr, chosen * rows, NULL);
+	err = gb_alloc(addr, chosen * rows, gb_role_hint(&role, chosen * rows));
 	if (!err)
 		*pitch = chosen;
 	return err;
@@ -60,8 +64,10 @@ CUresult gb_hook_cuMemFree_v2(CUdeviceptr addr)
 static bool alloc_ordered(CUdeviceptr *addr, size_t size, CUmemoryPool pool, CUstream stream,
 			  CUresult *err)
 {
-	struct gb_hint mixed = { .size = size, .mixed = true };
+	struct gb_hint mixed = { .size = size, .mixed = true }, role;
 
+	if (gb_role_hint(&role, size))
+		return gb_alloc_ordered(addr, size, &role, pool, stream, err);
 	return gb_alloc_ordered(addr, size, gb_torch_loaded() ? &mixed : NULL, pool, stream, err);
 }
 
@@ -107,8 +113,11 @@ CUresult gb_hook_cuMemPoolDestroy(CUmemoryPool pool)
 CUresult gb_hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 			     const CUmemAllocationProp *prop, unsigned long long flags)
 {
-	struct gb_hint mixed = { .size = size, .mixed = true };
+	struct gb_hint mixed = { .size = size, .mixed = true }, role;
 
+	/* The last claim would need a proxy. */
+	if (gb_role_hint(&role, size) && role.claim != GB_CLAIM_LAST)
+		return gb_handle_create(handle, size, prop, flags, &role);
 	if (!gb_torch_allocator_has(gb_hook_caller))
 		return gb_handle_create(handle, size, prop, flags, NULL);
 	gb_torch_grows();
