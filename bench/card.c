@@ -10,6 +10,7 @@
 
 #define COPY_SIZE GiB
 #define COPIES 8
+#define STEP_NANOSECONDS 500000000
 /* The driver rounds large allocations up to this. */
 #define GRANULE (2 * MiB)
 
@@ -95,6 +96,13 @@ static void measure_link(void)
 	printf("bytes_per_second %.0f\n", best);
 }
 
+static void stay(void)
+{
+	fflush(stdout);
+	while (getchar() != EOF)
+		;
+}
+
 static void hold_all_but(size_t leave)
 {
 	size_t avail = free_vram();
@@ -106,29 +114,55 @@ static void hold_all_but(size_t leave)
 	if (size)
 		CALL(cuMemAlloc_v2, (CUdeviceptr *, size_t), &held, size);
 	printf("held %zu\nfree %zu\n", size, free_vram());
-	fflush(stdout);
-	while (getchar() != EOF)
-		;
+	stay();
+}
+
+/* As a game does while it loads. It stops at the first refusal, and never tries again. */
+static void take_in_steps(size_t step, size_t size)
+{
+	static const struct timespec pause = { .tv_nsec = STEP_NANOSECONDS };
+	CUresult (*allocate)(CUdeviceptr *, size_t) = entry("cuMemAlloc_v2");
+	CUdeviceptr held;
+	size_t taken;
+
+	for (taken = 0; taken < size; taken += step)
+		if (nanosleep(&pause, NULL) || allocate(&held, step))
+			break;
+	printf("taken %zu\n", taken);
+	stay();
+}
+
+static size_t size_in(const char *text)
+{
+	size_t size;
+
+	if (!gb_parse_size(text, &size))
+		errx(2, "bad size \"%s\": expected a unit, as in 12G or 512M", text);
+	return size;
 }
 
 int main(int argc, char **argv)
 {
-	size_t leave;
-
 	if (argc == 2 && !strcmp(argv[1], "describe")) {
 		describe(open_device());
 	} else if (argc == 2 && !strcmp(argv[1], "link")) {
 		open_device();
 		measure_link();
 	} else if (argc == 3 && !strcmp(argv[1], "hold")) {
-		if (!gb_parse_size(argv[2], &leave))
-			errx(2, "bad size \"%s\": expected a unit, as in 12G or 512M", argv[2]);
+		size_t leave = size_in(argv[2]);
+
 		open_device();
 		hold_all_but(leave);
+	} else if (argc == 4 && !strcmp(argv[1], "take")) {
+		size_t step = size_in(argv[2]), size = size_in(argv[3]);
+
+		open_device();
+		take_in_steps(step, size);
 	} else {
 		fputs("usage: card describe   print the GPU's name, bus id and free bytes\n"
 		      "       card link       print the speed of copies from pinned RAM\n"
-		      "       card hold SIZE  hold all but SIZE of VRAM until stdin closes\n",
+		      "       card hold SIZE  hold all but SIZE of VRAM until stdin closes\n"
+		      "       card take STEP SIZE  the same for SIZE, taken a STEP each half second\n",
 		      stderr);
 		return 2;
 	}

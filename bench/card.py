@@ -42,3 +42,11 @@ class Card:
         with self._spawner.start(command, timeouts=2) as holder:
             yield int(fields(holder.wait_for("free "))["free"])
             holder.finish()
+
+    @contextmanager
+    def taken_in_steps(self, step: int, steps: int) -> Iterator[int]:
+        """Has another process take VRAM, and hold it. Yields how much it got."""
+        argv: list[str | Path] = [self._program, "take", *map(size_option, (step, step * steps))]
+        with self._spawner.start(Command("the rival", argv)) as rival:
+            yield int(fields(rival.wait_for("taken "))["taken"])
+            rival.finish()

@@ -238,6 +238,8 @@ int main(int argc, char **argv)
 	if (!job.sequences || (job.sequences > 1 && (job.filled || job.prompt)))
 		errx(2, "a prompt or a filled context takes exactly one sequence");
 
+	/* So that whoever started it can follow the rounds. */
+	setlinebuf(stdout);
 	engine_start(argv[1]);
 	run_model(argv[2]);
 	engine_stop();

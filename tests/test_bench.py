@@ -222,6 +222,17 @@ if name == "greenboost":
     for flag, value in zip(args[1:end:2], args[2:end:2]):
         env["GREENBOOST_" + flag[2:].upper()] = value
     os.execv(args[end + 1], args[end + 1:])
+elif name == "card" and args[0] == "take":
+    open(state + "/taken", "w").close()
+    print("taken", int(args[1 if fault == "refused" else 2][:-1]) * MIB, flush=True)
+    sys.stdin.read()
+    os.unlink(state + "/taken")
+elif name == "timed" and "GREENBOOST_HEADROOM" in env:
+    for taken, rounds, speed in (False, 6, 50), (True, 8, 30), (False, 10, 49):
+        while os.path.exists(state + "/taken") != taken:
+            time.sleep(0.01)
+        print(f"speed decode 0 {speed}\n" * rounds, end="", flush=True)
+    print("row 1 0 aa")
 elif name == "card":
     print("name Mock GPU\nbus_id 0000:01:00.0\nbytes_per_second 10000000000")
     if args[0] == "hold":
@@ -368,7 +379,7 @@ def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
     skipped = "text, server, ollama-reloads, ollama, pytorch"
-    assert output.endswith(f"18 passed, 0 failed, 5 skipped ({skipped})\n")
+    assert output.endswith(f"20 passed, 0 failed, 5 skipped ({skipped})\n")
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")
@@ -395,6 +406,17 @@ def test_busy_card_runs_only_the_bare_shim_beside_the_holder(
     beside = [call["env"] for call in bench.calls("logits") if call["held"]]
     assert beside == [["GREENBOOST_STATS", "LD_PRELOAD"]]
     assert not (bench.state / "held").exists()
+
+
+@pytest.mark.parametrize("fault", ["", "refused"])
+def test_rival(bench: Bench, monkeypatch: pytest.MonkeyPatch, fault: str) -> None:
+    monkeypatch.setenv("FAULT", fault)
+    assert bench.run("moe-rival") == bool(fault)
+    assert bench.calls("card")[-1]["args"] == ["take", "256M", "2048M"]
+    rows = bench.rows("moe-rival")
+    assert rows["The other program got its VRAM"]["passed"] == (not fault)
+    assert rows["Decode before, and beside it"]["text"] == "50.0, 30.0 tokens/s"
+    assert rows["Decode after it has gone"]["values"]["share"] == 0.98
 
 
 def test_text(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
