@@ -16,6 +16,12 @@
 #define LEAST_GAIN 1.1
 #define MAX_LOCALITY 4
 
+/*
+ * Told of all memory, llama.cpp would pin it all for a context. So it is offered what it would need
+ * with the context that the real card gets, and this for what the header does not show.
+ */
+#define OFFER_SLACK GiB
+
 /* One token for each sequence. */
 struct step {
 	const struct gb_gguf *model;
@@ -159,7 +165,6 @@ static enum gb_choice choose(const struct gb_estimate *estimate)
 bool gb_estimate(const struct gb_gguf *model, const struct gb_use *use, const struct gb_room *room,
 		 const struct gb_speeds *speeds, bool full, struct gb_estimate *estimate)
 {
-	size_t told = sub_floor(room->vram + room->ram, GB_FIT_MARGIN);
 	struct gb_needs needs;
 	const struct step step = {
 		model, &needs, speeds, (double)use->sequences, share_used(model, use->sequences),
@@ -176,7 +181,9 @@ bool gb_estimate(const struct gb_gguf *model, const struct gb_use *use, const st
 	if (speeds)
 		estimate->engine_speed = step.tokens / engine_seconds(&step, &estimate->engine);
 
-	estimate->context = settle_context(model, *use, told, &needs);
+	estimate->offer = min_size(gb_needs_total(&needs) + OFFER_SLACK,
+				   sub_floor(room->vram + room->ram, GB_FIT_MARGIN));
+	estimate->context = settle_context(model, *use, estimate->offer, &needs);
 	placed = gb_split_ours(&needs, room, full ? needs.kv : 0, &estimate->ours);
 	if (speeds && estimate->ours.fits)
 		time_ours(&step, estimate);

@@ -26,7 +26,8 @@ enum gb_choice {
 /* Speeds are in tokens a second, of all sequences together. */
 struct gb_estimate {
 	enum gb_choice choice;
-	size_t context; /* under the shim */
+	/* Under the shim; and, if llama.cpp is to choose that, the memory to let it fill. */
+	size_t context, offer;
 	struct gb_split ours, engine;
 
 	double hit_rate[GB_HIT_RATES], speed[GB_HIT_RATES]; /* all alike without a cache */
@@ -35,8 +36,8 @@ struct gb_estimate {
 };
 
 /*
- * For a context that is empty, or @full. If use->context is 0, each side gets what llama.cpp
- * would choose. With no @speeds there are only the splits, and a choice that needs none; else it
+ * For a context that is empty, or @full. If use->context is 0, llama.cpp chooses it on each
+ * side. With no @speeds there are only the splits, and a choice that needs none; else it
  * is GB_CHOICE_ENGINE. False if memory ran out.
  */
 bool gb_estimate(const struct gb_gguf *model, const struct gb_use *use, const struct gb_room *room,

@@ -86,116 +86,118 @@ static bool estimate(struct decision *d, const struct gb_speeds *speeds)
 	return gb_estimate(d->model, &d->request.use, &d->room, speeds, false, &d->estimate);
 }
 
-/* The machine is measured only if the choice depends on it. */
-static bool weigh(struct decision *d)
+static bool estimate_speeds(struct decision *d)
 {
-	if (!estimate(d, NULL))
-		return false;
-	if (d->estimate.choice != GB_CHOICE_ENGINE)
-		return true;
 	d->speeds =
 		(struct gb_speeds){ .link = gb_options.link_speed, .ram = gb_options.ram_speed };
 	if (gb_speeds_find(&d->speeds, false))
 		return estimate(d, &d->speeds);
-	gb_log(GB_LOG_NOTICE, "cannot measure the link and the RAM, so llama.cpp's own offload may "
-			      "be faster; give --link-speed and --ram-speed");
+	gb_log(GB_LOG_NOTICE,
+	       "cannot measure the link and the RAM, so the engine's own offload may "
+	       "be faster; give --link-speed and --ram-speed");
 	return false;
 }
 
-/* Told of so much memory, llama.cpp takes a context that crowds out the model. */
-static bool needs_a_context(struct decision d)
+/* A context that llama.cpp chooses itself takes all the memory that it is told of. */
+static void offer(const struct decision *d)
 {
-	if (d.request.use.context)
+	size_t size = d->estimate.offer / d->room.gpus + GB_FIT_MARGIN;
+
+	pthread_mutex_lock(&gb_core_lock);
+	gb_options.report = GB_REPORT_SIZE;
+	gb_options.report_size = size;
+	pthread_mutex_unlock(&gb_core_lock);
+	gb_info("reporting %s, for a context of about %zu tokens; -c sets another", GB_SIZE(size),
+		d->estimate.context);
+}
+
+/* What would give the placement back to the engine, or NULL if it has it. */
+static const char *obstacle(const struct decision *d)
+{
+	if (d->request.process == GB_PROCESS_OLLAMA_RUNNER)
+		return "use --report real, or ollama 0.30 or later, which can choose for each model";
+	if (!d->request.fits_itself)
+		return "leave out -ngl, -ts and --fit off";
+	if (!ggml_is_hidden(&d->request) && !ggml_has(SIGN_OF_FIT))
+		return "give this build of llama.cpp a lower -ngl";
+	return NULL;
+}
+
+/* The machine is measured only here, where the choice depends on it. True if it stood aside. */
+static bool compare_speeds(struct decision *d)
+{
+	const struct gb_estimate *found = &d->estimate;
+	char speeds[REASON_MAX / 2];
+
+	if (!estimate_speeds(d))
 		return false;
-	d.request.use.context = gb_usual_use().context;
-	return estimate(&d, &d.speeds) && d.estimate.choice == GB_CHOICE_GREENBOOST;
+	snprintf(speeds, sizeof(speeds),
+		 "the engine's own offload should decode %.1f tokens/s, and GreenBoost %.1f",
+		 found->engine_speed, found->speed[GB_HITS_EXPECTED]);
+	if (found->choice == GB_CHOICE_ENGINE && !obstacle(d)) {
+		stand_aside(d->total, GB_LOG_NOTICE, "%s", speeds);
+		return true;
+	}
+	if (found->engine_speed > found->speed[GB_HITS_EXPECTED])
+		gb_log(GB_LOG_NOTICE, "%s; for the first, %s", speeds, obstacle(d));
+	else
+		gb_info("%s", speeds);
+	return false;
 }
 
-static void compare(const struct decision *d, char text[REASON_MAX])
+/* True if it stood aside. */
+static bool weigh(struct decision *d)
 {
-	snprintf(text, REASON_MAX, "should decode %.1f tokens/s, and GreenBoost %.1f",
-		 d->estimate.engine_speed, d->estimate.speed[GB_HITS_EXPECTED]);
-}
+	const struct gb_request *request = &d->request;
+	enum gb_choice choice = d->estimate.choice;
 
-static void leave_to_engine(const struct decision *d)
-{
-	char speeds[REASON_MAX];
-
-	compare(d, speeds);
-	if (d->estimate.choice == GB_CHOICE_TOO_LARGE)
+	if (choice == GB_CHOICE_FITS && request->use.context)
+		return false;
+	if (!gb_split_ram(&d->estimate.engine)) {
+		/* Its context is only a guess. */
+		if (request->process == GB_PROCESS_OLLAMA_RUNNER)
+			return false;
+		stand_aside(d->total, GB_LOG_INFO, "the engine can fit the model in VRAM");
+		return true;
+	}
+	if (choice == GB_CHOICE_TOO_LARGE && !obstacle(d)) {
 		stand_aside(d->total, GB_LOG_NOTICE,
 			    "the model and its context do not fit in %s of VRAM and %s of RAM",
 			    GB_SIZE(d->room.vram), GB_SIZE(d->room.ram));
-	else if (!gb_split_ram(&d->estimate.engine))
-		stand_aside(d->total, GB_LOG_INFO, "llama.cpp can fit the model in VRAM");
-	else if (needs_a_context(*d))
-		stand_aside(d->total, GB_LOG_NOTICE,
-			    "llama.cpp would fill the RAM with a context of %zu tokens; give it -c",
-			    d->estimate.context);
-	else
-		stand_aside(d->total, GB_LOG_NOTICE, "llama.cpp's own offload %s", speeds);
+		return true;
+	}
+	return choice == GB_CHOICE_ENGINE && compare_speeds(d);
 }
 
-/* The placement is fixed, so the real size would change nothing. */
-static void advise(const struct decision *d)
-{
-	char speeds[REASON_MAX];
-
-	compare(d, speeds);
-	if (d->estimate.choice != GB_CHOICE_ENGINE ||
-	    d->estimate.engine_speed <= d->estimate.speed[GB_HITS_EXPECTED] ||
-	    !gb_split_ram(&d->estimate.engine))
-		return;
-	if (d->request.process == GB_PROCESS_OLLAMA_RUNNER)
-		gb_log(GB_LOG_NOTICE,
-		       "ollama's own offload %s; for that, use --report real, or ollama 0.30 or "
-		       "later, where each model gets its own choice",
-		       speeds);
-	else if (d->request.fits_itself)
-		gb_log(GB_LOG_NOTICE, "llama.cpp's own offload %s; this build needs -ngl for that",
-		       speeds);
-	else
-		gb_log(GB_LOG_NOTICE,
-		       "llama.cpp's own offload %s; for that, leave out -ngl, -ts and --fit off",
-		       speeds);
-}
-
-/* -ngl counts the output matrix as a layer. */
 static void decide_for_model(struct decision *d)
 {
-	const struct gb_request *request = &d->request;
-	bool hidden = ggml_is_hidden(request);
+	struct gb_request *request = &d->request;
 
+	/* -ngl counts the output matrix as a layer. */
 	if (request->uses_cpu || request->gpu_layers <= d->model->layers) {
 		stand_aside(d->total, GB_LOG_INFO,
 			    "llama.cpp's flags put part of the model on the CPU");
 		return;
 	}
-	d->room.fast_path &= !hidden;
-	if (!weigh(d) || d->estimate.choice == GB_CHOICE_FITS)
+	if (request->whole_context)
+		request->use.context = min_size(d->model->trained_context, GB_MAX_CONTEXT);
+	d->room.fast_path &= !ggml_is_hidden(request);
+	if (!estimate(d, NULL) || weigh(d))
 		return;
-
-	if (d->estimate.choice == GB_CHOICE_GREENBOOST) {
-		char speeds[REASON_MAX];
-
-		compare(d, speeds);
-		gb_info("reporting all memory: llama.cpp's own offload %s", speeds);
-	} else if (request->fits_itself && (hidden || ggml_has(SIGN_OF_FIT))) {
-		leave_to_engine(d);
-	} else {
-		advise(d);
-	}
-	warn_if_hidden(request);
+	if (!request->use.context)
+		offer(d);
+	if (d->estimate.choice != GB_CHOICE_FITS)
+		warn_if_hidden(request);
 }
 
+/* A whole page, as the fd may be for direct I/O. Opening the file again could drop its locks. */
 static bool is_gguf(int fd)
 {
+	_Alignas(4096) char page[4096];
 	struct stat file;
-	char magic[4];
 
-	return !fstat(fd, &file) && S_ISREG(file.st_mode) &&
-	       pread(fd, magic, sizeof(magic), 0) == sizeof(magic) &&
-	       !memcmp(magic, "GGUF", sizeof(magic));
+	return !fstat(fd, &file) && S_ISREG(file.st_mode) && file.st_size &&
+	       pread(fd, page, sizeof(page), 0) >= 4 && !memcmp(page, "GGUF", 4);
 }
 
 /* llama.cpp asks for the free memory while it has the file open, and before it places anything. */

@@ -66,9 +66,13 @@ static size_t size_of(const char *path)
 }
 
 /* However many slots a server has, one person's chat keeps one of them busy. */
-static void read_use(char *const *argv, struct gb_use *use)
+static void read_use(char *const *argv, struct gb_request *request)
 {
-	use->context = number(value_of(argv, "LLAMA_ARG_CTX_SIZE", WORDS("-c", "--ctx-size")), 0);
+	const char *context = value_of(argv, "LLAMA_ARG_CTX_SIZE", WORDS("-c", "--ctx-size"));
+	struct gb_use *use = &request->use;
+
+	use->context = number(context, 0);
+	request->whole_context = context && !use->context;
 	use->micro_batch = number(value_of(argv, "LLAMA_ARG_UBATCH", WORDS("-ub", "--ubatch-size")),
 				  use->micro_batch);
 	use->key_type =
@@ -147,7 +151,7 @@ struct gb_request gb_request_of(char *const *argv)
 			request.process = GB_PROCESS_LLAMA;
 		else if (gb_program_is("ollama", NULL))
 			request.process = GB_PROCESS_OLLAMA_PROBE;
-		read_use(argv, &request.use);
+		read_use(argv, &request);
 		read_placement(argv, &request);
 	}
 	return request;

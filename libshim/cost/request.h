@@ -13,9 +13,10 @@ enum gb_process {
 
 struct gb_request {
 	enum gb_process process;
-	const char *model; /* in the arguments or the environment; NULL if it is not named */
-	bool downloads;	   /* the model, to a place of its own choosing */
-	struct gb_use use; /* with no context if that is left to llama.cpp */
+	const char *model;  /* in the arguments or the environment; NULL if it is not named */
+	bool downloads;	    /* the model, to a place of its own choosing */
+	struct gb_use use;  /* with no context if that is left to llama.cpp */
+	bool whole_context; /* all that the model was trained for */
 	bool one_gpu;
 
 	size_t gpu_layers; /* or GB_UNSET */

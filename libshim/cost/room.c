@@ -6,6 +6,7 @@
 
 static void add_gpu(struct gb_room *room, const struct gb_device *dev, size_t avail)
 {
+	room->gpus++;
 	room->vram += dev->budget;
 	room->engine_vram += min_size(sub_floor(avail, GB_FIT_MARGIN), dev->budget);
 }

@@ -10,6 +10,7 @@
 struct gb_room {
 	size_t vram, ram;   /* the shim's budgets */
 	size_t engine_vram; /* what llama.cpp alone would fill */
+	size_t gpus;
 	bool fast_path;
 };
 
