@@ -16,5 +16,8 @@ CASES = [
 @pytest.mark.builds("release", "asan")
 @pytest.mark.parametrize(("program", "case"), CASES)
 def test_unit(run: Runner, program: str, case: str) -> None:
+    output = run(f"unit/{program}", case, shim=False).ok().stdout
+    if f"SKIPPED ] {case}\n" in output:
+        pytest.skip("the case skipped itself")
     # A case that is missing from its program's table would pass by not running.
-    assert f"OK ] {case}\n" in run(f"unit/{program}", case, shim=False).ok().stdout
+    assert f"OK ] {case}\n" in output

@@ -20,6 +20,14 @@ enum gb_verdict {
 
 enum gb_verdict gb_accel_launch(const struct gb_launch *launch);
 
+struct gb_disk_read {
+	struct gb_range range;
+	char kernel[64];
+};
+
+/* For a launch that is to run in place: finds one tensor that it names and that is on disk. */
+bool gb_accel_reads_disk(const struct gb_launch *launch, struct gb_disk_read *read);
+
 /* After work that may have written weights has been queued: drops the copies of them. */
 void gb_accel_launched(const struct gb_launch *launch);
 void gb_accel_written(struct gb_range range, CUstream stream);

@@ -3,6 +3,7 @@
 #define GB_ACCEL_KERNELS_H
 
 #include "base/counters.h"
+#include "disk/paging.h"
 
 /* A power of two. */
 #define GB_THREADS 256
@@ -108,6 +109,7 @@ struct gb_route {
 struct gb_fetch {
 	struct gb_table_head *head;
 	struct gb_forecast *forecast;
+	struct gb_paging paging;
 	u32 first, slot_tiles;
 	struct gb_copy members[GB_MAX_MEMBERS]; /* slot 0, expert 0, and the size of each, or 0 */
 };
@@ -118,6 +120,7 @@ struct gb_expert_set {
 
 struct gb_gather {
 	struct gb_copy whole; /* the tensor with its tail */
+	struct gb_paging paging;
 	struct gb_counting counting;
 	const u32 *bounds;
 	const u32 *slot_of; /* by expert; NULL if there is no cache */
@@ -125,6 +128,25 @@ struct gb_gather {
 	u64 stride;
 	u32 experts;
 	struct gb_expert_set present; /* in @whole.dst already, with their tails */
+};
+
+struct gb_paged_copy {
+	struct gb_copy whole;
+	struct gb_paging paging;
+};
+
+/* How much of an expert the next kernel will read at the weights' own address. */
+enum {
+	GB_NEEDS_NOTHING,
+	GB_NEEDS_TAIL,
+	GB_NEEDS_ALL
+};
+
+/* Tells the host that, for the gb_fetch of @head or, if that is NULL, for the gb_gather. */
+struct gb_ask {
+	u8 *needs; /* by expert, in RAM */
+	const struct gb_table_head *head;
+	struct gb_gather gather; /* its @experts counts in either case */
 };
 
 /* With a block for each expert, scores them for @input by @router. Without one, it only halts. */
@@ -171,10 +193,12 @@ GB_DEVICE void gb_publish(struct gb_counting counting, struct gb_gpu_counters co
 	*counting.mirror = counters;
 }
 
-/* copy_kernels.c, with any number of blocks but for gb_tally. */
+/* copy_kernels.c, with any number of blocks but for gb_ask and gb_tally. */
 GB_KERNEL gb_fetch(struct gb_fetch p);
 GB_KERNEL gb_speculate(struct gb_fetch p);
 GB_KERNEL gb_gather(struct gb_gather p);
+GB_KERNEL gb_copy_paged(struct gb_paged_copy p);
+GB_KERNEL gb_ask(struct gb_ask p);
 GB_KERNEL gb_compare(struct gb_compare p);
 GB_KERNEL gb_tally(struct gb_compare p);
 

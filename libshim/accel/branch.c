@@ -15,19 +15,28 @@ void gb_branch_reset(struct gb_branch *branch)
 	branch->copies = branch->filled = branch->recorded = 0;
 }
 
-CUresult gb_branch_claim(struct gb_branch *branch, CUstream stream, unsigned int buffer)
+CUresult gb_branch_use(struct gb_branch *branch, unsigned int buffer)
 {
 	CUresult err = CUDA_SUCCESS;
 
 	if (!branch->read[buffer])
 		err = gb_cu.cuEventCreate(&branch->read[buffer], CU_EVENT_DISABLE_TIMING);
+	if (err)
+		return err;
+	branch->copies++;
+	branch->filled |= 1U << buffer;
+	return CUDA_SUCCESS;
+}
+
+CUresult gb_branch_claim(struct gb_branch *branch, CUstream stream, unsigned int buffer)
+{
+	CUresult err = gb_branch_use(branch, buffer);
+
 	if (!err && !branch->caught_up)
 		err = gb_detour_fork(&branch->detour, stream);
 	if (err)
 		return err;
 	branch->caught_up = branch->detour.loose = true;
-	branch->copies++;
-	branch->filled |= 1U << buffer;
 	if (branch->recorded & 1U << buffer)
 		err = gb_cu.cuStreamWaitEvent(branch->detour.side, branch->read[buffer], 0);
 	return err;

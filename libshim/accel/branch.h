@@ -27,6 +27,9 @@ void gb_branch_stop(struct gb_branch *branch, bool alive);
 /* For a new capture. */
 void gb_branch_reset(struct gb_branch *branch);
 
+/* The stream that has the turn is about to fill @buffer itself. */
+CUresult gb_branch_use(struct gb_branch *branch, unsigned int buffer);
+
 /*
  * Readies the detour's side stream to fill @buffer for @stream, which has the turn. After a failure
  * too, the caller joins the detour.

@@ -1,6 +1,7 @@
 #include "accel/cache.h"
 
 #include "accel/guess.h"
+#include "accel/paged.h"
 #include "core/rebalance.h"
 
 /* Up to this many columns, a batch is taken for a few sequences decoding, and may evict. */
@@ -67,8 +68,8 @@ bool gb_cache_promise(struct gb_pool *pool, unsigned int ids)
 }
 
 /* Runs @decide, which lists jobs, and then carries them out for every member of the group. */
-static CUresult update(const struct gb_helpers *helpers, CUstream stream,
-		       const struct gb_group *group, enum gb_helper decide, struct gb_route *route)
+static CUresult update(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
+		       enum gb_helper decide, struct gb_route *route)
 {
 	struct gb_fetch fetch = gb_group_fetch(group, helpers);
 	const struct gb_pool *pool = group->pool;
@@ -82,6 +83,8 @@ static CUresult update(const struct gb_helpers *helpers, CUstream stream,
 	route->first = group->first;
 	route->experts = pool->experts;
 	err = gb_helper_launch(helpers, decide, stream, route);
+	if (!err && group->paged)
+		err = gb_paged_fetch(helpers, stream, group);
 	return err ? err : gb_helper_launch(helpers, GB_FETCH, stream, &fetch);
 }
 
@@ -173,8 +176,9 @@ CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
 		      const struct gb_turn *turn, struct gb_matmul *op,
 		      struct gb_weight *const weights[])
 {
-	const struct gb_weight *x = weights[GB_OP_X];
+	struct gb_weight *x = weights[GB_OP_X];
 	struct gb_gather gather = {
+		.paging = gb_model_paging(x->model),
 		.counting = helpers->counting,
 		.bounds = (const u32 *)op->ptr[GB_OP_BOUNDS],
 		.stride = x->tensor->stride,
@@ -186,8 +190,10 @@ CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
 		gather.slot_of = x->group->pool->table.slot_of + x->group->first;
 		gather.slots = (const u8 *)x->group->pool->arenas[x->member].base;
 	}
-	err = gb_stage_in(stage, turn, op, weights, &gather.present);
+	err = gb_stage_in(stage, helpers, turn, op, weights, &gather.present);
 	gather.whole = (struct gb_copy){ (u8 *)op->ptr[GB_OP_X], (const u8 *)x->addr, x->span };
+	if (!err && x->paged)
+		err = gb_paged_gather(helpers, turn->stream, x, &gather);
 	return err ? err : gb_helper_launch(helpers, GB_GATHER, turn->stream, &gather);
 }
 

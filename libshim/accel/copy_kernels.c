@@ -27,17 +27,31 @@ GB_DEVICE void copy_vectors(vector *dst, const vector *src, u32 count)
 	}
 }
 
-GB_DEVICE void copy_tile(u8 *dst, const u8 *src, u64 whole, u64 tile)
+GB_DEVICE void copy_bytes(u8 *dst, const u8 *src, u32 size)
 {
-	u32 size = (u32)gb_smaller(whole - tile * GB_TILE, GB_TILE);
 	u32 vectors = ((u64)dst | (u64)src) % sizeof(vector) ? 0 : size / sizeof(vector);
 	u32 done = vectors * sizeof(vector);
 
-	dst += tile * GB_TILE;
-	src += tile * GB_TILE;
 	copy_vectors((vector *)dst, (const vector *)src, vectors);
 	gb_for_each_item(i, size - done)
 		dst[done + i] = src[done + i];
+}
+
+/* With paging, a tile can lie in two pages. */
+GB_DEVICE void copy_tile(struct gb_copy whole, struct gb_paging paging, u64 tile)
+{
+	u64 at = tile * GB_TILE, end = gb_smaller(at + GB_TILE, whole.size);
+
+	do {
+		u64 src = (u64)whole.src + at, part = end - at;
+
+		if (paging.shift) {
+			part = gb_smaller(part, GB_PAGE - src % GB_PAGE);
+			src += paging.shift[(src - paging.base) / GB_PAGE];
+		}
+		copy_bytes(whole.dst + at, (const u8 *)src, (u32)part);
+		at += part;
+	} while (at < end);
 }
 
 /* A slot's tiles are numbered through its members. */
@@ -54,8 +68,9 @@ GB_DEVICE void copy_slot_tile(const struct gb_fetch *p, u64 expert, u64 slot, u3
 		}
 		before += gb_tiles(p->members[m].size);
 	}
-	copy_tile(found.dst + slot * found.size, found.src + expert * found.size, found.size,
-		  tile - start);
+	found.dst += slot * found.size;
+	found.src += expert * found.size;
+	copy_tile(found, p->paging, tile - start);
 }
 
 /* The blocks take tiles in turn, and carry on from one job to the next. */
@@ -101,11 +116,18 @@ GB_KERNEL gb_speculate(struct gb_fetch p)
 }
 
 /* Takes and returns this block's next tile, counted from the start of the copy. */
-GB_DEVICE u32 copy_share(u8 *dst, const u8 *src, u64 size, u32 tile)
+GB_DEVICE u32 copy_share(u8 *dst, const u8 *src, u64 size, struct gb_paging paging, u32 tile)
 {
+	struct gb_copy whole = { dst, src, size };
+
 	for (; tile < gb_tiles(size); tile += gb_blocks())
-		copy_tile(dst, src, size, tile);
+		copy_tile(whole, paging, tile);
 	return tile - gb_tiles(size);
+}
+
+GB_KERNEL gb_copy_paged(struct gb_paged_copy p)
+{
+	copy_share(p.whole.dst, p.whole.src, p.whole.size, p.paging, gb_block());
 }
 
 GB_DEVICE u32 is_in(const struct gb_expert_set *set, u32 expert)
@@ -118,8 +140,32 @@ GB_DEVICE u32 is_in(const struct gb_expert_set *set, u32 expert)
 	return word >> expert % 32 & 1;
 }
 
+GB_DEVICE u32 is_used(const struct gb_gather *p, u32 expert)
+{
+	return p->bounds[expert + 1] != p->bounds[expert];
+}
+
+GB_DEVICE u32 home_of(const struct gb_gather *p, u32 expert)
+{
+	return p->slot_of ? p->slot_of[expert] : FROM_RAM;
+}
+
+GB_KERNEL gb_ask(struct gb_ask p)
+{
+	gb_for_each_item(e, p.gather.experts) {
+		if (p.head || !is_used(&p.gather, e) || is_in(&p.gather.present, e))
+			p.needs[e] = GB_NEEDS_NOTHING;
+		else
+			p.needs[e] = home_of(&p.gather, e) ? GB_NEEDS_TAIL : GB_NEEDS_ALL;
+	}
+	gb_barrier();
+	gb_for_each_item(j, p.head ? p.head->jobs : 0)
+		p.needs[p.head->job[j].expert] = GB_NEEDS_ALL;
+}
+
 GB_KERNEL gb_gather(struct gb_gather p)
 {
+	struct gb_paging unpaged = { 0, 0 };
 	GB_SHARED u32 source[GB_MAX_EXPERTS];
 	GB_SHARED u32 uncached;
 	u32 tile = gb_block();
@@ -128,8 +174,7 @@ GB_KERNEL gb_gather(struct gb_gather p)
 		uncached = 0;
 	gb_barrier();
 	gb_for_each_item(e, p.experts) {
-		u32 used = p.bounds[e + 1] != p.bounds[e],
-		    slot = p.slot_of ? p.slot_of[e] : FROM_RAM;
+		u32 used = is_used(&p, e), slot = home_of(&p, e);
 
 		source[e] = used && !is_in(&p.present, e) ? slot : FROM_NOWHERE;
 		if (used && slot == FROM_RAM)
@@ -145,10 +190,10 @@ GB_KERNEL gb_gather(struct gb_gather p)
 			continue;
 		tile = copy_share(p.whole.dst + at,
 				  from ? p.slots + (from - 1) * p.stride : p.whole.src + at,
-				  p.stride, tile);
+				  p.stride, from ? unpaged : p.paging, tile);
 		/* If the next expert is used too, these bytes are written twice, with one value. */
 		tile = copy_share(p.whole.dst + end, p.whole.src + end,
-				  gb_smaller(p.whole.size - end, GB_TAIL), tile);
+				  gb_smaller(p.whole.size - end, GB_TAIL), p.paging, tile);
 	}
 	if (!gb_block() && !gb_thread() && uncached) {
 		struct gb_gpu_counters counters = *p.counting.master;

@@ -5,9 +5,11 @@
 /* An expert that is expected to get this many columns gets none about one time in twenty. */
 #define SURE_COLUMNS 3
 
+/* A wrong guess would take the disk from a miss. */
 static bool takes_guesses(const struct gb_group *group)
 {
-	return group && group->spilled && group->pool->spares && !group->router->spilled;
+	return group && group->spilled && !group->paged && group->pool->spares &&
+	       !group->router->spilled;
 }
 
 /*
@@ -52,7 +54,7 @@ void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn
 /* From the last large batch of the group that the GPU has run, which may be this one. */
 struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, size_t columns)
 {
-	const struct gb_group *group = weight->group;
+	const struct gb_group *group = weight->paged ? NULL : weight->group;
 	struct gb_expert_set set = { 0 };
 
 	for (unsigned int e = 0; group && group->columns && e < group->pool->experts; e++) {

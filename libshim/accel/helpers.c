@@ -31,6 +31,8 @@ static const struct {
 	[GB_FETCH] = { "gb_fetch", COPY, COPY_BLOCKS },
 	[GB_SPECULATE] = { "gb_speculate", COPY, SPECULATING_BLOCKS },
 	[GB_GATHER] = { "gb_gather", COPY, COPY_BLOCKS },
+	[GB_COPY_PAGED] = { "gb_copy_paged", COPY, COPY_BLOCKS },
+	[GB_ASK] = { "gb_ask", COPY, 1 },
 	[GB_COMPARE] = { "gb_compare", COPY, COPY_BLOCKS },
 	[GB_TALLY] = { "gb_tally", COPY, 1 },
 	[GB_ROUTE] = { "gb_route", TABLE, 1 },

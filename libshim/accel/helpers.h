@@ -9,6 +9,8 @@ enum gb_helper {
 	GB_FETCH,
 	GB_SPECULATE,
 	GB_GATHER,
+	GB_COPY_PAGED,
+	GB_ASK,
 	GB_COMPARE,
 	GB_TALLY,
 	GB_ROUTE,
@@ -34,6 +36,7 @@ struct gb_common {
 struct gb_mirror {
 	struct gb_gpu_counters counters;
 	struct gb_news news[GB_NEWS_ENTRIES];
+	u8 needs[GB_MAX_EXPERTS]; /* see gb_ask */
 };
 
 /* All zeros is stopped. */

@@ -3,6 +3,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "disk/pager.h"
+
 /* Enough for most models' experts per token. A launch that needs more asks for them. */
 #define FIRST_FLOOR 8
 
@@ -73,6 +75,7 @@ static void index_weights(struct gb_model *model)
 		const struct gb_tensor *tensor = &region->layout->tensors[i];
 		struct gb_weight *weight = &model->weights[i];
 
+		weight->model = model;
 		weight->tensor = tensor;
 		weight->addr = region->range.start + tensor->offset;
 		weight->span =
@@ -142,6 +145,7 @@ struct gb_model *gb_model_new(const struct gb_region *region)
 	gb_for_each_group(group, model)
 		if (group->router)
 			find_next(model, group);
+	gb_model_locate(model);
 	return model;
 
 fail:
@@ -163,15 +167,23 @@ void gb_model_free(struct gb_model *model)
 void gb_model_locate(struct gb_model *model)
 {
 	gb_for_each_group(group, model)
-		group->spilled = false;
+		group->spilled = group->paged = false;
 	gb_for_each_pool(pool, model)
 		pool->spilled = 0;
+	model->paged_matrices = 0;
 
 	gb_for_each_weight(weight, model) {
 		const struct gb_tensor *tensor = weight->tensor;
 		struct gb_group *group = weight->group;
 
-		weight->spilled = gb_region_spilled(model->region, tensor->offset, tensor->size);
+		weight->paged =
+			gb_region_on_disk(model->region, tensor->offset, tensor->size + GB_OVERRUN);
+		weight->spilled = weight->paged ||
+				  gb_region_spilled(model->region, tensor->offset, tensor->size);
+		if (weight->paged && group)
+			group->paged = true;
+		if (weight->paged && gb_is_dense(tensor))
+			model->paged_matrices += tensor->size;
 		if (weight->spilled && group && !group->spilled) {
 			group->spilled = true;
 			group->pool->spilled += group->pool->experts;
@@ -179,11 +191,19 @@ void gb_model_locate(struct gb_model *model)
 	}
 }
 
+struct gb_paging gb_model_paging(const struct gb_model *model)
+{
+	const struct gb_pager *pager = model->region->pager;
+
+	return pager ? gb_pager_paging(pager) : (struct gb_paging){ 0 };
+}
+
 struct gb_fetch gb_group_fetch(const struct gb_group *group, const struct gb_helpers *helpers)
 {
 	const struct gb_pool *pool = group->pool;
 	struct gb_fetch fetch = { .head = pool->table.head,
 				  .forecast = helpers->forecast,
+				  .paging = gb_model_paging(group->lead->model),
 				  .first = group->first,
 				  .slot_tiles = gb_pool_slot_tiles(pool) };
 
@@ -194,37 +214,23 @@ struct gb_fetch gb_group_fetch(const struct gb_group *group, const struct gb_hel
 	return fetch;
 }
 
-static struct gb_weight *search(const struct gb_model *model, CUdeviceptr addr)
-{
-	size_t low = 0, high = model->count;
-
-	while (low < high) {
-		struct gb_weight *middle = &model->weights[(low + high) / 2];
-
-		if (addr < middle->addr)
-			high = (size_t)(middle - model->weights);
-		else if (addr - middle->addr >= middle->tensor->size)
-			low = (size_t)(middle - model->weights) + 1;
-		else
-			return middle;
-	}
-	return NULL;
-}
-
 struct gb_weight *gb_weight_at(struct gb_model *list, CUdeviceptr addr)
 {
-	gb_for_each_model(model, list)
-		if (addr - model->region->range.start < model->region->size)
-			return search(model, addr);
+	gb_for_each_model(model, list) {
+		const struct gb_region *region = model->region;
+		const struct gb_tensor *tensor;
+
+		if (addr - region->range.start >= region->size)
+			continue;
+		tensor = gb_tensor_at(region->layout, addr - region->range.start);
+		return tensor ? &model->weights[tensor - region->layout->tensors] : NULL;
+	}
 	return NULL;
 }
 
 struct gb_weight *gb_weight_named(struct gb_model *list, CUdeviceptr word, bool alone)
 {
 	struct gb_weight *weight = gb_weight_at(list, word);
-	size_t offset = weight ? word - weight->addr : 0;
 
-	if (alone || !offset || (weight->tensor->stride && offset % weight->tensor->stride == 0))
-		return weight;
-	return NULL;
+	return weight && gb_word_names(weight->tensor, word - weight->addr, alone) ? weight : NULL;
 }

@@ -6,15 +6,18 @@
 #include "core/region.h"
 
 struct gb_weight {
+	struct gb_model *model;
 	const struct gb_tensor *tensor;
 	CUdeviceptr addr;
 	size_t span; /* its size, and as much of the tail as the region has */
 	bool spilled;
+	bool paged; /* it cannot be read in place, because of what is on disk */
 
 	struct gb_group *group; /* NULL unless it can be cached */
 	unsigned int member;
 	struct gb_group *routes;     /* if it is that one's router */
 	struct gb_weight *successor; /* the one staged after it last time; only ever a guess */
+	struct gb_weight *read_next; /* the same for reads from disk, under the pager's lock */
 };
 
 /* The tensors that one routing decision indexes. A slot holds one expert's part of each. */
@@ -24,7 +27,7 @@ struct gb_group {
 	unsigned int count;
 	struct gb_weight *members[GB_MAX_MEMBERS];
 	struct gb_weight *lead; /* its first matrix, whose launches count as lookups */
-	bool spilled;
+	bool spilled, paged;	/* some member is */
 
 	/* For guesses alone. */
 	struct gb_weight *router; /* or NULL */
@@ -41,6 +44,11 @@ struct gb_model {
 	struct gb_weight *weights;
 	struct gb_group *groups;
 	struct gb_pool *pools;
+
+	/* See paged.c. */
+	const u8 *needs;
+	size_t paged_matrices; /* in bytes */
+	struct gb_weight *last_read;
 };
 
 #define gb_for_each_model(model, list) \
@@ -64,6 +72,8 @@ void gb_model_free(struct gb_model *model);
 /* Notes what is outside VRAM now. */
 void gb_model_locate(struct gb_model *model);
 
+struct gb_paging gb_model_paging(const struct gb_model *model);
+
 /* The argument for a kernel that fills slots of @group. */
 struct gb_fetch gb_group_fetch(const struct gb_group *group, const struct gb_helpers *helpers);
 
@@ -76,10 +86,7 @@ static inline bool gb_may_be_copied(const struct gb_weight *weight)
 /* The tensor that holds @addr, in any model of the list; or NULL. */
 struct gb_weight *gb_weight_at(struct gb_model *list, CUdeviceptr addr);
 
-/*
- * The same for a word of an unknown kernel's arguments. Inside a struct, two small integers side
- * by side often look like an address, so there only the start of a tensor or an expert counts.
- */
+/* The same for a word of an unknown kernel's arguments, if gb_word_names() it. */
 struct gb_weight *gb_weight_named(struct gb_model *list, CUdeviceptr word, bool alone);
 
 #endif

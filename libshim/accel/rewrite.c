@@ -16,69 +16,97 @@ static void want_cache(struct gb_accel *accel)
 	accel->cache_wanted = true;
 }
 
+enum path {
+	IN_PLACE,
+	STAGED,
+	CACHED,
+	GATHERED
+};
+
 /* NULL for a launch that reads the cache's slots. */
-static struct gb_stage *stage_for(struct gb_accel *accel, const struct gb_matmul *op)
+static struct gb_stage *stage_for(struct gb_accel *accel, enum path path,
+				  struct gb_weight *const weights[])
 {
-	if (op->kind == GB_MATMUL_IDS)
+	const struct gb_weight *one = weights[weights[GB_OP_X] ? GB_OP_X : GB_OP_GATE];
+
+	if (path == CACHED || !one)
 		return NULL;
-	return &accel->stages[op->kind == GB_MATMUL_DENSE ? GB_STAGED_MATRICES : GB_STAGED_EXPERTS];
+	return &accel->stages[gb_is_dense(one->tensor) ? GB_STAGED_MATRICES : GB_STAGED_EXPERTS];
 }
 
-/* Whether @op can run on copies. For a dense launch, leaves only what is to be staged. */
-static bool can_rewrite(struct gb_accel *accel, const struct gb_matmul *op,
-			struct gb_weight *weights[])
+/*
+ * Leaves only what is to be staged whole: a dense launch's matrices, and otherwise what cannot be
+ * read in place. That takes in a warm-up, which asks for more experts than the cache can name.
+ */
+static bool can_stage(struct gb_accel *accel, const struct gb_matmul *op,
+		      struct gb_weight *weights[])
 {
-	switch (op->kind) {
-	case GB_MATMUL_DENSE:
-		for (int i = GB_OP_X; i <= GB_OP_GATE; i++)
-			if (!gb_stage_takes(stage_for(accel, op), weights[i]))
-				weights[i] = NULL;
-		return weights[GB_OP_X] || weights[GB_OP_GATE];
-	case GB_MATMUL_IDS:
-		if (!gb_cache_matches(op, weights))
+	const struct gb_stage *stage = stage_for(accel, STAGED, weights);
+	unsigned int count = 0;
+
+	for (int i = GB_OP_X; stage && i <= GB_OP_GATE; i++) {
+		bool paged = weights[i] && weights[i]->paged;
+		bool matrix = op->kind == GB_MATMUL_DENSE && stage->kind == GB_STAGED_MATRICES;
+
+		if ((paged || matrix) && gb_stage_takes(stage, weights[i]))
+			count++;
+		else if (paged)
 			return false;
-		want_cache(accel);
-		return gb_cache_promise(weights[GB_OP_X]->group->pool, op->count * op->tokens);
-	case GB_MATMUL_BOUNDS:
-		return gb_gather_takes(stage_for(accel, op), op, weights[GB_OP_X]);
-	default:
-		return false;
+		else
+			weights[i] = NULL;
 	}
+	return count && count <= stage->count && gb_matmul_can_launch(op);
 }
 
-static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn, struct gb_matmul *op,
-			 struct gb_weight *const weights[])
+static enum path path_for(struct gb_accel *accel, const struct gb_matmul *op,
+			  struct gb_weight *weights[])
 {
-	if (op->kind == GB_MATMUL_DENSE)
-		return gb_stage_in(stage_for(accel, op), turn, op, weights, NULL);
-	if (op->kind == GB_MATMUL_IDS)
-		return gb_cache_in(&accel->helpers, turn, op, weights);
-	return gb_gather_in(&accel->helpers, stage_for(accel, op), turn, op, weights);
+	if (op->kind == GB_MATMUL_IDS && gb_cache_matches(op, weights)) {
+		want_cache(accel);
+		if (gb_cache_promise(weights[GB_OP_X]->group->pool, op->count * op->tokens))
+			return CACHED;
+	}
+	if (op->kind == GB_MATMUL_BOUNDS &&
+	    gb_gather_takes(&accel->stages[GB_STAGED_EXPERTS], op, weights[GB_OP_X]))
+		return GATHERED;
+	return can_stage(accel, op, weights) ? STAGED : IN_PLACE;
 }
 
-static void count_path(enum gb_matmul_kind kind)
+static CUresult bring_in(struct gb_accel *accel, enum path path, const struct gb_turn *turn,
+			 struct gb_matmul *op, struct gb_weight *const weights[])
+{
+	struct gb_stage *stage = stage_for(accel, path, weights);
+
+	if (path == STAGED)
+		return gb_stage_in(stage, &accel->helpers, turn, op, weights, NULL);
+	if (path == CACHED)
+		return gb_cache_in(&accel->helpers, turn, op, weights);
+	return gb_gather_in(&accel->helpers, stage, turn, op, weights);
+}
+
+static void count_path(enum path path)
 {
 	gb_log_limited(1, GB_LOG_INFO, "the fast path is in use");
-	if (kind == GB_MATMUL_DENSE)
+	if (path == STAGED)
 		gb_stats.staged++;
-	else if (kind == GB_MATMUL_IDS)
+	else if (path == CACHED)
 		gb_stats.cached++;
 	else
 		gb_stats.gathered++;
 }
 
 /* False if the launch was not made on copies; nothing of the program's has been written then. */
-static bool run_on_copies(struct gb_accel *accel, const struct gb_matmul *op,
+static bool run_on_copies(struct gb_accel *accel, enum path path, const struct gb_matmul *op,
 			  struct gb_weight *const weights[], bool verify)
 {
-	struct gb_stage *stage = stage_for(accel, op);
+	struct gb_stage *stage = stage_for(accel, path, weights);
 	struct gb_matmul rewritten = *op;
 	struct gb_turn turn;
 	CUresult err, staged;
 
 	if (gb_lane_enter(&accel->lane, op->launch->config.hStream, &turn))
 		return false;
-	err = staged = bring_in(accel, &turn, &rewritten, weights);
+	err = staged = bring_in(accel, path, &turn, &rewritten, weights);
 	if (!err && verify)
 		err = gb_verify(&accel->verify, &accel->helpers, op, &rewritten);
 	else if (!err)
@@ -90,7 +118,7 @@ static bool run_on_copies(struct gb_accel *accel, const struct gb_matmul *op,
 	else if (stage)
 		stage->behind = true;
 	if (!err)
-		count_path(op->kind);
+		count_path(path);
 	return !err;
 }
 
@@ -105,21 +133,24 @@ static enum gb_verdict known_launch(struct gb_accel *accel, const struct gb_matm
 {
 	bool verify = gb_options.accel == GB_ACCEL_VERIFY, spilled = false;
 	struct gb_weight *weights[GB_INDEXED_OPERANDS];
+	enum path path;
 
 	if (gb_may_be_copied(gb_weight_at(accel->models, op->ptr[GB_OP_DST])))
 		return GB_RUN_AND_REPORT;
 	for (int i = 0; i < GB_INDEXED_OPERANDS; i++) {
 		weights[i] = gb_weight_at(accel->models, op->ptr[i]);
 		spilled |= weights[i] && weights[i]->spilled;
+		/* There is no in-place result to compare with. */
+		verify &= !weights[i] || !weights[i]->paged;
 	}
 	if (!accel->broken && is_routing(op, weights[GB_OP_X]))
 		gb_guess_routing(&accel->helpers, op, weights[GB_OP_X]->routes);
 	if (!spilled)
 		return GB_RUN_IN_PLACE;
 
-	if (!accel->broken && can_rewrite(accel, op, weights) &&
-	    (!verify || gb_verify_takes(&accel->verify, op)) &&
-	    run_on_copies(accel, op, weights, verify))
+	path = accel->broken ? IN_PLACE : path_for(accel, op, weights);
+	if (path != IN_PLACE && (!verify || gb_verify_takes(&accel->verify, op)) &&
+	    run_on_copies(accel, path, op, weights, verify))
 		return verify ? GB_RUN_IN_PLACE : GB_LAUNCHED;
 	gb_stats.in_place++;
 	return GB_RUN_IN_PLACE;

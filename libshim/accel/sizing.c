@@ -22,6 +22,7 @@ static const struct {
 
 struct buffer_sizes {
 	size_t of[GB_STAGED_KINDS];
+	bool paged[GB_STAGED_KINDS];
 };
 
 static size_t shortfall(const struct gb_device *dev, const struct gb_arena *arena, size_t size)
@@ -29,16 +30,29 @@ static size_t shortfall(const struct gb_device *dev, const struct gb_arena *aren
 	return sub_floor(round_up(size, dev->granule), arena->size);
 }
 
-static void make_room_for(struct buffer_sizes *sizes, const struct gb_device *dev,
-			  const struct gb_tensor *tensor)
+static enum gb_staged kind_of(enum gb_role role)
 {
-	enum gb_staged kind =
-		tensor->role == GB_ROLE_MATRIX ? GB_STAGED_MATRICES : GB_STAGED_EXPERTS;
-	size_t size = gb_stage_buffer_size(tensor);
+	return role == GB_ROLE_MATRIX ? GB_STAGED_MATRICES : GB_STAGED_EXPERTS;
+}
 
-	if ((tensor->role == GB_ROLE_MATRIX || tensor->role == GB_ROLE_EXPERTS) &&
-	    buffer_counts[kind].least * size <= dev->budget / BUFFER_SHARE)
-		sizes->of[kind] = max_size(sizes->of[kind], size);
+static size_t largest_staged(const struct gb_device *dev, enum gb_role role)
+{
+	if (role != GB_ROLE_MATRIX && role != GB_ROLE_EXPERTS)
+		return 0;
+	return sub_floor(dev->budget / BUFFER_SHARE / buffer_counts[kind_of(role)].least,
+			 gb_stage_buffer_size(&(struct gb_tensor){ 0 }));
+}
+
+/* What is on disk needs its buffer even if the budget has shrunk since it went there. */
+static void make_room_for(struct buffer_sizes *sizes, const struct gb_device *dev,
+			  const struct gb_weight *weight)
+{
+	const struct gb_tensor *tensor = weight->tensor;
+	enum gb_staged kind = kind_of(tensor->role);
+
+	if (weight->paged || (tensor->size && tensor->size <= largest_staged(dev, tensor->role)))
+		sizes->of[kind] = max_size(sizes->of[kind], gb_stage_buffer_size(tensor));
+	sizes->paged[kind] |= weight->paged;
 }
 
 static unsigned int buffers_wanted(const struct gb_device *dev, enum gb_staged kind, size_t size)
@@ -113,7 +127,7 @@ static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
 	if (!model)
 		return;
 	gb_for_each_weight(weight, model)
-		make_room_for(sizes, dev, weight->tensor);
+		make_room_for(sizes, dev, weight);
 	needs->expert_buffers += shortfall(dev, &model->tables, table_bytes(model));
 	gb_for_each_pool(pool, model) {
 		needs->cache = accel->cache_wanted || !accel->experts_foreign;
@@ -122,6 +136,12 @@ static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
 	}
 	if (!known)
 		gb_model_free(model);
+}
+
+static void require(struct gb_accel_needs *needs, size_t *buffers)
+{
+	needs->required += *buffers;
+	*buffers = 0;
 }
 
 static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_region *incoming)
@@ -144,6 +164,10 @@ static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_reg
 		needs.dense_buffers = common + stage_needs(accel, dev, &sizes, GB_STAGED_MATRICES);
 	if (needs.cache || sizes.of[GB_STAGED_EXPERTS])
 		needs.expert_buffers += common + stage_needs(accel, dev, &sizes, GB_STAGED_EXPERTS);
+	if (sizes.paged[GB_STAGED_MATRICES])
+		require(&needs, &needs.dense_buffers);
+	if (sizes.paged[GB_STAGED_EXPERTS])
+		require(&needs, &needs.expert_buffers);
 
 	needs.held = held_by(accel);
 	gb_for_each_model(model, accel->models)
@@ -151,6 +175,13 @@ static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_reg
 			needs.yielding += gb_pool_size(pool) - gb_pool_held(pool);
 	pthread_mutex_unlock(&accel->lock);
 	return needs;
+}
+
+static size_t largest(const struct gb_region *region, enum gb_role role)
+{
+	bool served = may_serve(&gb_accels[region->dev->ordinal], region) && gb_cu.cuLaunchHostFunc;
+
+	return served ? largest_staged(region->dev, role) : 0;
 }
 
 static bool has_matrices(const struct gb_region *region)
@@ -175,6 +206,7 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 		return;
 	model = gb_model_new(region);
 	if (model && (accel->ctx || gb_accel_start(accel, region->dev, region->ctx))) {
+		model->needs = accel->helpers.mirror->needs;
 		model->next = accel->models;
 		accel->models = model;
 	} else if (model) {
@@ -330,7 +362,7 @@ static void grow_buffers(struct gb_accel *accel, struct gb_device *dev, size_t *
 		make_tables(accel, dev, spare, model);
 		gb_for_each_weight(weight, model)
 			if (weight->spilled)
-				make_room_for(&sizes, dev, weight->tensor);
+				make_room_for(&sizes, dev, weight);
 	}
 
 	floors = cost_at(accel, DBL_MIN, dev->granule);
@@ -394,7 +426,7 @@ static void context_lost(CUcontext ctx)
 
 void gb_accel_register(void)
 {
-	static const struct gb_accel_ops ops = { needs_of, fit, forget, context_lost };
+	static const struct gb_accel_ops ops = { needs_of, largest, fit, forget, context_lost };
 
 	if (gb_options.accel == GB_ACCEL_OFF)
 		return;

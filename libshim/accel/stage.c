@@ -1,13 +1,14 @@
 #include "accel/stage.h"
 
+#include <string.h>
+
 #include "accel/guess.h"
+#include "accel/paged.h"
 #include "base/stats.h"
 #include "core/transfer.h"
 
 /* A copy keeps its address modulo this, as the engine chose its kernel for that alignment. */
 #define ALIGNMENT 256
-/* A kernel that takes rows in pairs reads one too many of an odd number, and discards it. */
-#define OVERRUN (256 * KiB)
 
 #define for_each_buffer(buffer, stage)                          \
 	for (struct gb_stage_buffer *buffer = (stage)->buffers; \
@@ -41,7 +42,7 @@ void gb_stage_stop(struct gb_stage *stage, bool alive)
 
 size_t gb_stage_buffer_size(const struct gb_tensor *tensor)
 {
-	return ALIGNMENT + tensor->size + GB_TAIL + OVERRUN;
+	return ALIGNMENT + tensor->size + GB_TAIL + GB_OVERRUN;
 }
 
 bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight)
@@ -161,25 +162,52 @@ static CUresult copy_in_graph(struct gb_stage *stage, const struct gb_turn *turn
 	return err ? err : joined;
 }
 
-CUresult gb_stage_in(struct gb_stage *stage, const struct gb_turn *turn, struct gb_matmul *op,
+/* Always afresh, and on the turn's own stream. */
+static CUresult copy_from_disk(struct gb_stage *stage, const struct gb_helpers *helpers,
+			       const struct gb_turn *turn, struct gb_stage_buffer *buffer,
+			       struct gb_weight *weight)
+{
+	CUresult err;
+
+	if (turn->capture)
+		err = gb_branch_use(&turn->capture->branches[stage->kind],
+				    (unsigned int)(buffer - stage->buffers));
+	else
+		err = await(buffer, turn->stream);
+	if (!err)
+		err = gb_paged_copy(helpers, turn->stream, place_in(buffer, weight), weight);
+	if (!turn->capture) {
+		buffer->used = ++stage->clock;
+		buffer->holds = err ? NULL : weight;
+		memset(&buffer->present, 0xff, sizeof(buffer->present));
+	}
+	return err;
+}
+
+CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
+		     const struct gb_turn *turn, struct gb_matmul *op,
 		     struct gb_weight *const weights[2], struct gb_expert_set *present)
 {
 	stage->columns = op->columns;
 	for (int i = GB_OP_X; i <= GB_OP_GATE; i++) {
-		const struct gb_weight *weight = weights[i];
+		struct gb_weight *weight = weights[i];
 		struct gb_stage_buffer *buffer;
 		CUresult err;
 
 		if (!weight)
 			continue;
-		if (turn->capture) {
-			unsigned int index =
-				turn->capture->branches[stage->kind].copies % stage->count;
-
-			buffer = &stage->buffers[index];
-			err = copy_in_graph(stage, turn, index, weight, present);
-		} else {
+		if (turn->capture)
+			buffer = &stage->buffers[turn->capture->branches[stage->kind].copies %
+						 stage->count];
+		else
 			buffer = buffer_for(stage, weight, weights);
+
+		if (weight->paged && !present) {
+			err = copy_from_disk(stage, helpers, turn, buffer, weight);
+		} else if (turn->capture) {
+			err = copy_in_graph(stage, turn, (unsigned int)(buffer - stage->buffers),
+					    weight, present);
+		} else {
 			err = obtain(stage, buffer, turn->stream, weight);
 			if (present)
 				*present = buffer->present;
@@ -237,7 +265,8 @@ void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
 	for (unsigned int i = 0; i + 1 < stage->count && gb_stage_takes(stage, at->successor); i++)
 		next[i] = at = at->successor;
 	for (int i = 0; next[i]; i++)
-		if (!prefetch(stage, buffer_for(stage, next[i], next), helpers->side, next[i]))
+		if (!next[i]->paged &&
+		    !prefetch(stage, buffer_for(stage, next[i], next), helpers->side, next[i]))
 			return;
 }
 

@@ -38,9 +38,11 @@ bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight
 
 /*
  * Points @op at copies of its x and its gate, which are given in that order and may be NULL. For
- * experts, which have no gate, @present gets the set that the copy has.
+ * a gather, which has no gate, @present gets the set of experts that the copy has. Without
+ * @present, experts must be paged, and are all copied.
  */
-CUresult gb_stage_in(struct gb_stage *stage, const struct gb_turn *turn, struct gb_matmul *op,
+CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
+		     const struct gb_turn *turn, struct gb_matmul *op,
 		     struct gb_weight *const weights[2], struct gb_expert_set *present);
 
 /* After that turn: starts to copy what came next last time. If this is not called, set @behind. */

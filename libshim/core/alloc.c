@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "core/capacity.h"
+#include "core/disk.h"
 #include "core/fixed.h"
 #include "core/handles.h"
 #include "core/loans.h"
@@ -102,7 +103,7 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 		gb_device_refresh(dev);
 
 	/* An absurd size is refused before anything is sized by it. */
-	if (size <= dev->budget + gb_loans_total(dev) + gb_ram_budget()) {
+	if (size <= dev->budget + gb_loans_total(dev) + gb_ram_budget() + gb_disk_budget()) {
 		if (may_be_native(request, small ? 0 : dev->reserve))
 			err = alloc_native(request, addr);
 		if (err == CUDA_ERROR_OUT_OF_MEMORY)

@@ -1,11 +1,28 @@
 #include "core/arena.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
-/* No arena outgrows the card, so that much address space is reserved for each. */
-static size_t capacity(const struct gb_device *dev)
+#include "core/ram.h"
+
+/* No arena of VRAM outgrows the card, so that much address space is reserved for each. */
+static size_t capacity(const struct gb_arena *arena, const struct gb_device *dev)
 {
-	return round_up(dev->total, dev->granule);
+	return round_up(arena->ram_limit ? arena->ram_limit : dev->total, dev->granule);
+}
+
+static CUresult back_end(struct gb_arena *arena, struct gb_backing *chunk, size_t size)
+{
+	CUdeviceptr end = arena->base + arena->size;
+	CUresult err;
+	int fd;
+
+	if (!arena->ram_limit)
+		return gb_back(arena->dev, chunk, &gb_tier_vram, end, size);
+	err = gb_ram_back_shared(arena->dev, chunk, end, size, &fd);
+	if (fd >= 0)
+		close(fd);
+	return err;
 }
 
 static bool add_chunk(struct gb_arena *arena, size_t size)
@@ -15,8 +32,7 @@ static bool add_chunk(struct gb_arena *arena, size_t size)
 	if (!chunks)
 		return false;
 	arena->chunks = chunks;
-	if (gb_back(arena->dev, &chunks[arena->count], &gb_tier_vram, arena->base + arena->size,
-		    size))
+	if (back_end(arena, &chunks[arena->count], size))
 		return false;
 	arena->count++;
 	arena->size += size;
@@ -28,10 +44,11 @@ bool gb_arena_grow(struct gb_arena *arena, struct gb_device *dev, size_t size)
 	size = round_up(size, dev->granule);
 	if (size <= arena->size)
 		return true;
-	if (size > capacity(dev))
+	if (size > capacity(arena, dev))
 		return false;
 	if (!arena->dev) {
-		if (gb_cu.cuMemAddressReserve(&arena->base, capacity(dev), dev->granule, 0, 0))
+		if (gb_cu.cuMemAddressReserve(&arena->base, capacity(arena, dev), dev->granule, 0,
+					      0))
 			return false;
 		arena->dev = dev;
 	}
@@ -73,7 +90,7 @@ void gb_arena_release(struct gb_arena *arena)
 {
 	gb_arena_shrink(arena, 0);
 	if (arena->dev)
-		gb_cu.cuMemAddressFree(arena->base, capacity(arena->dev));
+		gb_cu.cuMemAddressFree(arena->base, capacity(arena, arena->dev));
 	free(arena->chunks);
 	*arena = (struct gb_arena){ 0 };
 }

@@ -14,9 +14,10 @@ struct gb_arena {
 	size_t size; /* mapped */
 	size_t count;
 	struct gb_backing *chunks;
+	size_t ram_limit; /* if set before it first grows, it is RAM that the CPU can reach too */
 };
 
-/* Maps VRAM until @size bytes can be used. On failure, what was mapped stays. */
+/* Maps memory until @size bytes can be used. On failure, what was mapped stays. */
 bool gb_arena_grow(struct gb_arena *arena, struct gb_device *dev, size_t size);
 
 /* The smallest size that the arena can shrink to and keep its first @bytes. */

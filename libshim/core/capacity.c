@@ -6,6 +6,7 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "core/disk.h"
 #include "core/loans.h"
 #include "core/mempool.h"
 #include "core/ram.h"
@@ -21,7 +22,8 @@ static size_t total_of(const struct gb_device *dev)
 		return gb_options.report_size;
 	if (dev->lends)
 		return card;
-	return card + gb_loans_total(dev) + (gb_ram_possible(dev) ? gb_ram_budget() : 0);
+	return card + gb_loans_total(dev) +
+	       (gb_ram_possible(dev) ? gb_ram_budget() + gb_disk_budget() : 0);
 }
 
 /* VRAM that is not free. The cache and idle pools do not count: they yield to allocations. */
@@ -30,9 +32,10 @@ static size_t vram_taken(struct gb_device *dev)
 	return dev->vram - dev->idle - gb_accel_needs(dev, NULL).yielding;
 }
 
-static size_t allocatable(struct gb_device *dev)
+size_t gb_allocatable(struct gb_device *dev)
 {
-	return sub_floor(dev->budget + gb_loans_room(dev) + gb_ram_room(dev),
+	return sub_floor(dev->budget + gb_loans_room(dev) + gb_ram_room(dev) +
+				 gb_disk_yielding(dev),
 			 dev->reserve + gb_loans_waste(dev) + vram_taken(dev));
 }
 
@@ -45,8 +48,9 @@ static size_t available_of(struct gb_device *dev)
 	/* The borrower reports this memory; a program that sums its GPUs would count it twice. */
 	if (dev->lends)
 		return 0;
-	return min_size(allocatable(dev),
-			sub_floor(total_of(dev), vram_taken(dev) + dev->borrowed + dev->ram));
+	return min_size(gb_allocatable(dev) + gb_disk_room(),
+			sub_floor(total_of(dev) + gb_disk_yielding(dev),
+				  vram_taken(dev) + dev->borrowed + dev->ram + dev->disk));
 }
 
 void gb_report_memory(size_t *avail, size_t *total)
@@ -58,6 +62,7 @@ void gb_report_memory(size_t *avail, size_t *total)
 	if (dev && avail) {
 		gb_device_refresh(dev);
 		*avail = available_of(dev);
+		gb_disk_explain();
 	}
 	if (dev && total)
 		*total = total_of(dev);
@@ -119,7 +124,7 @@ bool gb_report_card(struct gb_card *card)
 static const char *remedy(struct gb_device *dev, size_t size)
 {
 	/* The budgets had room, so raising them would not help. */
-	if (size <= round_down(allocatable(dev), dev->granule))
+	if (size <= round_down(gb_allocatable(dev), dev->granule))
 		return "the driver refused it: close other programs, or ";
 	if (!gb_ram_possible(dev))
 		return "";
@@ -142,17 +147,21 @@ static bool follows_context(const struct gb_device *dev, const struct gb_hint *h
 void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 {
 	size_t others = gb_ram_others();
-	char rivals[96] = "";
+	char rivals[96] = "", disk[96] = "";
 
 	if (others)
 		snprintf(rivals, sizeof(rivals), " (other GreenBoost processes hold %s more)",
 			 GB_SIZE(others));
+	if (gb_disk_budget())
+		snprintf(disk, sizeof(disk), ", and %s on disk, which takes only weights",
+			 GB_SIZE(gb_disk_room()));
+	gb_disk_explain();
 	gb_stats.refused++;
-	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM%s; "
+	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM%s%s; "
 		 "%s%s",
-		 GB_SIZE(size), GB_SIZE(allocatable(dev)),
+		 GB_SIZE(size), GB_SIZE(gb_allocatable(dev)),
 		 GB_SIZE(dev->budget + dev->borrowed + gb_loans_room(dev)),
-		 GB_SIZE(dev->ram + gb_ram_room(dev)), rivals, remedy(dev, size),
+		 GB_SIZE(dev->ram + gb_ram_room(dev)), rivals, disk, remedy(dev, size),
 		 follows_context(dev, hint) ? "set a shorter context, as with llama.cpp's -c 8192" :
 					      "use a smaller model or context");
 }
@@ -160,7 +169,7 @@ void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 void gb_announce_spill(const struct gb_device *dev)
 {
 	const char *problem = gb_ram_pool_problem(dev), *backend = gb_stats.backend;
-	char borrowed[64] = "", ram[192] = "";
+	char borrowed[64] = "", ram[192] = "", disk[64] = "";
 	static bool said;
 
 	if (said || (!dev->ram && !dev->borrowed))
@@ -172,6 +181,8 @@ void gb_announce_spill(const struct gb_device *dev)
 	if (dev->ram)
 		snprintf(ram, sizeof(ram), " and %s in RAM (%s backend%s%s)", GB_SIZE(dev->ram),
 			 backend, problem ? "; " : "", problem ? problem : "");
-	gb_log(GB_LOG_NOTICE, "GPU %d is full: %s is in VRAM%s%s", dev->ordinal, GB_SIZE(dev->vram),
-	       borrowed, ram);
+	if (dev->disk)
+		snprintf(disk, sizeof(disk), "; %s more is on disk", GB_SIZE(dev->disk));
+	gb_log(GB_LOG_NOTICE, "GPU %d is full: %s is in VRAM%s%s%s", dev->ordinal,
+	       GB_SIZE(dev->vram), borrowed, ram, disk);
 }

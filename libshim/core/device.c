@@ -152,6 +152,9 @@ void gb_charge(struct gb_device *dev, const struct gb_backing *backing)
 		devices[backing->lender].vram += size;
 		devices[backing->lender].native += size;
 		gb_gauge_add(&gb_stats.peer, size);
+	} else if (backing->tier == &gb_tier_disk) {
+		dev->disk += size;
+		gb_gauge_add(&gb_stats.disk, size);
 	} else {
 		dev->ram += size;
 		gb_ram_charge(backing->tier, size);
@@ -169,6 +172,9 @@ void gb_uncharge(struct gb_device *dev, const struct gb_backing *backing)
 		devices[backing->lender].vram -= size;
 		devices[backing->lender].native -= size;
 		gb_gauge_sub(&gb_stats.peer, size);
+	} else if (backing->tier == &gb_tier_disk) {
+		dev->disk -= size;
+		gb_gauge_sub(&gb_stats.disk, size);
 	} else {
 		dev->ram -= size;
 		gb_ram_uncharge(backing->tier, size);

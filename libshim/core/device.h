@@ -52,9 +52,10 @@ struct gb_device {
 
 	size_t vram, ram; /* all that is held, by the program and by the shim */
 	size_t fixed_ram; /* the part of @ram that the program has put there on purpose */
-	size_t borrowed;  /* from other GPUs, each of which counts its part as its own @native */
-	size_t native;	  /* the part of @vram that the program holds and that cannot move */
-	size_t idle;	  /* the part of @native that the driver's pools keep for reuse */
+	size_t disk;
+	size_t borrowed; /* from other GPUs, each of which counts its part as its own @native */
+	size_t native;	 /* the part of @vram that the program holds and that cannot move */
+	size_t idle;	 /* the part of @native that the driver's pools keep for reuse */
 
 	/* See ram.c. */
 	struct gb_source_state sources[GB_SOURCES];

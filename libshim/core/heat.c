@@ -47,8 +47,7 @@ static uint64_t kv_rank(const struct gb_tensor *tensor, size_t at, size_t granul
 		       (shift << KV_STEP_BITS) + (uint32_t)(index >> shift));
 }
 
-/* For the layout's tensor number @index. */
-static uint64_t rank_of(const struct gb_tensor *tensor, size_t index)
+uint64_t gb_rank_tensor(const struct gb_tensor *tensor, size_t index)
 {
 	switch (tensor->role) {
 	case GB_ROLE_UNIQUE:
@@ -91,7 +90,7 @@ void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t gran
 		size_t end = min_size(tensor->offset + tensor->size, count * granule);
 
 		for (size_t at = tensor->offset; at < end; at = round_down(at, granule) + granule) {
-			uint64_t rank = rank_of(tensor, i);
+			uint64_t rank = gb_rank_tensor(tensor, i);
 
 			if (tensor->role == GB_ROLE_KV)
 				rank = kv_rank(tensor, at - tensor->offset, granule, kv_hot);

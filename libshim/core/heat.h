@@ -14,6 +14,7 @@ enum gb_heat {
 	GB_HEAT_EXPERTS,
 	GB_HEAT_KV_SPARSE, /* read on every token, but only a little of each granule */
 	GB_HEAT_KV_TAIL,
+	GB_HEAT_DISK, /* no claim on any memory */
 };
 
 /* Lower is hotter. @order decides within one heat. */
@@ -35,6 +36,9 @@ static inline uint64_t gb_rank_mixed(uint64_t serial)
 {
 	return gb_rank(GB_HEAT_UNKNOWN, UINT32_MAX - (uint32_t)min_size(serial, INT32_MAX));
 }
+
+/* For a layout's tensor number @index, unless that is a KV cache. */
+uint64_t gb_rank_tensor(const struct gb_tensor *tensor, size_t index);
 
 /* False for a KV cache that is small enough to be hot all the time. */
 bool gb_kv_has_tail(const struct gb_layout *layout, size_t budget);

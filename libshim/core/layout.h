@@ -4,6 +4,9 @@
 
 #include "base/util.h"
 
+/* A kernel that takes rows in pairs reads one too many of an odd number, and discards it. */
+#define GB_OVERRUN (256 * KiB)
+
 enum gb_role {
 	GB_ROLE_SMALL, /* vectors, and whatever is not understood */
 	GB_ROLE_KV,
@@ -67,6 +70,35 @@ static inline bool gb_is_dense(const struct gb_tensor *tensor)
 static inline bool gb_is_per_expert(const struct gb_tensor *tensor)
 {
 	return tensor->role == GB_ROLE_EXPERTS || tensor->role == GB_ROLE_EXPERT_BIAS;
+}
+
+/* The tensor that holds the byte at @offset, or NULL. */
+static inline const struct gb_tensor *gb_tensor_at(const struct gb_layout *layout, size_t offset)
+{
+	size_t low = 0, high = layout->count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+		const struct gb_tensor *tensor = &layout->tensors[middle];
+
+		if (offset < tensor->offset)
+			high = middle;
+		else if (offset - tensor->offset >= tensor->size)
+			low = middle + 1;
+		else
+			return tensor;
+	}
+	return NULL;
+}
+
+/*
+ * Whether a word of an unknown kernel's arguments, which is @offset bytes into @tensor, is taken
+ * for a pointer. Unless it is a parameter @alone, it may be two small integers side by side, so
+ * only the start of the tensor or of an expert counts.
+ */
+static inline bool gb_word_names(const struct gb_tensor *tensor, size_t offset, bool alone)
+{
+	return alone || !offset || (tensor->stride && offset % tensor->stride == 0);
 }
 
 /* @layout may be NULL. */

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "core/capacity.h"
+#include "core/disk.h"
 #include "core/gate.h"
 #include "core/mempool.h"
 #include "core/peers.h"
@@ -89,6 +90,7 @@ static void carry_out(struct gb_device *dev, const struct gb_survey *survey, boo
 
 	if (gb_accel_ops)
 		gb_accel_ops->fit(dev, survey->plan.spare, false);
+	gb_disk_fit(dev, survey->spare_ram, false);
 
 	/* Coldest first. When all tiers are nearly full, each pass makes room for the next. */
 	while (progress) {
@@ -99,6 +101,7 @@ static void carry_out(struct gb_device *dev, const struct gb_survey *survey, boo
 
 	if (gb_accel_ops)
 		gb_accel_ops->fit(dev, survey->plan.spare, grow);
+	gb_disk_fit(dev, survey->spare_ram, grow);
 }
 
 bool gb_make_room(struct gb_region *incoming, bool urgent)

@@ -9,13 +9,16 @@ struct gb_accel_needs {
 	size_t yielding; /* the rest of the expert cache */
 	/* As in struct gb_limits, and beyond @held. */
 	size_t dense_buffers, expert_buffers;
+	size_t required; /* in place of those, where weights on disk cannot be read without */
 	bool cache;
 };
 
-/* How core reaches the layer above it. All but @needs are called with the gate closed. */
+/* How core reaches the layer above it. All but the first two are called with the gate closed. */
 struct gb_accel_ops {
 	/* @incoming is a region that is about to be placed, or NULL. */
 	struct gb_accel_needs (*needs)(struct gb_device *dev, const struct gb_region *incoming);
+	/* The size of the largest tensor in @role that could be staged from @region. */
+	size_t (*largest)(const struct gb_region *region, enum gb_role role);
 	/* Hold at most @spare beyond what is held; take more only if @grow. The GPU is drained. */
 	void (*fit)(struct gb_device *dev, size_t spare, bool grow);
 	/* The region is about to be released. The GPU is drained. */

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/stats.h"
-#include "core/heat.h"
+#include "core/disk.h"
 #include "core/loans.h"
 #include "core/ram.h"
 
@@ -64,11 +64,13 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 		return NULL;
 	head.layout = hint ? hint->layout : NULL;
 	head.has_tail = head.layout && gb_kv_has_tail(head.layout, dev->budget);
-	if (head.layout)
+	if (head.layout) {
 		gb_rank_granules(head.layout, dev->budget, dev->granule, ranks, granules);
-	else
+		gb_disk_choose(&head, ranks);
+	} else {
 		for (size_t i = 0; i < granules; i++)
 			ranks[i] = rank_of_whole(&head, hint);
+	}
 
 	count = cut_extents(dev, ranks, granules, NULL);
 	region = calloc(1, sizeof(*region) + count * sizeof(region->extents[0]));
@@ -83,6 +85,8 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 static CUresult back_as_wanted(struct gb_device *dev, const struct gb_extent *extent,
 			       struct gb_backing *backing, CUdeviceptr addr)
 {
+	if (gb_extent_on_disk(extent))
+		return gb_back(dev, backing, &gb_tier_disk, addr, extent->size);
 	if (extent->wants_vram)
 		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
 	gb_for_each_loan(loan, dev)
@@ -105,7 +109,7 @@ static CUresult back_elsewhere(struct gb_device *dev, const struct gb_extent *ex
 	return err;
 }
 
-static CUresult back_extent(struct gb_region *region, struct gb_extent *extent)
+CUresult gb_extent_back(struct gb_region *region, struct gb_extent *extent)
 {
 	CUdeviceptr addr = region->range.start + extent->offset;
 	struct gb_device *dev = region->dev;
@@ -123,6 +127,7 @@ static void unplace(struct gb_region *region)
 {
 	const struct gb_tier *first = region->extents[0].backing.tier;
 
+	gb_disk_close(region);
 	gb_for_each_extent(extent, region)
 		if (extent->backing.tier)
 			gb_unback(region->dev, &extent->backing,
@@ -164,8 +169,9 @@ static CUresult place_extents(struct gb_region *region)
 	if (err)
 		return err;
 	region->range.start = addr;
+	err = gb_disk_open(region);
 	for (size_t i = 0; !err && i < region->count; i++)
-		err = back_extent(region, &region->extents[i]);
+		err = gb_extent_back(region, &region->extents[i]);
 	if (err)
 		unplace(region);
 	return err;
@@ -310,13 +316,15 @@ bool gb_extent_is_in(const struct gb_extent *extent, const struct gb_device *len
 
 	if (backing->tier == &gb_tier_peer)
 		return lender && backing->lender == lender->ordinal;
-	return !lender && backing->tier != &gb_tier_vram;
+	return !lender && backing->tier != &gb_tier_vram && backing->tier != &gb_tier_disk;
 }
 
 bool gb_extent_is_fixed(const struct gb_extent *extent)
 {
 	const struct gb_tier *tier = extent->backing.tier;
 
+	if (gb_extent_on_disk(extent))
+		return true;
 	return tier && (extent->stays || tier->import || (tier->registered && extent->keeps_kind));
 }
 
@@ -330,9 +338,19 @@ bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t siz
 	return false;
 }
 
+bool gb_region_on_disk(const struct gb_region *region, size_t offset, size_t size)
+{
+	const struct gb_extent *extent = gb_extent_at(region, offset);
+
+	for (; extent < region->extents + region->count && extent->offset < offset + size; extent++)
+		if (gb_extent_on_disk(extent))
+			return true;
+	return false;
+}
+
 bool gb_extent_is_misplaced(const struct gb_extent *extent)
 {
-	if (!extent->backing.tier)
+	if (!extent->backing.tier || gb_extent_on_disk(extent))
 		return false;
 	return extent->wants_vram ? extent->backing.tier != &gb_tier_vram :
 				    !gb_extent_is_in(extent, extent->wants_lender);

@@ -5,7 +5,8 @@
 #include <stdatomic.h>
 
 #include "base/rangemap.h"
-#include "core/device.h"
+#include "core/arena.h"
+#include "core/heat.h"
 #include "core/layout.h"
 
 struct gb_extent {
@@ -44,6 +45,11 @@ struct gb_region {
 	enum gb_trust trust;
 	bool freed; /* by the program, during a capture; released once none is open */
 
+	/* See disk.c. All are 0 unless it was made with extents on disk. */
+	size_t cache_floor; /* the least that @cache may be */
+	struct gb_arena cache;
+	struct gb_pager *pager;
+
 	/* See kv.c. */
 	uint64_t steps;
 	bool has_tail, read;
@@ -67,7 +73,10 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 /* Whether the latest plan puts any of it outside VRAM. */
 bool gb_region_wants_to_spill(const struct gb_region *region);
 
-/* Backs each extent with the tier that it wants, or else another, and lists the region. */
+/* Backs one with the tier that it wants, or else another. */
+CUresult gb_extent_back(struct gb_region *region, struct gb_extent *extent);
+
+/* Backs each of its extents, and lists the region. */
 CUresult gb_region_place(struct gb_region *region);
 
 /*
@@ -88,7 +97,7 @@ struct gb_region *gb_region_borrow(struct gb_device *dev, CUdeviceptr addr,
 				   const struct gb_backing *backing);
 struct gb_backing gb_region_return(struct gb_region *region);
 
-/* This and the next four may also be called inside the gate, which keeps regions as they are. */
+/* This and the next six may also be called inside the gate, which keeps regions as they are. */
 struct gb_region *gb_region_find(CUdeviceptr addr);
 
 struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset);
@@ -96,11 +105,19 @@ struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset);
 /* Whether it is in the VRAM of @lender, or with NULL in RAM. */
 bool gb_extent_is_in(const struct gb_extent *extent, const struct gb_device *lender);
 
-/* Whether it is in RAM and has to stay there. */
+/* Whether it is in RAM or on disk, and has to stay there. */
 bool gb_extent_is_fixed(const struct gb_extent *extent);
 
 /* Whether any of these bytes is outside VRAM. */
 bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size);
+
+/* These two also hold before the region is placed. */
+static inline bool gb_extent_on_disk(const struct gb_extent *extent)
+{
+	return gb_heat_of(extent->rank) == GB_HEAT_DISK;
+}
+
+bool gb_region_on_disk(const struct gb_region *region, size_t offset, size_t size);
 
 /* Whether it has memory, and not where the latest plan puts it. */
 bool gb_extent_is_misplaced(const struct gb_extent *extent);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/disk.h"
 #include "core/loans.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
@@ -44,11 +45,10 @@ static size_t outside_room(const struct gb_device *dev, size_t ram)
 	return sub_floor(ram + dev->borrowed + gb_loans_room(dev), gb_loans_waste(dev));
 }
 
-static struct gb_limits limits_of(struct gb_device *dev, const struct gb_region *incoming,
+static struct gb_limits limits_of(const struct gb_device *dev, struct gb_accel_needs needs,
 				  bool urgent)
 {
-	struct gb_accel_needs needs = gb_accel_needs(dev, incoming);
-	size_t movable = sub_floor(dev->budget, dev->native + needs.held);
+	size_t movable = sub_floor(dev->budget, dev->native + needs.held + needs.required);
 	size_t vram = sub_floor(movable, dev->reserve);
 
 	return (struct gb_limits){
@@ -120,8 +120,10 @@ static size_t plan(struct gb_survey *survey, struct gb_device *dev, const struct
 bool gb_survey_take(struct gb_survey *survey, struct gb_device *dev, struct gb_region *incoming,
 		    bool urgent)
 {
-	struct gb_limits limits = limits_of(dev, incoming, urgent);
-	size_t count = incoming ? incoming->count : 0, held = held_of(dev, NULL), ram;
+	struct gb_accel_needs needs = gb_accel_needs(dev, incoming);
+	struct gb_limits limits = limits_of(dev, needs, urgent);
+	size_t count = incoming ? incoming->count : 0, floor = incoming ? incoming->cache_floor : 0;
+	size_t held = held_of(dev, NULL) + gb_disk_yielding(dev), room, ram;
 	struct gb_piece *pieces;
 
 	gb_for_each_region(region, dev)
@@ -143,12 +145,16 @@ bool gb_survey_take(struct gb_survey *survey, struct gb_device *dev, struct gb_r
 		pieces[i] = (struct gb_piece){ survey->entries[i].extent->size,
 					       survey->entries[i].extent->rank };
 
-	ram = plan(survey, dev, pieces, limits, held + gb_ram_room(dev));
+	room = sub_floor(held + gb_ram_room(dev), floor);
+	ram = plan(survey, dev, pieces, limits, room);
 	/* A self-test may take a backend, and its room, away. */
-	if (ram)
-		ram = plan(survey, dev, pieces, limits,
-			   gb_ram_usable(dev) ? held + gb_ram_room(dev) : 0);
-	survey->more_ram = sub_floor(ram, held);
+	if (ram) {
+		room = gb_ram_usable(dev) ? sub_floor(held + gb_ram_room(dev), floor) : 0;
+		ram = plan(survey, dev, pieces, limits, room);
+	}
+	survey->plan.spare += needs.required;
+	survey->more_ram = sub_floor(ram + floor, held);
+	survey->spare_ram = sub_floor(room, ram);
 	free(pieces);
 	return true;
 }

@@ -14,7 +14,8 @@ struct gb_survey {
 	struct gb_survey_entry *entries; /* every extent that can move, hottest first */
 	size_t count;
 	struct gb_plan plan;
-	size_t more_ram; /* than they hold now */
+	size_t more_ram;  /* than they hold now */
+	size_t spare_ram; /* left for the caches of the disk */
 };
 
 /*

@@ -1,5 +1,7 @@
 #include "core/transfer.h"
 
+#include "base/stats.h"
+#include "core/disk_transfer.h"
 #include "core/gate.h"
 #include "core/region.h"
 #include "core/stand_in.h"
@@ -93,10 +95,12 @@ bool gb_transfer_needs_help(const struct gb_transfer *t, CUstream stream)
 	struct gb_range dst, src;
 	bool captured;
 
-	if (!t->batched && !gb_registered_any() && !gb_any_capture_open())
+	if (!t->batched && !gb_registered_any() && !gb_any_capture_open() && !gb_stats.disk.now)
 		return false;
 	dst = range_of(t, &t->dst);
 	src = range_of(t, &t->src);
+	if (gb_disk_touched(dst) || gb_disk_touched(src))
+		return true;
 	captured = is_captured(stream);
 	if (is_awkward(dst, captured, t->batched) || is_awkward(src, captured, t->batched))
 		return true;
@@ -288,6 +292,8 @@ CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool bloc
 	if (err)
 		return err;
 
+	if (gb_disk_touched(range_of(t, &t->dst)) || gb_disk_touched(range_of(t, &t->src)))
+		return gb_disk_transfer(t, dst.host, src.host, stream);
 	if (t->fill)
 		err = fill(t, &dst, stream);
 	else if (dst.for_kernel && src.for_kernel)
@@ -305,6 +311,8 @@ CUresult gb_transfer_fetch(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstre
 
 	if (!gb_transfer_needs_help(&t, stream))
 		return gb_cu.cuMemcpyDtoDAsync_v2(dst, src, size, stream);
+	if (gb_disk_touched((struct gb_range){ src, size }))
+		return gb_transfer_run(&t, stream, false);
 
 	/* The copy engine reads RAM faster. A kernel leaves what is in VRAM free to be evicted. */
 	from.region = gb_region_find(src);

@@ -266,6 +266,11 @@ static void describe_float_tiled(struct gb_matmul *op)
 				grid->gridDimZ);
 }
 
+bool gb_matmul_can_launch(const struct gb_matmul *op)
+{
+	return !op->launch->cooperative && op->launch->config.numAttrs <= MAX_ATTRS;
+}
+
 bool gb_matmul_parse(struct gb_matmul *op, const struct gb_launch *launch,
 		     const struct gb_signature *signature)
 {
@@ -278,7 +283,7 @@ bool gb_matmul_parse(struct gb_matmul *op, const struct gb_launch *launch,
 	for (int i = 0; i < GB_OPERANDS; i++)
 		if (k->ptr[i].param)
 			memcpy(&op->ptr[i], value_at(op, k->ptr[i]), sizeof(op->ptr[i]));
-	if (k->describe && !launch->cooperative && launch->config.numAttrs <= MAX_ATTRS)
+	if (k->describe && gb_matmul_can_launch(op))
 		k->describe(op);
 	return true;
 }

@@ -26,7 +26,7 @@ enum gb_matmul_kind {
 	GB_MATMUL_DENSE, /* may read all of the weights */
 	GB_MATMUL_IDS,
 	GB_MATMUL_BOUNDS,
-	GB_MATMUL_IN_PLACE, /* known to write only its outputs, but never rewritten */
+	GB_MATMUL_IN_PLACE, /* known to write only its outputs, but not which weights it reads */
 };
 
 struct gb_matmul {
@@ -46,6 +46,9 @@ struct gb_matmul {
 /* False unless the launch is of a recognised kernel. */
 bool gb_matmul_parse(struct gb_matmul *op, const struct gb_launch *launch,
 		     const struct gb_signature *signature);
+
+/* False for the few launches that gb_matmul_launch() could not repeat. */
+bool gb_matmul_can_launch(const struct gb_matmul *op);
 
 /* Launches the kernel with op->ptr as they are now, and with nothing else changed. */
 CUresult gb_matmul_launch(const struct gb_matmul *op);

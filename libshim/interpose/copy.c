@@ -1,5 +1,6 @@
 /* Copies and memsets: each passes the gate, and tells the fast path what it wrote. */
 #include "accel/accel.h"
+#include "core/disk_transfer.h"
 #include "core/gate.h"
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
@@ -9,7 +10,7 @@ static bool needs_help(const struct gb_request *request, CUstream stream)
 	for (size_t i = 0; i < request->count; i++) {
 		struct gb_transfer t = gb_request_at(request, i);
 
-		if (request->direct)
+		if (request->direct && !gb_disk_touched(gb_transfer_written(&t)))
 			gb_transfer_note_node(gb_transfer_written(&t), stream);
 		else if (gb_transfer_needs_help(&t, stream))
 			return true;
@@ -19,7 +20,8 @@ static bool needs_help(const struct gb_request *request, CUstream stream)
 
 static CUresult run(const struct gb_request *request, CUstream stream, bool blocking)
 {
-	CUresult err = CUDA_SUCCESS;
+	CUresult err =
+		request->direct ? gb_disk_refuse("a stream's write of a value") : CUDA_SUCCESS;
 
 	for (size_t i = 0; !err && i < request->count; i++) {
 		struct gb_transfer t = gb_request_at(request, i);

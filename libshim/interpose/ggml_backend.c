@@ -12,6 +12,7 @@
 #include "accel/accel.h"
 #include "base/loader.h"
 #include "base/log.h"
+#include "base/shim.h"
 #include "base/symtab.h"
 #include "core/alloc.h"
 #include "engines/ggml_layout.h"
@@ -164,6 +165,13 @@ static void *find(const void *near, const char *name)
 	return near ? gb_lookup_near(near, name) : gb_program_symbol(name);
 }
 
+/* The disk counts as free memory only once there is an adapter, and the engine asks first. */
+static void offer_disk(void)
+{
+	if (gb_options.disk[0])
+		gb_accel_register();
+}
+
 /* The backend has registered itself. */
 static void watch(const void *near)
 {
@@ -180,6 +188,7 @@ static void watch(const void *near)
 			       "read in place, which is slow");
 		return;
 	}
+	offer_disk();
 	for (int i = 0; i < GB_MAX_DEVICES && (type = type_of(i)); i++) {
 		if (type->alloc_buffer == alloc_buffer || !type->get_alloc_size)
 			continue;
@@ -215,10 +224,16 @@ void gb_watch_static_ggml(void)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static const volatile bool *registered;
+	static unsigned long long generation;
 	static bool searched;
 
 	if (pthread_mutex_trylock(&lock))
 		return;
+	if (gb_options.disk[0] && generation != gb_loader_generation()) {
+		generation = gb_loader_generation();
+		if (gb_lookup_next(NULL, "ggml_get_first_tensor"))
+			offer_disk();
+	}
 	if (!searched)
 		registered = gb_program_symbol(REGISTERED);
 	searched = true;

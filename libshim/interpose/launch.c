@@ -2,6 +2,7 @@
 #include "accel/accel.h"
 #include "core/gate.h"
 #include "core/rebalance.h"
+#include "core/recall.h"
 #include "interpose/hooks.h"
 
 #define LAUNCH(f, stream, zero) \
@@ -13,10 +14,28 @@ static void enter(void)
 	gb_gate_enter();
 }
 
-static enum gb_verdict begin(const struct gb_launch *launch)
+/*
+ * Enters the gate. What is on disk and would be read in place is recalled first, unless a settle
+ * gives the fast path what it lacked. If that fails, so has the launch, with @err.
+ */
+static enum gb_verdict begin(const struct gb_launch *launch, CUresult *err)
 {
-	enter();
-	return gb_accel_launch(launch);
+	struct gb_disk_read read;
+
+	*err = CUDA_SUCCESS;
+	for (bool settled = false; !*err; settled = true) {
+		enum gb_verdict verdict;
+
+		enter();
+		verdict = gb_accel_launch(launch);
+		if (verdict == GB_LAUNCHED || !gb_accel_reads_disk(launch, &read))
+			return verdict;
+		gb_gate_leave();
+		if (settled)
+			*err = gb_recall(read.range, read.kernel);
+	}
+	gb_gate_enter();
+	return GB_LAUNCHED;
 }
 
 static CUresult end(const struct gb_launch *launch, enum gb_verdict verdict, CUresult err)
@@ -31,8 +50,8 @@ CUresult gb_hook_cuLaunchKernel(typeof(gb_cu.cuLaunchKernel) real, CUstream zero
 				GB_LAUNCH_DIMS, CUstream stream, void **params, void **extra)
 {
 	struct gb_launch launch = { LAUNCH(f, stream, zero), .params = params, .extra = extra };
-	enum gb_verdict verdict = begin(&launch);
-	CUresult err = CUDA_SUCCESS;
+	CUresult err;
+	enum gb_verdict verdict = begin(&launch, &err);
 
 	if (verdict != GB_LAUNCHED)
 		err = real(f, gx, gy, gz, bx, by, bz, shared, stream, params, extra);
@@ -45,9 +64,12 @@ CUresult gb_hook_cuLaunchCooperativeKernel(typeof(gb_cu.cuLaunchCooperativeKerne
 {
 	struct gb_launch launch = { LAUNCH(f, stream, zero), .params = params,
 				    .cooperative = true };
-	enum gb_verdict verdict = begin(&launch);
+	CUresult err;
+	enum gb_verdict verdict = begin(&launch, &err);
 
-	return end(&launch, verdict, real(f, gx, gy, gz, bx, by, bz, shared, stream, params));
+	if (verdict != GB_LAUNCHED)
+		err = real(f, gx, gy, gz, bx, by, bz, shared, stream, params);
+	return end(&launch, verdict, err);
 }
 
 CUresult gb_hook_cuLaunchKernelEx(typeof(gb_cu.cuLaunchKernelEx) real, CUstream zero,
@@ -56,7 +78,7 @@ CUresult gb_hook_cuLaunchKernelEx(typeof(gb_cu.cuLaunchKernelEx) real, CUstream 
 {
 	struct gb_launch launch = { .func = f, .params = params, .extra = extra };
 	enum gb_verdict verdict;
-	CUresult err = CUDA_SUCCESS;
+	CUresult err;
 
 	if (!config || (config->numAttrs && !config->attrs))
 		return real(config, f, params, extra);
@@ -64,7 +86,7 @@ CUresult gb_hook_cuLaunchKernelEx(typeof(gb_cu.cuLaunchKernelEx) real, CUstream 
 	if (!config->hStream)
 		launch.config.hStream = zero;
 
-	verdict = begin(&launch);
+	verdict = begin(&launch, &err);
 	if (verdict != GB_LAUNCHED)
 		err = real(config, f, params, extra);
 	return end(&launch, verdict, err);

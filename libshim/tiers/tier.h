@@ -49,6 +49,7 @@ extern const struct gb_tier gb_tier_driver;
 extern const struct gb_tier gb_tier_memfd;
 extern const struct gb_tier gb_tier_pool;
 extern const struct gb_tier gb_tier_imported;
+extern const struct gb_tier gb_tier_disk;
 
 /* Creates and maps. On failure @backing->tier is NULL. */
 CUresult gb_backing_place(struct gb_backing *backing, CUdeviceptr addr);

@@ -62,6 +62,14 @@ struct model *model_load(unsigned int flags, uint64_t seed)
 struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int flags,
 			      uint64_t seed)
 {
+	struct model *model = model_try_load(buft, flags, seed);
+
+	CHECK(model);
+	return model;
+}
+
+struct model *model_try_load(const struct ggml_buffer_type *buft, unsigned int flags, uint64_t seed)
+{
 	struct model *model = calloc(1, sizeof(*model));
 
 	CHECK(model);
@@ -74,13 +82,17 @@ struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int 
 		}
 	}
 	model->buffer = ggml_backend_alloc_ctx_tensors_from_buft(&model->ctx, buft);
-	CHECK(model->buffer);
+	if (!model->buffer) {
+		free(model);
+		return NULL;
+	}
 	if (!(flags & MODEL_UNCERTIFIED))
 		ggml_backend_buffer_set_usage(model->buffer, GGML_USAGE_WEIGHTS);
 
 	model->shadow = random_bytes(model->buffer->size, seed);
 	make_routers(model);
-	CU(cuMemcpyHtoD_v2(model->buffer->base, model->shadow, model->buffer->size));
+	if (!(flags & MODEL_EMPTY))
+		CU(cuMemcpyHtoD_v2(model->buffer->base, model->shadow, model->buffer->size));
 	CU(cuCtxSynchronize());
 	return model;
 }

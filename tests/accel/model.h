@@ -36,8 +36,12 @@ enum model_flags {
 	MODEL_MOE = 1,
 	MODEL_UNCERTIFIED = 2, /* the engine never says that the buffer holds weights */
 	MODEL_SHUFFLED = 4,    /* the tensors are not where ggml would put them */
+	MODEL_EMPTY = 8,       /* nothing is uploaded */
 };
 
+/* NULL if there is no memory for it. */
+struct model *model_try_load(const struct ggml_buffer_type *buft, unsigned int flags,
+			     uint64_t seed);
 struct model *model_load(unsigned int flags, uint64_t seed);
 struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int flags,
 			      uint64_t seed);

@@ -1,7 +1,7 @@
 # The fast path's programs. The stand-in for ggml is a library of its own, as the real one is, so
 # that the shim can come between it and its callers.
 
-ACCEL_PROGRAMS := tests/accel/giving tests/accel/kv tests/accel/paths tests/accel/staleness
+ACCEL_PROGRAMS := $(addprefix tests/accel/,disk giving kv paths staleness)
 TEST_PROGRAMS += $(ACCEL_PROGRAMS)
 
 $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,tests/accel/model.c tests/accel/step.c) \
@@ -18,3 +18,8 @@ $(BUILD)/tests/accel/linked_in: $(call objects,$(addprefix tests/accel/,ggml_bas
 TEST_PROGRAMS += tests/accel/products
 $(BUILD)/tests/accel/products: $(BUILD)/tests/libs/blas.so
 $(BUILD)/tests/accel/products: private override LDFLAGS += -Wl,-rpath,'$$ORIGIN/../libs'
+
+$(BUILD)/tests/unit/overflow: $(call objects,libshim/core/overflow.c)
+$(BUILD)/tests/unit/pager: $(call objects,$(wildcard libshim/disk/*.c) \
+	$(addprefix libshim/base/,diskdir.c log.c mapped.c stats.c))
+$(BUILD)/tests/unit/pager: private override LDFLAGS += -pthread

@@ -1,4 +1,5 @@
 /* Ways in which a copy of the weights could go stale, and what must happen instead. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/gpu.h"
@@ -277,7 +278,13 @@ static bool survives_failure(struct step *step, unsigned long nth)
 		err = CUDA_ERROR_UNKNOWN;
 	if (!err)
 		step_check(step);
-	step_run(step, NULL, 1);
+
+	/* Weights on disk have no slow path to fall back on. */
+	step_choose(step);
+	if (step_try_launch(step, 0, step->count, step->stream))
+		CHECK(getenv("GREENBOOST_DISK"));
+	else
+		step_check(step);
 	return sim_failures_injected() > before;
 }
 

@@ -1,0 +1,193 @@
+#include "core/disk.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/diskdir.h"
+#include "base/log.h"
+#include "base/shim.h"
+#include "base/size.h"
+#include "base/stats.h"
+#include "core/capacity.h"
+#include "core/overflow.h"
+#include "core/ram.h"
+#include "core/rebalance.h"
+#include "disk/pager.h"
+
+/* This fraction of the VRAM budget is left for the KV cache and activations, which come later. */
+#define LATER_SHARE 4
+
+static size_t first_budget(void)
+{
+	char error[GB_ERROR_MAX];
+	int fd = gb_diskdir_open(gb_options.disk, error);
+
+	if (fd < 0) {
+		gb_error("%s; going on without it", error);
+		return 0;
+	}
+	close(fd);
+	return min_size(gb_options.disk_size, gb_diskdir_free(gb_options.disk));
+}
+
+size_t gb_disk_budget(void)
+{
+	static size_t budget = GB_UNSET;
+
+	if (!gb_options.disk[0] || !gb_accel_ops)
+		return 0;
+	if (budget == GB_UNSET)
+		budget = first_budget();
+	return budget;
+}
+
+size_t gb_disk_room(void)
+{
+	size_t left = sub_floor(gb_disk_budget(), gb_stats.disk.now);
+
+	return left ? min_size(left, gb_diskdir_free(gb_options.disk)) : 0;
+}
+
+void gb_disk_explain(void)
+{
+	if (gb_options.disk[0] && !gb_accel_ops)
+		gb_notice_once(
+			"--disk is not used: only weights that the fast path reads can be on "
+			"disk, and %s",
+			gb_options.accel == GB_ACCEL_OFF ?
+				"--accel is off" :
+				"it has no adapter for this program or driver");
+}
+
+void gb_disk_choose(struct gb_region *head, uint64_t *ranks)
+{
+	struct gb_device *dev = head->dev;
+	struct gb_overflow_limits limits = { .granule = dev->granule, .disk = gb_disk_room() };
+	size_t table = gb_pager_table_size(head->range.size);
+	struct gb_overflow overflow;
+
+	if (!limits.disk)
+		return;
+	limits.memory = sub_floor(gb_allocatable(dev), dev->budget / LATER_SHARE + table);
+	limits.ram = sub_floor(gb_ram_room(dev) + gb_disk_yielding(dev), table + dev->granule);
+	limits.largest_matrix = gb_accel_ops->largest(head, GB_ROLE_MATRIX);
+	limits.largest_experts = gb_accel_ops->largest(head, GB_ROLE_EXPERTS);
+	overflow = gb_overflow(head->layout, &limits, ranks, head->range.size / dev->granule);
+	if (overflow.bytes)
+		head->cache_floor = round_up(table + overflow.floor, dev->granule);
+}
+
+static void resize_cache(struct gb_region *region, size_t size)
+{
+	struct gb_arena *cache = &region->cache;
+
+	gb_gauge_sub(&gb_stats.disk_cache, cache->size);
+	if (size > cache->size)
+		gb_arena_grow(cache, region->dev, size);
+	else
+		gb_arena_shrink(cache, size);
+	gb_gauge_add(&gb_stats.disk_cache, cache->size);
+	if (cache->size >= region->cache_floor)
+		gb_pager_set_memory(region->pager, (void *)cache->base, cache->size);
+}
+
+CUresult gb_disk_open(struct gb_region *region)
+{
+	char error[GB_ERROR_MAX];
+	int err = 0;
+
+	if (!region->cache_floor)
+		return CUDA_SUCCESS;
+	region->pager =
+		gb_pager_new(gb_options.disk, region->range.start, region->range.size, error);
+	if (!region->pager) {
+		gb_error("%s", error);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	gb_for_each_extent(extent, region)
+		if (!err && gb_extent_on_disk(extent))
+			err = gb_pager_take(region->pager, extent->offset, extent->size);
+	if (err) {
+		gb_error("--disk: no room for the weights in %s: %s", gb_options.disk,
+			 strerror(err));
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+
+	/* The self-tests need free RAM, and the cache will leave none. */
+	gb_ram_usable(region->dev);
+	region->cache.ram_limit = gb_pager_table_size(region->range.size) + region->range.size;
+	resize_cache(region, region->cache_floor);
+	if (region->cache.size >= region->cache_floor)
+		return CUDA_SUCCESS;
+	gb_error("--disk needs %s of RAM from the pool or memfd to read into, and cannot have it",
+		 GB_SIZE(region->cache_floor));
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+void gb_disk_close(struct gb_region *region)
+{
+	if (!region->pager)
+		return;
+	/* First, because it may still be reading ahead into the cache. */
+	gb_pager_free(region->pager);
+	region->pager = NULL;
+	for (size_t i = 0; i < region->cache.count; i++)
+		region->cache.chunks[i].orphaned = region->extents[0].backing.orphaned;
+	gb_gauge_sub(&gb_stats.disk_cache, region->cache.size);
+	gb_arena_release(&region->cache);
+}
+
+size_t gb_disk_yielding(const struct gb_device *dev)
+{
+	size_t bytes = 0;
+
+	if (gb_stats.disk_cache.now)
+		gb_for_each_region(region, dev)
+			bytes += region->cache.size - region->cache_floor;
+	return bytes;
+}
+
+/* What the cache would hold beyond its floor, were there no limit. */
+static size_t useful(const struct gb_region *region)
+{
+	size_t bytes = gb_pager_table_size(region->range.size);
+
+	for (size_t i = 0; region->pager && i < region->count; i++)
+		if (gb_extent_on_disk(&region->extents[i]))
+			bytes += region->extents[i].size;
+	return region->pager ?
+		       sub_floor(round_up(bytes, region->dev->granule), region->cache_floor) :
+		       0;
+}
+
+static void fit_one(struct gb_region *region, double fraction, bool grow)
+{
+	size_t extra = (size_t)((double)useful(region) * fraction);
+	size_t size = region->cache_floor + round_down(extra, region->dev->granule);
+
+	/* Whole chunks go, and the pager must let go of them first. */
+	if (size < region->cache.size) {
+		size = gb_arena_within(&region->cache, size);
+		gb_pager_set_memory(region->pager, (void *)region->cache.base, size);
+	} else if (!grow || size == region->cache.size) {
+		return;
+	}
+	if (gb_cu.cuCtxPushCurrent_v2(region->ctx))
+		return;
+	resize_cache(region, size);
+	gb_pop_context();
+	gb_info("the cache of the disk holds %s of RAM", GB_SIZE(region->cache.size));
+}
+
+void gb_disk_fit(struct gb_device *dev, size_t spare, bool grow)
+{
+	size_t wanted = 0;
+
+	if (!gb_stats.disk_cache.now)
+		return;
+	gb_for_each_region(region, dev)
+		wanted += useful(region);
+	gb_for_each_region(region, dev)
+		if (region->pager)
+			fit_one(region, spare < wanted ? (double)spare / (double)wanted : 1, grow);
+}

@@ -1,0 +1,372 @@
+#include "disk/pager.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "disk/readers.h"
+#include "disk/store.h"
+
+/* The first entries of @frames are the heads of circular lists. Each frame is in one of them. */
+enum {
+	FREE,
+	CACHED, /* the next to be evicted first */
+	HELD,	/* by the latest request */
+	FIRST_FRAME
+};
+
+/* In @frame_of, for a page that has no frame. */
+enum {
+	NOT_ON_DISK,
+	NOT_CACHED
+};
+
+/* Room in RAM for one page. */
+struct frame {
+	u32 prev, next;
+	u32 page;
+	u8 list;
+	bool kept;
+};
+
+struct job {
+	size_t offset, size;
+	char *to; /* or NULL, for the pages' frames */
+};
+
+struct gb_pager {
+	/* Guards all. The readers work without it, so whoever takes it waits for them too. */
+	pthread_mutex_t lock;
+	struct gb_store store;
+	struct gb_readers readers;
+
+	uint64_t base;
+	size_t pages;
+	u64 *shift;
+	u32 *frame_of; /* by page */
+	struct frame *frames;
+	u32 end; /* of the frames that have memory */
+
+	/* Made with room for the largest request, so that none can fail for lack of it. */
+	struct job *jobs;
+	size_t job_count;
+	bool crowded; /* something that was wanted has been left out */
+};
+
+/* Going on would give wrong numbers, and exit handlers would wait for the stream that is here. */
+__attribute__((noreturn)) static void stop_program(const char *why)
+{
+	static pthread_mutex_t first = PTHREAD_MUTEX_INITIALIZER;
+
+	pthread_mutex_lock(&first);
+	gb_log(GB_LOG_ERROR, "%s; stopping the program", why);
+	_exit(EX_IOERR);
+}
+
+static char *cached_at(const struct gb_pager *pager, size_t offset)
+{
+	return (char *)(pager->base + offset + pager->shift[offset / GB_PAGE]);
+}
+
+/* Skips the pages that have no frame. */
+static void copy_to_frames(const struct gb_pager *pager, size_t offset, const char *data,
+			   size_t size)
+{
+	for (size_t done = 0, part; done < size; done += part) {
+		size_t at = offset + done;
+
+		part = min_size(size - done, GB_PAGE - at % GB_PAGE);
+		if (pager->frame_of[at / GB_PAGE] >= FIRST_FRAME)
+			memcpy(cached_at(pager, at), data + done, part);
+	}
+}
+
+/* A model file's tensors are not aligned as direct I/O needs, hence the buffer. */
+static void run_job(void *data, size_t index, void *buffer)
+{
+	const struct gb_pager *pager = data;
+	const struct job *job = &pager->jobs[index];
+	char error[GB_ERROR_MAX];
+
+	for (size_t done = 0, part; done < job->size; done += part) {
+		const void *bytes;
+
+		part = job->size - done;
+		bytes = gb_store_read(&pager->store, job->offset + done, &part, buffer, error);
+		if (!bytes)
+			stop_program(error);
+		if (job->to)
+			memcpy(job->to + done, bytes, part);
+		else
+			copy_to_frames(pager, job->offset + done, bytes, part);
+	}
+}
+
+static void start_jobs(struct gb_pager *pager)
+{
+	char error[GB_ERROR_MAX];
+	int err;
+
+	if (!pager->job_count)
+		return;
+	err = gb_store_flush(&pager->store);
+	if (err) {
+		snprintf(error, sizeof(error), "weights were lost on their way to the disk: %s",
+			 strerror(err));
+		stop_program(error);
+	}
+	gb_readers_begin(&pager->readers, pager->job_count);
+	pager->job_count = 0;
+}
+
+static void lock(struct gb_pager *pager)
+{
+	pthread_mutex_lock(&pager->lock);
+	gb_readers_wait(&pager->readers);
+}
+
+static void unlink_frame(struct gb_pager *pager, u32 index)
+{
+	const struct frame *frame = &pager->frames[index];
+
+	pager->frames[frame->prev].next = frame->next;
+	pager->frames[frame->next].prev = frame->prev;
+}
+
+/* Puts a frame that is in no list at the @front or the back of one. */
+static void link_frame(struct gb_pager *pager, u32 index, u8 list, bool front)
+{
+	struct frame *frames = pager->frames, *frame = &frames[index];
+
+	frame->list = list;
+	frame->prev = front ? list : frames[list].prev;
+	frame->next = frames[frame->prev].next;
+	frames[frame->prev].next = frames[frame->next].prev = index;
+}
+
+/* Leaves it empty, and in no list. */
+static void evict(struct gb_pager *pager, u32 index)
+{
+	struct frame *frame = &pager->frames[index];
+
+	unlink_frame(pager, index);
+	if (frame->list != FREE) {
+		pager->frame_of[frame->page] = NOT_CACHED;
+		pager->shift[frame->page] = 0;
+	}
+	frame->kept = false;
+}
+
+size_t gb_pager_table_size(size_t size)
+{
+	return round_up(size / GB_PAGE * sizeof(u64), GB_PAGE);
+}
+
+static void free_tables(struct gb_pager *pager)
+{
+	free(pager->frame_of);
+	free(pager->frames);
+	free(pager->jobs);
+	free(pager);
+}
+
+struct gb_pager *gb_pager_new(const char *dir, uint64_t base, size_t size, char error[GB_ERROR_MAX])
+{
+	struct gb_pager *pager = malloc(sizeof(*pager));
+	size_t pages = size / GB_PAGE;
+
+	snprintf(error, GB_ERROR_MAX, "--disk: there is no memory or no thread to read it with");
+	if (!pager)
+		return NULL;
+	*pager = (struct gb_pager){
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.base = base,
+		.pages = pages,
+		.frame_of = calloc(pages, sizeof(u32)),
+		.frames = calloc(FIRST_FRAME + pages, sizeof(struct frame)),
+		.end = FIRST_FRAME,
+		.jobs = calloc(pages, sizeof(struct job)),
+	};
+	if (!pager->frame_of || !pager->frames || !pager->jobs ||
+	    !gb_store_open(&pager->store, dir, error))
+		goto fail;
+	for (u32 list = 0; list < FIRST_FRAME; list++)
+		pager->frames[list].prev = pager->frames[list].next = list;
+	if (gb_readers_start(&pager->readers, run_job, pager))
+		return pager;
+	gb_store_close(&pager->store);
+fail:
+	free_tables(pager);
+	return NULL;
+}
+
+void gb_pager_free(struct gb_pager *pager)
+{
+	gb_readers_stop(&pager->readers);
+	gb_store_close(&pager->store);
+	free_tables(pager);
+}
+
+int gb_pager_take(struct gb_pager *pager, size_t offset, size_t size)
+{
+	int err;
+
+	lock(pager);
+	err = gb_store_reserve(&pager->store, offset, size);
+	for (size_t page = offset / GB_PAGE; !err && page < (offset + size) / GB_PAGE; page++)
+		pager->frame_of[page] = NOT_CACHED;
+	pthread_mutex_unlock(&pager->lock);
+	return err;
+}
+
+void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size)
+{
+	lock(pager);
+	for (size_t page = offset / GB_PAGE; page < (offset + size) / GB_PAGE; page++) {
+		u32 index = pager->frame_of[page];
+
+		if (index >= FIRST_FRAME) {
+			evict(pager, index);
+			link_frame(pager, index, FREE, true);
+		}
+		pager->frame_of[page] = NOT_ON_DISK;
+	}
+	pthread_mutex_unlock(&pager->lock);
+}
+
+static size_t table_size(const struct gb_pager *pager)
+{
+	return gb_pager_table_size(pager->pages * GB_PAGE);
+}
+
+void gb_pager_set_memory(struct gb_pager *pager, void *memory, size_t size)
+{
+	size_t end = FIRST_FRAME + min_size((size - table_size(pager)) / GB_PAGE, pager->pages);
+
+	lock(pager);
+	pager->shift = memory;
+	while (pager->end > end)
+		evict(pager, --pager->end);
+	while (pager->end < end)
+		link_frame(pager, pager->end++, FREE, false);
+	pthread_mutex_unlock(&pager->lock);
+}
+
+struct gb_paging gb_pager_paging(const struct gb_pager *pager)
+{
+	return (struct gb_paging){ pager->shift, pager->base };
+}
+
+size_t gb_pager_capacity(const struct gb_pager *pager)
+{
+	return (pager->end - FIRST_FRAME) * GB_PAGE;
+}
+
+void gb_pager_read(struct gb_pager *pager, size_t offset, void *data, size_t size)
+{
+	lock(pager);
+	for (size_t done = 0; done < size; done += GB_READ_SIZE)
+		pager->jobs[pager->job_count++] =
+			(struct job){ offset + done, min_size(size - done, GB_READ_SIZE),
+				      (char *)data + done };
+	start_jobs(pager);
+	gb_readers_wait(&pager->readers);
+	pthread_mutex_unlock(&pager->lock);
+}
+
+/* The frames are updated and not dropped: a kernel may be reading the rest of a page. */
+int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size_t size)
+{
+	int err;
+
+	lock(pager);
+	err = gb_store_write(&pager->store, offset, data, size);
+	if (!err)
+		copy_to_frames(pager, offset, data, size);
+	pthread_mutex_unlock(&pager->lock);
+	return err;
+}
+
+void gb_pager_begin(struct gb_pager *pager)
+{
+	lock(pager);
+	pager->crowded = false;
+	for (u32 index; (index = pager->frames[HELD].next) != HELD;) {
+		unlink_frame(pager, index);
+		link_frame(pager, index, CACHED, !pager->frames[index].kept);
+	}
+}
+
+static void add_job(struct gb_pager *pager, size_t offset)
+{
+	struct job *last = pager->job_count ? &pager->jobs[pager->job_count - 1] : NULL;
+
+	if (last && last->offset + last->size == offset && last->size < GB_READ_SIZE)
+		last->size += GB_PAGE;
+	else
+		pager->jobs[pager->job_count++] = (struct job){ offset, GB_PAGE, NULL };
+}
+
+/* Returns the frame, in no list, that @page will be read into; or 0 if all are held. */
+static u32 assign(struct gb_pager *pager, size_t page)
+{
+	u32 index = pager->frames[pager->frames[FREE].next == FREE ? CACHED : FREE].next;
+	u64 frames = (u64)pager->shift + table_size(pager);
+
+	if (index < FIRST_FRAME)
+		return 0;
+	evict(pager, index);
+	pager->frames[index].page = (u32)page;
+	pager->frame_of[page] = index;
+	pager->shift[page] =
+		frames + (index - FIRST_FRAME) * GB_PAGE - (pager->base + page * GB_PAGE);
+	add_job(pager, page * GB_PAGE);
+	return index;
+}
+
+static void hold(struct gb_pager *pager, u32 index, bool keep)
+{
+	pager->frames[index].kept |= keep;
+	link_frame(pager, index, HELD, false);
+}
+
+/* The hits first, so that no miss evicts one. */
+void gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool keep)
+{
+	size_t first = offset / GB_PAGE;
+	size_t end = size ? min_size(round_up(offset + size, GB_PAGE) / GB_PAGE, pager->pages) : 0;
+
+	for (size_t page = first; page < end; page++) {
+		if (pager->frame_of[page] >= FIRST_FRAME) {
+			unlink_frame(pager, pager->frame_of[page]);
+			hold(pager, pager->frame_of[page], keep);
+		}
+	}
+	for (size_t page = first; page < end && !pager->crowded; page++) {
+		u32 index;
+
+		if (pager->frame_of[page] != NOT_CACHED)
+			continue;
+		index = assign(pager, page);
+		if (index)
+			hold(pager, index, keep);
+		pager->crowded = !index;
+	}
+}
+
+void gb_pager_fetch(struct gb_pager *pager)
+{
+	if (pager->crowded)
+		stop_program("one launch needs more weights from disk than their cache holds");
+	start_jobs(pager);
+	gb_readers_wait(&pager->readers);
+}
+
+void gb_pager_end(struct gb_pager *pager)
+{
+	start_jobs(pager);
+	pthread_mutex_unlock(&pager->lock);
+}

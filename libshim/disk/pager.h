@@ -1,0 +1,56 @@
+/*
+ * RAM as a cache of a region's store. It makes no driver call, so that it can run in a stream's
+ * host function, and it locks for itself. A read that fails ends the process.
+ */
+#ifndef GB_PAGER_H
+#define GB_PAGER_H
+
+#include "base/options.h"
+#include "disk/paging.h"
+
+struct gb_pager;
+
+/* The pager's memory starts with this much for a region of @size, and its pages follow. */
+size_t gb_pager_table_size(size_t size);
+
+/* For the region at @base, with nothing on disk and no memory yet. Or NULL, and @error says why. */
+struct gb_pager *gb_pager_new(const char *dir, uint64_t base, size_t size,
+			      char error[GB_ERROR_MAX]);
+void gb_pager_free(struct gb_pager *pager);
+
+/* Puts whole pages on disk. Returns 0 or an errno. */
+int gb_pager_take(struct gb_pager *pager, size_t offset, size_t size);
+/* They have memory at their own address from now on. */
+void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size);
+
+/*
+ * Has it use @size bytes at @memory, which starts as zeros, never moves, and has the same address
+ * on the GPU. No kernel is reading it.
+ */
+void gb_pager_set_memory(struct gb_pager *pager, void *memory, size_t size);
+
+/* These two are constant between such calls. */
+struct gb_paging gb_pager_paging(const struct gb_pager *pager);
+size_t gb_pager_capacity(const struct gb_pager *pager);
+
+/* For bytes that are on disk. The second returns 0 or an errno. */
+void gb_pager_read(struct gb_pager *pager, size_t offset, void *data, size_t size);
+int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size_t size);
+
+/*
+ * A request. Its pages stay where they are until the next one begins, so the kernels that read
+ * them must have ended by then. The pager is locked from its beginning to its end.
+ */
+void gb_pager_begin(struct gb_pager *pager);
+
+/*
+ * Adds those of these bytes that are on disk. Unless it is to @keep them, they are the first to be
+ * evicted, so that a scan does not flush the cache. What finds no room is left out.
+ */
+void gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool keep);
+
+/* Returns when all that was wanted is in RAM. What is wanted after this is only read ahead. */
+void gb_pager_fetch(struct gb_pager *pager);
+void gb_pager_end(struct gb_pager *pager);
+
+#endif

@@ -1,0 +1,286 @@
+#include "disk/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/diskdir.h"
+#include "base/mapped.h"
+#include "base/stats.h"
+
+/* Less is not worth a search of the process's mappings. */
+#define SMALLEST_EXCERPT (64 * KiB)
+/* What has been written leaves the page cache this often, as RAM is short. */
+#define FLUSH_EVERY (256 * MiB)
+
+/* Bytes of the store that are in a model file. */
+struct excerpt {
+	struct gb_range range;
+	const struct gb_store_file *file;
+	size_t at;
+};
+
+static struct excerpt *first_excerpt(const struct gb_store *store, size_t offset, size_t size)
+{
+	struct gb_range *range = gb_rangemap_first(&store->excerpts, offset, offset + size);
+
+	return range ? container_of(range, struct excerpt, range) : NULL;
+}
+
+/* Some file systems have no direct I/O, and some accept the flag and then refuse the reads. */
+static void try_direct(struct gb_store_file *file)
+{
+	_Alignas(GB_SECTOR) char sector[GB_SECTOR];
+
+	file->direct = !fcntl(file->fd, F_SETFL, O_DIRECT) &&
+		       pread(file->fd, sector, sizeof(sector), GB_SECTOR) >= 0;
+	if (!file->direct)
+		fcntl(file->fd, F_SETFL, 0);
+}
+
+bool gb_store_open(struct gb_store *store, const char *dir, char error[GB_ERROR_MAX])
+{
+	char path[32];
+
+	*store = (struct gb_store){ .fd = gb_diskdir_open(dir, error) };
+	if (store->fd < 0)
+		return false;
+	/* Writes are not aligned, so direct reads need a description of the file of their own. */
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", store->fd);
+	store->spill.fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (store->spill.fd < 0)
+		store->spill.fd = store->fd;
+	else
+		try_direct(&store->spill);
+	return true;
+}
+
+void gb_store_close(struct gb_store *store)
+{
+	for (struct excerpt *one; (one = first_excerpt(store, 0, SIZE_MAX)); free(one))
+		gb_rangemap_remove(&store->excerpts, &one->range);
+	for (struct gb_store_file *file; (file = store->models); free(file)) {
+		store->models = file->next;
+		close(file->fd);
+		free(file->name);
+	}
+	if (store->spill.fd != store->fd)
+		close(store->spill.fd);
+	close(store->fd);
+}
+
+int gb_store_reserve(struct gb_store *store, size_t offset, size_t size)
+{
+	off_t end = (off_t)(offset + size);
+	struct rlimit limit;
+	int err;
+
+	/* Going past this limit would send the program SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && offset + size > limit.rlim_cur)
+		return EFBIG;
+	do
+		err = fallocate(store->fd, 0, (off_t)offset, (off_t)size) ? errno : 0;
+	while (err == EINTR);
+	if (err != EOPNOTSUPP)
+		return err;
+	return lseek(store->fd, 0, SEEK_END) < end && ftruncate(store->fd, end) ? errno : 0;
+}
+
+static bool add_excerpt(struct gb_store *store, struct excerpt excerpt)
+{
+	struct excerpt *copy = malloc(sizeof(*copy));
+
+	if (copy) {
+		*copy = excerpt;
+		if (gb_rangemap_add(&store->excerpts, &copy->range))
+			return true;
+	}
+	free(copy);
+	return false;
+}
+
+/* Leaves these bytes to the spill file. False if there was no memory, and then none has changed. */
+static bool cut_excerpts(struct gb_store *store, size_t offset, size_t size)
+{
+	size_t end = offset + size;
+
+	for (struct excerpt *one; (one = first_excerpt(store, offset, size));) {
+		struct excerpt whole = *one;
+		size_t start = whole.range.start, before = sub_floor(offset, start);
+		struct excerpt after = { { end, sub_floor(start + whole.range.size, end) },
+					 whole.file,
+					 whole.at + (end - start) };
+
+		/* A range that shrinks keeps its place in the map. */
+		if (before) {
+			one->range.size = before;
+			if (after.range.size && !add_excerpt(store, after)) {
+				*one = whole;
+				return false;
+			}
+		} else if (after.range.size) {
+			*one = after;
+		} else {
+			gb_rangemap_remove(&store->excerpts, &one->range);
+			free(one);
+		}
+	}
+	return true;
+}
+
+static bool is_unchanged(const struct stat *now, const struct stat *seen)
+{
+	return now->st_dev == seen->st_dev && now->st_ino == seen->st_ino &&
+	       now->st_size == seen->st_size && now->st_mtim.tv_sec == seen->st_mtim.tv_sec &&
+	       now->st_mtim.tv_nsec == seen->st_mtim.tv_nsec;
+}
+
+/* By the inode alone: on btrfs and overlayfs, a mapping shows another device than stat does. */
+static const struct gb_store_file *model_file(struct gb_store *store,
+					      const struct gb_mapped *mapped)
+{
+	struct gb_store_file *file;
+	struct stat named;
+
+	if (stat(mapped->path, &named) || !S_ISREG(named.st_mode) || named.st_ino != mapped->inode)
+		return NULL;
+	for (file = store->models; file; file = file->next)
+		if (is_unchanged(&named, &file->seen))
+			return file;
+
+	file = calloc(1, sizeof(*file));
+	if (!file)
+		return NULL;
+	file->name = strdup(mapped->path);
+	file->fd = open(mapped->path, O_RDONLY | O_CLOEXEC);
+	if (file->name && file->fd >= 0 && !fstat(file->fd, &file->seen) &&
+	    is_unchanged(&named, &file->seen)) {
+		try_direct(file);
+		file->next = store->models;
+		return store->models = file;
+	}
+	if (file->fd >= 0)
+		close(file->fd);
+	free(file->name);
+	free(file);
+	return NULL;
+}
+
+/* Returns how many of the first bytes will be read from the file that @data is mapped from. */
+static size_t refer(struct gb_store *store, size_t offset, const void *data, size_t size)
+{
+	size_t hole = round_up(offset, GB_SECTOR);
+	const struct gb_store_file *file;
+	struct gb_mapped mapped;
+
+	if (size < SMALLEST_EXCERPT || !gb_mapped_find(data, &mapped))
+		return 0;
+	size = min_size(size, mapped.size);
+	file = size >= SMALLEST_EXCERPT ? model_file(store, &mapped) : NULL;
+	if (!file || mapped.at + size > (size_t)file->seen.st_size ||
+	    !add_excerpt(store, (struct excerpt){ { offset, size }, file, mapped.at }))
+		return 0;
+	(void)fallocate(store->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)hole,
+			(off_t)round_down(offset + size - hole, GB_SECTOR));
+	return size;
+}
+
+int gb_store_flush(struct gb_store *store)
+{
+	if (!store->unflushed)
+		return 0;
+	if (fdatasync(store->fd))
+		return errno;
+	posix_fadvise(store->fd, 0, 0, POSIX_FADV_DONTNEED);
+	store->unflushed = 0;
+	return 0;
+}
+
+static int spill(struct gb_store *store, size_t offset, const char *data, size_t size)
+{
+	while (size) {
+		ssize_t done = pwrite(store->fd, data, min_size(size, FLUSH_EVERY), (off_t)offset);
+
+		if (done < 0 && errno == EINTR)
+			continue;
+		if (done <= 0)
+			return done ? errno : ENOSPC;
+		/* So that the disk writes while the program reads on. */
+		if ((size_t)done >= GB_READ_SIZE)
+			sync_file_range(store->fd, (off_t)offset, done, SYNC_FILE_RANGE_WRITE);
+		gb_stats.disk_written += (size_t)done;
+		store->unflushed += (size_t)done;
+		offset += (size_t)done;
+		data += done;
+		size -= (size_t)done;
+		if (store->unflushed >= FLUSH_EVERY && gb_store_flush(store))
+			return errno;
+	}
+	return 0;
+}
+
+int gb_store_write(struct gb_store *store, size_t offset, const void *data, size_t size)
+{
+	size_t done = 0, part;
+
+	if (!cut_excerpts(store, offset, size))
+		return ENOMEM;
+	while ((part = refer(store, offset + done, (const char *)data + done, size - done)))
+		done += part;
+	return spill(store, offset + done, (const char *)data + done, size - done);
+}
+
+/* Returns NULL, or what went wrong. */
+static const char *read_sectors(const struct gb_store_file *file, char *buffer, size_t at,
+				size_t needed)
+{
+	size_t size = round_up(needed, GB_SECTOR);
+
+	for (size_t done = 0; done < needed;) {
+		ssize_t got = pread(file->fd, buffer + done, size - done, (off_t)(at + done));
+
+		if (got < 0 && errno != EINTR)
+			return strerror(errno);
+		done += got < 0 ? 0 : (size_t)got;
+		if (!got || (done < needed && file->direct && done % GB_SECTOR))
+			return "it ends too soon";
+	}
+	if (!file->direct)
+		posix_fadvise(file->fd, (off_t)at, (off_t)size, POSIX_FADV_DONTNEED);
+	return NULL;
+}
+
+const void *gb_store_read(const struct gb_store *store, size_t offset, size_t *size, void *buffer,
+			  char error[GB_ERROR_MAX])
+{
+	const struct excerpt *next = first_excerpt(store, offset, *size);
+	const struct gb_store_file *file = &store->spill;
+	const char *problem;
+	size_t at = offset;
+	struct stat now;
+
+	*size = min_size(*size, GB_READ_SIZE);
+	if (next && next->range.start <= offset) {
+		file = next->file;
+		at = next->at + (offset - next->range.start);
+		*size = min_size(*size, next->range.start + next->range.size - offset);
+	} else if (next) {
+		*size = min_size(*size, next->range.start - offset);
+	}
+
+	problem = read_sectors(file, buffer, round_down(at, GB_SECTOR), at % GB_SECTOR + *size);
+	/* Afterwards, because a write sets the time before it changes the data. */
+	if (!problem && file->name && (fstat(file->fd, &now) || !is_unchanged(&now, &file->seen)))
+		problem = "it has changed since the model was loaded";
+	if (problem) {
+		snprintf(error, GB_ERROR_MAX, "cannot read weights from %.300s: %s",
+			 file->name ? file->name : "the spill file", problem);
+		return NULL;
+	}
+	gb_stats.disk_read += *size;
+	return (char *)buffer + at % GB_SECTOR;
+}

@@ -1,0 +1,53 @@
+/*
+ * The master copy of a region's weights on disk, by their offset in the region. Bytes that came
+ * from a mapped model file are read from that, and the rest from a spill file.
+ *
+ * Reads may run side by side. The caller keeps every other call apart from them and each other.
+ */
+#ifndef GB_STORE_H
+#define GB_STORE_H
+
+#include <sys/stat.h>
+
+#include "base/options.h"
+#include "base/rangemap.h"
+
+/* Direct I/O wants buffers, offsets and sizes in multiples of this. */
+#define GB_SECTOR (4 * KiB)
+/* The most that one read gives, and the buffer that it takes. */
+#define GB_READ_SIZE (512 * KiB)
+#define GB_READ_BUFFER (GB_READ_SIZE + GB_SECTOR)
+
+struct gb_store_file {
+	struct gb_store_file *next;
+	int fd;		  /* for reading */
+	bool direct;	  /* or else through the page cache */
+	struct stat seen; /* when it was opened */
+	char *name;	  /* NULL for the spill file */
+};
+
+struct gb_store {
+	int fd; /* of the spill file, for writing */
+	struct gb_store_file spill, *models;
+	struct gb_rangemap excerpts; /* what is in @models */
+	size_t unflushed;
+};
+
+/* On failure nothing is left to close. */
+bool gb_store_open(struct gb_store *store, const char *dir, char error[GB_ERROR_MAX]);
+void gb_store_close(struct gb_store *store);
+
+/* These three return 0 or an errno. Only what is reserved may be written or read. */
+int gb_store_reserve(struct gb_store *store, size_t offset, size_t size);
+int gb_store_write(struct gb_store *store, size_t offset, const void *data, size_t size);
+/* Between writes and reads. It reports the writes that have failed since they returned. */
+int gb_store_flush(struct gb_store *store);
+
+/*
+ * Reads at least one byte into @buffer, which is aligned, and returns where they are; @size
+ * becomes how many. Or returns NULL, and says why in @error.
+ */
+const void *gb_store_read(const struct gb_store *store, size_t offset, size_t *size, void *buffer,
+			  char error[GB_ERROR_MAX]);
+
+#endif

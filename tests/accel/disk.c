@@ -1,0 +1,354 @@
+/* What only a model on disk can meet. tests/test_disk.py runs the cases of paths.c there too. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/gpu.h"
+#include "common/random.h"
+#include "step.h"
+
+#define TOKEN ((struct step_shape){ .ids = 4 })
+#define FILE_NAME "model.bin"
+/* As in a GGUF file, no tensor starts on a sector. */
+#define HEADER 1184
+
+static bool is_mapped(CUdeviceptr addr)
+{
+	typeof(&cuPointerGetAttribute) ask = gpu_unhooked("cuPointerGetAttribute");
+	unsigned int type = 0;
+
+	return !ask(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, addr) && type;
+}
+
+/* The middle of a tensor that is on disk. */
+static CUdeviceptr on_disk(const struct model *model)
+{
+	for (int layer = LAYERS; layer--;) {
+		const struct ggml_tensor *t = model->parts[layer][model->moe ? UP : SHARED_UP];
+		CUdeviceptr middle = t->data + ggml_nbytes(t) / 2;
+
+		if (!is_mapped(middle))
+			return middle;
+	}
+	FAIL("no tensor is on disk");
+}
+
+static void check_step(const struct model *model, bool graph)
+{
+	struct step *step = step_new(model, TOKEN);
+
+	step_run(step, graph ? step_capture(step) : NULL, 2);
+	step_free(step);
+}
+
+static void check_contents(const struct model *model)
+{
+	unsigned char *bytes = malloc(model->buffer->size);
+
+	CHECK(bytes);
+	CU(cuMemcpyDtoH_v2(bytes, model->buffer->base, model->buffer->size));
+	CHECK(!memcmp(bytes, model->shadow, model->buffer->size));
+	free(bytes);
+}
+
+/* Uploads each tensor from a mapping of a file, and then unmaps that, as llama.cpp does. */
+static struct model *start_from_file(int flags)
+{
+	struct model *model = model_start(MODEL_EMPTY);
+	size_t size = model->buffer->size;
+	int fd = open(FILE_NAME, O_RDWR | O_CREAT, 0600);
+	char *mapping;
+
+	CHECK_EQ(pwrite(fd, model->shadow, size, HEADER), size);
+	CHECK(!close(fd));
+	fd = open(FILE_NAME, O_RDONLY);
+	mapping = mmap(NULL, HEADER + size, PROT_READ, flags, fd, 0);
+	CHECK(mapping != MAP_FAILED && !close(fd));
+	for (size_t i = 0; i < model->ctx.count; i++) {
+		CUdeviceptr start = model->ctx.tensors[i].data, base = model->buffer->base;
+		CUdeviceptr end =
+			i + 1 < model->ctx.count ? model->ctx.tensors[i + 1].data : base + size;
+
+		CU(cuMemcpyHtoD_v2(start, mapping + HEADER + (start - base), end - start));
+	}
+	CU(cuCtxSynchronize());
+	CHECK(!munmap(mapping, HEADER + size));
+	return model;
+}
+
+static void from_a_file(void)
+{
+	struct model *model =
+		start_from_file(strcmp(case_arg(1), "private") ? MAP_SHARED : MAP_PRIVATE);
+
+	CHECK(!unlink(FILE_NAME));
+	check_step(model, true);
+	check_contents(model);
+	model_free(model);
+}
+
+/* The shim is to end the process before the step has a result. */
+static void file_spoiled(void)
+{
+	struct model *model = start_from_file(MAP_SHARED);
+	struct timespec long_ago[2] = { { 1, 0 }, { 1, 0 } };
+	struct step *step = step_new(model, TOKEN);
+	CUgraphExec graph = step_capture(step);
+
+	if (!strcmp(case_arg(1), "truncated"))
+		CHECK(!truncate(FILE_NAME, HEADER));
+	else
+		CHECK(!utimensat(AT_FDCWD, FILE_NAME, long_ago, 0));
+	step_run(step, graph, 1);
+	FAIL("the step ran");
+}
+
+static size_t some_size(uint64_t *random)
+{
+	return 1 + random_below(random, (size_t)1 << random_below(random, 24));
+}
+
+static void copy_rows(const struct model *model, CUdeviceptr to, size_t size, uint64_t *random)
+{
+	size_t pitch = 1 + size / 7, width = 1 + random_below(random, pitch);
+	unsigned char *rows = malloc(size);
+	CUDA_MEMCPY2D copy = { .srcMemoryType = CU_MEMORYTYPE_HOST,
+			       .srcHost = rows,
+			       .srcPitch = width,
+			       .dstMemoryType = CU_MEMORYTYPE_DEVICE,
+			       .dstDevice = to,
+			       .dstPitch = pitch,
+			       .WidthInBytes = width,
+			       .Height = size / pitch };
+
+	CHECK(rows);
+	memcpy(rows, model->shadow, size);
+	CU(cuMemcpy2DUnaligned_v2(&copy));
+	for (size_t row = 0; row < copy.Height; row++)
+		memcpy(model_shadow(model, to + row * pitch), rows + row * width, width);
+	free(rows);
+}
+
+static void write_somewhere(const struct model *model, CUstream stream, uint64_t *random)
+{
+	size_t size = some_size(random), half = model->buffer->size / 2;
+	size_t first = random_below(random, 2) * half;
+	CUdeviceptr to = model->buffer->base + first + random_below(random, half - size);
+	CUdeviceptr from = model->buffer->base + (half - first) + random_below(random, half - size);
+	unsigned short value = (unsigned short)random_next(random);
+
+	switch (random_below(random, 4)) {
+	case 0:
+		memcpy(model_shadow(model, to), model_shadow(model, from), size);
+		CU(cuMemcpyDtoDAsync_v2(to, from, size, stream));
+		break;
+	case 1:
+		memcpy(model_shadow(model, to), model_shadow(model, from), size);
+		CU(cuMemcpyHtoDAsync_v2(to, model_shadow(model, to), size, stream));
+		break;
+	case 2:
+		to -= to % 2;
+		for (size_t i = 0; i < size / 2; i++)
+			memcpy(model_shadow(model, to + 2 * i), &value, sizeof(value));
+		CU(cuMemsetD16Async(to, value, size / 2, stream));
+		break;
+	default:
+		copy_rows(model, to, size, random);
+	}
+	CU(cuCtxSynchronize());
+}
+
+/* Over seams, over what the model file holds, and over what is cached in RAM and in VRAM. */
+static void random_writes(void)
+{
+	struct model *model = start_from_file(MAP_SHARED);
+	struct step *step = step_new(model, TOKEN);
+	CUgraphExec graph = step_capture(step);
+	uint64_t random = case_number(1);
+
+	for (int round = 0; round < 3; round++) {
+		step_run(step, graph, 1);
+		for (int i = 0; i < 30; i++)
+			write_somewhere(model, step->stream, &random);
+	}
+	step_run(step, NULL, 1);
+	check_contents(model);
+	step_free(step);
+	model_free(model);
+}
+
+static CUresult bump(const struct step *step, CUdeviceptr addr)
+{
+	u32 size = 1;
+
+	return cuLaunchKernel(step->bump, 1, 1, 1, 1, 1, 1, 0, step->stream,
+			      (void *[]){ &addr, &size }, NULL);
+}
+
+/* A graph that was made while the tensor was on disk sees what the kernel wrote. */
+static void recalled(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .batch = true });
+	CUgraphExec graph = step_capture(step);
+	CUdeviceptr addr = on_disk(model);
+
+	step_run(step, graph, 1);
+	for (int i = 0; i < 2000; i++) {
+		CU(bump(step, addr + i));
+		++*model_shadow(model, addr + i);
+	}
+	CHECK(is_mapped(addr));
+	step_run(step, graph, 2);
+	step_run(step, NULL, 1);
+	check_contents(model);
+	step_free(step);
+	model_free(model);
+}
+
+static void refusals(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	CUdeviceptr addr = round_down(on_disk(model), 8);
+
+	CHECK_EQ(cuStreamWriteValue32_v2(step->stream, addr, 1, 0), CUDA_ERROR_NOT_SUPPORTED);
+	CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CHECK_EQ(cuMemsetD8Async(addr, 1, 1, step->stream), CUDA_ERROR_NOT_SUPPORTED);
+	CHECK_EQ(bump(step, addr), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+	step_launch(step);
+	step_run(step, gpu_instantiate(step->stream), 1);
+	check_contents(model);
+	step_free(step);
+	model_free(model);
+}
+
+/* No kernel is known, and memory cannot hold all that they read. */
+static void too_much_to_recall(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ BUILD_UNKNOWN, .ids = 4 });
+
+	step_choose(step);
+	CHECK_EQ(step_try_launch(step, 0, step->count, step->stream), CUDA_ERROR_OUT_OF_MEMORY);
+	step_free(step);
+	check_contents(model);
+	check_step(model, false);
+	model_free(model);
+}
+
+static void unseen_access_faults(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+
+	step_run(step, NULL, 1);
+	step_scribble(step, (struct scribble){ on_disk(model) - GiB * 1024, GiB * 1024, 1 });
+	CHECK_EQ(cuStreamSynchronize(step->stream), CUDA_ERROR_ILLEGAL_ADDRESS);
+	_exit(EXIT_SUCCESS);
+}
+
+/* What comes after the weights takes RAM from their cache, which gets it back. */
+static void cache_yields(void)
+{
+	struct gpu gpu = gpu_open(0);
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	CUgraphExec graph = step_capture(step);
+	size_t size = case_number(1) * MiB;
+	CUdeviceptr late;
+
+	step_run(step, graph, 2);
+	late = gpu_alloc(size);
+	gpu_fill(&gpu, late, size, 5);
+	step_run(step, graph, 2);
+	CHECK(gpu_holds(&gpu, late, size, 5));
+	CU(cuMemFree_v2(late));
+	step_run(step, graph, 2);
+	step_free(step);
+	model_free(model);
+}
+
+static size_t open_files(void)
+{
+	DIR *dir = opendir("/proc/self/fd");
+	size_t count = 0;
+
+	CHECK(dir);
+	while (readdir(dir))
+		count++;
+	closedir(dir);
+	return count;
+}
+
+static void nothing_is_left_open(void)
+{
+	size_t before;
+
+	model_free(start_from_file(MAP_SHARED));
+	before = open_files();
+	model_free(start_from_file(MAP_SHARED));
+	CHECK_EQ(open_files(), before);
+}
+
+/* The file size limit stands in for a disk that fills between the question and the allocation. */
+static void does_not_fit(void)
+{
+	struct rlimit limit = { 32 * MiB, 32 * MiB };
+	struct gpu gpu = gpu_open(0);
+	size_t before = gpu_free_bytes();
+	CUdeviceptr addr;
+
+	if (!strcmp(case_arg(1), "full"))
+		CHECK(!setrlimit(RLIMIT_FSIZE, &limit));
+	CHECK(!model_try_load(ggml_backend_cuda_buffer_type(0), MODEL_MOE, 1));
+	CHECK_EQ(gpu_free_bytes(), before);
+	addr = gpu_alloc(MiB);
+	gpu_fill(&gpu, addr, MiB, 1);
+	CHECK(gpu_holds(&gpu, addr, MiB, 1));
+}
+
+/* In MiB: free memory before the model, and after. */
+static void capacity(void)
+{
+	struct model *model;
+
+	gpu_open(0);
+	printf("%zu ", gpu_free_bytes() / MiB);
+	model = model_start(0);
+	check_step(model, false);
+	printf("%zu %zu\n", gpu_free_bytes() / MiB, model->buffer->size / MiB);
+	model_free(model);
+}
+
+/* For the test to look at its files. */
+static void waits(void)
+{
+	check_step(model_start(0), false);
+	puts("loaded");
+	fflush(stdout);
+	pause();
+}
+
+static const struct test_case cases[] = {
+	CASE(from_a_file),
+	CASE(file_spoiled),
+	CASE(random_writes),
+	CASE(recalled),
+	CASE(refusals),
+	CASE(too_much_to_recall),
+	CASE(unseen_access_faults),
+	CASE(cache_yields),
+	CASE(nothing_is_left_open),
+	CASE(does_not_fit),
+	CASE(capacity),
+	CASE(waits),
+};
+
+TEST_MAIN(cases)

@@ -1,0 +1,240 @@
+"""The disk tier, under a stand-in for ggml. The programs check every result."""
+
+import os
+import stat
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness import BUILD, MIB, ON_GPU, sim_seeds
+
+pytestmark = pytest.mark.builds("release")
+
+# VRAM and RAM in MiB. The models have 122 MiB of experts, and 63 MiB of dense matrices.
+BUDGETS = {"moe": (80, 48), "dense": (52, 16)}
+EX_IOERR = 74
+
+both_kinds = pytest.mark.parametrize("kind", BUDGETS)
+both_ways = pytest.mark.parametrize("way", ["live", "graph"])
+
+
+def is_tmpfs(path):
+    kind = subprocess.check_output(["stat", "-f", "-c", "%T", path], text=True)
+    return kind.strip() == "tmpfs"
+
+
+@pytest.fixture
+def disk():
+    """Not under /tmp, which may be RAM."""
+    if is_tmpfs(BUILD):
+        pytest.skip("the build directory is a tmpfs")
+    with tempfile.TemporaryDirectory(dir=BUILD) as directory:
+        yield Path(directory)
+        assert not os.listdir(directory)
+
+
+def variables(disk, kind, **settings):
+    vram, ram = BUDGETS[kind]
+    settings = {"vram": f"{vram}M", "ram": f"{ram}M", "disk": disk} | settings
+    return {f"GREENBOOST_{name.upper()}": value for name, value in settings.items()}
+
+
+def paged(run, disk, program, case, kind, *args, seed=1, **settings):
+    env = variables(disk, kind, **settings) | {"SIM_SEED": seed}
+    result = run(f"accel/{program}", case, kind, *args, env=env).ok()
+    peak = result.stats["peak_bytes"]
+    assert peak["vram"] <= int(env["GREENBOOST_VRAM"][:-1]) * MIB
+    assert peak["ram"] <= int(env["GREENBOOST_RAM"][:-1]) * MIB
+    assert peak["disk"] > 0
+    return result
+
+
+def assert_all_freed(result):
+    assert result.stats["exit_bytes"]["ram"] == result.stats["exit_bytes"]["disk"] == 0
+
+
+@both_kinds
+@both_ways
+@pytest.mark.parametrize("case", ["tokens", "prompts"])
+def test_a_model_larger_than_memory_runs(run, disk, case, kind, way):
+    result = paged(run, disk, "paths", case, kind, way)
+    assert result.stats["launches"]["in_place"] == 0
+    assert_all_freed(result)
+    assert len(result.messages) == 1
+    assert "is on disk" in result.stderr
+
+
+@pytest.mark.builds("asan")
+@both_kinds
+@pytest.mark.parametrize("case", ["later_builds", "context_reset", "forked_capture"])
+def test_it_is_right_with(run, disk, case, kind):
+    assert paged(run, disk, "paths", case, kind, "graph").stats["launches"]["in_place"] == 0
+
+
+@pytest.mark.builds("tsan")
+def test_threads_share_the_disk(run, disk):
+    assert paged(run, disk, "paths", "threads", "dense").stats["disk"]["read_bytes"] > 0
+
+
+@both_kinds
+@pytest.mark.parametrize("seed", sim_seeds(2))
+def test_streams_share_the_disk(run, disk, kind, seed):
+    assert paged(run, disk, "paths", "streams_at_once", kind, seed=seed).stats["disk"]["read_bytes"]
+
+
+def test_two_models_share_the_disk(run, disk):
+    stats = paged(run, disk, "paths", "two_models", "dense", vram="112M", ram="64M").stats
+    assert stats["launches"]["cached"] > 0
+
+
+@both_ways
+@pytest.mark.parametrize("case", ["ragged_rows", "more_ids_than_slots"])
+def test_experts_that_the_cache_cannot_serve_are_staged_whole(run, disk, case, way):
+    result = paged(run, disk, "paths", case, "moe", way, ram="40M")
+    assert result.stats["launches"]["staged"] > 0
+    assert "have left the disk" not in result.stderr
+
+
+def test_only_the_misses_are_read(run, disk):
+    stats = paged(run, disk, "paths", "few_experts", "moe", "graph").stats
+    # Each third of an expert is read in whole pages of 64 KiB.
+    slack = stats["expert_cache"]["misses"] * 3 * 2 * 65536
+    assert 0 < stats["disk"]["read_bytes"] <= stats["expert_cache"]["fetched_bytes"] + slack
+
+
+def test_ram_caches_experts(run, disk):
+    small, large = (
+        paged(run, disk, "paths", "tokens", "moe", "graph", vram="64M", ram=ram).stats
+        for ram in ("36M", "72M")
+    )
+    assert large["disk"]["cache_peak_bytes"] > small["disk"]["cache_peak_bytes"]
+    assert large["disk"]["read_bytes"] < small["disk"]["read_bytes"]
+
+
+def test_a_model_that_fits_in_memory_does_not_use_it(run, disk):
+    result = run("accel/paths", "tokens", "moe", "live", env=variables(disk, "moe", ram="1G")).ok()
+    assert result.stats["peak_bytes"]["disk"] == result.stats["disk"]["cache_peak_bytes"] == 0
+
+
+def test_verify_passes_over_what_has_no_in_place_result(run, disk):
+    stats = paged(run, disk, "paths", "tokens", "moe", "live", accel="verify").stats
+    assert stats["launches"]["cached"] > stats["verify"]["differences"] == 0
+
+
+@both_kinds
+def test_weights_from_a_mapped_file_are_not_written(run, disk, kind):
+    stats = paged(run, disk, "disk", "from_a_file", kind, "shared").stats
+    assert stats["disk"]["written_bytes"] < stats["peak_bytes"]["disk"] / 100
+
+
+def test_a_private_mapping_is_not_trusted_to_match_its_file(run, disk):
+    stats = paged(run, disk, "disk", "from_a_file", "dense", "private").stats
+    assert stats["disk"]["written_bytes"] >= stats["peak_bytes"]["disk"] - 2 * MIB
+
+
+@pytest.mark.parametrize(("how", "why"), [("truncated", "too soon"), ("rewritten", "has changed")])
+def test_a_bad_read_stops_the_program(run, disk, how, why):
+    result = run("accel/disk", "file_spoiled", "moe", how, env=variables(disk, "moe"))
+    assert result.status == EX_IOERR
+    assert "model.bin" in result.messages[-1]
+    assert why in result.messages[-1]
+
+
+@pytest.mark.builds("asan")
+@both_kinds
+def test_copies_and_memsets_reach_the_disk(run, disk, kind):
+    assert paged(run, disk, "disk", "random_writes", kind, 1).stats["disk"]["written_bytes"] > 0
+
+
+@both_kinds
+def test_a_kernel_that_is_not_known_gets_its_tensor_back(run, disk, kind):
+    assert "have left the disk" in paged(run, disk, "disk", "recalled", kind).stderr
+
+
+def test_what_cannot_reach_the_disk_is_refused_and_changes_nothing(run, disk):
+    _spill, value, memset, kernel = paged(run, disk, "disk", "refusals", "moe").messages
+    assert "write of a value cannot reach" in value
+    assert "in a graph cannot reach" in memset
+    assert "the kernel bump" in kernel
+    assert "being captured" in kernel
+
+
+def test_a_launch_fails_if_its_weights_cannot_come_back(run, disk):
+    result = paged(run, disk, "disk", "too_much_to_recall", "moe", vram="64M")
+    assert "raise --ram" in result.messages[-1]
+
+
+@pytest.mark.sim_only
+def test_an_access_that_was_not_seen_faults(run, disk):
+    result = run("accel/disk", "unseen_access_faults", "moe", env=variables(disk, "moe"))
+    assert result.status == 0, result.stderr
+
+
+def test_the_cache_in_ram_yields_to_allocations(run, disk):
+    stats = paged(run, disk, "disk", "cache_yields", "moe", 36, vram="64M", ram="72M").stats
+    assert stats["disk"]["cache_peak_bytes"] > 56 * MIB
+    assert stats["refused_allocations"] == 0
+
+
+def test_a_freed_model_leaves_no_file_open(run, disk):
+    assert_all_freed(paged(run, disk, "disk", "nothing_is_left_open", "dense"))
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(("phase", "stride"), [("start", 23), ("token", 5)])
+def test_a_failed_driver_call_never_gives_a_wrong_result(run, disk, phase, stride):
+    assert paged(run, disk, "staleness", "failures", "dense", phase, stride).stats["launches"][
+        "staged"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("how", "settings", "why"),
+    [
+        ("full", {"disk_size": "512M"}, "no room for the weights in"),
+        ("small", {"disk_size": "8M", "ram": "32M"}, "8.0 MiB on disk"),
+        ("tmpfs", {"disk": "/dev/shm", "ram": "32M"}, "/dev/shm is a tmpfs"),
+        ("absent", {"disk": "/proc/absent", "ram": "32M"}, "cannot make a file in /proc/absent"),
+        ("off", {"accel": "off", "ram": "32M"}, "--accel is off"),
+    ],
+)
+def test_a_disk_that_cannot_help_is_out_of_memory(run, disk, how, settings, why):
+    if how == "tmpfs" and not is_tmpfs("/dev/shm"):
+        pytest.skip("/dev/shm is no tmpfs")
+    env = variables(disk, "moe") | {f"GREENBOOST_{k.upper()}": v for k, v in settings.items()}
+    result = run("accel/disk", "does_not_fit", "moe", how, env=env).ok()
+    assert why in result.stderr
+    assert "out of memory" in result.messages[-1]
+
+
+def test_it_counts_as_free_memory(run, disk):
+    result = paged(run, disk, "disk", "capacity", "moe", disk_size="200M")
+    before, after, model = map(int, result.stdout.split())
+    assert 200 + 100 < before <= 200 + sum(BUDGETS["moe"])
+    assert 0 < after <= before - model
+
+
+def test_it_does_not_count_for_a_program_with_no_adapter(run, disk):
+    with_disk, without = (
+        run("scenarios/capacity", "report", env=variables(directory, "moe")).ok()
+        for directory in (disk, None)
+    )
+    assert with_disk.stdout == without.stdout
+    assert with_disk.stderr.count("--disk is not used") == 1
+
+
+@pytest.mark.skipif(ON_GPU, reason="a killed process is slow to leave a GPU")
+def test_the_spill_file_is_private_and_has_no_name(run, disk):
+    env = run.environment() | {"LD_PRELOAD": run.shim} | variables(disk, "dense")
+    env = {name: str(value) for name, value in env.items()}
+    command = [run.path("accel/disk"), "waits", "dense"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "loaded\n"
+            fds = Path(f"/proc/{process.pid}/fd").iterdir()
+            files = [fd.stat() for fd in fds if fd.readlink().is_relative_to(disk.resolve())]
+        finally:
+            process.kill()
+    assert {(stat.S_IMODE(file.st_mode), file.st_nlink) for file in files} == {(0o600, 0)}

@@ -1,0 +1,147 @@
+/* The cache of the disk, with this process in the GPU's place. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/stats.h"
+#include "common/random.h"
+#include "disk/pager.h"
+#include "unit.h"
+
+#define PAGES 64
+#define SIZE (PAGES * GB_PAGE)
+/* Nothing is there: every page is on disk. */
+#define BASE (1ULL << 60)
+
+struct rig {
+	struct gb_pager *pager;
+	char *memory, *truth;
+};
+
+static void set_frames(const struct rig *rig, size_t frames)
+{
+	gb_pager_set_memory(rig->pager, rig->memory, gb_pager_table_size(SIZE) + frames * GB_PAGE);
+}
+
+static void write_some(const struct rig *rig, size_t offset, size_t size, uint64_t *random)
+{
+	for (size_t i = 0; i < size; i += 61)
+		rig->truth[offset + i] = (char)random_next(random);
+	assert_int_equal(gb_pager_write(rig->pager, offset, rig->truth + offset, size), 0);
+}
+
+/* Beside this program, as /tmp may be RAM. */
+static struct rig rig_new(size_t frames)
+{
+	char error[GB_ERROR_MAX], dir[PATH_MAX] = "";
+	uint64_t random = 1;
+	struct rig rig;
+
+	assert_true(readlink("/proc/self/exe", dir, sizeof(dir) - 1) > 0);
+	*strrchr(dir, '/') = '\0';
+	rig.pager = gb_pager_new(dir, BASE, SIZE, error);
+	if (!rig.pager && strstr(error, "tmpfs"))
+		skip();
+	assert_non_null(rig.pager);
+	rig.memory = calloc(1, gb_pager_table_size(SIZE) + SIZE);
+	rig.truth = calloc(1, SIZE);
+	assert_int_equal(gb_pager_take(rig.pager, 0, SIZE), 0);
+	set_frames(&rig, frames);
+	write_some(&rig, 0, SIZE, &random);
+	return rig;
+}
+
+static void rig_free(struct rig rig)
+{
+	gb_pager_free(rig.pager);
+	free(rig.memory);
+	free(rig.truth);
+}
+
+/* Checks the bytes, with the next ones being read ahead. */
+static void request(const struct rig *rig, size_t offset, size_t size, bool keep, size_t ahead)
+{
+	struct gb_paging paging = gb_pager_paging(rig->pager);
+
+	gb_pager_begin(rig->pager);
+	gb_pager_want(rig->pager, offset, size, keep);
+	gb_pager_fetch(rig->pager);
+	gb_pager_want(rig->pager, offset + size, ahead, false);
+	gb_pager_end(rig->pager);
+	for (size_t at = offset, part; at < offset + size; at += part) {
+		part = min_size(offset + size - at, GB_PAGE - at % GB_PAGE);
+		assert_true(paging.shift[at / GB_PAGE]);
+		assert_false(memcmp((void *)(paging.base + at + paging.shift[at / GB_PAGE]),
+				    rig->truth + at, part));
+	}
+}
+
+static size_t pages_read(const struct rig *rig, size_t first, size_t count, bool keep)
+{
+	size_t before = gb_stats.disk_read;
+
+	for (size_t page = first; page < first + count; page++)
+		request(rig, page * GB_PAGE, GB_PAGE, keep, 0);
+	return (gb_stats.disk_read - before) / GB_PAGE;
+}
+
+UNIT_CASE(requests_see_every_write_whatever_the_size_of_the_cache)
+{
+	struct rig rig = rig_new(9);
+	uint64_t random = 2;
+
+	for (int i = 0; i < 400; i++) {
+		size_t size = 1 + random_below(&random, 8 * GB_PAGE);
+		size_t offset = random_below(&random, SIZE - size);
+
+		if (i % 16 == 0)
+			write_some(&rig, offset, size, &random);
+		else if (i % 16 == 1)
+			set_frames(&rig, 9 + random_below(&random, PAGES - 9));
+		else
+			request(&rig, offset, size, i % 2, random_below(&random, SIZE / 4));
+	}
+	rig_free(rig);
+}
+
+UNIT_CASE(the_least_recent_page_is_evicted)
+{
+	struct rig rig = rig_new(8);
+
+	assert_int_equal(pages_read(&rig, 0, 8, true), 8);
+	assert_int_equal(pages_read(&rig, 0, 4, true), 0);
+	assert_int_equal(pages_read(&rig, 8, 4, true), 4);
+	assert_int_equal(pages_read(&rig, 0, 4, true), 0);
+	assert_int_equal(pages_read(&rig, 4, 4, true), 4);
+	rig_free(rig);
+}
+
+UNIT_CASE(a_scan_does_not_flush_what_is_kept)
+{
+	struct rig rig = rig_new(8);
+
+	assert_int_equal(pages_read(&rig, 0, 7, true), 7);
+	assert_int_equal(pages_read(&rig, 0, PAGES, false), PAGES - 7);
+	assert_int_equal(pages_read(&rig, 0, 7, true), 0);
+	rig_free(rig);
+}
+
+UNIT_CASE(what_was_read_ahead_is_not_read_again)
+{
+	struct rig rig = rig_new(4);
+	size_t before = gb_stats.disk_read;
+
+	for (size_t at = 0; at < SIZE; at += 2 * GB_PAGE)
+		request(&rig, at, 2 * GB_PAGE, false, 2 * GB_PAGE);
+	assert_int_equal(gb_stats.disk_read - before, SIZE);
+	rig_free(rig);
+}
+
+static const struct CMUnitTest cases[] = {
+	cmocka_unit_test(requests_see_every_write_whatever_the_size_of_the_cache),
+	cmocka_unit_test(the_least_recent_page_is_evicted),
+	cmocka_unit_test(a_scan_does_not_flush_what_is_kept),
+	cmocka_unit_test(what_was_read_ahead_is_not_read_again),
+};
+
+UNIT_MAIN(cases)
