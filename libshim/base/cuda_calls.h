@@ -52,8 +52,6 @@
 	X(cuMemGetAllocationGranularity, , 10020, \
 	  (size_t *size, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags which)) \
 	X(cuMemHostGetDevicePointer, _v2, 3020, (CUdeviceptr *addr, void *host, unsigned int flags)) \
-	X(cuMemHostRegister, _v2, 6050, (void *host, size_t size, unsigned int flags)) \
-	X(cuMemHostUnregister, , 4000, (void *host)) \
 	X(cuMemPoolGetAttribute, , 11020, (CUmemoryPool pool, CUmemPool_attribute attr, void *value)) \
 	X(cuMemPoolTrimTo, , 11020, (CUmemoryPool pool, size_t keep)) \
 	X(cuModuleGetFunction, , 2000, (CUfunction *f, CUmodule module, const char *name)) \
@@ -82,6 +80,7 @@
 	   CUdriverProcAddressQueryResult *status), (name, fn, version, flags, status)) \
 	X(cuIpcGetMemHandle, , 4010, (CUipcMemHandle *handle, CUdeviceptr addr), (handle, addr)) \
 	X(cuMemAlloc, _v2, 3020, (CUdeviceptr *addr, size_t size), (addr, size)) \
+	X(cuMemAllocHost, _v2, 3020, (void **host, size_t size), (host, size)) \
 	X(cuMemAllocPitch, _v2, 3020, \
 	  (CUdeviceptr *addr, size_t *pitch, size_t width, size_t rows, unsigned int element), \
 	  (addr, pitch, width, rows, element)) \
@@ -92,6 +91,7 @@
 	  (void *shared, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType type, \
 	   unsigned long long flags), (shared, handle, type, flags)) \
 	X(cuMemFree, _v2, 3020, (CUdeviceptr addr), (addr)) \
+	X(cuMemFreeHost, , 2000, (void *host), (host)) \
 	X(cuMemGetAddressRange, _v2, 3020, (CUdeviceptr *base, size_t *size, CUdeviceptr addr), \
 	  (base, size, addr)) \
 	X(cuMemGetAllocationPropertiesFromHandle, , 10020, \
@@ -100,6 +100,10 @@
 	  (void *shared, CUdeviceptr addr, size_t size, CUmemRangeHandleType type, \
 	   unsigned long long flags), (shared, addr, size, type, flags)) \
 	X(cuMemGetInfo, _v2, 3020, (size_t *avail, size_t *total), (avail, total)) \
+	X(cuMemHostAlloc, , 2020, (void **host, size_t size, unsigned int flags), (host, size, flags)) \
+	X(cuMemHostRegister, _v2, 6050, (void *host, size_t size, unsigned int flags), \
+	  (host, size, flags)) \
+	X(cuMemHostUnregister, , 4000, (void *host), (host)) \
 	X(cuMemMap, , 10020, \
 	  (CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle, \
 	   unsigned long long flags), (addr, size, offset, handle, flags)) \

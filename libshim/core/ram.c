@@ -30,6 +30,8 @@ static const struct gb_tier *const tiers[GB_SOURCES] = {
 static size_t driver_bytes;
 /* What the request in hand will bring this process's RAM to, or 0. */
 static size_t promised;
+/* What the program has pinned itself. */
+static size_t pinned;
 
 static bool chosen(int backend)
 {
@@ -113,9 +115,16 @@ size_t gb_ram_others(void)
 	return gb_ledger_others(ledger());
 }
 
+/* The pool's RAM is set aside, so what the program pins is not taken from it. */
+static size_t pinned_of_budget(void)
+{
+	return gb_options.backend == GB_BACKEND_POOL ? 0 : pinned;
+}
+
 static void publish(void)
 {
-	int err = gb_ledger_set(ledger(), max_size(gb_stats.ram.now, promised));
+	int err =
+		gb_ledger_set(ledger(), max_size(gb_stats.ram.now, promised) + pinned_of_budget());
 
 	if (err)
 		gb_log_limited(1, gb_options.ledger[0] ? GB_LOG_ERROR : GB_LOG_INFO,
@@ -138,7 +147,29 @@ size_t gb_ram_budget(void)
 
 size_t gb_ram_budget_left(void)
 {
-	return sub_floor(gb_ram_budget(), gb_stats.ram.now + gb_ram_others());
+	return sub_floor(gb_ram_budget(), gb_stats.ram.now + pinned_of_budget() + gb_ram_others());
+}
+
+/*
+ * Without a spill the program is as it would be without the shim, and is never refused. With one,
+ * it may overdraw a little: a cache takes all the budget, and libraries pin small buffers late.
+ */
+bool gb_ram_pin(size_t size)
+{
+	size_t budget = gb_ram_budget(), overdraft = min_size(budget / 16, GiB);
+
+	if (size && gb_stats.ram.now && gb_options.backend != GB_BACKEND_POOL &&
+	    gb_stats.ram.now + pinned + size + gb_ram_others() > budget + overdraft)
+		return false;
+	pinned += size;
+	publish();
+	return true;
+}
+
+void gb_ram_unpin(size_t size)
+{
+	pinned -= size;
+	publish();
 }
 
 /* Publishes first and looks second, so of two processes that race, one at least sees the other. */

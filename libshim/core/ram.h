@@ -11,6 +11,10 @@ bool gb_ram_init(struct gb_device *dev);
 size_t gb_ram_budget(void);
 size_t gb_ram_budget_left(void);
 
+/* For RAM that the program is about to pin itself. False if it must not. */
+bool gb_ram_pin(size_t size);
+void gb_ram_unpin(size_t size);
+
 /* What other GreenBoost processes hold, or are about to. */
 size_t gb_ram_others(void);
 

@@ -2,6 +2,7 @@
 #include "accel/operands.h"
 #include "core/alloc.h"
 #include "core/peers.h"
+#include "core/pins.h"
 #include "core/watch.h"
 #include "interpose/hooks.h"
 
@@ -13,6 +14,7 @@ static bool tracked(CUdevice dev)
 static void forget(CUcontext ctx)
 {
 	gb_operands_forget(ctx);
+	gb_pins_forget_context(ctx);
 	gb_forget_context(ctx);
 }
 

@@ -24,10 +24,8 @@
 	X(cuInit, , 2000, (unsigned int flags)) \
 	X(cuLibraryUnload, , 12000, (CUlibrary library)) \
 	X(cuMemAllocManaged, , 6000, (CUdeviceptr *addr, size_t size, unsigned int flags)) \
-	X(cuMemFreeHost, , 2000, (void *host)) \
 	X(cuMemGetAccess, , 10020, \
 	  (unsigned long long *flags, const CUmemLocation *location, CUdeviceptr addr)) \
-	X(cuMemHostAlloc, , 2020, (void **host, size_t size, unsigned int flags)) \
 	X(cuMemPoolSetAttribute, , 11020, (CUmemoryPool pool, CUmemPool_attribute attr, void *value))
 
 /* Twins that the shim has no use for. Rows as in GB_STREAM_CALLS. */

@@ -219,12 +219,10 @@ CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)
 	return CUDA_SUCCESS;
 }
 
-CUresult cuMemHostAlloc(void **host, size_t size, unsigned int flags)
+static CUresult alloc_pinned(void **host, size_t size)
 {
-	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
 	CUdeviceptr addr;
 
-	(void)flags;
 	if (!host || !size)
 		return CUDA_ERROR_INVALID_VALUE;
 	addr = sim_space_get(size, 0);
@@ -237,6 +235,21 @@ CUresult cuMemHostAlloc(void **host, size_t size, unsigned int flags)
 	sim_span_add(SIM_SPAN_PINNED, addr, size, SIM_HOST);
 	*host = (void *)addr;
 	return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void **host, size_t size, unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
+
+	(void)flags;
+	return alloc_pinned(host, size);
+}
+
+CUresult cuMemAllocHost_v2(void **host, size_t size)
+{
+	SIM_ENTER(SIM_CONTEXT | SIM_UNSAFE | SIM_CREATES);
+
+	return alloc_pinned(host, size);
 }
 
 CUresult cuMemFreeHost(void *host)
