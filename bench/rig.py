@@ -21,6 +21,7 @@ class Rig:
         self._build = build.absolute()
         self._stats_files = (scratch / f"stats-{number}.json" for number in itertools.count())
         self.scratch = scratch
+        self.greenboost = self._build / "greenboost"
         self.timed = self._build / "bench/timed"
         self.spawner = spawner
         self.card = Card(self._build / "bench/card", spawner)

@@ -16,6 +16,9 @@ class Settings:
     ram: int | None = None
     verify: bool = False
     backend: str | None = None
+    # With None, the cost model may leave the job to llama.cpp.
+    report: str | None = "all"
+    link_speed: int | None = None
     # LD_PRELOAD alone, without the greenboost command or any option.
     bare: bool = False
 
@@ -23,6 +26,8 @@ class Settings:
         flags = ["--vram", size_option(self.vram)] if self.vram else []
         flags += ["--ram", size_option(self.ram)] if self.ram else []
         flags += ["--backend", self.backend] if self.backend else []
+        flags += ["--report", self.report] if self.report else []
+        flags += ["--link-speed", str(self.link_speed)] if self.link_speed else []
         return flags + (["--accel", "verify"] if self.verify else [])
 
 

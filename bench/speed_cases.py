@@ -3,7 +3,7 @@
 import statistics
 from dataclasses import asdict
 
-from bench import limits
+from bench import limits, plan_cases
 from bench.digests import Subject
 from bench.jobs import Done, Job, run_native, run_shim
 from bench.peer import time_peer
@@ -74,12 +74,15 @@ def three_ways(suite: Suite, result: Result, name: str, job: Job) -> None:
 
     # Next to the run that it bounds, because a shared host's link varies.
     link = rig.card.link_speed()
+    plan = plan_cases.ask_plan(suite, model, job, budget) if job.steps else None
     shim, stats = run_shim(rig, model, job, settings)
     show_speeds(result, f"GreenBoost in {size_text(budget)}", shim)
     check_fast_path(result, "Fast path used", weights.is_moe, stats)
     result.check("Budget kept", stats.peak_vram <= budget, size_text(stats.peak_vram))
     if weights.is_moe and job.steps:
         _show_cache(result, stats)
+    if plan:
+        plan_cases.show_ours(result, plan, job, shim.speeds["decode"].mean, stats)
 
     native = run_native(rig, model, job)
     show_speeds(result, "All in VRAM", native)
@@ -95,6 +98,8 @@ def three_ways(suite: Suite, result: Result, name: str, job: Job) -> None:
         peer = time_peer(rig, model, weights, job, native.peak_vram, shim.peak_vram)
         show_speeds(result, f"llama.cpp, `{peer.flags}`", peer.done)
         show_ratios(result, "GreenBoost over llama.cpp's offload", shim, peer.done, "{:.2f}x")
+        if plan:
+            plan_cases.show_peer(result, plan, job, peer.done.speeds["decode"].mean)
     if job in (MOE, DENSE):
         _check_other_batches(suite, result, Subject(model, weights.gpu), settings)
 

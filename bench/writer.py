@@ -25,7 +25,7 @@ def _add_tokenizer(writer: GGUFWriter, size: int) -> None:
     writer.add_add_bos_token(False)
 
 
-def _write_header(model: Model, path: Path) -> None:
+def write_header(model: Model, path: Path) -> None:
     writer = GGUFWriter(path, model.architecture)
     writer.add_name(model.family)
     _add_tokenizer(writer, int(model.metadata["vocab_size"]))
@@ -49,7 +49,7 @@ def _write_header(model: Model, path: Path) -> None:
 
 
 def write_model(model: Model, path: Path) -> None:
-    _write_header(model, path)
+    write_header(model, path)
     filler = Filler(model.skew)
     # GGUFWriter wants each tensor as one array, which would cost a second copy of every byte.
     with path.open("ab") as file:

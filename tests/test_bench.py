@@ -217,7 +217,12 @@ def write_stats():
         verify=dict(launches=8 * ("GREENBOOST_ACCEL" in env), differences=int(fault == "verify")),
     ), open(stats, "w"))
 
-if name == "greenboost":
+if name == "greenboost" and args[0] == "plan":
+    rates = [dict(hit_rate=0.5, tokens_per_second=25), dict(hit_rate=1, tokens_per_second=100)]
+    sides = dict(greenboost=dict(tokens_per_second=60, hit_rates=rates),
+                 engine=dict(tokens_per_second=20))
+    sys.exit(print(json.dumps(dict(bytes_per_second=dict(link=1e10), empty=sides, full=sides))))
+elif name == "greenboost":
     end = args.index("--")
     for flag, value in zip(args[1:end:2], args[2:end:2]):
         env["GREENBOOST_" + flag[2:].upper()] = value
@@ -378,8 +383,8 @@ def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench
 def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
-    skipped = "text, server, ollama-reloads, ollama, pytorch"
-    assert output.endswith(f"20 passed, 0 failed, 5 skipped ({skipped})\n")
+    skipped = "text, server, ollama-reloads, ollama, moe-defaults, dense-defaults, pytorch"
+    assert output.endswith(f"20 passed, 0 failed, 7 skipped ({skipped})\n")
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")
@@ -388,6 +393,9 @@ def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert rows["Decode, share of the link's limit"]["values"]["share"] == pytest.approx(1.0)
     offload = rows["llama.cpp, `--n-cpu-moe 2 -ngl 1`"]["values"]["speeds"]
     assert (offload["prompt"]["threads"], offload["decode"]["threads"]) == (8, 12)
+    planned = ("GreenBoost", "GreenBoost at the measured hit rate", "llama.cpp's offload")
+    errors = [rows[f"Plan, {label}"]["values"]["error"] for label in planned]
+    assert errors == pytest.approx([0.2, -0.2, -0.2])
     assert "llama.cpp, `-ngl 1`" in bench.rows("dense")
     assert bench.rows("fits")["Prompt, share of native speed"]["values"]["ratio"] == 0.992
 
