@@ -1,6 +1,8 @@
 """The Python package: by itself, installed, and with whichever of its libraries are here."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -64,9 +66,8 @@ def test_the_package_uses_the_preloaded_copy(run: Runner) -> None:
 def test_an_unusable_machine_raises(run: Runner, env: dict[str, object], words: str) -> None:
     if "LD_LIBRARY_PATH" in env and Path("/proc/driver/nvidia").exists():
         pytest.skip("this machine has a driver")
-    assert [line[: len(words)] for line in program(run, "unusable", **env).stdout.splitlines()] == [
-        words
-    ] * 2
+    lines = program(run, "unusable", **env).stdout.splitlines()
+    assert [line[: len(words)] for line in lines] == [words, words]
 
 
 def pip(*args: object, **env: object) -> None:
@@ -155,3 +156,32 @@ def test_a_cache(run: Runner, name: str, needs: str) -> None:
 )
 def test_placement_in_pytorch(run: Runner, name: str, allocator: str, shim: bool) -> None:
     with_library(run, name, "torch", shim, PYTORCH_CUDA_ALLOC_CONF=allocator)
+
+
+def example(run: Runner, name: str, needs: str, *args: str, shim: bool = False) -> Result:
+    """With no GPU the model is on the CPU, where the caches are in ordinary memory."""
+    need(needs, "accelerate")
+    with_library(run, "write_model", "transformers", shim=False)
+    env = PACKAGE | {"HF_HUB_OFFLINE": 1, "GREENBOOST_VRAM": "256M"}
+    return run(sys.executable, TOP / "examples" / name, "model", *args, env=env, shim=shim).ok()
+
+
+@pytest.mark.parametrize(
+    ("name", "needs", "args"),
+    [
+        ("long_context.py", "transformers", ("text", "Who jumps?")),
+        ("pressed_context.py", "kvpress", ("text", "Who jumps?")),
+        pytest.param("exllama.py", "exllamav3_ext", ("Hello",), marks=gpu_only),
+    ],
+)
+def test_an_example_cache(run: Runner, name: str, needs: str, args: tuple[str, ...]) -> None:
+    [ram] = re.findall(r"(\d+) MiB of RAM", example(run, name, needs, *args).stdout)
+    assert (int(ram) > 0) == ON_GPU
+
+
+def test_the_example_conversion(run: Runner) -> None:
+    result = example(run, "to_fp8.py", "modelopt", "text", "fp8", shim=ON_GPU)
+    with (run.home / "fp8/model.safetensors").open("rb") as file:
+        tensors = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    assert tensors["model.layers.1.mlp.up_proj.weight"]["dtype"] == "F8_E4M3"
+    assert not ON_GPU or result.stats["peak_bytes"]["ram"] >= 128 * MIB

@@ -161,22 +161,23 @@ def generation():
         return cache
 
     plain = small_model()
-    windows = small_model(use_sliding_window=True, sliding_window=16, max_window_layers=1)
-    windows.config.layer_types = ["sliding_attention", "sliding_attention", "full_attention"]
-    windows = type(windows)(windows.config).to(DEVICE).eval()
+    kinds = ["sliding_attention", "sliding_attention", "full_attention"]
+    windows = small_model(use_sliding_window=True, sliding_window=16, layer_types=kinds)
     ids = torch.randint(1, 500, (2, 40), device=DEVICE)
     ids[1, :7] = 0
 
     compare(plain, ids[:1], max_new_tokens=300)
     compare(plain, ids, do_sample=True)
     compare(plain, ids, num_beams=3)
-    compare(plain, ids[:1].repeat(1, 2), prompt_lookup_num_tokens=4)
+    compare(plain, ids[:1].repeat(1, 2), prompt_lookup_num_tokens=4, eos_token_id=500)
     compare(plain, ids[:1], {"in_place": True})
     compare(small_model().bfloat16(), ids, {"reserve": 45})
     compare(small_model(attn_implementation="eager"), ids)
     gc.collect()
     assert held() == 0
-    assert (compare(windows, ids), held())[1] == 2 * 2 * MIB
+    cache = compare(windows, ids)
+    assert held() == 2 * 2 * MIB
+    del cache
 
     # A prefix that was filled in inference mode, and is reused through copies.
     prefix = RamCache(plain.config)
@@ -305,6 +306,29 @@ def exllama_pages():
         for ours, _ in pairs:
             ours.free()
         assert held() == 0
+
+
+def write_model():
+    """For the examples: random weights, 480 MiB of them on a GPU, and a token for each byte."""
+    import tokenizers
+    import transformers
+
+    alphabet = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet()), "<s>", "</s>"]
+    core = tokenizers.Tokenizer(tokenizers.models.BPE({t: i for i, t in enumerate(alphabet)}, []))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    core.decoder = tokenizers.decoders.ByteLevel()
+    template = "{% for message in messages %}{{ message.content }}{% endfor %}"
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=template
+    ).save_pretrained("model")
+
+    width, layers = (1024, 16) if DEVICE == "cuda" else (256, 2)
+    shape = {"hidden_size": width, "intermediate_size": 4 * width, "num_hidden_layers": layers}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 128}
+    tokens = {"vocab_size": 384, "bos_token_id": 256, "eos_token_id": 257}
+    config = transformers.LlamaConfig(max_position_embeddings=65536, **shape, **heads, **tokens)
+    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained("model")
+    Path("text").write_text("The quick brown fox jumps over the lazy dog. " * 20)
 
 
 globals()[sys.argv[1]]()
