@@ -5,20 +5,11 @@ import re
 import shlex
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.harness import (
-    BUILD,
-    MIB,
-    POOL_LOADED,
-    SMALL_CARD,
-    TOP,
-    Runner,
-    cuda_include,
-    on_small_card,
-)
+from tests.api.examples import build_example
+from tests.harness import BUILD, MIB, POOL_LOADED, SMALL_CARD, TOP, Runner, on_small_card
 
 BUFFERS = "scenarios/buffers"
 FUNCTIONS = {"alloc", "free", "get_stats", "last_error", "set_role"}
@@ -108,15 +99,6 @@ def test_it_exports_only_versioned_functions(run: Runner) -> None:
     exported = re.findall(r" DF \.text\s+\S+\s+(\S+)\s+(\S+)", listing)
     assert set(exported) == {("GREENBOOST_1", f"greenboost_{name}") for name in FUNCTIONS}
     assert not [name for name in re.findall(r"NEEDED\s+(\S+)", listing) if "cuda" in name]
-
-
-def build_example(name: str, output: Path, *flags: object) -> Path:
-    """With the real cuda.h. The simulator stands in for the driver at link time."""
-    source, driver = TOP / f"examples/{name}.c", BUILD / "sim/libcuda.so.1"
-    cuda = ["-isystem", cuda_include(), driver]
-    command = ["cc", "-Wall", "-Werror", source, "-o", output, *flags, *cuda]
-    subprocess.run(list(map(str, command)), check=True)
-    return output
 
 
 @release

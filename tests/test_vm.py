@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import KERNELS, MIB, SMALL_CARD, TOP, Result
+from tests.api.examples import build_example
+from tests.harness import BUILD, KERNELS, MIB, SMALL_CARD, TOP, Result
 from tests.vm import dkms, kernels
 from tests.vm.debian import UnavailableError, output
 from tests.vm.guest import MEMBER, OUTSIDER, SYSFS, USUAL, USUAL_WITH_KASAN, Guest, Machine, inside
@@ -391,6 +392,20 @@ def test_the_shim_goes_on_when_the_pool_is_full(guest: Guest, parameters: str) -
     assert result.stderr.count("the pool is full; going on with the driver backend") == 1
     assert result.stats["backend"] == "pool+driver"
     assert 0 < guest.counters()["peak"] <= 16 * MIB
+
+
+@pytest.mark.one_kernel
+def test_the_api_gives_dma_bufs(guest: Guest) -> None:
+    guest.load("pool_size=8M")
+    stats = on_small_card(guest, "buffers", "a_dma_buf_outlives_its_buffer").stats
+    assert stats["backend"] == "pool+memfd"
+    assert on_small_card(guest, "buffers", "in_a_forked_child").stats["backend"] == "pool"
+
+    build_example("import", guest.jobs / "import", f"-I{TOP}/include", BUILD / "libgreenboost.so")
+    for integrated, how in enumerate(("Mapped and registered", "Imported")):
+        env = f"LD_LIBRARY_PATH=/build/sim:/build SIM_DMABUF_IMPORT={integrated}"
+        assert guest.sh(f"{env} /jobs/import") == f"{how} it.\nThe last byte is 42.\n"
+    assert guest.counters()["used"] == 0
 
 
 @pytest.mark.one_kernel
