@@ -23,6 +23,7 @@ class Rig:
         self.scratch = scratch
         self.greenboost = self._build / "greenboost"
         self.timed = self._build / "bench/timed"
+        self.package = self._build / "python"
         self.spawner = spawner
         self.card = Card(self._build / "bench/card", spawner)
         self.llama = Llama(programs, self._build / "bench/logits", spawner)

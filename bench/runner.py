@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import (
+    cache_case,
     context_cases,
     host,
     logits_cases,
@@ -83,6 +84,7 @@ CASES = (
     Case("dense-defaults", plan_cases.defaults, ("dense",), "speed: llama-server, no flags"),
     Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
     Case("pytorch", torch_case.three_ways, (), "speed: a prompt and decode, against accelerate"),
+    Case("ram-cache", cache_case.against_offloading, (), "speed: transformers' KV cache in RAM"),
 )
 
 

@@ -15,3 +15,5 @@ $(PYTHON_PACKAGE)/py.typed: $(wildcard python/greenboost/*.py) $(PYTHON_NATIVE) 
 	rm -rf $(@D) && mkdir -p $(@D)
 	cp $^ $(@D)
 	touch $@
+
+bench: python

@@ -384,7 +384,8 @@ def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
     skipped = "text, server, ollama-reloads, ollama, moe-defaults, dense-defaults, pytorch"
-    assert output.endswith(f"20 passed, 0 failed, 7 skipped ({skipped})\n")
+    skipped += ", ram-cache"
+    assert output.endswith(f"20 passed, 0 failed, 8 skipped ({skipped})\n")
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")
