@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--vram", "SIZE", _size, "use this budget, unscaled, in place of each case's own", "")
     add("--text-model", "FILE", Path, "a trained GGUF model, for the text case", "")
     add("--ollama", "FILE", Path, "ollama's program, for its cases", "")
+    add("--disk", "DIR", Path, "on a fast disk, with room for two copies of a model", "")
     add("--models", "DIR", Path, "where models are written", "/dev/shm/greenboost-bench")
     add("--timeout", "SECONDS", _up_to(86400), "limit for each child process", "240")
     add("--json", "FILE", Path, "also write the results here", "")
@@ -86,6 +87,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     for flag, path in (("--text-model", args.text_model), ("--ollama", args.ollama)):
         if path and not path.is_file():
             parser.error(f"{flag}: {path} is not a file")
+    if args.disk and not args.disk.is_dir():
+        parser.error(f"--disk: {args.disk} is not a directory")
     return args
 
 
@@ -104,7 +107,16 @@ def _run(args: argparse.Namespace) -> bool:
         digests = Digests(rig, store.directory)
         skip = frozenset(args.skip)
         suite = Suite(
-            rig, store, digests, models, args.scale, args.vram, args.text_model, skip, args.ollama
+            rig,
+            store,
+            digests,
+            models,
+            args.scale,
+            args.vram,
+            args.text_model,
+            skip,
+            args.ollama,
+            args.disk,
         )
         return run_cases(suite, args.cases, args.keep, args.json)
 

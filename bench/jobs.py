@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from bench import BenchError
@@ -23,6 +23,7 @@ class Job:
     micro_batch: int = 512
     steps: int = 0
     rounds: int = 3
+    mapped: int = 0
 
     def steps_run(self, test: str) -> int:
         """Passes over the weights, with those of warm-up."""
@@ -87,9 +88,12 @@ def _command(rig: Rig, label: str, model: Path, arguments: Sequence[str]) -> Com
     return Command(f"timed, {label}", [rig.timed, rig.llama.programs, model, *arguments])
 
 
-def run_native(rig: Rig, model: Path, job: Job, offload: Sequence[str] = ()) -> Done:
+def run_native(
+    rig: Rig, model: Path, job: Job, offload: Sequence[str] = (), prefix: Sequence[str] = ()
+) -> Done:
     label = "llama.cpp's offload" if offload else "all in VRAM"
-    return run_timed(rig, _command(rig, label, model, [*job.arguments(), *offload]))
+    command = _command(rig, label, model, [*job.arguments(), *offload])
+    return run_timed(rig, replace(command, argv=[*prefix, *command.argv]))
 
 
 def run_shim(rig: Rig, model: Path, job: Job, settings: Settings) -> tuple[Done, Stats]:

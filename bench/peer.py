@@ -1,6 +1,7 @@
 """llama.cpp's own offload at its best, given at least the VRAM that GreenBoost took."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,7 +46,13 @@ def thread_counts(processors: int) -> list[int]:
 
 
 def time_peer(
-    rig: Rig, model: Path, weights: Weights, job: Job, native_peak: int, shim_peak: int
+    rig: Rig,
+    model: Path,
+    weights: Weights,
+    job: Job,
+    native_peak: int,
+    shim_peak: int,
+    prefix: Sequence[str] = (),
 ) -> Peer:
     if not native_peak or not shim_peak:
         raise BenchError("NVML showed no VRAM in use, so llama.cpp cannot be given as much")
@@ -57,7 +64,7 @@ def time_peer(
     while True:
         settings = offload_settings(weights, offloads)
         offload = [f"{name}={value}" for name, value in settings.items()]
-        done = run_native(rig, model, job, offload + threads)
+        done = run_native(rig, model, job, offload + threads, prefix)
         shortfall = shim_peak - done.peak_vram
         if shortfall <= 0:
             flags = {"cpu-experts": "--n-cpu-moe", "gpu-layers": "-ngl"}

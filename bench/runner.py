@@ -9,6 +9,7 @@ from pathlib import Path
 from bench import (
     cache_case,
     context_cases,
+    disk_case,
     host,
     logits_cases,
     ollama_cases,
@@ -77,12 +78,14 @@ CASES = (
     Case("ollama", ollama_cases.speed, ("moe-skewed",), "speed: decode, against its own offload"),
     Case("moe-defaults", plan_cases.defaults, ("moe-skewed",), "speed: llama-server, no flags"),
     Case("moe-memfd", speed_cases.backends, ("moe-skewed",), "--backend memfd against driver"),
+    Case("moe-disk", disk_case.half_on_disk, ("moe-skewed",), "half of the model on disk"),
     _three_ways("moe-uniform", "moe-uniform", speed_cases.MOE, "a prompt, and decode"),
     _three_ways("dense", "dense", speed_cases.DENSE, "a prompt, and decode"),
     _three_ways("dense-parallel", "dense", Job(2048, sequences=8, steps=8), "8 sequences"),
     Case("dense-rival", rival_case.rival, ("dense",), "another program takes 2 GiB, and exits"),
     Case("dense-defaults", plan_cases.defaults, ("dense",), "speed: llama-server, no flags"),
     Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
+    Case("dense-disk", disk_case.half_on_disk, ("dense",), "half of the model on disk"),
     Case("pytorch", torch_case.three_ways, (), "speed: a prompt and decode, against accelerate"),
     Case("ram-cache", cache_case.against_offloading, (), "speed: transformers' KV cache in RAM"),
 )

@@ -19,12 +19,14 @@ class Settings:
     # With None, the cost model may leave the job to llama.cpp.
     report: str | None = "all"
     link_speed: int | None = None
+    disk: Path | None = None
     # LD_PRELOAD alone, without the greenboost command or any option.
     bare: bool = False
 
     def flags(self) -> list[str]:
         flags = ["--vram", size_option(self.vram)] if self.vram else []
         flags += ["--ram", size_option(self.ram)] if self.ram else []
+        flags += ["--disk", str(self.disk)] if self.disk else []
         flags += ["--backend", self.backend] if self.backend else []
         flags += ["--report", self.report] if self.report else []
         flags += ["--link-speed", str(self.link_speed)] if self.link_speed else []
@@ -47,6 +49,10 @@ def wrap(command: Command, settings: Settings, build: Path, stats: Path) -> Comm
 class Stats:
     peak_vram: int
     peak_ram: int
+    peak_disk: int
+    disk_cache: int
+    disk_read: int
+    disk_written: int
     launches: dict[str, int]
     cache_bytes: int
     lookups: int
@@ -80,6 +86,10 @@ def read_stats(path: Path) -> Stats:
         return Stats(
             peak_vram=stats["peak_bytes"]["vram"],
             peak_ram=stats["peak_bytes"]["ram"],
+            peak_disk=stats["peak_bytes"]["disk"],
+            disk_cache=stats["disk"]["cache_peak_bytes"],
+            disk_read=stats["disk"]["read_bytes"],
+            disk_written=stats["disk"]["written_bytes"],
             launches=stats["launches"],
             cache_bytes=cache["peak_bytes"],
             lookups=cache["lookups"],

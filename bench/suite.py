@@ -31,6 +31,7 @@ class Suite:
     text_model: Path | None = None
     skip: frozenset[str] = frozenset()
     ollama: Path | None = None
+    disk: Path | None = None
 
     def model(self, name: str) -> tuple[Path, Weights]:
         return self.store.provide(self.models[name]), weights_of(self.models[name])

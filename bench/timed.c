@@ -16,6 +16,7 @@
 
 static struct {
 	int context, filled, sequences, prompt, micro_batch, steps, rounds, cpu_experts, gpu_layers;
+	int mapped;
 	int threads[MAX_THREAD_COUNTS], thread_counts;
 } job = { .context = 1024, .sequences = 1, .micro_batch = 512, .rounds = 1, .gpu_layers = 9999 };
 
@@ -33,6 +34,7 @@ static const struct setting {
 	{ "rounds", &job.rounds, "for each count of threads" },
 	{ "cpu-experts", &job.cpu_experts, "as --n-cpu-moe" },
 	{ "gpu-layers", &job.gpu_layers, "as -ngl" },
+	{ "mapped", &job.mapped, "1 leaves offloaded weights in the mapped file" },
 	{ "threads", NULL, "can be repeated" },
 	{ 0 },
 };
@@ -158,7 +160,7 @@ static struct llama_model *load(const char *path)
 	params.n_gpu_layers = job.gpu_layers;
 
 	/* Without mmap, the weights that llama.cpp leaves in RAM are pinned, which is faster. */
-	if (job.thread_counts)
+	if (job.thread_counts && !job.mapped)
 #ifdef HAVE_USE_MMAP
 		params.use_mmap = false;
 #else

@@ -15,7 +15,21 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFReader, dequantize
 
-from bench import BenchError, cli, digests, fill, host, jobs, limits, llama, nvml, peer, shapes
+from bench import (
+    BenchError,
+    cli,
+    digests,
+    disk,
+    disk_case,
+    fill,
+    host,
+    jobs,
+    limits,
+    llama,
+    nvml,
+    peer,
+    shapes,
+)
 from bench.child import Command, Spawner
 from bench.shapes import Experts, Heads, Model
 from bench.store import Store
@@ -210,7 +224,9 @@ def write_stats():
     spills = "GREENBOOST_VRAM" in env or call["held"]
     fast = spills and fault != "in-place"
     json.dump(dict(
-        peak_bytes=dict(vram=1, ram=MIB if spills else 0),
+        peak_bytes=dict(vram=1, ram=MIB if spills else 0,
+                        disk=3 * 10**7 * ("GREENBOOST_DISK" in env)),
+        disk=dict(cache_peak_bytes=10**7, read_bytes=MIB, written_bytes=0),
         launches=dict(staged=0, prefetched=0, cached=5 * fast, gathered=3 * fast, in_place=1),
         expert_cache=dict(peak_bytes=MIB if "GREENBOOST_RAM" in env else 2 * MIB,
                           lookups=400, misses=100, fetched_bytes=386 * 10**8, gathered_bytes=0),
@@ -383,9 +399,7 @@ def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench
 def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
-    skipped = "text, server, ollama-reloads, ollama, moe-defaults, dense-defaults, pytorch"
-    skipped += ", ram-cache"
-    assert output.endswith(f"20 passed, 0 failed, 8 skipped ({skipped})\n")
+    assert "\n20 passed, 0 failed, 10 skipped (text, server, ollama-reloads, " in output
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")
@@ -426,6 +440,18 @@ def test_rival(bench: Bench, monkeypatch: pytest.MonkeyPatch, fault: str) -> Non
     assert rows["The other program got its VRAM"]["passed"] == (not fault)
     assert rows["Decode before, and beside it"]["text"] == "50.0, 30.0 tokens/s"
     assert rows["Decode after it has gone"]["values"]["share"] == 0.98
+
+
+@pytest.mark.parametrize("limiter", [[], ["env", "GREENBOOST_LIMITED=1"]])
+def test_disk(bench: Bench, monkeypatch: pytest.MonkeyPatch, limiter: list[str]) -> None:
+    monkeypatch.setattr(disk_case, "ram_limiter", lambda size: limiter)
+    monkeypatch.setattr(disk, "read_speed", lambda path: 2e9)
+    assert bench.run("moe-disk", "dense-disk", "--disk", str(bench.state)) == 0
+    assert bench.rows("dense-disk")["Share of the disk's speed"]["values"]["share"] == 0.5
+    assert ("GreenBoost over llama.cpp's paging" in bench.rows("moe-disk")) == bool(limiter)
+    limited = [call for call in bench.calls("timed") if "GREENBOOST_LIMITED" in call["env"]]
+    assert ["mapped=1" in call["args"] for call in limited] == [True] * bool(limiter)
+    assert not list(bench.state.glob("greenboost-bench-*"))
 
 
 def test_text(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:

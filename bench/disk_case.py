@@ -1,0 +1,83 @@
+"""A model of twice the size of VRAM and RAM together, with the rest on disk."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from bench import disk
+from bench.jobs import Done, Job, run_native, run_shim
+from bench.peer import time_peer
+from bench.report import Result
+from bench.shim import Settings
+from bench.speed_cases import show_ratios, show_speeds
+from bench.suite import Suite, check_fast_path, check_same
+from bench.units import MIB, size_text
+from bench.weights import Weights
+
+MOE = Job(512, prompt=512, steps=48, rounds=2)
+# Each step reads half of the model.
+DENSE = Job(512, steps=3, rounds=1)
+# What the engine and CUDA take besides, which --ram does not count.
+PROCESS_RAM = 1024 * MIB
+
+
+def ram_limiter(size: int) -> list[str]:
+    """The words that run a command in so much RAM, page cache included; none if nothing can."""
+    words = ["systemd-run", "--quiet", "--scope", *["--user"] * bool(os.geteuid())]
+    words += ["-p", f"MemoryMax={size}", "-p", "MemorySwapMax=0", "--"]
+    if not shutil.which(words[0]):
+        return []
+    # systemd accepts a limit that it cannot apply.
+    probe = "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max"
+    done = subprocess.run([*words, "sh", "-c", probe], capture_output=True, text=True, timeout=30)
+    return words if done.stdout.strip() == str(size) else []
+
+
+def _against_paging(
+    suite: Suite, result: Result, model: Path, weights: Weights, ram: int, runs: tuple[Done, Done]
+) -> None:
+    native, shim = runs
+    label = "llama.cpp, paging the same file"
+    limiter = [] if "peer" in suite.skip else ram_limiter(ram + PROCESS_RAM)
+    if not limiter:
+        result.figure(label, "skipped" + ": its RAM cannot be limited" * ("peer" not in suite.skip))
+        return
+    suite.rig.llama.require_vector_cpu()
+    disk.drop_from_cache(model)
+    job = replace(MOE, mapped=1)
+    peer = time_peer(suite.rig, model, weights, job, native.peak_vram, shim.peak_vram, limiter)
+    show_speeds(result, f"{label}, `{peer.flags}`", peer.done)
+    show_ratios(result, "GreenBoost over llama.cpp's paging", shim, peer.done, "{:.2f}x")
+
+
+def half_on_disk(suite: Suite, result: Result, name: str) -> None:
+    if not suite.disk:
+        result.skipped = "give a directory on a fast disk with --disk DIR"
+        return
+    source, weights = suite.model(name)
+    job = MOE if weights.is_moe else DENSE
+    ram = weights.gpu // 4 // MIB * MIB + MIB
+    settings = Settings(vram=suite.budget(ram), ram=ram, disk=suite.disk)
+    suite.rig.card.require_room(weights.gpu)
+    native = run_native(suite.rig, source, job)
+
+    with disk.cold_copy(source, suite.disk) as model:
+        speed = disk.read_speed(model)
+        shim, stats = run_shim(suite.rig, model, job, settings)
+        show_speeds(result, f"GreenBoost with {size_text(ram)} of RAM", shim)
+        check_same(result, native.output, shim.output, stats)
+        check_fast_path(result, "Fast path used", weights.is_moe, stats)
+        text = f"{size_text(stats.peak_disk)}, of which {size_text(stats.disk_written)} was written"
+        result.check("Disk used", stats.peak_disk > 0, text)
+        result.check("RAM limit kept", stats.peak_ram <= ram, size_text(stats.peak_ram))
+        if weights.is_moe:
+            text = f"{size_text(stats.disk_read)}, from a disk that gives {speed / 1e9:.2f} GB/s"
+            result.figure("Read in all", text, bytes=stats.disk_read, speed=speed)
+            _against_paging(suite, result, model, weights, ram, (native, shim))
+            return
+    # A step reads at least what the cache cannot hold.
+    rate = (stats.peak_disk - stats.disk_cache) * shim.speeds["decode"].mean
+    text = f"**{rate / speed:.1%}** of {speed / 1e9:.2f} GB/s"
+    result.figure("Share of the disk's speed", text, share=rate / speed, speed=speed)
