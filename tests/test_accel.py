@@ -184,6 +184,17 @@ def test_a_model_that_fits_is_left_alone(run, kind):
     assert result.stderr == ""
 
 
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+def test_a_model_files_pages_are_the_first_to_be_evicted_once_uploaded(run):
+    spilled, fitting = (
+        int(engine(run, "disk", "uploaded_pages_go_cold", "dense", vram=vram).stdout)
+        for vram in (48 * MIB, 256 * MIB)
+    )
+    # A large page that two tensors share stays warm.
+    assert spilled < fitting - 10
+
+
 @both_kinds
 def test_accel_off_runs_in_place(run, kind):
     result = engine(run, "paths", "tokens", kind, "live", accel="off")

@@ -302,9 +302,9 @@ void gb_pager_begin(struct gb_pager *pager)
 
 static void add_job(struct gb_pager *pager, size_t offset)
 {
-	struct job *last = pager->job_count ? &pager->jobs[pager->job_count - 1] : NULL;
+	struct job *last = &pager->jobs[sub_floor(pager->job_count, 1)];
 
-	if (last && last->offset + last->size == offset && last->size < GB_READ_SIZE)
+	if (pager->job_count && last->offset + last->size == offset && last->size < GB_READ_SIZE)
 		last->size += GB_PAGE;
 	else
 		pager->jobs[pager->job_count++] = (struct job){ offset, GB_PAGE, NULL };

@@ -2,6 +2,7 @@
 #include "accel/accel.h"
 #include "core/disk_transfer.h"
 #include "core/gate.h"
+#include "core/upload.h"
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
 
@@ -39,6 +40,7 @@ static void report(const struct gb_request *request, CUstream stream)
 		struct gb_transfer t = gb_request_at(request, i);
 
 		gb_accel_written(gb_transfer_written(&t), stream);
+		gb_uploaded(&t);
 	}
 }
 

@@ -1,6 +1,7 @@
 /* What only a model on disk can meet. tests/test_disk.py runs the cases of paths.c there too. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,6 +58,23 @@ static void check_contents(const struct model *model)
 	free(bytes);
 }
 
+/* In KiB, of the one mapping of the model file. */
+static size_t recently_used(void)
+{
+	FILE *smaps = fopen("/proc/self/smaps", "r");
+	char line[PATH_MAX];
+
+	CHECK(smaps);
+	while (fgets(line, sizeof(line), smaps) && !strstr(line, FILE_NAME))
+		;
+	while (!starts_with(line, "Referenced:"))
+		CHECK(fgets(line, sizeof(line), smaps));
+	fclose(smaps);
+	return strtoul(line + strlen("Referenced:"), NULL, 10);
+}
+
+static size_t used_after_upload;
+
 /* Uploads each tensor from a mapping of a file, and then unmaps that, as llama.cpp does. */
 static struct model *start_from_file(int flags)
 {
@@ -78,6 +96,7 @@ static struct model *start_from_file(int flags)
 		CU(cuMemcpyHtoD_v2(start, mapping + HEADER + (start - base), end - start));
 	}
 	CU(cuCtxSynchronize());
+	used_after_upload = recently_used();
 	CHECK(!munmap(mapping, HEADER + size));
 	return model;
 }
@@ -90,6 +109,15 @@ static void from_a_file(void)
 	CHECK(!unlink(FILE_NAME));
 	check_step(model, true);
 	check_contents(model);
+	model_free(model);
+}
+
+/* With or without a disk. */
+static void uploaded_pages_go_cold(void)
+{
+	struct model *model = start_from_file(MAP_SHARED);
+
+	printf("%zu\n", 100 * used_after_upload * KiB / model->buffer->size);
 	model_free(model);
 }
 
@@ -337,6 +365,7 @@ static void waits(void)
 }
 
 static const struct test_case cases[] = {
+	CASE(uploaded_pages_go_cold),
 	CASE(from_a_file),
 	CASE(file_spoiled),
 	CASE(random_writes),
