@@ -36,6 +36,7 @@ def ollama(run: Runner, command: str, *flags: str, preload: bool = False, **env:
         ("--", {VARIABLE: ""}, "4096"),
         ("--", {VARIABLE: "8k"}, "4096"),
         ("--report=real", {}, ""),
+        ("--enable=off", {}, ""),
     ],
 )
 def test_run_sets_what_the_real_card_would_get(

@@ -15,7 +15,7 @@ execs_system_program = pytest.mark.builds("release")
 single_threaded = pytest.mark.builds("release", "asan")
 
 OPTIONS = re.findall(
-    r'\{ "(\w+)", "(GREENBOOST_\w+)"', (TOP / "libshim/base/options.c").read_text()
+    r'\{ "([\w-]+)", "(GREENBOOST_\w+)"', (TOP / "libshim/base/options.c").read_text()
 )
 
 
@@ -135,6 +135,13 @@ def test_a_flag_beats_a_variable_which_beats_the_file(run: Runner) -> None:
     assert total(GREENBOOST_VRAM="48M") == 48
     assert total("--vram", "64M", GREENBOOST_VRAM="48M") == 64
     assert total("--vram", "64M", GREENBOOST_VRAM="nonsense") == 64
+
+
+@execs_system_program
+def test_the_programs_section_applies_to_what_run_prepares(run: Runner) -> None:
+    write_user_file(run, "[program true]\nstats = stats.json\n")
+    assert greenboost(run, "run", "sh", "-c", ":").ok().stats is None
+    assert greenboost(run, "run", "true").ok().stats["backend"] == "none"
 
 
 @execs_system_program

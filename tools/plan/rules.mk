@@ -4,3 +4,4 @@ $(BUILD)/obj/shim.a: $(call objects,$(filter-out libshim/interpose/%,$(SHIM_SOUR
 	rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/greenboost: $(BUILD)/obj/shim.a
+$(BUILD)/tests/unit/gguf: $(BUILD)/obj/shim.a

@@ -1,0 +1,51 @@
+/*
+ * Stands in for an engine, under whatever name and arguments it is given. Prints the free and the
+ * total size.
+ */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "common/gpu.h"
+#include "common/nvml_extra.h"
+
+/* By these the shim knows a llama.cpp that has ggml linked in, and one that has --fit. */
+const char ggml_nbytes = 1, ggml_backend_alloc_ctx_tensors_from_buft_size = 1;
+
+#define NVML(name) ((typeof(&(name)))dlsym(nvml, #name))
+
+static void check_nvml_agrees(size_t total)
+{
+	void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+	nvmlMemory_v2_t memory = { .version = nvmlMemory_v2 };
+	nvmlDevice_t device;
+
+	CU(NVML(nvmlInitWithFlags)(0));
+	CU(NVML(nvmlDeviceGetHandleByIndex_v2)(0, &device));
+	CU(NVML(nvmlDeviceGetMemoryInfo_v2)(device, &memory));
+	CHECK_EQ(memory.total - memory.reserved, total);
+}
+
+/* Variables have it load a LIBRARY, OPEN a file late, and ALLOCATE so many bytes at the end. */
+int main(void)
+{
+	size_t avail, total;
+	CUcontext ctx;
+
+	if (getenv("LIBRARY"))
+		CHECK(dlopen(getenv("LIBRARY"), RTLD_NOW));
+	CU(cuInit(0));
+	CU(cuDeviceTotalMem_v2(&total, 0));
+	CU(cuDevicePrimaryCtxRetain(&ctx, 0));
+	CU(cuCtxSetCurrent(ctx));
+	CU(cuMemGetInfo_v2(&avail, &total));
+	if (getenv("OPEN"))
+		CHECK_GE(open(getenv("OPEN"), O_RDONLY), 0);
+	CU(cuMemGetInfo_v2(&avail, &total));
+	printf("%zu %zu\n", avail, total);
+	check_nvml_agrees(total);
+	if (getenv("ALLOCATE"))
+		gpu_alloc(strtoull(getenv("ALLOCATE"), NULL, 10));
+	return 0;
+}

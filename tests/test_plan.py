@@ -1,0 +1,250 @@
+"""greenboost plan, on files that have a model's header and size but no weights."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from gguf import GGML_QUANT_SIZES, GGUFWriter
+
+from bench import shapes
+from bench.ollama import _stock
+from bench.outline import write_outline
+from bench.plan_cases import speed_at
+from bench.shapes import Fill, Heads, Model, Tensor, Type
+from bench.table import table
+from tests.harness import MIB, TOP, Result, Runner
+
+pytestmark = pytest.mark.builds("asan")
+
+GIB = 1024 * MIB
+CATALOGUE = shapes.catalogue(1)
+DESKTOP = "--vram 10.5G --ram 48G --link-speed 24 --ram-speed 45"
+# That of docs/performance.md.
+H100 = "--vram 11.5G --ram 100G --link-speed 40.5 --ram-speed 45 --vram-speed 3352 --context 512"
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
+    top = tmp_path_factory.mktemp("models")
+    return {name: write_outline(model, top / name) for name, model in CATALOGUE.items()}
+
+
+def plan(run: Runner, model: object, flags: str = DESKTOP, **env: object) -> Result:
+    env = {"SIM_GPUS": 0, "OLLAMA_MODELS": run.home / "store"} | env
+    return run(run.tool, "plan", model, *flags.split(), env=env, shim=False)
+
+
+def planned(run: Runner, model: object, flags: str = DESKTOP, **env: object) -> Any:
+    return json.loads(plan(run, model, f"{flags} --json", **env).ok().stdout)
+
+
+def refused(result: Result, status: int = 1) -> str:
+    [line] = result.messages
+    assert (result.status, result.stdout) == (status, "")
+    return line
+
+
+def test_the_constants_still_fit_what_was_measured(run: Runner, models: dict) -> None:
+    moe, dense = (planned(run, models[name], H100)["empty"] for name in ("moe-skewed", "dense"))
+    rates = moe["greenboost"]["hit_rates"]
+    assert [speed_at(rates, 0.825), speed_at(rates, 0.321)] == pytest.approx([67.8, 25.4], rel=0.05)
+    assert dense["greenboost"]["tokens_per_second"] == pytest.approx(6.4, rel=0.05)
+    assert moe["greenboost"]["vram_bytes"]["expert_cache"] == pytest.approx(9.43 * GIB, rel=0.05)
+    peers = [side["engine"]["tokens_per_second"] for side in (moe, dense)]
+    assert peers == pytest.approx([24.7, 5.4], rel=0.25)
+    assert speed_at(rates, moe["greenboost"]["break_even_hit_rate"]) == pytest.approx(
+        peers[0], rel=0.01
+    )
+
+
+@pytest.mark.builds("release")
+def test_the_table_in_the_docs_is_current(run: Runner, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(os, "environ", run.environment())
+    assert table(run.tool) in (TOP / "docs/planning.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "weights", "kv"),
+    [
+        ("dense", "", 17159, 1024),
+        ("dense", "--context 131072 --kv-type Q8_0", 17159, 32768 * 34 // 64),
+        ("moe-skewed", "--context 131072 --sequences 4", 30658, 12288),
+        ("gpt-oss", "--context 131072", 1906, 257),
+        ("deepseek2", "", 1699, 58),
+    ],
+)
+def test_every_byte_is_in_one_tier(
+    run: Runner, models: dict, name: str, flags: str, weights: int, kv: int
+) -> None:
+    """In MiB."""
+    found = planned(run, models[name], f"{DESKTOP} {flags}")
+    assert found["model"]["bytes"] == CATALOGUE[name].size
+    for side in (*found["empty"].values(), *found["full"].values()):
+        vram, ram = side["vram_bytes"], side["ram_bytes"]
+        whole = {kind: (vram[kind] + ram[kind]) / MIB for kind in ram}
+        assert whole["weights"] + whole["experts"] == pytest.approx(weights, abs=3)
+        assert whole["kv"] == pytest.approx(kv, abs=1)
+        assert sum(vram.values()) <= 10.5 * GIB
+
+
+def test_a_long_context_costs_little_until_it_fills(run: Runner, models: dict) -> None:
+    short, long = (
+        planned(run, models["moe-skewed"], f"{DESKTOP} --context {tokens}")
+        for tokens in (4096, 131072)
+    )
+    usual, empty, full = (
+        side["greenboost"]["tokens_per_second"]
+        for side in (short["empty"], long["empty"], long["full"])
+    )
+    assert empty > 0.95 * usual > 3 * full
+
+
+def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
+    ours = planned(run, models["moe-skewed"], f"{H100} --ram 23G")["empty"]["greenboost"]
+    assert ours["ram_bytes"]["experts"] == 23 * GIB
+    assert ours["vram_bytes"]["expert_cache"] == pytest.approx(3.82 * GIB, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "choice", "words"),
+    [
+        ("moe-skewed", "", "greenboost", "break even at 49% hits"),
+        ("moe-skewed", "--accel off", "engine", "expert cache are off"),
+        ("moe-skewed", "--ram 8G", "too_large", "does not fit"),
+        ("dense", "", "engine", "own offload should be 1.3 times as fast"),
+        ("dense", "--vram 24G", "fits", "nothing spills"),
+        ("dense", "--vram 0", "too_large", "does not fit"),
+    ],
+)
+def test_choices(run: Runner, models: dict, name: str, flags: str, choice: str, words: str) -> None:
+    assert planned(run, models[name], f"{DESKTOP} {flags}")["choice"] == choice
+    assert words in plan(run, models[name], f"{DESKTOP} {flags}").ok().stdout
+
+
+def test_each_type_has_the_size_that_gguf_gives_it(run: Runner) -> None:
+    model = shapes.qwen3(Model("types", "qwen3", 256), 1, Heads(2, 1, 128), 256, 64)
+    for kind in set(GGML_QUANT_SIZES) - {Type.Q8_1, Type.Q8_K}:
+        model.tensors.append(Tensor(kind.name, (256, 1 + kind.value), kind, Fill.RANDOM))
+    assert planned(run, write_outline(model, run.home / "types"))["model"]["bytes"] == model.size
+
+
+def test_a_model_of_a_terabyte(run: Runner) -> None:
+    model = shapes.catalogue(21)["moe-skewed"]
+    model = replace(model, tensors=[t for t in model.tensors if "norm" not in t.name][:8000])
+    found = planned(run, write_outline(model, run.home / "huge"), f"{DESKTOP} --ram 1T")
+    assert found["empty"]["greenboost"]["ram_bytes"]["experts"] > 500 * GIB
+
+
+@pytest.fixture
+def parts(run: Runner) -> list[Path]:
+    writer = GGUFWriter(run.home / "m.gguf", "llama", split_max_tensors=1)
+    writer.add_block_count(3)
+    writer.add_embedding_length(32)
+    for layer in range(3):
+        writer.add_tensor(f"blk.{layer}.attn_output.weight", np.zeros((32, 32), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return sorted(run.home.glob("m-*.gguf"))
+
+
+def test_any_part_of_a_split_model_gives_the_whole(run: Runner, parts: list[Path]) -> None:
+    assert [planned(run, part)["model"]["bytes"] for part in parts] == [3 * 4096] * 3
+
+
+def test_a_part_that_is_wrong_is_named(run: Runner, parts: list[Path]) -> None:
+    os.truncate(parts[2], 1000)
+    assert f"{parts[2]}: the file is cut short" in refused(plan(run, parts[0]))
+    parts[2].replace(parts[1])
+    assert f"{parts[1]}: " in refused(plan(run, parts[0]))
+    parts[1].write_bytes(parts[0].read_bytes())
+    assert f"{parts[1]}: it is not part 2 of 3" in refused(plan(run, parts[0]))
+    parts[1].unlink()
+    assert f"{parts[1]}: No such file" in refused(plan(run, parts[0]))
+    assert "must end in -00001-of-00003.gguf" in refused(plan(run, parts[0].rename(run.home / "m")))
+
+
+def test_what_is_no_model_is_refused(run: Runner) -> None:
+    os.mkfifo(run.home / "pipe")
+    (run.home / "page").write_text("<html>Not found</html>")
+    (run.home / "swapped").write_bytes(b"GGUF\0\0\0\3" + bytes(16))
+    (run.home / "empty").write_bytes(b"GGUF\3\0\0\0" + bytes(16))
+    causes = {"pipe": "not a regular file", ".": "not a regular file", "page": "not a GGUF file"}
+    causes |= {"swapped": "little-endian", "empty": "no layers", "absent.gguf": "no such file"}
+    for name, cause in causes.items():
+        assert cause in refused(plan(run, name))
+
+
+def test_ollamas_names(run: Runner, models: dict) -> None:
+    store = run.home / ".ollama/models"
+    _stock(store, "big", models["dense"])
+    official = store / "manifests/registry.ollama.ai/library/Qwen3/32b"
+    official.parent.mkdir(parents=True)
+    manifest = json.loads((store / "manifests/localhost/bench/big/latest").read_text())
+    manifest["layers"].insert(0, manifest["config"])
+    official.write_text(json.dumps(manifest, indent=1, sort_keys=True))
+
+    for name in ("qwen3:32B", "library/qwen3:32b", "localhost/bench/big"):
+        assert planned(run, name, OLLAMA_MODELS=None)["model"]["layers"] == 64
+    store = store.rename(run.home / "odd [place]")
+    assert planned(run, "qwen3:32b", OLLAMA_MODELS=f"{store}/")["model"]["layers"] == 64
+    assert "no such model" in refused(plan(run, "qwen3", OLLAMA_MODELS=store))
+    (store / "manifests/localhost/bench/big/latest").write_text('{"layers": null}')
+    assert "names no GGUF" in refused(plan(run, "localhost/bench/big", OLLAMA_MODELS=store))
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--context 8k", '--context: bad value "8k"'),
+        ("--context=-1", '--context: bad value "-1"'),
+        ("--sequences 0", "from 1 to 256"),
+        ("--kv-type q9", "such as f16"),
+        ("--vram-speed fast", "GB/s"),
+        ("--link-speed 16G", "as in 12 or 24.5GB/s"),
+        ("--context", "needs a value"),
+        ("--contest 1", "greenboost plan --help"),
+        ("another", "one model at a time"),
+    ],
+)
+def test_a_mistake_exits_2(run: Runner, models: dict, flags: str, words: str) -> None:
+    assert words in refused(plan(run, models["dense"], flags), 2)
+
+
+def test_without_a_gpu_it_names_what_it_lacks(run: Runner, models: dict) -> None:
+    line = refused(plan(run, models["dense"], "--vram 11G --ram-speed 45"))
+    assert line.endswith("give --ram --link-speed")
+
+
+@pytest.mark.builds("release")
+def test_speeds_are_remembered_until_they_no_longer_apply(run: Runner, models: dict) -> None:
+    def speeds(flags: str = "--ram-speed 45", **env: object) -> dict[str, int]:
+        env = {"SIM_GPUS": 1, "XDG_CACHE_HOME": run.home / "cache"} | env
+        return planned(run, models["dense"], flags, **env)["bytes_per_second"]
+
+    first = speeds("")
+    [memo] = (run.home / "cache/greenboost").iterdir()
+    assert speeds("") == first
+    assert first["link"] == pytest.approx(25e9, rel=0.01)
+
+    edited = memo.read_text().replace(f"link {first['link']}", "link 7000000000")
+    memo.write_text(edited)
+    assert speeds()["link"] == 7e9
+    assert speeds("--link-speed 9")["link"] == 9e9
+    assert memo.read_text() == edited
+    for text, flags, env in (
+        (edited, "--measure", {}),
+        (edited, "", {"SIM_VRAM": "2G"}),
+        (edited.replace("version 1", "version 2"), "", {}),
+        (edited[:-3], "", {}),
+    ):
+        memo.write_text(text)
+        assert speeds(f"--ram-speed 45 {flags}", **env)["link"] == first["link"]
+        assert f"link {first['link']}\n" in memo.read_text()
+    assert list(memo.parent.iterdir()) == [memo]
+    assert speeds(XDG_CACHE_HOME=memo)["link"] == first["link"]

@@ -1,0 +1,246 @@
+"""--report auto, sections and the off switch. scenarios/report.c plays each program."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from bench import shapes
+from bench.outline import write_outline
+from bench.shapes import Experts, Heads, Model, Type
+from tests.harness import MIB, Result, Runner
+
+pytestmark = [pytest.mark.builds("asan"), pytest.mark.sim_only]
+# A sanitized shim cannot be loaded into the system's programs.
+under_a_shell = pytest.mark.builds("release")
+
+CARD = 2048 * MIB
+RAM = 1536 * MIB
+SLOW = {"GREENBOOST_LINK_SPEED": 12, "GREENBOOST_RAM_SPEED": 45}
+FAST = {"GREENBOOST_LINK_SPEED": 50, "GREENBOOST_RAM_SPEED": 20}
+MEASURED = dict.fromkeys(SLOW)
+DENSE = "-m dense -c 512"
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Two of about 2.5 GiB, and one that fits."""
+    top = tmp_path_factory.mktemp("models")
+    heads = Heads(16, 2, 128)
+    for name, layers in (("dense", 76), ("small", 8)):
+        model = shapes.qwen3(Model(name, "qwen3", 2048), layers, heads, 8192, 8192)
+        write_outline(model, top / name)
+    layers = [(Type.Q8_0,) * 3] * 20
+    moe = shapes.qwen3moe(Model("moe", "qwen3moe", 1024), layers, heads, Experts(64, 4, 512), 8192)
+    write_outline(moe, top / "moe")
+    return top
+
+
+class Machine:
+    def __init__(self, run: Runner) -> None:
+        self.run = run
+
+    def install(self, name: str, source: str | Path | None = None) -> Path:
+        path = self.run.home / name
+        if not path.exists():
+            shutil.copy(source or self.run.path("scenarios/report"), path)
+        return path
+
+    def configure(self, text: str) -> None:
+        (self.run.home / "config").mkdir(exist_ok=True)
+        (self.run.home / "config/greenboost.conf").write_text(text)
+
+    def __call__(self, line: str, **env: object) -> Result:
+        name, *args = line.split()
+        env = {"SIM_VRAM": "2G", "GREENBOOST_RAM": "1.5G"} | SLOW | env
+        return self.run(self.install(name), *args, env=env).ok()
+
+    def under(self, parent: str, line: str, script: str = "serve", **env: object) -> Result:
+        """As the child of a shell that has another name."""
+        self.install(parent, "/bin/sh")
+        self.install(line.split()[0])
+        (self.run.home / script).parent.mkdir(exist_ok=True)
+        (self.run.home / script).write_text(f"./{line}; exit $?")
+        return self(f"{parent} {script}", OLLAMA_CONTEXT_LENGTH=512, **env)
+
+
+@pytest.fixture
+def machine(run: Runner, models: Path) -> Machine:
+    for model in models.iterdir():
+        (run.home / model.name).symlink_to(model)
+    return Machine(run)
+
+
+def sizes(result: Result) -> list[int]:
+    return [int(word) for word in result.stdout.split()]
+
+
+def told(result: Result) -> str:
+    avail, total = sizes(result)
+    if total == CARD + RAM:
+        return "all"
+    return "real" if avail == total == CARD else "other"
+
+
+def test_a_slow_link_leaves_a_dense_model_to_the_engine(machine: Machine) -> None:
+    result = machine(f"llama-server {DENSE}")
+    alone = machine(f"llama-server {DENSE}", LD_PRELOAD=None)
+    # With any less than the driver's own figures, llama.cpp would be slower than without the shim.
+    assert sizes(result) == sizes(alone)
+    [line] = result.messages
+    assert "reporting the real size: the engine's own offload should decode" in line
+    assert told(machine(f"llama-server {DENSE}", GREENBOOST_REPORT="all")) == "all"
+
+
+def test_where_greenboost_should_win_it_says_nothing(machine: Machine) -> None:
+    for result in (
+        machine(f"llama-server {DENSE}", **FAST),
+        machine("llama-cli --model moe --ctx_size 512", GREENBOOST_LINK_SPEED=24),
+    ):
+        assert (told(result), result.stderr) == ("all", "")
+
+
+def test_it_agrees_with_plan(machine: Machine) -> None:
+    machine.install("greenboost", machine.run.tool)
+    seen = set()
+    for link in (8, 12, 16, 24):
+        plan = machine("greenboost plan dense --context 512", GREENBOOST_LINK_SPEED=link).stdout
+        size = told(machine(f"llama-server {DENSE}", GREENBOOST_LINK_SPEED=link))
+        assert size == ("real" if "stands aside" in plan else "all")
+        seen.add(size)
+    assert seen == {"real", "all"}
+
+
+@pytest.mark.parametrize(
+    ("line", "env", "size", "words"),
+    [
+        ("llama-server", {"LLAMA_ARG_MODEL": "dense"}, "real", "own offload"),
+        (f"llama serve {DENSE} -ngl auto", {}, "real", "own offload"),
+        (f"llama-server {DENSE} -ngl 99", {}, "all", "leave out -ngl"),
+        (f"llama-server {DENSE}", {"LLAMA_ARG_N_GPU_LAYERS": "all"}, "all", "leave out -ngl"),
+        (f"llama-server {DENSE} --fit off", {}, "all", "leave out -ngl"),
+        (f"llama-server {DENSE} -ngl 77", FAST, "all", ""),
+        (f"llama-server {DENSE} -ngl 76", FAST, "real", ""),
+        ("llama-server -m moe -ngl 99 --n-cpu-moe 12", FAST, "real", ""),
+        ("llama-server -m moe -ot exps=CPU", FAST, "real", ""),
+        ("llama-server -m small -c 512", {}, "all", ""),
+        ("llama-server -m small", {}, "real", ""),
+        ("llama-server -m small -c 512 --mmproj dense", FAST, "real", "do not fit"),
+        ("llama-server -m dense -c 0", FAST, "real", "do not fit"),
+        ("llama-server -m dense -c 16384", FAST, "real", "do not fit"),
+        ("llama-server -m dense -c 16384 -ctk q4_0 -ctv q4_0", FAST, "all", ""),
+        ("llama-server -hf user/model -c 512", {"OPEN": "dense"}, "real", "own offload"),
+        ("llama-server -m absent", {}, "all", "absent: No such file"),
+        ("llama-server -m llama-server", {}, "all", "not a GGUF file"),
+        ("llama-server -m", {}, "all", ""),
+        ("llama-server --list-devices", {}, "all", ""),
+        (f"llama-server {DENSE} --embeddings", {}, "all", ""),
+        (f"llama-bench {DENSE}", {}, "all", ""),
+        (f"llama-server {DENSE}", {"SIM_GPUS": 2}, "all", ""),
+        (f"llama-server {DENSE} -sm none", {"SIM_GPUS": 2}, "real", "own offload"),
+        ("ollama runner --model dense", {}, "all", "use --report real"),
+        ("ollama runner --ollama-engine --port 1", {}, "all", ""),
+        ("ollama gpu-discover", {}, "real", ""),
+        ("vllm serve", {}, "real", "vLLM takes all"),
+        ("vllm serve", {"GREENBOOST_REPORT": "all"}, "all", ""),
+    ],
+)
+def test_command_lines(machine: Machine, line: str, env: dict, size: str, words: str) -> None:
+    result = machine(line, **env)
+    assert (told(result), len(result.messages)) == (size, bool(words)), result.stderr
+    assert words in result.stderr
+
+
+def test_without_a_context_it_is_offered_little_more_than_the_model(machine: Machine) -> None:
+    avail, total = sizes(machine("llama-server -m dense", GREENBOOST_RAM="1T", **FAST))
+    model = (machine.run.home / "dense").stat().st_size
+    assert model + 1024 * MIB < avail <= total < model + 2560 * MIB
+
+
+def test_standing_aside_keeps_the_limits_that_were_given(machine: Machine) -> None:
+    assert sizes(machine(f"llama-server {DENSE}", GREENBOOST_VRAM="1.5G"))[1] == 1536 * MIB
+    assert sizes(machine(f"llama-server {DENSE}", GREENBOOST_HEADROOM="512M"))[0] < 1536 * MIB
+
+
+def test_spilling_remains_as_a_safety_net(machine: Machine) -> None:
+    result = machine("vllm", SIM_VRAM="64M", ALLOCATE=96 * MIB)
+    assert sizes(result)[1] == 64 * MIB
+    assert result.stats["peak_bytes"]["ram"] >= 32 * MIB
+
+
+def without_symbol(machine: Machine, name: str) -> None:
+    subprocess.run(["strip", "-N", name, machine.install("llama-server")], check=True)
+
+
+def test_a_build_without_fit_is_only_advised(machine: Machine) -> None:
+    without_symbol(machine, "ggml_backend_alloc_ctx_tensors_from_buft_size")
+    result = machine(f"llama-server {DENSE}")
+    assert told(result) == "all"
+    assert "a lower -ngl" in result.stderr
+
+
+def test_a_stripped_build_is_judged_without_the_fast_path(machine: Machine) -> None:
+    line = "llama-server -m moe -c 512"
+    assert told(machine(line, GREENBOOST_LINK_SPEED=4)) == "all"
+    without_symbol(machine, "ggml_nbytes")
+    assert told(machine(line, GREENBOOST_LINK_SPEED=4)) == "real"
+    for env in (FAST, {"GREENBOOST_REPORT": "all"}):
+        [message] = machine(line, **env).messages
+        assert "not recognised" in message
+
+
+def test_vllm_is_known_by_its_library(machine: Machine) -> None:
+    (machine.run.home / "vllm").mkdir()
+    library = machine.install("vllm/_C.abi3.so", machine.run.path("libs/libc10_cuda.so"))
+    assert told(machine("script", LIBRARY=library)) == "real"
+
+
+@under_a_shell
+def test_ollamas_probes_see_the_card_and_its_runners_decide(machine: Machine) -> None:
+    assert told(machine.under("ollama", "llama-server --list-devices", **FAST)) == "real"
+    assert told(machine.under("ollama", "llama-server --model dense -c 512", **FAST)) == "all"
+
+
+@under_a_shell
+def test_comfyui_and_its_children(machine: Machine) -> None:
+    assert told(machine.under("python3", "worker", "ui/main.py")) == "all"
+    (machine.run.home / "ui/comfy").mkdir()
+    (machine.run.home / "ui/comfy/model_management.py").touch()
+    result = machine.under("python3", "worker", "ui/main.py")
+    assert told(result) == "real"
+    assert "ComfyUI" in result.stderr
+    machine.configure("[program ComfyUI]\nreport = all\n")
+    assert told(machine.under("python3", "worker", "ui/main.py")) == "all"
+
+
+@under_a_shell
+def test_a_section_reaches_children_and_a_later_one_beats_it(machine: Machine) -> None:
+    machine.configure("[program launcher]\nenable = off\n[program keen]\nenable = on\n")
+    assert told(machine.under("launcher", "game")) == "real"
+    assert told(machine.under("launcher", "keen")) == "all"
+    assert told(machine("game")) == "all"
+    assert told(machine.under("launcher", "game", GREENBOOST_ENABLE="on")) == "all"
+
+
+def test_off_is_as_without_the_shim(machine: Machine) -> None:
+    machine.configure("vram = 32M\nlog = debug\n[program game]\nenable = off\n")
+    result = machine("game", ALLOCATE=64 * MIB)
+    assert result.stdout == machine("game", LD_PRELOAD=None).stdout
+    assert (result.stderr, result.stats) == ("", None)
+    assert not list(machine.run.home.glob("ledger*"))
+
+
+def test_speeds_are_measured_once_and_only_if_needed(machine: Machine) -> None:
+    cache = machine.run.home / ".cache/greenboost"
+    machine("llama-server -m small -c 512", **MEASURED)
+    machine(f"llama-server {DENSE}")
+    assert not cache.exists()
+
+    machine(f"llama-server {DENSE}", GREENBOOST_LINK_SPEED=None)
+    [memo] = cache.iterdir()
+    head, _, rest = memo.read_text().partition("link ")
+    assert int(rest.split()[0]) == pytest.approx(25e9, rel=0.01)
+    for link, size in ((12e9, "real"), (90e9, "all")):
+        memo.write_text(f"{head}link {link:.0f}\nram 45000000000\n")
+        assert told(machine(f"llama-server {DENSE}", **MEASURED)) == size
