@@ -95,7 +95,9 @@ def test_it_installs_from_a_git_url(run: Runner) -> None:
     [wheel] = run.home.glob("greenboost-*-py3-none-linux_x86_64.whl")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     pip("--python", venv / "bin/python", "install", wheel)
-    assert list(venv.glob("lib/*/site-packages/greenboost/py.typed"))
+    [installed] = venv.glob("lib/*/site-packages")
+    assert {path.name.partition("-")[0] for path in installed.iterdir()} == {"greenboost"}
+    assert (installed / "greenboost/py.typed").exists()
 
     command, version = venv / "bin/greenboost", (TOP / "VERSION").read_text()
     assert run(command, "--version", shim=False).ok().stdout == f"greenboost {version}"

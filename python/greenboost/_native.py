@@ -16,6 +16,8 @@ _GPU_ONLY = 1
 class Error(RuntimeError):
     """There is no driver or no such GPU, or it cannot do what was asked."""
 
+    __module__ = "greenboost"
+
 
 class _Buffer(ctypes.Structure):
     _fields_ = (("gpu", c_void_p), ("cpu", c_void_p), ("size", c_size_t), ("fd", c_int))
