@@ -11,8 +11,8 @@
 #define MOST_BACKOFF 6
 /* Having to give this soon after growing is a collision. */
 #define PROBATION (60 * GB_LOOKS_A_SECOND)
-/* Between attempts to give that are likely to be in vain, as each stalls the program. */
-#define REST (10 * GB_LOOKS_A_SECOND)
+/* Attempts to give that are in vain each stall the program, so they come 1, 2, 4, 8, 16 s apart. */
+#define MOST_FAILURES 5
 
 static void restart_calm(struct gb_pace *pace, size_t budget)
 {
@@ -28,7 +28,7 @@ static enum gb_step give(struct gb_pace *pace, size_t budget, size_t slack)
 		pace->backoff = (unsigned int)min_size(pace->backoff + 1, MOST_BACKOFF);
 	pace->probation = 0;
 	restart_calm(pace, budget);
-	return pace->stuck && pace->rest && budget + slack > pace->settled ? GB_STAY : GB_GIVE;
+	return pace->rest && budget + slack > pace->settled ? GB_STAY : GB_GIVE;
 }
 
 enum gb_step gb_pace_look(struct gb_pace *pace, size_t held, size_t budget, size_t slack)
@@ -56,8 +56,9 @@ void gb_pace_settled(struct gb_pace *pace, size_t held, size_t budget)
 	if (pace->known && !pace->calm && budget > pace->settled)
 		pace->probation = PROBATION;
 	pace->known = true;
-	pace->stuck = held > budget;
+	pace->failures =
+		held > budget ? (unsigned int)min_size(pace->failures + 1, MOST_FAILURES) : 0;
 	pace->settled = budget;
-	pace->rest = REST;
+	pace->rest = pace->failures ? GB_LOOKS_A_SECOND << (pace->failures - 1) : 0;
 	restart_calm(pace, budget);
 }

@@ -19,12 +19,12 @@ enum gb_step {
 struct gb_pace {
 	unsigned int seed;
 	bool known;	/* there has been a settle */
-	bool stuck;	/* it ended above its budget */
-	size_t settled; /* that budget */
+	size_t settled; /* its budget */
 	size_t highest; /* since the calm began */
 
-	unsigned int backoff; /* doublings of the calm that growth waits for */
-	unsigned int calm;    /* these three count down */
+	unsigned int failures; /* settles in a row that ended above their budget */
+	unsigned int backoff;  /* doublings of the calm that growth waits for */
+	unsigned int calm;     /* these three count down */
 	unsigned int rest, probation;
 };
 

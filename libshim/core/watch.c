@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
+#include "core/fixed.h"
 #include "core/gate.h"
 #include "core/mempool.h"
 #include "core/pace.h"
@@ -308,7 +309,8 @@ void gb_watch_start(const struct gb_device *dev)
 	pthread_t thread;
 	int err;
 
-	if (running || (!dev->regions && !gb_has_spilled()))
+	/* Without the hooks, launches do not pass the gate. */
+	if (running || gb_unhooked || (!dev->regions && !gb_has_spilled()))
 		return;
 	pthread_once(&once, prepare);
 	if (stopping)

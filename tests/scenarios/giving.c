@@ -215,12 +215,11 @@ static void ram_is_full(void)
 	rival_take(RIVAL_HEADROOM);
 	before = rival_sees_free();
 	UNTIL(rival_sees_free() > before);
-	usleep(A_WHILE);
-	CHECK(!headroom_is_back() && gpu_holds(&gpu, big, size, 1));
+	CHECK(gpu_holds(&gpu, big, size, 1));
 	check_budgets_were_kept();
 }
 
-/* Every seventh or so of the watcher's own calls fails. */
+/* Three of the watcher's own calls fail, each that many after the last. */
 static void failing_driver(void)
 {
 	size_t objects;
@@ -229,13 +228,12 @@ static void failing_driver(void)
 	objects = sim_live_objects();
 	load();
 	rival_take(BITE);
-	for (unsigned long nth = case_number(0); !headroom_is_back(); nth += 7) {
-		unsigned long failures = sim_failures_injected();
-
-		sim_fail_at(nth, false);
-		UNTIL(sim_failures_injected() > failures || headroom_is_back());
+	for (unsigned long failures = 0; failures < 3; failures++) {
+		sim_fail_at(case_number(0), false);
+		UNTIL(sim_failures_injected() > failures);
 	}
-	CHECK(sim_failures_injected() && gpu_holds(&gpu, big, BIG, 1));
+	UNTIL(headroom_is_back());
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
 	CU(cuMemFree_v2(big));
 	CHECK_EQ(sim_live_objects(), objects);
 }

@@ -119,7 +119,7 @@ UNIT_CASE(what_cannot_be_given_is_tried_seldom)
 
 	card.processes[0].fixed = card.processes[0].held;
 	card.rival = GiB / 2;
-	assert_int_equal(pass(&card, MINUTE), 6);
+	assert_int_equal(pass(&card, MINUTE), 7);
 	card.rival = GiB;
 	assert_int_equal(pass(&card, SECOND), 1);
 }
