@@ -63,7 +63,7 @@ def shown(run, pid, **env):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + TIME_LIMIT
+    deadline = time.monotonic() + TIME_LIMIT / 4
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)

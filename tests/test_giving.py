@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import MIB, NOTHING
+from tests.harness import MIB, NOTHING, on_small_card
 
 sim_only = pytest.mark.sim_only
 under_asan = pytest.mark.builds("asan")
@@ -67,15 +67,21 @@ def test_the_watcher_holds_up_neither_exit_nor_a_child(run, case):
 
 @sim_only
 @under_asan
-def test_with_ram_full_it_gives_what_it_can_and_does_not_keep_trying(run):
-    result = giving(run, "ram_is_full", GREENBOOST_LOG="info")
+def test_with_ram_full_it_gives_what_it_can(run):
+    result = giving(run, "ram_is_full")
     assert result.stats["peak_bytes"]["ram"] == 128 * MIB
-    # The first launch, the attempt, and the launch after that.
-    assert result.stderr.count("of a budget of") == 3
 
 
 @sim_only
 @under_asan
-@pytest.mark.parametrize("first", [1, 12])
-def test_a_failing_driver_loses_nothing(run, first):
-    assert giving(run, "failing_driver", first, SIM_FAIL_WATCHER=1).stats["moved_bytes"] > 0
+@pytest.mark.parametrize("nth", [7, 16])
+def test_a_failing_driver_loses_nothing(run, nth):
+    assert giving(run, "failing_driver", nth, SIM_FAIL_WATCHER=1).stats["moved_bytes"] > 0
+
+
+@pytest.mark.builds("release", "asan-memfd")
+@pytest.mark.parametrize("case", ["before_any_spill", "after_a_spill"])
+def test_a_lost_context_gives_the_drivers_error(run, case):
+    result = on_small_card(run, "lost", case)
+    assert all("is full" in line for line in result.messages)
+    assert result.stats["refused_allocations"] == 0

@@ -59,7 +59,29 @@ static size_t reserve_of(size_t total)
 	return clamp_size(total / 10, 128 * MiB, 8 * GiB);
 }
 
-static size_t spare_in_group(const struct cgroup_files *files, const char *dir, size_t pinned)
+/* How a limit is judged: the machine's, or a cgroup's. */
+struct question {
+	const char *root;
+	size_t pinned;
+	size_t (*kept)(size_t total, size_t later);
+	size_t later;
+};
+
+/* The lower half of the reserve is never planned for. To be in it is to be short. */
+static size_t floor_of(size_t total, size_t later)
+{
+	(void)later;
+	return reserve_of(total) / 2;
+}
+
+/* Later growth may have the upper half. On a small machine it must not take all the room. */
+static size_t reserve_with(size_t total, size_t later)
+{
+	return max_size(reserve_of(total), floor_of(total, 0) + min_size(later, total / 4));
+}
+
+static size_t spare_in_group(const struct cgroup_files *files, const char *dir,
+			     const struct question *q)
 {
 	size_t limit = min_size(read_number(dir, files->limits[0], "", SIZE_MAX),
 				read_number(dir, files->limits[1], "", SIZE_MAX));
@@ -71,12 +93,12 @@ static size_t spare_in_group(const struct cgroup_files *files, const char *dir, 
 	used = read_number(dir, files->usage, "", 0);
 	for (size_t i = 0; i < ARRAY_SIZE(files->cache); i++)
 		used = sub_floor(used, read_number(dir, "memory.stat", files->cache[i], 0));
-	return sub_floor(limit, used + pinned + reserve_of(limit));
+	return sub_floor(limit, used + q->pinned + q->kept(limit, q->later));
 }
 
 /* The tightest of the group at @path and its ancestors. Cuts @path down as it goes. */
-static size_t spare_in_hierarchy(const char *root, const struct cgroup_files *files, char *path,
-				 size_t pinned)
+static size_t spare_in_hierarchy(const struct cgroup_files *files, char *path,
+				 const struct question *q)
 {
 	size_t spare = SIZE_MAX;
 	char dir[PATH_MAX];
@@ -84,19 +106,19 @@ static size_t spare_in_hierarchy(const char *root, const struct cgroup_files *fi
 	for (;;) {
 		char *slash = strrchr(path, '/');
 
-		if (snprintf(dir, sizeof(dir), "%s%s%s", root, files->mount, path) <
+		if (snprintf(dir, sizeof(dir), "%s%s%s", q->root, files->mount, path) <
 		    (int)sizeof(dir))
-			spare = min_size(spare, spare_in_group(files, dir, pinned));
+			spare = min_size(spare, spare_in_group(files, dir, q));
 		if (!slash)
 			return spare;
 		*slash = '\0';
 	}
 }
 
-static size_t spare_in_cgroups(const char *root, size_t pinned)
+static size_t spare_in_cgroups(const struct question *q)
 {
 	static const char v2_prefix[] = "0::", v1_marker[] = ":memory:";
-	FILE *file = open_in(root, "proc/self/cgroup");
+	FILE *file = open_in(q->root, "proc/self/cgroup");
 	size_t spare = SIZE_MAX;
 	char line[PATH_MAX];
 
@@ -107,12 +129,11 @@ static size_t spare_in_cgroups(const char *root, size_t pinned)
 
 		line[strcspn(line, "\n")] = '\0';
 		if (!strncmp(line, v2_prefix, strlen(v2_prefix)))
-			spare = min_size(spare,
-					 spare_in_hierarchy(root, &cgroup_v2,
-							    line + strlen(v2_prefix), pinned));
+			spare = min_size(
+				spare, spare_in_hierarchy(&cgroup_v2, line + strlen(v2_prefix), q));
 		else if (v1)
-			spare = min_size(spare, spare_in_hierarchy(root, &cgroup_v1,
-								   v1 + strlen(v1_marker), pinned));
+			spare = min_size(spare,
+					 spare_in_hierarchy(&cgroup_v1, v1 + strlen(v1_marker), q));
 	}
 	fclose(file);
 	return spare;
@@ -123,10 +144,26 @@ size_t gb_host_meminfo(const char *root, const char *key)
 	return read_number(root, "proc/meminfo", key, 0) * KiB;
 }
 
+static size_t answer(const struct question *q)
+{
+	size_t total = gb_host_meminfo(q->root, "MemTotal:");
+	size_t available = gb_host_meminfo(q->root, "MemAvailable:");
+
+	return min_size(sub_floor(available, q->kept(total, q->later)), spare_in_cgroups(q));
+}
+
+size_t gb_host_spare_leaving(const char *root, size_t pinned, size_t later)
+{
+	return answer(&(struct question){ root, pinned, reserve_with, later });
+}
+
 size_t gb_host_spare(const char *root, size_t pinned)
 {
-	size_t total = gb_host_meminfo(root, "MemTotal:");
-	size_t available = gb_host_meminfo(root, "MemAvailable:");
+	return gb_host_spare_leaving(root, pinned, 0);
+}
 
-	return min_size(sub_floor(available, reserve_of(total)), spare_in_cgroups(root, pinned));
+bool gb_host_is_short(const char *root, size_t pinned)
+{
+	return gb_host_meminfo(root, "MemTotal:") &&
+	       !answer(&(struct question){ root, pinned, floor_of, 0 });
 }

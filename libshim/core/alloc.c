@@ -95,18 +95,25 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 	struct gb_device *dev = request->dev;
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 	size_t size = request->size;
-	bool small = size <= dev->granule;
+	bool small = size <= dev->granule, possible;
 
-	if (gb_claim_of(request->hint) == GB_CLAIM_NONE)
-		return gb_fixed_serve(dev, size, addr);
+	if (gb_claim_of(request->hint) == GB_CLAIM_NONE) {
+		err = gb_context_error();
+		return err ? err : gb_fixed_serve(dev, size, addr);
+	}
 	if (!small || !dev->vram)
 		gb_device_refresh(dev);
 
 	/* An absurd size is refused before anything is sized by it. */
-	if (size <= dev->budget + gb_loans_total(dev) + gb_ram_budget() + gb_disk_budget()) {
-		if (may_be_native(request, small ? 0 : dev->reserve))
-			err = alloc_native(request, addr);
-		if (err == CUDA_ERROR_OUT_OF_MEMORY)
+	possible = size <= dev->budget + gb_loans_total(dev) + gb_ram_budget() + gb_disk_budget();
+	if (possible && may_be_native(request, small ? 0 : dev->reserve))
+		err = alloc_native(request, addr);
+	if (err == CUDA_ERROR_OUT_OF_MEMORY) {
+		CUresult lost = gb_context_error();
+
+		if (lost)
+			return lost;
+		if (possible)
 			err = alloc_planned(request, addr);
 	}
 

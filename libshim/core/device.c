@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
+#include "core/gate.h"
 #include "core/loans.h"
 #include "core/mempool.h"
 #include "core/peers.h"
@@ -110,6 +111,14 @@ void gb_device_refresh(struct gb_device *dev)
 	if (!gb_cu.cuMemGetInfo_v2(&avail, &total))
 		gb_device_set_free(dev, avail);
 	gb_loans_refresh(dev);
+}
+
+/* While a capture is open, an error could be about that. */
+CUresult gb_context_error(void)
+{
+	size_t avail, total;
+
+	return gb_any_capture_open() ? CUDA_SUCCESS : gb_cu.cuMemGetInfo_v2(&avail, &total);
 }
 
 bool gb_vram_has_room(const struct gb_device *dev, size_t size)

@@ -103,6 +103,12 @@ struct gb_device *gb_device_from(CUdevice ordinal);
 /* Asks the driver what other programs have left. Needs a context on @dev. */
 void gb_device_refresh(struct gb_device *dev);
 
+/*
+ * The driver's error if the thread's context has been lost, as after a fault or a bad resume. The
+ * calls that make regions need no context, and would not say so.
+ */
+CUresult gb_context_error(void);
+
 /* Sets the budget from @avail, the VRAM that is really free. */
 void gb_device_set_free(struct gb_device *dev, size_t avail);
 

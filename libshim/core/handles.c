@@ -127,6 +127,12 @@ static CUresult create(struct memory *memory, unsigned long long flags)
 	struct gb_device *dev = memory->dev;
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
+	if (memory->fixed || !gb_vram_has_room(dev, backing->size)) {
+		CUresult lost = gb_context_error();
+
+		if (lost)
+			return lost;
+	}
 	if (!memory->fixed && gb_native_make_way(dev, backing->size)) {
 		backing->tier = &gb_tier_vram;
 		err = gb_cu.cuMemCreate(&backing->handle, backing->size, &memory->prop, flags);

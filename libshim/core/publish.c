@@ -4,8 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/hostmem.h"
 #include "base/ledger.h"
 #include "base/log.h"
+#include "base/oom.h"
 #include "base/record.h"
 #include "base/shim.h"
 #include "base/size.h"
@@ -101,6 +103,10 @@ void gb_publish(void)
 		return;
 	if (!tried && !finished && (gb_stats.vram.peak || gb_has_spilled() || gb_stats.refused)) {
 		tried = true;
+		if (gb_options.ledger[0] && gb_ledger_is_foreign(ledger()))
+			gb_notice_once("the ledger %s belongs to another user, so only this user's "
+				       "processes are counted; to share one, have root make it",
+				       ledger());
 		record = gb_record_create(ledger());
 		if (!record)
 			gb_info("cannot make a file beside %s: %s; greenboost status and release "
@@ -109,6 +115,7 @@ void gb_publish(void)
 	}
 	if (record)
 		update(&record->figures);
+	gb_oom_account(gb_ram_unseen());
 }
 
 /* logind empties /dev/shm of a user's files when their last session ends. */
@@ -120,6 +127,22 @@ static void replace_if_removed(void)
 	tried = false;
 }
 
+/* Once it is short, the reserve has to be whole again before that is over. */
+static void check_ram(void)
+{
+	if (!gb_stats.ram.now || short_of_ram) {
+		short_of_ram = gb_stats.ram.now && !gb_host_spare("", gb_ram_unseen());
+		return;
+	}
+	short_of_ram = gb_host_is_short("", gb_ram_unseen());
+	if (short_of_ram)
+		gb_log_limited(5, GB_LOG_NOTICE,
+			       "RAM is running short, and the %s that this process has spilled "
+			       "cannot be swapped out; close other programs, or restart it with a "
+			       "smaller --ram, model or context",
+			       GB_SIZE(gb_stats.ram.now));
+}
+
 static void each_second(void)
 {
 	static size_t before;
@@ -127,7 +150,11 @@ static void each_second(void)
 
 	link_rate = sub_floor(link_bytes(&gpu), before);
 	before = link_bytes(&gpu);
+	check_ram();
 	replace_if_removed();
+	/* Asking also puts this process back in a ledger that was removed. */
+	if (gb_stats.ram.now)
+		gb_ram_others();
 }
 
 void gb_publish_look(void)

@@ -2,13 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/hostmem.h"
+#include "base/later.h"
 #include "base/ledger.h"
 #include "base/log.h"
+#include "base/program.h"
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
@@ -97,17 +102,23 @@ bool gb_ram_possible(const struct gb_device *dev)
 }
 
 /* Asked each time, and also under --ram: other programs take memory while a model loads. */
-static size_t supply(bool from_pool, bool from_host)
+static size_t supply_leaving(bool from_pool, bool from_host, size_t later)
 {
 	struct gb_pool_supply pool = from_pool ? gb_pool_supply() : (struct gb_pool_supply){ 0 };
 
 	return pool.set_aside +
-	       max_size(pool.regainable, from_host ? gb_host_spare("", driver_bytes) : 0);
+	       max_size(pool.regainable,
+			from_host ? gb_host_spare_leaving("", driver_bytes, later) : 0);
+}
+
+static size_t supply(bool from_pool, bool from_host)
+{
+	return supply_leaving(from_pool, from_host, 0);
 }
 
 static const char *ledger(void)
 {
-	return gb_options.ledger[0] ? gb_options.ledger : GB_DEFAULT_LEDGER;
+	return gb_ledger_path(&gb_options);
 }
 
 size_t gb_ram_others(void)
@@ -133,6 +144,21 @@ static void publish(void)
 			       ledger(), strerror(err));
 }
 
+static size_t default_budget(void)
+{
+	char **argv = gb_program_arguments();
+	size_t later = gb_later_growth(argv);
+
+	free(argv);
+	if (later)
+		gb_info("the RAM budget leaves room for a prompt cache of %s; --cache-ram or --ram "
+			"changes that",
+			GB_SIZE(later));
+	return supply_leaving(chosen(GB_BACKEND_POOL), gb_options.backend != GB_BACKEND_POOL,
+			      later) +
+	       gb_ram_others();
+}
+
 size_t gb_ram_budget(void)
 {
 	static size_t budget = GB_UNSET;
@@ -140,8 +166,7 @@ size_t gb_ram_budget(void)
 	if (budget == GB_UNSET)
 		budget = gb_options.ram;
 	if (budget == GB_UNSET)
-		budget = supply(chosen(GB_BACKEND_POOL), gb_options.backend != GB_BACKEND_POOL) +
-			 gb_ram_others();
+		budget = default_budget();
 	return budget;
 }
 
@@ -201,9 +226,19 @@ size_t gb_ram_room(const struct gb_device *dev)
 		dev->granule);
 }
 
+/* Docker's default seccomp profile refuses this call, with which the driver places its RAM. */
+static bool is_sandboxed(enum gb_source source)
+{
+	return source == GB_FROM_DRIVER && syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0) &&
+	       errno == EPERM;
+}
+
 static void report_failure(const struct gb_device *dev, enum gb_source source, CUresult err)
 {
-	const char *hint = source == GB_FROM_DRIVER ? "; in Docker, try --cap-add SYS_NICE" : "";
+	const char *hint =
+		is_sandboxed(source) ?
+			"; a seccomp profile blocks get_mempolicy (in Docker, --cap-add SYS_NICE allows it)" :
+			"";
 
 	if (source == GB_FROM_IMPORT)
 		gb_info("the driver cannot import a dma-buf (CUDA error %d), so the pool's pages "
@@ -230,8 +265,9 @@ static bool passes_selftest(struct gb_device *dev, enum gb_source source)
 		return state->works;
 	err = gb_tier_selftest((struct gb_backing){
 		.tier = tiers[source], .dev = dev->ordinal, .size = dev->granule });
-	/* A full card says nothing about the backend. */
-	if (err == CUDA_ERROR_OUT_OF_MEMORY)
+	/* A full card says nothing about the backend, and nor does a context that is lost. */
+	if ((err == CUDA_ERROR_OUT_OF_MEMORY && !is_sandboxed(source)) ||
+	    (err && gb_context_error()))
 		return false;
 	state->works = !err;
 	state->failed = err;
@@ -396,6 +432,11 @@ void gb_ram_uncharge(const struct gb_tier *tier, size_t size)
 		driver_bytes -= size;
 	gb_gauge_sub(&gb_stats.ram, size);
 	publish();
+}
+
+size_t gb_ram_unseen(void)
+{
+	return driver_bytes;
 }
 
 const char *gb_ram_pool_problem(const struct gb_device *dev)

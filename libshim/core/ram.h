@@ -56,6 +56,9 @@ CUresult gb_ram_import(struct gb_device *dev, struct gb_backing *backing, CUdevi
 void gb_ram_charge(const struct gb_tier *tier, size_t size);
 void gb_ram_uncharge(const struct gb_tier *tier, size_t size);
 
+/* The part of this process's RAM that the kernel charges to no process and no cgroup. */
+size_t gb_ram_unseen(void);
+
 /* Why the pool was passed over, or NULL. */
 const char *gb_ram_pool_problem(const struct gb_device *dev);
 

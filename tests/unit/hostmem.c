@@ -103,6 +103,31 @@ UNIT_CASE(cgroup_v1)
 	assert_int_equal(gb_host_spare(root, GiB), 6 * GiB);
 }
 
+UNIT_CASE(later_growth_is_left_room)
+{
+	machine(__func__, 40 * GiB, 30 * GiB);
+	assert_int_equal(gb_host_spare_leaving(root, 0, GiB), 26 * GiB);
+	assert_int_equal(gb_host_spare_leaving(root, 0, 8 * GiB), 20 * GiB);
+	assert_int_equal(gb_host_spare_leaving(root, 0, SIZE_MAX), 18 * GiB);
+	put("proc/self/cgroup", "0::/\n");
+	put("sys/fs/cgroup/memory.max", "%zu\n", 20 * GiB);
+	assert_int_equal(gb_host_spare_leaving(root, 0, 8 * GiB), 14 * GiB);
+}
+
+UNIT_CASE(short_is_less_than_half_the_reserve)
+{
+	root = __func__;
+	assert_false(gb_host_is_short(root, 0));
+	machine(__func__, 40 * GiB, 2 * GiB - MiB);
+	assert_true(gb_host_is_short(root, 0));
+	machine(__func__, 40 * GiB, 2 * GiB + MiB);
+	assert_false(gb_host_is_short(root, 0));
+	put("proc/self/cgroup", "0::/\n");
+	put("sys/fs/cgroup/memory.max", "%zu\n", 20 * GiB);
+	assert_false(gb_host_is_short(root, 19 * GiB - MiB));
+	assert_true(gb_host_is_short(root, 19 * GiB));
+}
+
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_tenth_is_kept_within_limits),
 	cmocka_unit_test(pinned_pages_are_already_missing_from_meminfo),
@@ -111,6 +136,8 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(the_tightest_ancestor_decides),
 	cmocka_unit_test(a_container_sees_its_group_as_the_root),
 	cmocka_unit_test(cgroup_v1),
+	cmocka_unit_test(later_growth_is_left_room),
+	cmocka_unit_test(short_is_less_than_half_the_reserve),
 };
 
 UNIT_MAIN(cases)
