@@ -13,6 +13,6 @@ __attribute__((constructor)) static void warn(int argc, char **argv)
 	if (argc > 1 && argv && gb_ollama_picks_context(argv) && gb_shim_configured() &&
 	    gb_options.report != GB_REPORT_REAL)
 		gb_log(GB_LOG_NOTICE,
-		       "ollama will take the added RAM for VRAM, and may raise its default context "
+		       "ollama may take the added RAM for VRAM, and raise its default context "
 		       "to 262144 tokens; set " GB_OLLAMA_CONTEXT ", or use greenboost run");
 }

@@ -30,6 +30,7 @@ static void check_nvml_agrees(size_t total)
 /* Variables have it load a LIBRARY, OPEN a file late, and ALLOCATE so many bytes at the end. */
 int main(void)
 {
+	const char *file = getenv("OPEN"), *size = getenv("ALLOCATE");
 	size_t avail, total;
 	CUcontext ctx;
 
@@ -40,12 +41,12 @@ int main(void)
 	CU(cuDevicePrimaryCtxRetain(&ctx, 0));
 	CU(cuCtxSetCurrent(ctx));
 	CU(cuMemGetInfo_v2(&avail, &total));
-	if (getenv("OPEN"))
-		CHECK_GE(open(getenv("OPEN"), O_RDONLY), 0);
+	if (file)
+		CHECK_GE(open(file, O_RDONLY), 0);
 	CU(cuMemGetInfo_v2(&avail, &total));
 	printf("%zu %zu\n", avail, total);
 	check_nvml_agrees(total);
-	if (getenv("ALLOCATE"))
-		gpu_alloc(strtoull(getenv("ALLOCATE"), NULL, 10));
+	if (size)
+		gpu_alloc(strtoull(size, NULL, 10));
 	return 0;
 }
