@@ -17,6 +17,7 @@ from bench.plan_cases import speed_at
 from bench.shapes import Fill, Heads, Model, Tensor, Type
 from bench.table import table
 from tests.harness import MIB, TOP, Result, Runner
+from tests.test_host import with_memory
 
 pytestmark = pytest.mark.builds("asan")
 
@@ -219,6 +220,17 @@ def test_a_mistake_exits_2(run: Runner, models: dict, flags: str, words: str) ->
 def test_without_a_gpu_it_names_what_it_lacks(run: Runner, models: dict) -> None:
     line = refused(plan(run, models["dense"], "--vram 11G --ram-speed 45"))
     assert line.endswith("give --ram --link-speed")
+
+
+@pytest.mark.builds("release")
+def test_its_ram_is_what_llama_server_would_get(run: Runner, models: dict) -> None:
+    def budget(**env: object) -> float:
+        command = [run.tool, "plan", "--json", "--link-speed=9", "--ram-speed=9", models["dense"]]
+        command = [*with_memory(run, 40 * GIB, 30 * GIB), *command, "--backend=driver"]
+        result = run(*command, env=env, shim=False).ok()
+        return json.loads(result.stdout)["budget_bytes"]["ram"] / GIB
+
+    assert (budget(), budget(LLAMA_ARG_CACHE_RAM=0)) == (20, 26)
 
 
 @pytest.mark.builds("release")

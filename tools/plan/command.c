@@ -9,6 +9,8 @@
 #include "../commands.h"
 #include "../flags.h"
 #include "base/config.h"
+#include "base/hostmem.h"
+#include "base/later.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
@@ -102,6 +104,16 @@ static int take_argument(struct question *question, char **argv, int *at)
 	return gb_flag_pass_on(&flag, "plan");
 }
 
+/* How much less RAM the shim takes in llama-server than it would in this process. */
+static size_t left_for_later(void)
+{
+	size_t later = gb_later_growth((char *[]){ "llama-server", NULL });
+
+	if (gb_options.backend == GB_BACKEND_POOL)
+		return 0;
+	return sub_floor(gb_host_spare("", 0), gb_host_spare_leaving("", 0, later));
+}
+
 /* What the user gives is taken as it is, so that a plan can be for another machine. */
 static int describe_machine(struct gb_outlook *outlook, bool afresh)
 {
@@ -128,8 +140,7 @@ static int describe_machine(struct gb_outlook *outlook, bool afresh)
 
 	if (opts->vram != GB_UNSET)
 		room->vram = room->engine_vram = opts->vram;
-	if (opts->ram != GB_UNSET)
-		room->ram = opts->ram;
+	room->ram = opts->ram != GB_UNSET ? opts->ram : sub_floor(room->ram, left_for_later());
 	if (!speeds->vram)
 		speeds->vram = GB_USUAL_VRAM_SPEED;
 	return GB_CONTINUE;
