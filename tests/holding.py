@@ -16,7 +16,7 @@ class Holder:
         self.pid = process.pid
 
     def work(self):
-        """Has it check its memory with a kernel. Returns how much of that is in RAM."""
+        """Has it check its memory with a kernel. scenarios/processes says how much is in RAM."""
         print(file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         assert answer, self.process.stderr.read()
@@ -41,11 +41,12 @@ def started(command, env, **how):
 
 
 @contextmanager
-def holding(run, argument=BIG, program="scenarios/processes", prefix=(), **env):
-    """For the release build. The program has done its first work when this yields."""
+def holding(run, argument=BIG, program="scenarios/processes", prefix=(), fresh=False, **env):
+    """For the release build. Unless `fresh`, it has done its first work when this yields."""
     settings = run.environment() | SMALL_CARD | {"LD_PRELOAD": run.shim} | env
     with started([*prefix, run.path(program), "hold", argument], settings) as holder:
-        holder.work()
+        if not fresh:
+            holder.work()
         yield holder
 
 

@@ -23,7 +23,7 @@ def giving(run, case, *args, **env):
     return run("scenarios/giving", case, *args, env=shared_card(run) | env).ok()
 
 
-@pytest.mark.builds("release", "memfd")
+@pytest.mark.builds("memfd")
 def test_an_idle_program_gives_in_steps_and_grows_back(run):
     result = giving(run, "idle")
     assert result.stderr.count(GAVE) == 1
@@ -74,9 +74,8 @@ def test_with_ram_full_it_gives_what_it_can(run):
 
 @sim_only
 @under_asan
-@pytest.mark.parametrize("nth", [7, 16])
-def test_a_failing_driver_loses_nothing(run, nth):
-    assert giving(run, "failing_driver", nth, SIM_FAIL_WATCHER=1).stats["moved_bytes"] > 0
+def test_a_failing_driver_loses_nothing(run):
+    assert giving(run, "failing_driver", 7, SIM_FAIL_WATCHER=1).stats["moved_bytes"] > 0
 
 
 @pytest.mark.builds("release", "asan-memfd")

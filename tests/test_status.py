@@ -9,12 +9,14 @@ import re
 import signal
 import struct
 import subprocess
+import tempfile
 from contextlib import ExitStack
 
 import pytest
 
-from tests.harness import MIB
+from tests.harness import BUILD, MIB
 from tests.holding import BIG, entry_of, eventually, greenboost, holding, shown, started
+from tests.test_disk import is_tmpfs, variables
 
 pytestmark = pytest.mark.sim_only
 once = pytest.mark.builds("release")
@@ -89,6 +91,15 @@ def test_it_says_why_nothing_spills(run, env, why):
         assert why in paragraph(run, holder.pid)
         nothing = greenboost(run, "release").ok().stdout
         assert nothing == "No program under GreenBoost holds VRAM that can move.\n"
+
+
+@once
+def test_it_gives_the_reason_of_report_auto(run):
+    (run.home / "vllm").symlink_to(run.path("scenarios/processes"))
+    with holding(run, 8 * MIB, run.home / "vllm") as holder:
+        entry = shown(run, holder.pid)
+    assert entry["why_nothing_spills"] == "vLLM takes all the memory that it sees"
+    assert entry["told_bytes"] == 64 * MIB
 
 
 @once
@@ -210,7 +221,7 @@ def test_release_gives_what_is_asked_and_holds_it_back_for_a_time(run):
         )
         assert holder.work() == before + 16 * MIB
 
-        greenboost(run, "release", "--for", "1").ok()
+        greenboost(run, "release", "--for", "0").ok()
         assert shown(run, holder.pid)["bytes"]["ram"] == BIG
         eventually(lambda: holder.work() == before)
         assert "short of free VRAM" not in holder.finish()
@@ -224,6 +235,22 @@ def test_release_goes_on_to_the_next_process_and_owns_up_to_a_shortfall(run):
         assert result.stdout.count("gave back") == 2
         assert "only 60.0 MiB of 1.0 GiB was given back" in result.stderr
         assert first.work() + second.work() == 128 * MIB
+
+
+@once
+@pytest.mark.parametrize("fresh", [False, True])
+def test_release_leaves_weights_on_disk_the_buffers_that_they_need(run, fresh):
+    if is_tmpfs(BUILD):
+        pytest.skip("the build directory is a tmpfs")
+    with tempfile.TemporaryDirectory(dir=BUILD) as disk:
+        env = variables(disk, "moe")
+        with holding(run, "moe", "accel/giving", fresh=fresh, **env) as holder:
+            eventually(lambda: (entry := shown(run, holder.pid)) and entry["bytes"]["disk"])
+            assert "\n  Disk  [#" in paragraph(run, holder.pid)
+            said = greenboost(run, "release").ok().stdout
+            assert ("gave back 0 " in said) == fresh
+            holder.work()
+            holder.finish()
 
 
 @under_asan

@@ -237,7 +237,7 @@ void gb_settle(struct gb_device *dev, bool grow, const atomic_bool *cancelled)
 		carry_out(dev, &survey, grow, cancelled);
 		free(survey.entries);
 	}
-	gb_watch_settled(dev);
+	gb_watch_settled(dev, planned && grow);
 	dev->budget = budget;
 
 	if (planned) {

@@ -32,6 +32,7 @@ struct share {
 	struct gb_pace pace;
 	size_t ceiling;
 	unsigned int capped; /* looks for which the ceiling still holds */
+	uint64_t sized;	     /* the newest region when staging last had the chance to grow */
 };
 
 /* Under gb_core_lock. The masks have a bit for each device. */
@@ -48,6 +49,8 @@ static bool straggling;
 static pthread_t straggler;
 
 static atomic_bool launched, stopping;
+/* A profiler's callback can re-enter a hook. */
+static _Thread_local unsigned int holds;
 
 /* A signal meant for the program must find one of its threads. A fault cannot be blocked. */
 static int spawn(pthread_t *thread, void *(*run)(void *), void *arg)
@@ -100,7 +103,7 @@ static CUresult drain_in_time(CUcontext ctx)
 static void settle(struct gb_device *dev, bool at_launch)
 {
 	unsigned int bit = 1U << dev->ordinal;
-	bool forced = owed & ~releasing & bit;
+	bool forced = owed & bit && !shares[dev->ordinal].capped;
 	size_t before = dev->vram;
 
 	if (gb_drain(dev, drain_in_time)) {
@@ -151,9 +154,20 @@ void gb_watch_launch(void)
 	pthread_mutex_unlock(&watch_lock);
 }
 
-size_t gb_watch_ceiling(const struct gb_device *dev)
+static uint64_t newest_region(const struct gb_device *dev)
 {
-	return shares[dev->ordinal].capped ? shares[dev->ordinal].ceiling : SIZE_MAX;
+	return dev->regions ? dev->regions->id : 0;
+}
+
+/* Not while weights on disk still lack the buffers without which they cannot be read. */
+size_t gb_watch_ceiling(struct gb_device *dev)
+{
+	const struct share *share = &shares[dev->ordinal];
+
+	if (!share->capped ||
+	    (newest_region(dev) > share->sized && gb_accel_needs(dev, NULL).required))
+		return SIZE_MAX;
+	return share->ceiling;
 }
 
 static void strike_out(const struct gb_device *dev)
@@ -165,8 +179,10 @@ static void strike_out(const struct gb_device *dev)
 	releasing &= others;
 }
 
-void gb_watch_settled(const struct gb_device *dev)
+void gb_watch_settled(const struct gb_device *dev, bool grown)
 {
+	if (grown)
+		shares[dev->ordinal].sized = newest_region(dev);
 	gb_pace_settled(&shares[dev->ordinal].pace, dev->vram, dev->budget);
 	strike_out(dev);
 }
@@ -178,7 +194,7 @@ static bool can_give(const struct gb_device *dev)
 }
 
 /* Leaves the device's own budget alone. False if the context has been lost. */
-static bool budget_now(const struct gb_device *dev, size_t *budget)
+static bool budget_now(struct gb_device *dev, size_t *budget)
 {
 	size_t avail, total;
 	CUresult err = gb_cu.cuCtxPushCurrent_v2(dev->regions->ctx);
@@ -327,6 +343,8 @@ void gb_watch_start(const struct gb_device *dev)
 
 void gb_watch_hold(void)
 {
+	if (holds++)
+		return;
 	pthread_mutex_lock(&watch_lock);
 	if (straggling)
 		pthread_join(straggler, NULL);
@@ -335,5 +353,6 @@ void gb_watch_hold(void)
 
 void gb_watch_resume(void)
 {
-	pthread_mutex_unlock(&watch_lock);
+	if (!--holds)
+		pthread_mutex_unlock(&watch_lock);
 }

@@ -15,10 +15,10 @@ void gb_watch_start(const struct gb_device *dev);
 void gb_watch_launch(void);
 
 /* The most VRAM that a settle may fill, which is lower for a while after greenboost release. */
-size_t gb_watch_ceiling(const struct gb_device *dev);
+size_t gb_watch_ceiling(struct gb_device *dev);
 
 /* After each settle, while the device still has the budget that it was planned for. */
-void gb_watch_settled(const struct gb_device *dev);
+void gb_watch_settled(const struct gb_device *dev, bool grown);
 
 /*
  * Around a call that may destroy a context, until core has forgotten it: keeps the thread out of
