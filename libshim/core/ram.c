@@ -7,7 +7,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "base/hostmem.h"
 #include "base/later.h"

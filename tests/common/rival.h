@@ -28,8 +28,12 @@ size_t rival_sees_free(void);
 void bide(unsigned int turn, const char *awaited);
 
 /* Waits until @condition holds, and runs the statement that may follow it meanwhile. */
-#define UNTIL(condition, ...)                                                 \
-	for (unsigned int turn_ = 0; !(condition); bide(turn_++, #condition)) \
-	__VA_ARGS__
+#define UNTIL(condition, ...)                                         \
+	do {                                                          \
+		for (unsigned int turn_ = 0; !(condition); turn_++) { \
+			bide(turn_, #condition);                      \
+			__VA_ARGS__;                                  \
+		}                                                     \
+	} while (0)
 
 #endif
