@@ -6,9 +6,7 @@
 #define GB_BRANCH_H
 
 #include "accel/detour.h"
-
-/* A fused launch reads two while the next is on its way. */
-#define GB_STAGE_BUFFERS 3
+#include "core/sizes.h"
 
 /* All zeros is stopped. */
 struct gb_branch {

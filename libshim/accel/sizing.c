@@ -9,17 +9,6 @@
 #include "base/size.h"
 #include "core/rebalance.h"
 
-/* Neither kind of buffer may take more of the budget than this. What is larger runs in place. */
-#define BUFFER_SHARE 4
-
-/* With one buffer for experts there is no prefetch. Matrices need all of theirs. */
-static const struct {
-	unsigned int least, most;
-} buffer_counts[GB_STAGED_KINDS] = {
-	[GB_STAGED_MATRICES] = { GB_STAGE_BUFFERS, GB_STAGE_BUFFERS },
-	[GB_STAGED_EXPERTS] = { 1, 2 },
-};
-
 struct buffer_sizes {
 	size_t of[GB_STAGED_KINDS];
 	bool paged[GB_STAGED_KINDS];
@@ -39,7 +28,7 @@ static size_t largest_staged(const struct gb_device *dev, enum gb_role role)
 {
 	if (role != GB_ROLE_MATRIX && role != GB_ROLE_EXPERTS)
 		return 0;
-	return sub_floor(dev->budget / BUFFER_SHARE / buffer_counts[kind_of(role)].least,
+	return sub_floor(gb_largest_buffer(dev->budget, role == GB_ROLE_EXPERTS),
 			 gb_stage_buffer_size(&(struct gb_tensor){ 0 }));
 }
 
@@ -57,9 +46,7 @@ static void make_room_for(struct buffer_sizes *sizes, const struct gb_device *de
 
 static unsigned int buffers_wanted(const struct gb_device *dev, enum gb_staged kind, size_t size)
 {
-	if (buffer_counts[kind].most * size <= dev->budget / BUFFER_SHARE)
-		return buffer_counts[kind].most;
-	return buffer_counts[kind].least;
+	return gb_buffer_count(dev->budget, kind == GB_STAGED_EXPERTS, size);
 }
 
 static size_t table_bytes(const struct gb_model *model)
@@ -337,7 +324,8 @@ static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *s
 static void grow_stage(struct gb_accel *accel, struct gb_device *dev, size_t *spare, size_t kept,
 		       struct gb_stage *stage, size_t size)
 {
-	unsigned int least = buffer_counts[stage->kind].least;
+	bool experts = stage->kind == GB_STAGED_EXPERTS;
+	unsigned int least = gb_least_buffers(experts);
 	unsigned int count = buffers_wanted(dev, stage->kind, size);
 
 	while (count >= least && stage_shortfall(stage, dev, size, count) + kept > *spare)
@@ -346,7 +334,7 @@ static void grow_stage(struct gb_accel *accel, struct gb_device *dev, size_t *sp
 		grow_arena(accel, dev, spare, &stage->buffers[i].arena, size);
 
 	stage->count = least;
-	while (stage->count < buffer_counts[stage->kind].most &&
+	while (stage->count < gb_most_buffers(experts) &&
 	       stage->buffers[stage->count].arena.size >= max_size(stage->buffers[0].arena.size, 1))
 		stage->count++;
 }

@@ -8,6 +8,7 @@
 #include "core/mempool.h"
 #include "core/peers.h"
 #include "core/ram.h"
+#include "core/sizes.h"
 
 /* That of every discrete GPU so far. */
 #define USUAL_GRANULE (2 * MiB)
@@ -33,10 +34,8 @@ __attribute__((constructor)) static void watch_forks(void)
 static void set_budget(struct gb_device *dev, size_t budget)
 {
 	dev->budget = min_size(budget, gb_options.vram);
-	/* Small enough to waste little at the boundary, large enough to keep handles few. */
-	dev->extent = round_up(clamp_size(dev->budget / 256, 1, 32 * MiB), dev->granule);
-	/* A few extents at least: half of it absorbs the rounding when both tiers are full. */
-	dev->reserve = max_size(min_size(dev->budget / 32, 128 * MiB), 4 * dev->extent);
+	dev->extent = gb_extent_size(dev->budget, dev->granule);
+	dev->reserve = gb_reserve_size(dev->budget, dev->granule);
 }
 
 static void size_device(struct gb_device *dev, const struct gb_card *card)

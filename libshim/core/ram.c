@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#include <sys/ioctl.h>
 
 #include "base/hostmem.h"
 #include "base/later.h"
@@ -335,19 +334,6 @@ CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdevice
 	return err;
 }
 
-/* The pool's tier makes its own dma-bufs, and keeps no fd. */
-static int new_dma_buf(size_t size)
-{
-	struct greenboost_alloc alloc = { .size = size, .fd = -1 };
-	int pool = open(GREENBOOST_DEVICE, O_RDWR | O_CLOEXEC);
-
-	if (pool >= 0) {
-		ioctl(pool, GREENBOOST_IOC_ALLOC, &alloc);
-		close(pool);
-	}
-	return alloc.fd;
-}
-
 static CUresult back_with_dma_buf(struct gb_device *dev, struct gb_backing *backing,
 				  CUdeviceptr addr, size_t size, int fd)
 {
@@ -372,7 +358,7 @@ CUresult gb_ram_back_shared(struct gb_device *dev, struct gb_backing *backing, C
 	bool from_pool = is_open(dev, GB_FROM_POOL) && can_supply(dev, GB_FROM_POOL, size);
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
-	*fd = from_pool ? new_dma_buf(size) : -1;
+	*fd = from_pool ? gb_pool_allocate(size) : -1;
 	if (*fd >= 0) {
 		err = back_with_dma_buf(dev, backing, addr, size, *fd);
 		if (!err)

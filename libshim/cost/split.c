@@ -3,15 +3,11 @@
 #include <stdlib.h>
 
 #include "core/place.h"
+#include "core/sizes.h"
 
 #define GRANULE (2 * MiB)
 /* A model of more granules than this is placed in larger ones. */
 #define MAX_PIECES (1 << 17)
-
-/* As accel/sizing.c: how many buffers staging wants, and the most of the budget for each kind. */
-#define MATRIX_BUFFERS 3
-#define EXPERT_BUFFERS 2
-#define BUFFER_SHARE 4
 
 struct pieces {
 	struct gb_piece *at;
@@ -72,33 +68,29 @@ static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, size_t b
 	return true;
 }
 
-/* For the largest tensor of @role of which @least fit; @most of them if those do. */
-static size_t buffers_for(const struct gb_layout *layout, enum gb_role role, size_t least,
-			  size_t most, size_t budget)
+/* For the largest tensor of @role that can be staged. */
+static size_t buffers_for(const struct gb_layout *layout, enum gb_role role, size_t budget)
 {
+	bool experts = role == GB_ROLE_EXPERTS;
 	size_t largest = 0;
 
 	for (size_t i = 0; i < layout->count; i++)
 		if (layout->tensors[i].role == role &&
-		    least * layout->tensors[i].size <= budget / BUFFER_SHARE)
+		    layout->tensors[i].size <= gb_largest_buffer(budget, experts))
 			largest = max_size(largest, layout->tensors[i].size);
-	return (most * largest <= budget / BUFFER_SHARE ? most : least) *
-	       round_up(largest, GRANULE);
+	return gb_buffer_count(budget, experts, largest) * round_up(largest, GRANULE);
 }
 
 static struct gb_limits limits_for(const struct gb_needs *needs, const struct gb_room *room)
 {
 	const struct gb_layout *layout = needs->weights.layout;
-	/* As core/device.c. */
-	size_t reserve = clamp_size(room->vram / 32, 4 * GRANULE, 128 * MiB);
+	size_t reserve = gb_reserve_size(room->vram, GRANULE);
 	struct gb_limits limits = { .vram = sub_floor(room->vram, reserve + needs->scratch),
 				    .ram = room->ram };
 
 	if (room->fast_path) {
-		limits.dense_buffers = buffers_for(layout, GB_ROLE_MATRIX, MATRIX_BUFFERS,
-						   MATRIX_BUFFERS, room->vram);
-		limits.expert_buffers =
-			buffers_for(layout, GB_ROLE_EXPERTS, 1, EXPERT_BUFFERS, room->vram);
+		limits.dense_buffers = buffers_for(layout, GB_ROLE_MATRIX, room->vram);
+		limits.expert_buffers = buffers_for(layout, GB_ROLE_EXPERTS, room->vram);
 		limits.cache = needs->experts;
 	}
 	return limits;

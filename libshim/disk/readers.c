@@ -1,8 +1,8 @@
 #include "disk/readers.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
+#include "base/thread.h"
 #include "disk/store.h"
 
 static void *serve(void *data)
@@ -36,7 +36,7 @@ static bool add_reader(struct gb_readers *readers)
 
 	reader->all = readers;
 	reader->buffer = aligned_alloc(GB_SECTOR, GB_READ_BUFFER);
-	if (reader->buffer && !pthread_create(&reader->thread, NULL, serve, reader))
+	if (reader->buffer && !gb_spawn(&reader->thread, serve, reader))
 		return ++readers->count;
 	free(reader->buffer);
 	return false;
@@ -45,17 +45,11 @@ static bool add_reader(struct gb_readers *readers)
 bool gb_readers_start(struct gb_readers *readers, void (*run)(void *data, size_t job, void *buffer),
 		      void *data)
 {
-	sigset_t all, before;
-
 	*readers = (struct gb_readers){ run, data, .lock = PTHREAD_MUTEX_INITIALIZER,
 					.work = PTHREAD_COND_INITIALIZER,
 					.idle = PTHREAD_COND_INITIALIZER };
-	/* The program's signals are for its own threads. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
 	while (readers->count < GB_READERS && add_reader(readers))
 		;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return readers->count;
 }
 

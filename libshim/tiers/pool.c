@@ -40,8 +40,7 @@ struct gb_pool_supply gb_pool_supply(void)
 	return (struct gb_pool_supply){ info.available, info.regainable };
 }
 
-/* The fd of a new dma-buf, or -1. */
-static int allocate(size_t size)
+int gb_pool_allocate(size_t size)
 {
 	struct greenboost_alloc alloc = { .size = size };
 
@@ -50,7 +49,7 @@ static int allocate(size_t size)
 
 static CUresult create(struct gb_backing *backing)
 {
-	int fd = allocate(backing->size);
+	int fd = gb_pool_allocate(backing->size);
 
 	return fd < 0 ? CUDA_ERROR_OUT_OF_MEMORY : gb_registered_adopt(backing, fd);
 }
@@ -69,7 +68,7 @@ static CUresult import(struct gb_backing *backing, CUdeviceptr *addr)
 	CUDA_EXTERNAL_MEMORY_BUFFER_DESC whole = { .size = backing->size };
 	CUDA_EXTERNAL_MEMORY_HANDLE_DESC source = {
 		.type = CU_EXTERNAL_MEMORY_HANDLE_TYPE_DMABUF_FD,
-		.handle.fd = allocate(backing->size),
+		.handle.fd = gb_pool_allocate(backing->size),
 		.size = backing->size,
 	};
 	CUresult err;

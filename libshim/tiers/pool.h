@@ -15,4 +15,7 @@ struct gb_pool_supply {
 
 struct gb_pool_supply gb_pool_supply(void);
 
+/* The fd of a new dma-buf, or -1. */
+int gb_pool_allocate(size_t size);
+
 #endif
