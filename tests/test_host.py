@@ -158,6 +158,15 @@ def test_the_default_budget_leaves_room_for_a_prompt_cache(run, command, env, gi
 
 
 @sim_only
+@without_pool
+def test_a_refusal_names_the_prompt_cache_that_was_left_room_for(run):
+    (run.home / "llama-server").symlink_to(run.path("scenarios/capacity"))
+    program = [*with_memory(run, 40 * GIB, 30 * GIB), run.home / "llama-server"]
+    result = run(*program, "try_alloc", 22 * GIB, env={"LLAMA_ARG_CACHE_RAM": None}).ok()
+    assert "--cache-ram 0, or use a smaller model" in result.messages[-1]
+
+
+@sim_only
 def test_it_warns_once_when_the_host_runs_short(run):
     with holding(run, prefix=with_memory(run, 40 * GIB, 30 * GIB)) as holder:
         assert not shown(run, holder.pid)["short_of_ram"]

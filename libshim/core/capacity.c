@@ -125,14 +125,14 @@ static const char *remedy(struct gb_device *dev, size_t size)
 {
 	/* The budgets had room, so raising them would not help. */
 	if (size <= round_down(gb_allocatable(dev), dev->granule))
-		return "the driver refused it: close other programs, or ";
+		return "the driver refused it: close other programs";
 	if (!gb_ram_possible(dev))
 		return "";
 	if (gb_options.ram != GB_UNSET && gb_ram_room(dev) + dev->granule > gb_ram_budget_left())
-		return "raise --ram (GREENBOOST_RAM), or ";
+		return "raise --ram (GREENBOOST_RAM)";
 	if (gb_options.backend == GB_BACKEND_POOL || dev->integrated)
-		return "make the pool larger, or ";
-	return "free some RAM, or ";
+		return "make the pool larger";
+	return gb_ram_advice();
 }
 
 /* What llama.cpp allocates after its KV cache grows with the context too. */
@@ -146,6 +146,7 @@ static bool follows_context(const struct gb_device *dev, const struct gb_hint *h
 
 void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 {
+	const char *first = remedy(dev, size);
 	size_t others = gb_ram_others();
 	char rivals[96] = "", disk[96] = "";
 
@@ -158,10 +159,10 @@ void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 	gb_disk_explain();
 	gb_stats.refused++;
 	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM%s%s; "
-		 "%s%s",
+		 "%s%s%s",
 		 GB_SIZE(size), GB_SIZE(gb_allocatable(dev)),
 		 GB_SIZE(dev->budget + dev->borrowed + gb_loans_room(dev)),
-		 GB_SIZE(dev->ram + gb_ram_room(dev)), rivals, disk, remedy(dev, size),
+		 GB_SIZE(dev->ram + gb_ram_room(dev)), rivals, disk, first, *first ? ", or " : "",
 		 follows_context(dev, hint) ? "set a shorter context, as with llama.cpp's -c 8192" :
 					      "use a smaller model or context");
 }

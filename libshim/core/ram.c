@@ -142,12 +142,15 @@ static void publish(void)
 			       ledger(), strerror(err));
 }
 
+static bool leaves_prompt_cache;
+
 static size_t default_budget(void)
 {
 	char **argv = gb_program_arguments();
 	size_t later = gb_later_growth(argv);
 
 	free(argv);
+	leaves_prompt_cache = later;
 	if (later)
 		gb_info("the RAM budget leaves room for a prompt cache of %s; --cache-ram or --ram "
 			"changes that",
@@ -166,6 +169,11 @@ size_t gb_ram_budget(void)
 	if (budget == GB_UNSET)
 		budget = default_budget();
 	return budget;
+}
+
+const char *gb_ram_advice(void)
+{
+	return leaves_prompt_cache ? "give llama-server --cache-ram 0" : "free some RAM";
 }
 
 size_t gb_ram_budget_left(void)

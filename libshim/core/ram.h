@@ -15,6 +15,9 @@ size_t gb_ram_budget_left(void);
 bool gb_ram_pin(size_t size);
 void gb_ram_unpin(size_t size);
 
+/* How the user can make a default budget larger, once it has been asked for. */
+const char *gb_ram_advice(void);
+
 /* What other GreenBoost processes hold, or are about to. */
 size_t gb_ram_others(void);
 

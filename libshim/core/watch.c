@@ -6,7 +6,6 @@
  */
 #include "core/watch.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -16,6 +15,7 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "core/fixed.h"
+#include "base/thread.h"
 #include "core/gate.h"
 #include "core/mempool.h"
 #include "core/pace.h"
@@ -52,22 +52,6 @@ static atomic_bool launched, stopping;
 /* A profiler's callback can re-enter a hook. */
 static _Thread_local unsigned int holds;
 
-/* A signal meant for the program must find one of its threads. A fault cannot be blocked. */
-static int spawn(pthread_t *thread, void *(*run)(void *), void *arg)
-{
-	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
-	sigset_t blocked, before;
-	int err;
-
-	sigfillset(&blocked);
-	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
-		sigdelset(&blocked, faults[i]);
-	pthread_sigmask(SIG_BLOCK, &blocked, &before);
-	err = pthread_create(thread, NULL, run, arg);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return err;
-}
-
 static struct timespec after(unsigned int seconds)
 {
 	struct timespec when;
@@ -93,7 +77,7 @@ static CUresult drain_in_time(CUcontext ctx)
 	struct timespec limit = after(wait_seconds);
 	void *result;
 
-	if (spawn(&straggler, drain_thread, ctx))
+	if (gb_spawn(&straggler, drain_thread, ctx))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	straggling = pthread_timedjoin_np(straggler, &result, &limit);
 	return straggling ? CUDA_ERROR_UNKNOWN : (CUresult)(uintptr_t)result;
@@ -331,7 +315,7 @@ void gb_watch_start(const struct gb_device *dev)
 	pthread_once(&once, prepare);
 	if (stopping)
 		return;
-	err = spawn(&thread, watch, NULL);
+	err = gb_spawn(&thread, watch, NULL);
 	running = !err;
 	if (running)
 		pthread_detach(thread);

@@ -16,7 +16,7 @@
 #include "base/size.h"
 #include "base/stats.h"
 #include "base/symtab.h"
-#include "core/device.h"
+#include "core/ram.h"
 #include "cost/estimate.h"
 #include "cost/request.h"
 #include "cost/room.h"
@@ -161,9 +161,11 @@ static bool weigh(struct decision *d)
 		return true;
 	}
 	if (choice == GB_CHOICE_TOO_LARGE && !obstacle(d)) {
-		stand_aside(d->total, GB_LOG_NOTICE,
-			    "the model and its context do not fit in %s of VRAM and %s of RAM",
-			    GB_SIZE(d->room.vram), GB_SIZE(d->room.ram));
+		stand_aside(
+			d->total, GB_LOG_NOTICE,
+			"the model and its context do not fit in %s of VRAM and %s of RAM (%s, or use --disk)",
+			GB_SIZE(d->room.vram), GB_SIZE(d->room.ram),
+			gb_options.ram == GB_UNSET ? gb_ram_advice() : "raise --ram");
 		return true;
 	}
 	return choice == GB_CHOICE_ENGINE && compare_speeds(d);
