@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 from bench import disk
@@ -16,9 +15,9 @@ from bench.suite import Suite, check_fast_path, check_same
 from bench.units import MIB, size_text
 from bench.weights import Weights
 
-MOE = Job(512, prompt=512, steps=48, rounds=2)
+MOE = Job(512, prompt=512, steps=48, rounds=2, mapped=1)
 # Each step reads half of the model.
-DENSE = Job(512, steps=3, rounds=1)
+DENSE = Job(512, steps=3, rounds=1, mapped=1)
 # What the engine and CUDA take besides, which --ram does not count.
 PROCESS_RAM = 1024 * MIB
 
@@ -46,8 +45,7 @@ def _against_paging(
         return
     suite.rig.llama.require_vector_cpu()
     disk.drop_from_cache(model)
-    job = replace(MOE, mapped=1)
-    peer = time_peer(suite.rig, model, weights, job, native.peak_vram, shim.peak_vram, limiter)
+    peer = time_peer(suite.rig, model, weights, MOE, native.peak_vram, shim.peak_vram, limiter)
     show_speeds(result, f"{label}, `{peer.flags}`", peer.done)
     show_ratios(result, "GreenBoost over llama.cpp's paging", shim, peer.done, "{:.2f}x")
 

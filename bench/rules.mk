@@ -33,6 +33,7 @@ $(BUILD)/bench/logits $(BUILD)/bench/timed: $(BUILD)/%: %.c bench-find-llama
 	$(LINK) -std=gnu11 -Wall -Wextra $(if $(WERROR),-Werror) -isystem $(call llama_find,include) \
 		$(addprefix -isystem ,$(call llama_find,ggml/include)) \
 		$$(grep -q 'bool use_mmap' $(call llama_find,include/llama.h) && echo -DHAVE_USE_MMAP) \
+		$$(grep -q 'bool use_direct_io' $(call llama_find,include/llama.h) && echo -DHAVE_DIRECT_IO) \
 		$< bench/engine.c $(LLAMA_LIBRARIES) \
 		-Wl,--disable-new-dtags,-rpath,$(dir $(call llama_library,llama)) \
 		-Wl,--allow-shlib-undefined

@@ -34,7 +34,7 @@ static const struct setting {
 	{ "rounds", &job.rounds, "for each count of threads" },
 	{ "cpu-experts", &job.cpu_experts, "as --n-cpu-moe" },
 	{ "gpu-layers", &job.gpu_layers, "as -ngl" },
-	{ "mapped", &job.mapped, "1 leaves offloaded weights in the mapped file" },
+	{ "mapped", &job.mapped, "1 maps the file, and leaves offloaded weights in it" },
 	{ "threads", NULL, "can be repeated" },
 	{ 0 },
 };
@@ -165,6 +165,11 @@ static struct llama_model *load(const char *path)
 		params.use_mmap = false;
 #else
 		params.load_mode = LLAMA_LOAD_MODE_NONE;
+#endif
+#ifdef HAVE_DIRECT_IO
+	/* Some builds prefer it to a mapping. */
+	if (job.mapped)
+		params.use_direct_io = false;
 #endif
 	model = llama_model_load_from_file(path, params);
 	if (!model)
