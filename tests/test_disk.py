@@ -211,8 +211,8 @@ def test_a_disk_that_cannot_help_is_out_of_memory(run, disk, how, settings, why)
 
 def test_it_counts_as_free_memory(run, disk):
     result = paged(run, disk, "disk", "capacity", "moe", disk_size="200M")
-    before, after, model = map(int, result.stdout.split())
-    assert 200 + 100 < before <= 200 + sum(BUDGETS["moe"])
+    total, before, after, model = map(int, result.stdout.split())
+    assert 200 + 100 < before <= total == 200 + sum(BUDGETS["moe"])
     assert 0 < after <= before - model
 
 

@@ -220,7 +220,7 @@ void *gb_dlsym_ggml(void *handle, const char *symbol)
 	return found;
 }
 
-void gb_watch_static_ggml(void)
+void gb_look_for_ggml(void)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static const volatile bool *registered;

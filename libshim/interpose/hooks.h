@@ -49,7 +49,10 @@ void *gb_dlsym_cuda(void *handle, const char *symbol);
 void *gb_dlsym_nvml(void *handle, const char *symbol);
 void *gb_dlsym_ggml(void *handle, const char *symbol);
 
-/* With no lock held. llama.cpp asks for the free memory before it loads a model. */
-void gb_watch_static_ggml(void);
+/*
+ * Finds a static ggml, and for --disk a shared one. With no lock held, at each size query:
+ * llama.cpp makes one before it loads a model.
+ */
+void gb_look_for_ggml(void);
 
 #endif

@@ -18,7 +18,7 @@ CUresult gb_hook_cuMemGetInfo_v2(size_t *avail, size_t *total)
 	CUresult err = gb_cu.cuMemGetInfo_v2(avail, total);
 	CUdevice dev;
 
-	gb_watch_static_ggml();
+	gb_look_for_ggml();
 	if (err || gb_cu.cuCtxGetDevice(&dev))
 		return err;
 	if (reports(dev))
@@ -32,6 +32,7 @@ CUresult gb_hook_cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
 {
 	CUresult err = gb_cu.cuDeviceTotalMem_v2(total, dev);
 
+	gb_look_for_ggml();
 	if (!err && reports(dev))
 		gb_report_total(dev, total);
 	if (!err && total)

@@ -342,12 +342,15 @@ static void does_not_fit(void)
 	CHECK(gpu_holds(&gpu, addr, MiB, 1));
 }
 
-/* In MiB: free memory before the model, and after. */
+/* In MiB: the total, free memory before the model and after, and the model. */
 static void capacity(void)
 {
 	struct model *model;
+	size_t total;
 
 	gpu_open(0);
+	CU(cuDeviceTotalMem_v2(&total, 0));
+	printf("%zu ", total / MiB);
 	printf("%zu ", gpu_free_bytes() / MiB);
 	model = model_start(0);
 	check_step(model, false);
