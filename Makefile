@@ -5,9 +5,9 @@ CFLAGS ?= -O2 -g
 # A list for -fsanitize=. Give such a build a directory of its own.
 SANITIZE ?=
 WERROR ?=
-PREFIX ?= /usr/local
 
-GB_CPPFLAGS := -D_GNU_SOURCE -Iinclude -Ilibshim -DGB_VERSION='"$(shell cat VERSION)"'
+VERSION := $(shell cat VERSION)
+GB_CPPFLAGS := -D_GNU_SOURCE -Iinclude -Ilibshim -DGB_VERSION='"$(VERSION)"'
 GB_SANITIZE = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 GB_CFLAGS = -std=gnu11 -Wall -Wextra $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden \
 	$(GB_SANITIZE)
@@ -22,7 +22,7 @@ TOOL_SOURCES := $(wildcard tools/*.c tools/*/*.c) libshim/engines/ollama.c \
 	$(addprefix libshim/base/,config.c file.c hostmem.c loader.c nvml.c options.c program.c) \
 	$(addprefix libshim/base/,record.c size.c stats.c)
 
-.PHONY: all install uninstall clean ptx check-ptx
+.PHONY: all clean ptx check-ptx
 all: $(BUILD)/greenboost $(BUILD)/libgreenboost_cuda.so $(BUILD)/sim/libcuda.so.1 \
 	$(BUILD)/sim/libnvidia-ml.so.1
 
@@ -41,21 +41,6 @@ $(BUILD)/libgreenboost_cuda.so: $(call objects,$(SHIM_SOURCES))
 $(BUILD)/greenboost: $(call objects,$(TOOL_SOURCES))
 	$(LINK) $^ -Wl,--as-needed -ldl -lpthread
 
-INSTALLED = $(DESTDIR)$(PREFIX)
-SWAP_UNITS := $(notdir $(wildcard swap/*.service))
-
-install: all
-	install -D -t "$(INSTALLED)/bin" $(BUILD)/greenboost
-	install -D -m 644 -t "$(INSTALLED)/lib" $(BUILD)/libgreenboost_cuda.so \
-		$(if $(HAVE_NBDKIT),$(SWAP_PLUGIN))
-	install -D -m 644 -t "$(INSTALLED)/lib/udev/rules.d" swap/60-greenboost-swap.rules
-	for unit in $(SWAP_UNITS); do sed 's|@BINDIR@/greenboost|"$(PREFIX)/bin/greenboost"|' swap/$$unit | \
-		install -D -m 644 /dev/stdin "$(INSTALLED)/lib/systemd/system/$$unit" || exit; done
-
-uninstall:
-	cd "$(INSTALLED)" && rm -f bin/greenboost lib/libgreenboost_cuda.so lib/$(notdir $(SWAP_PLUGIN)) \
-		lib/udev/rules.d/60-greenboost-swap.rules $(addprefix lib/systemd/system/,$(SWAP_UNITS))
-
 ptx:
 	scripts/ptx write $(KERNELS)
 
@@ -65,6 +50,7 @@ check-ptx:
 clean:
 	rm -rf $(BUILD)
 
+-include install.mk debian/rules.mk
 -include swap/rules.mk tests/sim/rules.mk tests/rules.mk examples/rules.mk bench/rules.mk
 -include tools/plan/rules.mk kmod/rules.mk tests/vm/rules.mk
 -include libshim/api/rules.mk python/rules.mk tests/api/rules.mk

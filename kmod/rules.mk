@@ -11,7 +11,7 @@ KMOD_SOURCES := Kbuild VERSION include/greenboost_ioctl.h \
 link_tree = mkdir -p $(1) && (cd $(1) && mkdir -p $(sort $(dir $(2))) && \
 	for file in $(2); do ln -sf $(CURDIR)/$$file $$file; done && find . -xtype l -delete)
 
-.PHONY: kmod kmod-build kmod-clean install-dkms
+.PHONY: kmod kmod-build kmod-clean install-dkms uninstall-dkms
 kmod: kmod-build
 	cp $(KMOD_BUILD)/greenboost.ko greenboost.ko
 
@@ -26,8 +26,16 @@ kmod-clean:
 	rm -f greenboost.ko
 
 # dkms looks only in /usr/src, whatever the prefix.
-DKMS_SOURCE = $(DESTDIR)/usr/src/greenboost-$(shell cat VERSION)
-install-dkms:
-	for file in dkms.conf $(KMOD_SOURCES); do \
-		install -D -m 644 $$file $(DKMS_SOURCE)/$$file || exit; done
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/lib/udev/rules.d kmod/60-greenboost.rules
+DKMS_SOURCE = $(DESTDIR)/usr/src/greenboost-$(VERSION)
+# make install brings it too, for a module from make kmod. The last to be uninstalled removes it.
+KMOD_RULE := kmod/60-greenboost.rules
+
+install-dkms: check-paths
+	for file in $(KMOD_SOURCES); do \
+		install -D -m 644 $$file "$(DKMS_SOURCE)/$$file" || exit; done
+	$(call install_template,dkms.conf,$(DKMS_SOURCE)/dkms.conf)
+	install -D -m 644 -t "$(UDEV_RULES)" $(KMOD_RULE)
+
+uninstall-dkms: check-paths
+	[ . -ef "$(DKMS_SOURCE)" ] || rm -rf "$(DKMS_SOURCE)"
+	[ -e "$(INSTALLED)/bin/greenboost" ] || rm -f "$(UDEV_RULES)/$(notdir $(KMOD_RULE))"

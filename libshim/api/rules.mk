@@ -19,13 +19,13 @@ $(BUILD)/libgreenboost.so: $(API_LIBRARY)
 install: install-api
 uninstall: uninstall-api
 
-install-api: all
+install-api: check-paths all
 	install -D -m 644 -t "$(INSTALLED)/include" $(addprefix include/,$(API_HEADERS))
-	install -D -m 644 -t "$(INSTALLED)/lib" $(API_LIBRARY)
-	ln -sf $(API_SONAME) "$(INSTALLED)/lib/libgreenboost.so"
-	sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(shell cat VERSION)|' libshim/api/client/greenboost.pc.in | \
-		install -D -m 644 /dev/stdin "$(INSTALLED)/lib/pkgconfig/greenboost.pc"
+	install -D -m 644 -t "$(INSTALLED_LIB)" $(API_LIBRARY)
+	ln -sf $(API_SONAME) "$(INSTALLED_LIB)/libgreenboost.so"
+	$(call install_template,libshim/api/client/greenboost.pc.in,$(DESTDIR)$(PKGCONFIGDIR)/greenboost.pc)
 
-uninstall-api:
-	cd "$(INSTALLED)" && rm -f $(addprefix include/,$(API_HEADERS)) lib/$(API_SONAME) \
-		lib/libgreenboost.so lib/pkgconfig/greenboost.pc
+uninstall-api: check-unused
+	rm -f $(foreach header,$(API_HEADERS),"$(INSTALLED)/include/$(header)") \
+		"$(INSTALLED_LIB)/$(API_SONAME)" "$(INSTALLED_LIB)/libgreenboost.so" \
+		"$(DESTDIR)$(PKGCONFIGDIR)/greenboost.pc"
