@@ -69,9 +69,8 @@ def test_no_kernel_reads_shared_memory_before_its_first_barrier(name: str) -> No
 
 
 def test_shellcheck() -> None:
-    check(
-        "shellcheck", ".ci/run", "dkms.conf", "tests/vm/init", *sorted((TOP / "scripts").iterdir())
-    )
+    others = [".ci/run", "debian/greenboost.prerm", "dkms.conf", "man/completion.bash"]
+    check("shellcheck", *others, "tests/vm/init", *sorted((TOP / "scripts").iterdir()))
 
 
 @pytest.mark.parametrize("action", ["check", "format --check"])
