@@ -62,3 +62,5 @@ lint: test-tools
 test-gpu:
 	$(MAKE) $(TEST_MAKE_FLAGS) test-programs
 	BUILD=$(BUILD) TEST_BUILDS="$(GPU_BUILDS)" TEST_GPU=1 $(PYTHON) -m pytest $(PYTEST_ARGS)
+
+include tests/rooted/rules.mk

@@ -1,58 +1,132 @@
 #include "cards.h"
 
 #include <dlfcn.h>
-#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/driver.h"
 #include "base/loader.h"
+#include "engines/ollama.h"
+#include "machine.h"
+
+#define POLL_MS 2
+#define DYING_MS 500
+
+struct sizes {
+	size_t totals[GB_MAX_DEVICES];
+	CUdevice count;
+};
+
+/* Never blocks: a child that is stuck in the kernel's driver cannot even be killed. */
+static bool has_ended(pid_t child, unsigned int milliseconds)
+{
+	for (unsigned int waited = 0; waited < milliseconds; waited += POLL_MS) {
+		if (waitpid(child, NULL, WNOHANG))
+			return true;
+		gb_sleep_ms(POLL_MS);
+	}
+	return false;
+}
+
+/* Such a child must not hold open a pipe whose reader waits for its end. */
+static void let_go(void)
+{
+	int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	for (int fd = STDIN_FILENO; nothing >= 0 && fd <= STDERR_FILENO; fd++)
+		dup2(nothing, fd);
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+}
+
+enum gb_ending gb_ask_apart(void (*ask)(void *data), void *data, size_t size)
+{
+	/* The last byte says that it has answered. */
+	char *shared =
+		mmap(NULL, size + 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	enum gb_ending ending = GB_CRASHED;
+	pid_t child;
+
+	if (shared == MAP_FAILED)
+		return ending;
+	memcpy(shared, data, size);
+	child = fork();
+	if (!child) {
+		let_go();
+		ask(shared);
+		shared[size] = 1;
+		_exit(0);
+	}
+	if (child > 0 && !has_ended(child, gb_patience_ms())) {
+		kill(child, SIGKILL);
+		has_ended(child, DYING_MS);
+		ending = GB_HUNG;
+	}
+	if (shared[size])
+		ending = GB_ANSWERED;
+	memcpy(data, shared, size);
+	munmap(shared, size + 1);
+	return ending;
+}
 
 /* gb_lookup() gets past the shim, which may be preloaded into this command too. */
-static bool start_driver(void)
+int gb_card_start(void)
 {
 	void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
 	CUresult (*init)(unsigned int) = driver ? gb_lookup(driver, "cuInit") : NULL;
 
-	return init && !init(0) && gb_driver_bind();
+	return init && gb_driver_bind() ? (int)init(0) : GB_NO_DRIVER;
+}
+
+CUresult gb_card_enter(CUdevice dev)
+{
+	CUcontext ctx;
+	CUresult err;
+
+	if (!gb_cu.cuGetProcAddress_v2)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	err = gb_cu.cuDevicePrimaryCtxRetain(&ctx, dev);
+	return err ? err : gb_cu.cuCtxPushCurrent_v2(ctx);
 }
 
 bool gb_card_open(void)
 {
-	CUcontext ctx;
-
-	return start_driver() && gb_cu.cuGetProcAddress_v2 &&
-	       !gb_cu.cuDevicePrimaryCtxRetain(&ctx, 0) && !gb_cu.cuCtxPushCurrent_v2(ctx);
+	return !gb_card_start() && !gb_card_enter(0);
 }
 
-static size_t ask_driver(size_t totals[GB_MAX_DEVICES])
+static void ask_sizes(void *data)
 {
-	CUdevice count = 0;
+	struct sizes *sizes = data;
 
-	if (!start_driver())
-		return 0;
-	while (count < GB_MAX_DEVICES && !gb_cu.cuDeviceTotalMem_v2(&totals[count], count))
-		count++;
-	return (size_t)count;
+	if (gb_card_start())
+		return;
+	while (sizes->count < GB_MAX_DEVICES &&
+	       !gb_cu.cuDeviceTotalMem_v2(&sizes->totals[sizes->count], sizes->count))
+		sizes->count++;
 }
 
-/* In a child, so that the program inherits none of the driver's files and signal settings. */
 size_t gb_card_sizes(size_t totals[GB_MAX_DEVICES])
 {
-	ssize_t got = 0;
-	int ends[2];
-	pid_t child;
+	struct sizes sizes = { 0 };
 
-	if (pipe(ends))
+	if (gb_ask_apart(ask_sizes, &sizes, sizeof(sizes)) != GB_ANSWERED)
 		return 0;
-	child = fork();
-	if (!child)
-		_exit(write(ends[1], totals, ask_driver(totals) * sizeof(*totals)) < 0);
-	close(ends[1]);
-	if (child > 0) {
-		got = TEMP_FAILURE_RETRY(read(ends[0], totals, GB_MAX_DEVICES * sizeof(*totals)));
-		TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
-	}
-	close(ends[0]);
-	return got > 0 ? (size_t)got / sizeof(*totals) : 0;
+	memcpy(totals, sizes.totals, sizeof(sizes.totals));
+	return (size_t)sizes.count;
+}
+
+unsigned int gb_card_context(char *const *argv, const struct gb_options *opts)
+{
+	size_t totals[GB_MAX_DEVICES], count;
+
+	if (opts->enable == GB_ENABLE_OFF || opts->report == GB_REPORT_REAL ||
+	    !gb_ollama_picks_context(argv))
+		return 0;
+	count = gb_card_sizes(totals);
+	for (size_t i = 0; i < count; i++)
+		totals[i] = min_size(totals[i], opts->vram);
+	return count ? gb_ollama_context_for(totals, count) : 0;
 }

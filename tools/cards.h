@@ -2,15 +2,41 @@
 #ifndef GB_CARDS_H
 #define GB_CARDS_H
 
-#include "base/util.h"
+#include "base/driver.h"
+#include "base/options.h"
+
+/* In place of a CUresult. */
+#define GB_NO_DRIVER (-1)
+
+enum gb_ending {
+	GB_ANSWERED,
+	GB_CRASHED, /* or could not be started */
+	GB_HUNG,
+};
+
+/*
+ * Calls @ask in a child, and brings back what it has made of the @size bytes at @data, however it
+ * ends. This process thus survives a broken driver, and inherits none of its files and signal
+ * settings. It must not have started the driver itself.
+ */
+enum gb_ending gb_ask_apart(void (*ask)(void *data), void *data, size_t size);
+
+/* Loads the driver into this process and binds gb_cu. Returns what cuInit did, or GB_NO_DRIVER. */
+int gb_card_start(void);
+
+/* After that. Makes a context on @dev current, which needs a driver of 525 or later. */
+CUresult gb_card_enter(CUdevice dev);
+
+/* Both, for the first GPU. */
+bool gb_card_open(void);
 
 /* Returns how many there are; 0 without a working driver. */
 size_t gb_card_sizes(size_t totals[GB_MAX_DEVICES]);
 
 /*
- * Loads the driver into this process, binds gb_cu, and makes a context on the first GPU current.
- * False without a working driver of 525 or later.
+ * If @argv starts ollama's server and that would pick its context by an enlarged card: what it
+ * would pick by the real ones, or by those that --vram makes. Otherwise 0.
  */
-bool gb_card_open(void);
+unsigned int gb_card_context(char *const *argv, const struct gb_options *opts);
 
 #endif

@@ -14,7 +14,14 @@ int gb_finish_output(void);
 
 int gb_print_version(void);
 
+/* Whether @fd is a terminal that understands escape sequences. */
+bool gb_is_terminal(int fd);
+
+int gb_disable(int argc, char **argv);
+int gb_doctor(int argc, char **argv);
+int gb_enable(int argc, char **argv);
 int gb_plan(int argc, char **argv);
+int gb_pool(int argc, char **argv);
 int gb_release(int argc, char **argv);
 int gb_run(int argc, char **argv);
 int gb_status(int argc, char **argv);

@@ -1,6 +1,11 @@
-/* Flags with a value, as "--name value" or "--name=value". */
+/* The words of a command line. A flag with a value is "--name value" or "--name=value". */
 #ifndef GB_FLAGS_H
 #define GB_FLAGS_H
+
+#include "base/util.h"
+
+/* A list that ends with NULL. */
+#define GB_WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
 /* In place of an exit status. */
 #define GB_CONTINUE (-1)
@@ -16,8 +21,16 @@ struct gb_flag {
 /* Takes the flag at argv[*at], and leaves @at on the last word that it used. */
 struct gb_flag gb_flag_take(char **argv, int *at);
 
-/* Checks one of the shim's options, and sets its variable. @command is for the message. */
-int gb_flag_pass_on(const struct gb_flag *flag, const char *command);
+/* Checks one of the shim's options, and sets its variable. @command has the flags @own too. */
+int gb_flag_pass_on(const struct gb_flag *flag, const char *const *own, const char *command);
+
+bool gb_is_help(const char *word);
+
+/*
+ * Says that @typed is no @kind of @command, and which of @known it may stand for. Returns
+ * EXIT_USAGE. @command is "" for greenboost itself.
+ */
+int gb_unknown(const char *kind, const char *typed, const char *const *known, const char *command);
 
 int gb_set_variable(const char *name, const char *value);
 

@@ -4,8 +4,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/spelling.h"
 #include "commands.h"
+#include "flags.h"
 
 static const struct command {
 	const char *name, *help;
@@ -15,6 +18,10 @@ static const struct command {
 	{ "plan", "Estimate where a model will sit, and how fast it will run", gb_plan },
 	{ "status", "Show where each program's memory is; the default", gb_status },
 	{ "release", "Have running programs give VRAM back", gb_release },
+	{ "doctor", "Check the driver, the GPUs and the system, and say what to fix", gb_doctor },
+	{ "enable", "Make ollama's service use GreenBoost", gb_enable },
+	{ "disable", "Stop ollama's service from using it", gb_disable },
+	{ "pool", "Resize the kernel module's pool of RAM", gb_pool },
 	{ "swap", "Use idle VRAM as swap", gb_swap },
 };
 
@@ -43,6 +50,13 @@ int gb_print_version(void)
 	return gb_finish_output();
 }
 
+bool gb_is_terminal(int fd)
+{
+	const char *kind = getenv("TERM");
+
+	return isatty(fd) && !(kind && !strcmp(kind, "dumb"));
+}
+
 static void usage(void)
 {
 	fputs("usage: greenboost [COMMAND] [ARGUMENT...]\n"
@@ -53,18 +67,41 @@ static void usage(void)
 	fputs("\ngreenboost COMMAND --help lists a command's options.\n", stdout);
 }
 
+/* These two refuse a mistyped flag themselves, but without a suggestion. */
+static int dispatch(int (*run)(int argc, char **argv), int argc, char **argv)
+{
+	const char *const *flags = run == gb_status ? GB_WORDS("--watch", "--json", "--help") :
+						      GB_WORDS("--for", "--help");
+
+	for (int at = 1; (run == gb_status || run == gb_release) && at < argc; at++) {
+		struct gb_spelling spelling = { .typed = argv[at] };
+
+		for (size_t i = 0; flags[i]; i++)
+			gb_spelling_offer(&spelling, flags[i]);
+		if (spelling.meant && (spelling.slips || !starts_with(argv[at], spelling.meant)))
+			return gb_unknown("option", argv[at], flags, "");
+	}
+	return run(argc, argv);
+}
+
 int main(int argc, char **argv)
 {
+	const char *known[ARRAY_SIZE(commands) + 5] = {
+		[ARRAY_SIZE(commands)] = "--help", "--version", "--json", "--watch"
+	};
+
 	if (argc < 2 || !strcmp(argv[1], "--json") || !strcmp(argv[1], "--watch"))
-		return gb_status(argc, argv);
-	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) {
+		return dispatch(gb_status, argc, argv);
+	if (gb_is_help(argv[1])) {
 		usage();
 		return gb_finish_output();
 	}
 	if (!strcmp(argv[1], "--version"))
 		return gb_print_version();
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
 		if (!strcmp(argv[1], commands[i].name))
-			return commands[i].run(argc - 1, argv + 1);
-	return gb_fail(EXIT_USAGE, "unknown command \"%s\"; greenboost --help lists them", argv[1]);
+			return dispatch(commands[i].run, argc - 1, argv + 1);
+		known[i] = commands[i].name;
+	}
+	return gb_unknown(argv[1][0] == '-' ? "option" : "command", argv[1], known, "");
 }

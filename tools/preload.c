@@ -8,8 +8,6 @@
 #include "commands.h"
 #include "system.h"
 
-#define SHIM "libgreenboost_cuda.so"
-
 static bool extend(const char *variable, const char *item)
 {
 	const char *old = getenv(variable);
@@ -33,7 +31,7 @@ bool gb_preload_shim(void)
 {
 	char path[PATH_MAX], *name;
 
-	if (!gb_find_library(SHIM, "", path))
+	if (!gb_find_library(GB_SHIM, "", path))
 		return false;
 	if (!strpbrk(path, " :"))
 		return extend("LD_PRELOAD", path);

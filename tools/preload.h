@@ -4,6 +4,8 @@
 
 #include "base/util.h"
 
+#define GB_SHIM "libgreenboost_cuda.so"
+
 /* False after printing why not. */
 bool gb_preload_shim(void);
 

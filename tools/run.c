@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/config.h"
+#include "base/diskdir.h"
 #include "base/stats.h"
 #include "cards.h"
 #include "commands.h"
@@ -39,12 +40,12 @@ static int take_flag(char **argv, int *at)
 {
 	struct gb_flag flag;
 
-	if (!strcmp(argv[*at], "--help") || !strcmp(argv[*at], "-h"))
+	if (gb_is_help(argv[*at]))
 		return help();
 	if (!strcmp(argv[*at], "--version"))
 		return gb_print_version();
 	flag = gb_flag_take(argv, at);
-	return gb_flag_pass_on(&flag, "run");
+	return gb_flag_pass_on(&flag, GB_WORDS("--help", "--version"), "run");
 }
 
 /* Made absolute, for children that change directory. Only then: a variable hides their sections. */
@@ -69,20 +70,28 @@ static int prepare_stats(char path[PATH_MAX])
 	return pass_path("stats", path);
 }
 
-/* Gives ollama the default context of the real cards, or of those that --vram makes. */
+/* The shim would only warn and go on without it, perhaps minutes into a load. */
+static int prepare_disk(struct gb_options *opts)
+{
+	char error[GB_ERROR_MAX];
+
+	if (opts->disk[0] && opts->enable == GB_ENABLE_ON) {
+		int fd = gb_diskdir_open(opts->disk, error);
+
+		if (fd < 0)
+			return gb_fail(EXIT_USAGE, "%s", error);
+		close(fd);
+	}
+	return pass_path("disk", opts->disk);
+}
+
 static int prepare_ollama(char **argv, const struct gb_options *opts)
 {
-	size_t totals[GB_MAX_DEVICES], count;
+	unsigned int context = gb_card_context(argv, opts);
 	char tokens[16];
 
-	if (opts->enable == GB_ENABLE_OFF || opts->report == GB_REPORT_REAL ||
-	    !gb_ollama_picks_context(argv))
-		return GB_CONTINUE;
-	count = gb_card_sizes(totals);
-	for (size_t i = 0; i < count; i++)
-		totals[i] = min_size(totals[i], opts->vram);
-	snprintf(tokens, sizeof(tokens), "%u", gb_ollama_context_for(totals, count));
-	return count ? gb_set_variable(GB_OLLAMA_CONTEXT, tokens) : GB_CONTINUE;
+	snprintf(tokens, sizeof(tokens), "%u", context);
+	return context ? gb_set_variable(GB_OLLAMA_CONTEXT, tokens) : GB_CONTINUE;
 }
 
 int gb_run(int argc, char **argv)
@@ -106,6 +115,9 @@ int gb_run(int argc, char **argv)
 	/* As the shim will read them. It could only stand aside; here a mistake stops the run. */
 	if (!gb_config_load_for(argv + at, &opts, GB_SYSTEM_CONFIG, error))
 		return gb_fail(EXIT_USAGE, "%s", error);
+	status = prepare_disk(&opts);
+	if (status != GB_CONTINUE)
+		return status;
 	if (opts.enable == GB_ENABLE_ON)
 		gb_swap_make_way();
 	/* Also if it is off: a program that this one starts may have a section that turns it on. */
@@ -114,8 +126,6 @@ int gb_run(int argc, char **argv)
 	status = prepare_stats(opts.stats);
 	if (status == GB_CONTINUE)
 		status = pass_path("ledger", opts.ledger);
-	if (status == GB_CONTINUE)
-		status = pass_path("disk", opts.disk);
 	if (status == GB_CONTINUE)
 		status = prepare_ollama(argv + at, &opts);
 	if (status != GB_CONTINUE)

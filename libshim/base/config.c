@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/program.h"
+#include "base/spelling.h"
 
 #define CONFIG_MAX (64 * KiB)
 #define BLANKS " \t"
@@ -96,6 +97,25 @@ static bool enter_section(struct reading *reading, char *line, const char *origi
 	return name;
 }
 
+static bool refuse_name(const char *name, const char *origin, char *error)
+{
+	static const char prefix[] = "GREENBOOST_";
+	struct gb_spelling spelling = { .typed = name };
+
+	if (!strncasecmp(name, prefix, strlen(prefix)))
+		spelling.typed += strlen(prefix);
+	for (const struct gb_option *option = gb_option_table; option->name; option++)
+		gb_spelling_offer(&spelling, option->name);
+	if (spelling.meant)
+		snprintf(error, GB_ERROR_MAX, "%.300s: unknown option \"%.60s\"; did you mean %s?",
+			 origin, name, spelling.meant);
+	else
+		snprintf(error, GB_ERROR_MAX,
+			 "%.300s: unknown option \"%.60s\"; greenboost run --help lists them",
+			 origin, name);
+	return false;
+}
+
 static bool apply_line(struct reading *reading, char *line, const char *origin)
 {
 	char *equals, *value, *error = reading->error;
@@ -115,12 +135,8 @@ static bool apply_line(struct reading *reading, char *line, const char *origin)
 	}
 	*equals = '\0';
 	option = gb_option_find(trim(line));
-	if (!option) {
-		snprintf(error, GB_ERROR_MAX,
-			 "%.300s: unknown option \"%.60s\"; greenboost run --help lists them",
-			 origin, line);
-		return false;
-	}
+	if (!option)
+		return refuse_name(trim(line), origin, error);
 	value = bare_value(equals + 1);
 	if (!value) {
 		snprintf(error, GB_ERROR_MAX, "%.300s: the quotes around the value do not match",

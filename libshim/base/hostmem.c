@@ -65,6 +65,7 @@ struct question {
 	size_t pinned;
 	size_t (*kept)(size_t total, size_t later);
 	size_t later;
+	bool limit_alone; /* of a cgroup, whatever is in use */
 };
 
 /* The lower half of the reserve is never planned for. To be in it is to be short. */
@@ -87,8 +88,8 @@ static size_t spare_in_group(const struct cgroup_files *files, const char *dir,
 				read_number(dir, files->limits[1], "", SIZE_MAX));
 	size_t used;
 
-	if (limit == SIZE_MAX)
-		return SIZE_MAX;
+	if (limit == SIZE_MAX || q->limit_alone)
+		return limit;
 	/* The model file's page cache is charged to the group, but gives way. */
 	used = read_number(dir, files->usage, "", 0);
 	for (size_t i = 0; i < ARRAY_SIZE(files->cache); i++)
@@ -139,6 +140,11 @@ static size_t spare_in_cgroups(const struct question *q)
 	return spare;
 }
 
+size_t gb_host_limit(const char *root)
+{
+	return spare_in_cgroups(&(struct question){ .root = root, .limit_alone = true });
+}
+
 size_t gb_host_meminfo(const char *root, const char *key)
 {
 	return read_number(root, "proc/meminfo", key, 0) * KiB;
@@ -154,7 +160,7 @@ static size_t answer(const struct question *q)
 
 size_t gb_host_spare_leaving(const char *root, size_t pinned, size_t later)
 {
-	return answer(&(struct question){ root, pinned, reserve_with, later });
+	return answer(&(struct question){ root, pinned, reserve_with, later, false });
 }
 
 size_t gb_host_spare(const char *root, size_t pinned)
@@ -165,5 +171,5 @@ size_t gb_host_spare(const char *root, size_t pinned)
 bool gb_host_is_short(const char *root, size_t pinned)
 {
 	return gb_host_meminfo(root, "MemTotal:") &&
-	       !answer(&(struct question){ root, pinned, floor_of, 0 });
+	       !answer(&(struct question){ root, pinned, floor_of, 0, false });
 }

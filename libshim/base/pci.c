@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/size.h"
@@ -39,8 +40,8 @@ bool gb_pci_drives_display(const char *root, const char *bus_id)
 	return found;
 }
 
-/* The window through which the bus sees VRAM, or 0. Each line is a BAR's first and last address. */
-static size_t bar1_size(const char *root, const char *bus_id)
+/* Each line is a BAR's first and last address. */
+size_t gb_pci_bar1(const char *root, const char *bus_id)
 {
 	char path[PATH_MAX], line[LINE], *rest;
 	size_t first, last;
@@ -54,7 +55,7 @@ static size_t bar1_size(const char *root, const char *bus_id)
 }
 
 /* "DMA" or "DMA-FQ". With passthrough it is "identity", and with no IOMMU there is no group. */
-static bool iommu_translates(const char *root, const char *bus_id)
+bool gb_pci_iommu_translates(const char *root, const char *bus_id)
 {
 	char path[PATH_MAX], line[LINE];
 
@@ -65,8 +66,8 @@ static bool iommu_translates(const char *root, const char *bus_id)
 bool gb_pci_peer_obstacle(const char *root, const char *bus_id, size_t vram, char *text,
 			  size_t size)
 {
-	size_t bar1 = bar1_size(root, bus_id);
-	bool narrow = bar1 && bar1 < vram, translated = iommu_translates(root, bus_id);
+	size_t bar1 = gb_pci_bar1(root, bus_id);
+	bool narrow = bar1 && bar1 < vram, translated = gb_pci_iommu_translates(root, bus_id);
 	char window[LINE] = "";
 
 	if (narrow)
@@ -76,4 +77,78 @@ bool gb_pci_peer_obstacle(const char *root, const char *bus_id, size_t vram, cha
 	snprintf(text, size, "%s%s%s", window, narrow && translated ? ", and " : "",
 		 translated ? "the IOMMU translates its addresses (boot with iommu=pt)" : "");
 	return narrow || translated;
+}
+
+struct gb_peer_problem gb_pci_peer_problem(const char *root, const char *bus_id, size_t vram,
+					   bool claimed)
+{
+	const char *what = claimed ? "the driver claims peer access, but a test of it failed" :
+				     "the driver refuses peer access";
+	const char *otherwise =
+		claimed ? "that is a fault of the driver or the mainboard" :
+			  "stock drivers allow it between GeForce cards only over NVLink";
+	struct gb_peer_problem problem;
+	char obstacle[192];
+	bool known = gb_pci_peer_obstacle(root, bus_id, vram, obstacle, sizeof(obstacle));
+
+	snprintf(problem.text, sizeof(problem.text), "%s; %s", what, known ? obstacle : otherwise);
+	return problem;
+}
+
+static unsigned int link_number(const char *root, const char *bus_id, const char *which,
+				const char *what)
+{
+	char path[PATH_MAX], line[LINE], name[64];
+
+	snprintf(name, sizeof(name), "%s_link_%s", which, what);
+	path_of(path, root, bus_id, name);
+	return gb_read_line(path, 0, line, sizeof(line)) ? strtoul(line, NULL, 10) : 0;
+}
+
+/* A speed is "2.5 GT/s PCIe" or "Unknown". A card that has fallen off the bus is 63 lanes wide. */
+struct gb_pci_link gb_pci_link(const char *root, const char *bus_id, const char *which)
+{
+	static const unsigned int rates[] = { 2, 5, 8, 16, 32, 64, 128 };
+	unsigned int rate = link_number(root, bus_id, which, "speed");
+	unsigned int width = link_number(root, bus_id, which, "width");
+
+	for (unsigned int i = 0; i < ARRAY_SIZE(rates); i++)
+		if (rate == rates[i] && width && width <= 32)
+			return (struct gb_pci_link){ i + 1, width };
+	return (struct gb_pci_link){ 0 };
+}
+
+static bool file_starts_with(const char *dir, const char *name, const char *prefix)
+{
+	char path[PATH_MAX], line[LINE];
+
+	snprintf(path, sizeof(path), "%s%s", dir, name);
+	return gb_read_line(path, 0, line, sizeof(line)) && starts_with(line, prefix);
+}
+
+/* Class 3 is that of display controllers. A card's audio is a function of its own. */
+bool gb_pci_find_nvidia(const char *root, char module[NAME_MAX + 1])
+{
+	char path[PATH_MAX], target[PATH_MAX];
+	bool found = false;
+	glob_t dirs;
+
+	module[0] = '\0';
+	path_of(path, root, "*", "");
+	if (glob(path, 0, NULL, &dirs))
+		return false;
+	for (size_t i = 0; i < dirs.gl_pathc && strcmp(module, "nvidia") != 0; i++) {
+		ssize_t length;
+
+		if (!file_starts_with(dirs.gl_pathv[i], "vendor", "0x10de") ||
+		    !file_starts_with(dirs.gl_pathv[i], "class", "0x03"))
+			continue;
+		found = true;
+		snprintf(path, sizeof(path), "%sdriver", dirs.gl_pathv[i]);
+		length = readlink(path, target, sizeof(target) - 1);
+		target[length > 0 ? length : 0] = '\0';
+		snprintf(module, NAME_MAX + 1, "%s", basename(target));
+	}
+	globfree(&dirs);
+	return found;
 }

@@ -12,16 +12,13 @@
 /* In granules: enough that the time of a copy is not the time of starting one. */
 #define SAMPLE 4
 
-static void decline(const struct gb_device *dev, const struct gb_device *lender, const char *what,
-		    const char *otherwise)
+static void decline(const struct gb_device *dev, const struct gb_device *lender, bool claimed)
 {
-	char bus_id[32] = "", obstacle[192];
-	bool known;
+	char bus_id[32] = "";
 
 	gb_cu.cuDeviceGetPCIBusId(bus_id, sizeof(bus_id), lender->ordinal);
-	known = gb_pci_peer_obstacle("", bus_id, lender->total, obstacle, sizeof(obstacle));
-	gb_error("--peer: GPU %d cannot lend to GPU %d: %s; %s", lender->ordinal, dev->ordinal,
-		 what, known ? obstacle : otherwise);
+	gb_error("--peer: GPU %d cannot lend to GPU %d: %s", lender->ordinal, dev->ordinal,
+		 gb_pci_peer_problem("", bus_id, lender->total, claimed).text);
 }
 
 static void open_loan(struct gb_device *dev, CUdevice ordinal)
@@ -35,8 +32,7 @@ static void open_loan(struct gb_device *dev, CUdevice ordinal)
 	}
 	if (gb_cu.cuDeviceCanAccessPeer(&allowed, dev->ordinal, ordinal) || !allowed ||
 	    lender->granule != dev->granule) {
-		decline(dev, lender, "the driver refuses peer access",
-			"stock drivers allow it between GeForce cards only over NVLink");
+		decline(dev, lender, false);
 		return;
 	}
 	/* PCIe cannot carry a GPU's atomic operations. */
@@ -118,8 +114,7 @@ static bool test_loan(struct gb_device *dev, struct gb_loan *loan)
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		return true;
 	if (err) {
-		decline(dev, loan->lender, "the driver claims peer access, but a test of it failed",
-			"that is a fault of the driver or the mainboard");
+		decline(dev, loan->lender, true);
 		return false;
 	}
 	loan->works = true;

@@ -16,7 +16,6 @@
 #include "base/hostmem.h"
 #include "base/log.h"
 #include "base/size.h"
-#include "core/headroom.h"
 #include "cost/measure.h"
 
 #define VERSION 1
@@ -69,6 +68,14 @@ static struct gb_speeds recall(const struct memo *memo)
 	close(fd);
 	format(expected, memo, &speeds);
 	return strcmp(text, expected) ? (struct gb_speeds){ 0 } : speeds;
+}
+
+struct gb_speeds gb_speeds_recall(const struct gb_card *card)
+{
+	struct memo memo;
+
+	describe(&memo, card);
+	return recall(&memo);
 }
 
 /* The last two of the path's directories. A home that does not exist is not the shim's to make. */

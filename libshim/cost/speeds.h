@@ -2,7 +2,7 @@
 #ifndef GB_SPEEDS_H
 #define GB_SPEEDS_H
 
-#include "base/driver.h"
+#include "core/headroom.h"
 
 /* That of a GeForce RTX 3060, for a GPU that does not say. */
 #define GB_USUAL_VRAM_SPEED ((size_t)360e9)
@@ -20,5 +20,8 @@ struct gb_speeds {
  * nothing. False if one is still unknown.
  */
 bool gb_speeds_find(struct gb_speeds *speeds, bool afresh);
+
+/* Only what is remembered. */
+struct gb_speeds gb_speeds_recall(const struct gb_card *card);
 
 #endif

@@ -18,6 +18,8 @@
 #include "ollama_store.h"
 #include "show.h"
 
+#define VALUED_FLAGS "--context", "--sequences", "--vram-speed", "--kv-type"
+
 struct question {
 	const char *model;
 	struct gb_outlook outlook;
@@ -79,12 +81,11 @@ static int take_value(struct gb_outlook *outlook, const struct gb_flag *flag)
 
 static int take_argument(struct question *question, char **argv, int *at)
 {
-	static const char *const own[] = { "--context", "--sequences", "--vram-speed",
-					   "--kv-type" };
+	static const char *const valued[] = { VALUED_FLAGS };
 	const char *word = argv[*at];
 	struct gb_flag flag;
 
-	if (!strcmp(word, "--help") || !strcmp(word, "-h"))
+	if (gb_is_help(word))
 		return help();
 	if (word[0] != '-' && question->model)
 		return gb_fail(EXIT_USAGE, "one model at a time, not \"%s\" and \"%s\"",
@@ -97,11 +98,12 @@ static int take_argument(struct question *question, char **argv, int *at)
 		return GB_CONTINUE;
 
 	flag = gb_flag_take(argv, at);
-	for (size_t i = 0; i < ARRAY_SIZE(own); i++)
-		if (!strcmp(flag.name, own[i]))
+	for (size_t i = 0; i < ARRAY_SIZE(valued); i++)
+		if (!strcmp(flag.name, valued[i]))
 			return flag.value ? take_value(&question->outlook, &flag) :
 					    gb_fail(EXIT_USAGE, "%s needs a value", flag.name);
-	return gb_flag_pass_on(&flag, "plan");
+	return gb_flag_pass_on(&flag, GB_WORDS(VALUED_FLAGS, "--measure", "--json", "--help"),
+			       "plan");
 }
 
 /* How much less RAM the shim takes in llama-server than it would in this process. */

@@ -6,6 +6,7 @@
 #include <sys/swap.h>
 
 #include "../commands.h"
+#include "../flags.h"
 #include "base/options.h"
 #include "base/size.h"
 #include "control.h"
@@ -173,22 +174,35 @@ static bool take_flag(struct request *request, int letter)
 	}
 }
 
+/* Not argv[optind - 1]: getopt stays on a word such as "-size" until its last letter. */
+static int unknown_flag(char **argv, int from)
+{
+	char names[ARRAY_SIZE(flags)][16];
+	const char *known[ARRAY_SIZE(flags)] = { 0 };
+
+	for (size_t i = 0; flags[i].name; i++) {
+		snprintf(names[i], sizeof(names[i]), "--%s", flags[i].name);
+		known[i] = names[i];
+	}
+	while (argv[from][0] != '-' && argv[from + 1])
+		from++;
+	return gb_unknown("option", argv[from], known, "swap");
+}
+
 static int run_action(const struct action *action, int argc, char **argv)
 {
 	struct request request = {
 		.wish = { .size = GB_UNSET, .limit = GB_UNSET, .priority = GB_SWAP_ANY_PRIORITY },
 	};
-	int letter, index;
+	int letter, index, before = optind;
 
-	while ((letter = getopt_long(argc, argv, ":h", flags, &index)) != -1) {
+	for (; (letter = getopt_long(argc, argv, ":h", flags, &index)) != -1; before = optind) {
 		if (letter == 'h')
 			return help();
 		if (letter == ':')
 			return gb_fail(EXIT_USAGE, "%s needs a value", argv[optind - 1]);
 		if (letter == '?')
-			return gb_fail(EXIT_USAGE,
-				       "unknown option \"%s\"; greenboost swap --help lists them",
-				       argv[optind - 1]);
+			return unknown_flag(argv, before);
 		if (!strchr(action->flags, letter))
 			return gb_fail(EXIT_USAGE, "%s does not take --%s", action->name,
 				       flags[index].name);
@@ -204,13 +218,16 @@ static int run_action(const struct action *action, int argc, char **argv)
 
 int gb_swap(int argc, char **argv)
 {
+	const char *known[ARRAY_SIZE(actions) + 1] = { 0 };
+
 	if (argc < 2)
 		return status(NULL);
-	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h"))
+	if (gb_is_help(argv[1]))
 		return help();
-	for (size_t i = 0; i < ARRAY_SIZE(actions); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(actions); i++) {
 		if (!strcmp(argv[1], actions[i].name))
 			return run_action(&actions[i], argc - 1, argv + 1);
-	return gb_fail(EXIT_USAGE, "unknown action \"%s\"; greenboost swap --help lists them",
-		       argv[1]);
+		known[i] = actions[i].name;
+	}
+	return gb_unknown("action", argv[1], known, "swap");
 }
