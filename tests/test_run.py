@@ -1,6 +1,7 @@
-"""greenboost run."""
+"""greenboost run, and the command line of every command."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import MIB, TOP, Result, Runner
+from tests.harness import BUILD, MIB, TOP, Result, Runner
 
 # The sanitized command would preload its sanitized shim into the system's programs.
 execs_system_program = pytest.mark.builds("release")
@@ -63,12 +64,75 @@ def test_version(run: Runner, args: str) -> None:
         ("run --vrma 1G true", ['"--vrma"']),
         ("run -x true", ['"-x"']),
         ("run --stats missing/stats.json true", ["--stats", "missing/stats.json"]),
+        ("run --disk missing true", ["--disk: cannot make a file in missing: No such"]),
+        ("run --disk /dev/shm true", ["--disk: /dev/shm is a tmpfs"]),
     ],
 )
 def test_a_mistake_exits_2_and_is_named(run: Runner, args: str, words: list[str]) -> None:
     result = greenboost(run, *args.split())
     assert (result.status, result.stdout) == (2, "")
     assert all(word in result.stderr for word in words), result.stderr
+
+
+@pytest.mark.builds("asan")
+@pytest.mark.parametrize(
+    ("args", "ending"),
+    [
+        ("docter", "did you mean doctor?"),
+        ("STATUS", "did you mean status?"),
+        ("help", "did you mean --help?"),
+        ("--wtach", "did you mean --watch?"),
+        ("--json --wach", "did you mean --watch?"),
+        ("status -json", "did you mean --json?"),
+        ("release --fro 5", "did you mean --for?"),
+        ("run --vrma=1G true", "did you mean --vram?"),
+        ("run --head 1G true", "did you mean --headroom?"),
+        ("run -vram 1G true", "did you mean --vram?"),
+        ("run --verison", "did you mean --version?"),
+        ("plan --contxt 8 m", "did you mean --context?"),
+        ("plan --link_speed 8 m", "did you mean --link-speed?"),
+        ("plan --json=1 m", "--json takes no value"),
+        ("doctor --jsno", "did you mean --json?"),
+        ("enable olama", "did you mean ollama?"),
+        ("enable --dryrun", "did you mean --dry-run?"),
+        ("disable", "greenboost disable ollama"),
+        ("pool --hlep", "did you mean --help?"),
+        ("pool 40", "such as 40G"),
+        ("swap stauts", "did you mean status?"),
+        ("swap serve --gpu 0 -size 1G", '"-size"; did you mean --size?'),
+        ("swap serve --sokcet x", "did you mean --socket?"),
+        ("walk", "greenboost --help lists them"),
+        (f"run --{'x' * 99} true", "greenboost run --help lists them"),
+    ],
+)
+def test_a_mistyped_word_gets_a_suggestion(run: Runner, args: str, ending: str) -> None:
+    result = greenboost(run, *args.split())
+    assert (result.status, result.stdout) == (2, "")
+    assert result.stderr.endswith(f"{ending}\n")
+
+
+@pytest.mark.builds("asan")
+@pytest.mark.parametrize("name", ["disksize", "disk_size", "--disk-size", "GREENBOOST_DISK_SIZE"])
+def test_so_does_a_name_in_a_config_file(run: Runner, name: str) -> None:
+    path = write_user_file(run, f"{name} = 1G\n")
+    assert greenboost(run, "run", "true").messages == [
+        f'greenboost: {path}:1: unknown option "{name}"; did you mean disk-size?'
+    ]
+
+
+@execs_system_program
+def test_the_disk_is_checked_and_passed_on_as_absolute(run: Runner) -> None:
+    # The home directory may be on a tmpfs.
+    result = greenboost(
+        run, "run", "--disk", os.path.relpath(BUILD, run.home), "printenv", "GREENBOOST_DISK"
+    )
+    path = Path(result.ok().stdout.strip())
+    assert path.is_absolute()
+    assert path.samefile(BUILD)
+
+    write_user_file(run, "disk = missing\n")
+    assert greenboost(run, "run", "true").status == 2
+    greenboost(run, "run", "--enable", "off", "true").ok()
 
 
 @single_threaded

@@ -48,7 +48,7 @@ static void show_progress(const struct resize *resize, size_t wanted)
 
 	for (unsigned int tick = 1; gb_sleep_ms(TICK_MS), !resize->done; tick++)
 		if ((redraw || tick % TICKS_A_LINE == 0) &&
-		    gb_read_number(resize->path.text, &now) && now <= wanted && wanted)
+		    gb_read_number(resize->path.text, &now) && now <= wanted)
 			fprintf(stderr, "%sSetting aside %s of %s (%zu%%)%s", redraw ? "\r" : "",
 				GB_SIZE(now), GB_SIZE(wanted), now * 100 / wanted,
 				redraw ? "\033[K" : "\n");
@@ -97,7 +97,7 @@ int gb_pool(int argc, char **argv)
 			       "greenboost.ko is not loaded; sudo modprobe greenboost loads it");
 
 	snprintf(resize.bytes, sizeof(resize.bytes), "%zu\n", round_up(wanted, 2 * MiB));
-	if (pthread_create(&writer, NULL, write_size, &resize)) {
+	if (wanted <= before || pthread_create(&writer, NULL, write_size, &resize)) {
 		write_size(&resize);
 	} else {
 		show_progress(&resize, wanted);

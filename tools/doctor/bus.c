@@ -26,7 +26,7 @@ void gb_explain_no_gpu(int err)
 	else if (err == STUB_LIBRARY)
 		gb_find(&finding, GB_FAILURE, "Take the toolkit's stubs out of LD_LIBRARY_PATH.",
 			"libcuda.so.1 is a stub");
-	else if (err == NO_DEVICE && visible)
+	else if (card && err == NO_DEVICE && visible)
 		gb_find(&finding, GB_FAILURE, "Unset that variable.",
 			"there is no NVIDIA GPU with CUDA_VISIBLE_DEVICES=\"%.60s\"", visible);
 	else if (!card && (err == NO_DEVICE || err == GB_NO_DRIVER))

@@ -34,7 +34,7 @@ static bool cannot(const char *action, const char *path)
 
 static bool is_ours(const char *text)
 {
-	static const char *const starts[] = { HEAD, ADVICE, MADE_DIR, SECTION, PRELOAD, CONTEXT };
+	static const char *const starts[] = { HEAD, ADVICE, MADE_DIR, SECTION, PRELOAD, (CONTEXT) };
 	bool known = starts_with(text, HEAD);
 
 	for (; known && *text; text = strchrnul(text, '\n'), text += !!*text) {
