@@ -75,7 +75,6 @@ def find(checks: list[dict], name: str) -> dict:
 
 
 @made_up
-@pytest.mark.builds("asan")
 def test_a_healthy_machine(run: Runner, root: Path) -> None:
     checks = doctor(run)
     assert [check["check"] for check in checks if check["status"] != "ok"] == [
@@ -151,7 +150,8 @@ def test_each_problem_is_found_and_has_its_fix(
     name, status = verdict.split()
     # Timing a link is the dear part, and needs more VRAM than this.
     vram = None if name in ("pcie", "link-speed") else "32M"
-    check = find(doctor(run, SIM_VRAM=vram, **env), name)
+    gpus = int(name not in ("options", "ram", "cgroup", "module", "secure-boot", "suspend"))
+    check = find(doctor(run, **{"SIM_VRAM": vram, "SIM_GPUS": gpus} | env), name)
     assert check["status"] == status
     assert words in f"{check['text']} {check['fix']}"
 
@@ -176,6 +176,7 @@ def test_a_remembered_speed_that_is_out_of_date(run: Runner, root: Path) -> None
 
 
 @made_up
+@pytest.mark.builds("asan")
 def test_the_peer_matrix(run: Runner, root: Path) -> None:
     put(root, bar1(16 * MIB))
     checks = doctor(run, SIM_VRAM="32M", SIM_GPUS=3, SIM_NVLINK=1, SIM_P2P=0, SIM_LIAR=1)
