@@ -179,6 +179,7 @@ COMPLETED = {
     "run -- llama-server -m model": "run -- llama-server -m model.gguf",
     "run llama-server --headr": "run llama-server --headr",
     "plan --json model": "plan --json model.gguf",
+    "enable --dry-run ol": "enable --dry-run ollama",
     "swap ev": "swap event",
     "swap event wa": "swap event wake",
     "swap on --mai": "swap on --mains-only",
