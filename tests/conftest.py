@@ -18,6 +18,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     marker = metafunc.definition.get_closest_marker("builds")
     chosen = [build for build in BUILDS if build in (marker.args if marker else USUAL_BUILDS)]
+    # Between them, those two run the default backend and the release build's programs.
+    if not marker and {"asan", "memfd"} <= set(chosen):
+        chosen = [build for build in chosen if build != "release"]
     metafunc.parametrize("build", chosen)
 
 

@@ -56,7 +56,7 @@ test: test-tools
 	TEST_BUILDS="release asan tsan memfd asan-memfd" $(VENV_PYTEST) $(PYTEST_ARGS)
 
 lint: test-tools
-	$(VENV_PYTEST) tests/test_lint.py $(PYTEST_ARGS)
+	ANALYSER_NODES=225000 $(VENV_PYTEST) tests/test_lint.py $(PYTEST_ARGS)
 
 # Installs nothing: a GPU host needs only a compiler, make and pytest.
 test-gpu:

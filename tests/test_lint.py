@@ -16,6 +16,8 @@ SOURCE_DIRS += ["swap", "tests", "tools"]
 NEEDS_LLAMA = ("bench/engine.c", "bench/logits.c", "bench/timed.c")
 # test_vm.py checks these with each kernel's own tools.
 KERNEL_CODE = ("kmod/", "tests/vm/peer/")
+# How far clang's analyser follows each function. Its default takes four times as long.
+ANALYSER_NODES = os.environ.get("ANALYSER_NODES", "40000")
 
 
 def sources(pattern: str) -> list[str]:
@@ -53,6 +55,7 @@ def test_clang_format() -> None:
 @pytest.mark.parametrize("source", user_space_sources())
 def test_clang_tidy(source: str) -> None:
     flags = ["-std=gnu11", "-Wall", "-Wextra", "-D_GNU_SOURCE", '-DGB_VERSION=""']
+    flags += ["-Xclang", "-analyzer-config", "-Xclang", f"max-nodes={ANALYSER_NODES}"]
     includes = ["-Iinclude", "-Ilibshim", "-Itests", "-isystem", str(cuda_include())]
     check(clang("clang-tidy"), "--quiet", source, "--", *flags, *includes)
 
