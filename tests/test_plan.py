@@ -209,7 +209,7 @@ def test_ollamas_names(run: Runner, models: dict) -> None:
         ("--vram-speed fast", "GB/s"),
         ("--link-speed 16G", "as in 12 or 24.5GB/s"),
         ("--context", "needs a value"),
-        ("--contest 1", "greenboost plan --help"),
+        ("--contest 1", "did you mean --context?"),
         ("another", "one model at a time"),
     ],
 )
