@@ -65,7 +65,9 @@ def test_the_constants_still_fit_what_was_measured(run: Runner, models: dict) ->
 @pytest.mark.builds("release")
 def test_the_table_in_the_docs_is_current(run: Runner, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(os, "environ", run.environment())
-    assert table(run.tool) in (TOP / "docs/planning.md").read_text()
+    current = table(run.tool)
+    assert current in (TOP / "docs/planning.md").read_text()
+    assert current in (TOP / "README.md").read_text()
 
 
 @pytest.mark.parametrize(

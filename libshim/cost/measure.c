@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -67,20 +66,16 @@ static double seconds(void)
 	return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-/* 0 if a thread could not be started. The program's signals are kept from them. */
+/* 0 if a thread could not be started. */
 static size_t time_sweep(struct sweep *sweep, size_t count)
 {
 	pthread_t threads[MAX_THREADS];
 	double start = seconds();
-	sigset_t all, before;
 	size_t started = 0;
 
 	sweep->next = 0;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	while (started + 1 < count && !pthread_create(&threads[started], NULL, work, sweep))
+	while (started + 1 < count && !gb_spawn(&threads[started], work, sweep))
 		started++;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	work(sweep);
 	for (size_t i = 0; i < started; i++)
 		pthread_join(threads[i], NULL);
