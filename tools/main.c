@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/spelling.h"
 #include "commands.h"
 #include "flags.h"
 
@@ -67,23 +66,6 @@ static void usage(void)
 	fputs("\ngreenboost COMMAND --help lists a command's options.\n", stdout);
 }
 
-/* These two refuse a mistyped flag themselves, but without a suggestion. */
-static int dispatch(int (*run)(int argc, char **argv), int argc, char **argv)
-{
-	const char *const *flags = run == gb_status ? GB_WORDS("--watch", "--json", "--help") :
-						      GB_WORDS("--for", "--help");
-
-	for (int at = 1; (run == gb_status || run == gb_release) && at < argc; at++) {
-		struct gb_spelling spelling = { .typed = argv[at] };
-
-		for (size_t i = 0; flags[i]; i++)
-			gb_spelling_offer(&spelling, flags[i]);
-		if (spelling.meant && (spelling.slips || !starts_with(argv[at], spelling.meant)))
-			return gb_unknown("option", argv[at], flags, "");
-	}
-	return run(argc, argv);
-}
-
 int main(int argc, char **argv)
 {
 	const char *known[ARRAY_SIZE(commands) + 5] = {
@@ -91,7 +73,7 @@ int main(int argc, char **argv)
 	};
 
 	if (argc < 2 || !strcmp(argv[1], "--json") || !strcmp(argv[1], "--watch"))
-		return dispatch(gb_status, argc, argv);
+		return gb_status(argc, argv);
 	if (gb_is_help(argv[1])) {
 		usage();
 		return gb_finish_output();
@@ -100,7 +82,7 @@ int main(int argc, char **argv)
 		return gb_print_version();
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
 		if (!strcmp(argv[1], commands[i].name))
-			return dispatch(commands[i].run, argc - 1, argv + 1);
+			return commands[i].run(argc - 1, argv + 1);
 		known[i] = commands[i].name;
 	}
 	return gb_unknown(argv[1][0] == '-' ? "option" : "command", argv[1], known, "");

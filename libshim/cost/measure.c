@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/hostmem.h"
+#include "base/thread.h"
 #include "tiers/tier.h"
 
 #define LINK_SAMPLE (64 * MiB)

@@ -3,12 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "../machine.h"
 #include "base/hostmem.h"
 #include "base/nvml.h"
 #include "scene.h"
-
-#define POOL "/sys/class/misc/greenboost/"
 
 /* NULL without a driver. The binding gets past the shim, which may be preloaded here too. */
 static const struct gb_nvml *start_nvml(void)
@@ -39,16 +37,6 @@ static bool describe(const struct gb_nvml *nvml, nvmlDevice_t device, struct gb_
 	return true;
 }
 
-static bool read_size(const char *path, size_t *size)
-{
-	char line[32];
-
-	if (!gb_read_line(path, 0, line, sizeof(line)))
-		return false;
-	*size = strtoull(line, NULL, 10);
-	return true;
-}
-
 void gb_find_machine(struct gb_scene *scene)
 {
 	const struct gb_nvml *nvml = start_nvml();
@@ -63,6 +51,6 @@ void gb_find_machine(struct gb_scene *scene)
 	}
 	scene->ram_total = gb_host_meminfo("", "MemTotal:");
 	scene->ram_used = sub_floor(scene->ram_total, gb_host_meminfo("", "MemAvailable:"));
-	scene->pool_loaded = read_size(POOL "size", &scene->pool_total) &&
-			     read_size(POOL "used", &scene->pool_used);
+	scene->pool_loaded = gb_read_number(GB_POOL_SYSFS "/size", &scene->pool_total) &&
+			     gb_read_number(GB_POOL_SYSFS "/used", &scene->pool_used);
 }

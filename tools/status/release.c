@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "../commands.h"
+#include "../flags.h"
 #include "base/options.h"
 #include "base/size.h"
 #include "scene.h"
@@ -140,6 +141,8 @@ static bool take_word(char **argv, int *at, struct request *request)
 		return take_seconds(word + strlen("--for="), &request->seconds);
 	if (!strcmp(word, "--for"))
 		return take_seconds(argv[*at + 1] ? argv[++*at] : "", &request->seconds);
+	if (starts_with(word, "--"))
+		return !gb_unknown("option", word, GB_WORDS("--for", "--help"), "release");
 	if (word[0] == '-' || request->size != GB_UNSET)
 		return gb_fail(false, "unexpected \"%s\"; release takes --for SECONDS and one SIZE",
 			       word);
@@ -155,7 +158,7 @@ int gb_release(int argc, char **argv)
 	int status;
 
 	for (int at = 1; at < argc; at++) {
-		if (!strcmp(argv[at], "--help") || !strcmp(argv[at], "-h"))
+		if (gb_is_help(argv[at]))
 			return help();
 		if (!take_word(argv, &at, &request))
 			return EXIT_USAGE;

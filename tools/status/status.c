@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "../commands.h"
+#include "../flags.h"
 #include "scene.h"
 
 #define HOME_AND_CLEAR "\033[H\033[J"
@@ -16,13 +17,6 @@ static int help(void)
 	     "  --watch   Show it again every second, until interrupted.\n"
 	     "  --json    One JSON object, on one line, each time.");
 	return gb_finish_output();
-}
-
-static bool is_capable_terminal(void)
-{
-	const char *kind = getenv("TERM");
-
-	return isatty(STDOUT_FILENO) && !(kind && !strcmp(kind, "dumb"));
 }
 
 /* @before is printed once all has been found, so that a terminal is never blank for long. */
@@ -38,7 +32,7 @@ static int show(const char *ledger, bool json, const char *before)
 	if (json)
 		gb_print_scene_json(&scene);
 	else
-		gb_print_scene(&scene, is_capable_terminal());
+		gb_print_scene(&scene, gb_is_terminal(STDOUT_FILENO));
 	free(scene.processes);
 	return gb_finish_output();
 }
@@ -50,21 +44,20 @@ int gb_status(int argc, char **argv)
 	int status;
 
 	for (int i = 1; i < argc; i++) {
-		if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h"))
+		if (gb_is_help(argv[i]))
 			return help();
 		if (!strcmp(argv[i], "--watch"))
 			watch = true;
 		else if (!strcmp(argv[i], "--json"))
 			json = true;
 		else
-			return gb_fail(EXIT_USAGE,
-				       "unknown option \"%s\"; status takes --watch and --json",
-				       argv[i]);
+			return gb_unknown("option", argv[i],
+					  GB_WORDS("--watch", "--json", "--help"), "status");
 	}
 	if (!gb_find_ledger(ledger))
 		return EXIT_USAGE;
 
-	redraw = watch && !json && is_capable_terminal();
+	redraw = watch && !json && gb_is_terminal(STDOUT_FILENO);
 	status = show(ledger, json, redraw ? HOME_AND_CLEAR : "");
 	while (watch && !status) {
 		sleep(1);
