@@ -53,6 +53,7 @@ def paged(run, disk, program, case, kind, *args, seed=1, **settings):
 
 def assert_all_freed(result):
     assert result.stats["exit_bytes"]["ram"] == result.stats["exit_bytes"]["disk"] == 0
+    assert result.stats["exit_bytes"]["vram"] < MIB
 
 
 @both_kinds
@@ -176,6 +177,27 @@ def test_the_cache_in_ram_yields_to_allocations(run, disk):
     stats = paged(run, disk, "disk", "cache_yields", "moe", 36, vram="64M", ram="72M").stats
     assert stats["disk"]["cache_peak_bytes"] > 56 * MIB
     assert stats["refused_allocations"] == 0
+
+
+@pytest.mark.parametrize(("kind", "vram"), [("moe", "64M"), ("dense", "52M")])
+def test_it_runs_when_the_program_has_taken_all_other_memory(run, disk, kind, vram):
+    result = paged(run, disk, "disk", "memory_filled_first", kind, vram=vram)
+    assert "have left the disk" not in result.stderr
+
+
+@both_kinds
+def test_cublas_reads_a_copy_of_what_is_on_disk(run, disk, kind):
+    blas, ram = run.path("libs/blas.so"), f"{BUDGETS[kind][1] + 8}M"
+    assert_all_freed(paged(run, disk, "disk", "through_cublas", kind, blas, 2560, ram=ram))
+
+
+@pytest.mark.sim_only
+def test_it_works_beside_a_peer(run, disk):
+    env = variables(disk, "moe", vram="56M", ram="32M", peer=1) | {"SIM_GPUS": 2, "SIM_NVLINK": 1}
+    peak = run("accel/disk", "memory_filled_first", "moe", env=env).ok().stats["peak_bytes"]
+    assert peak["disk"] > 0
+    assert peak["peer"] > 0
+    assert peak["ram"] <= 32 * MIB
 
 
 def test_a_freed_model_leaves_no_file_open(run, disk):

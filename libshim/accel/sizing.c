@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
+#include "core/disk.h"
 #include "core/rebalance.h"
 
 struct buffer_sizes {
@@ -356,15 +357,21 @@ static void grow_buffers(struct gb_accel *accel, struct gb_device *dev, size_t *
 	floors = cost_at(accel, DBL_MIN, dev->granule);
 	if (floors > *spare)
 		floors = 0;
-	gb_for_each_stage(stage, accel)
-		grow_stage(accel, dev, spare, floors, stage, sizes.of[stage->kind]);
+	/* What is in RAM can do without a buffer, and what is on disk cannot. */
+	for (int paged = 1; paged >= 0; paged--)
+		gb_for_each_stage(stage, accel)
+			if (sizes.paged[stage->kind] == paged)
+				grow_stage(accel, dev, spare, floors, stage, sizes.of[stage->kind]);
 }
 
 static void fit(struct gb_device *dev, size_t spare, bool grow)
 {
 	struct gb_accel *accel = &gb_accels[dev->ordinal];
-	size_t before = dev->vram;
+	size_t before;
 
+	if (grow)
+		gb_disk_release_deposit(dev);
+	before = dev->vram;
 	gb_for_each_region(region, dev)
 		if (grow && may_serve(accel, region) && !model_of(accel, region))
 			adopt(accel, region);

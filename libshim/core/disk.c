@@ -17,6 +17,12 @@
 /* This fraction of the VRAM budget is left for the KV cache and activations, which come later. */
 #define LATER_SHARE 4
 
+/*
+ * By device, under gb_core_lock: VRAM that stands in for the buffers through which the disk is
+ * read. Those are made at the first launch, and the program could take their room before it.
+ */
+static struct gb_arena deposits[GB_MAX_DEVICES];
+
 static size_t first_budget(void)
 {
 	char error[GB_ERROR_MAX];
@@ -91,6 +97,25 @@ static void resize_cache(struct gb_region *region, size_t size)
 		gb_pager_set_memory(region->pager, (void *)cache->base, cache->size);
 }
 
+/* Whole chunks go, and may come back only if it is to @grow. */
+static void fit_deposit(struct gb_device *dev, const struct gb_region *incoming, bool grow)
+{
+	struct gb_accel_needs needs = gb_accel_needs(dev, incoming);
+	struct gb_arena *deposit = &deposits[dev->ordinal];
+	size_t size = sub_floor(needs.required, needs.yielding);
+
+	if (!size)
+		gb_arena_release(deposit);
+	gb_arena_shrink(deposit, size);
+	if (grow)
+		gb_arena_grow(deposit, dev, size);
+}
+
+void gb_disk_release_deposit(const struct gb_device *dev)
+{
+	gb_arena_release(&deposits[dev->ordinal]);
+}
+
 CUresult gb_disk_open(struct gb_region *region)
 {
 	char error[GB_ERROR_MAX];
@@ -115,6 +140,7 @@ CUresult gb_disk_open(struct gb_region *region)
 
 	/* The self-tests need free RAM, and the cache will leave none. */
 	gb_ram_usable(region->dev);
+	fit_deposit(region->dev, region, true);
 	region->cache.ram_limit = gb_pager_table_size(region->range.size) + region->range.size;
 	resize_cache(region, region->cache_floor);
 	if (region->cache.size >= region->cache_floor)
@@ -135,6 +161,7 @@ void gb_disk_close(struct gb_region *region)
 		region->cache.chunks[i].orphaned = region->extents[0].backing.orphaned;
 	gb_gauge_sub(&gb_stats.disk_cache, region->cache.size);
 	gb_arena_release(&region->cache);
+	fit_deposit(region->dev, NULL, false);
 }
 
 size_t gb_disk_yielding(const struct gb_device *dev)
@@ -185,6 +212,7 @@ void gb_disk_fit(struct gb_device *dev, size_t spare, bool grow)
 
 	if (!gb_stats.disk_cache.now)
 		return;
+	fit_deposit(dev, NULL, true);
 	gb_for_each_region(region, dev)
 		wanted += useful(region);
 	gb_for_each_region(region, dev)

@@ -18,6 +18,9 @@ void gb_disk_choose(struct gb_region *head, uint64_t *ranks);
 CUresult gb_disk_open(struct gb_region *region);
 void gb_disk_close(struct gb_region *region);
 
+/* Frees the VRAM that was held for the fast path's buffers. gb_disk_fit() holds what they lack. */
+void gb_disk_release_deposit(const struct gb_device *dev);
+
 /* The RAM that the caches would give back. */
 size_t gb_disk_yielding(const struct gb_device *dev);
 

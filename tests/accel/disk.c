@@ -1,5 +1,6 @@
 /* What only a model on disk can meet. tests/test_disk.py runs the cases of paths.c there too. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,6 +13,7 @@
 
 #include "common/gpu.h"
 #include "common/random.h"
+#include "libs/blas.h"
 #include "step.h"
 
 #define TOKEN ((struct step_shape){ .ids = 4 })
@@ -303,6 +305,61 @@ static void cache_yields(void)
 	model_free(model);
 }
 
+/* The buffers through which the disk is read are made at the first launch, and must find room. */
+static void memory_filled_first(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .batch = true });
+	CUdeviceptr addr;
+
+	while (!cuMemAlloc_v2(&addr, 2 * GRANULE))
+		;
+	step_run(step, NULL, 1);
+	step_free(step);
+	check_step(model, true);
+}
+
+/* Of each layer's last matrix or experts, the first @size bytes after @offset go through cuBLAS. */
+static void multiply_each_layer(const struct model *model, size_t offset, size_t size)
+{
+	typeof(&cublasSgemm_v2) sgemm = dlsym(RTLD_DEFAULT, "cublasSgemm_v2");
+	struct blas_handle handle = { .stream = gpu_stream() };
+	CUdeviceptr input = gpu_alloc(sizeof(float)), output = gpu_alloc(size + sizeof(float));
+	int rows = (int)(size / sizeof(float));
+	unsigned char *found = malloc(size);
+
+	CHECK(sgemm && found);
+	for (int layer = 0; layer < LAYERS; layer++) {
+		CUdeviceptr a = model->parts[layer][model->moe ? UP : SHARED_UP]->data + offset;
+
+		CHECK(!sgemm(&handle, 0, 0, rows, 1, 1, NULL, a, rows, input, 1, NULL, output,
+			     rows));
+		CHECK(is_mapped(a + size / 2) || handle.a != a);
+		CU(cuMemcpyDtoHAsync_v2(found, output, size, handle.stream));
+		CU(cuStreamSynchronize(handle.stream));
+		CHECK(!memcmp(found, model_shadow(model, a), size));
+	}
+	free(found);
+	CU(cuMemFree_v2(input));
+	CU(cuMemFree_v2(output));
+	CU(cuStreamDestroy_v2(handle.stream));
+}
+
+/* An operand starts in memory and ends on disk, or is all there. The step has filled the caches. */
+static void through_cublas(void)
+{
+	struct model *model = start_from_file(MAP_SHARED);
+	CUdeviceptr addr = on_disk(model);
+
+	CHECK(dlopen(case_arg(1), RTLD_NOW | RTLD_GLOBAL));
+	check_step(model, false);
+	multiply_each_layer(model, 0, case_number(2) * KiB);
+	multiply_each_layer(model, model->moe ? MiB + 4 : 4, case_number(2) * KiB);
+	CHECK(!is_mapped(addr));
+	check_step(model, true);
+	model_free(model);
+}
+
 static size_t open_files(void)
 {
 	DIR *dir = opendir("/proc/self/fd");
@@ -377,6 +434,8 @@ static const struct test_case cases[] = {
 	CASE(too_much_to_recall),
 	CASE(unseen_access_faults),
 	CASE(cache_yields),
+	CASE(memory_filled_first),
+	CASE(through_cublas),
 	CASE(nothing_is_left_open),
 	CASE(does_not_fit),
 	CASE(capacity),
