@@ -180,6 +180,14 @@ def test_only_a_library_that_is_public_and_safe_stays_where_it_is(
     assert f'LD_PRELOAD={library if stays else host.root / COPY}"' in output
 
 
+@pytest.mark.parametrize("variable", ["HOME={}", "CUDA_CACHE_PATH={}/cache"])
+def test_the_driver_makes_nothing_among_the_services_files(host: Host, variable: str) -> None:
+    host.configure(variable.format(host.root / "home/me"))
+    before = host.files()
+    host("enable --dry-run ollama", TEST_CACHE=1).ok()
+    assert host.files() == before
+
+
 @pytest.mark.parametrize("command", ["enable", "disable"])
 def test_an_edited_dropin_is_left_alone(host: Host, command: str) -> None:
     host("enable ollama").ok()

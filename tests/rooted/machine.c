@@ -7,6 +7,7 @@
  *   TEST_POOL_MOST=N    bytes at which the pool stops growing
  *   TEST_POOL_GATE=PATH the pool stays at half of its new size until this exists
  *   TEST_INIT=WHAT      cuInit will "hang", "crash", be "absent", or return a number
+ *   TEST_CACHE=1        cuInit makes its cache's directory, as the real one does
  *   TEST_MEMFD=WHAT     the same, for that backend's self-test
  */
 #include "../../tools/machine.h"
@@ -16,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tiers/tier.h"
@@ -95,8 +97,18 @@ static CUresult broken_init(unsigned int flags)
 	return misbehave("TEST_INIT");
 }
 
+static void make_cache(void)
+{
+	const char *named = getenv("CUDA_CACHE_PATH"), *home = getenv("HOME");
+
+	if (named || home)
+		mkdir(named ? named : gb_under(home, "/.nv").text, 0700);
+}
+
 void *__wrap_gb_lookup(void *handle, const char *name)
 {
+	if (getenv("TEST_CACHE") && !strcmp(name, "cuInit"))
+		make_cache();
 	if (!getenv("TEST_INIT") || strcmp(name, "cuInit") != 0)
 		return __real_gb_lookup(handle, name);
 	return is("TEST_INIT", "absent") ? NULL : (void *)broken_init;

@@ -74,7 +74,8 @@ static bool find_service(struct gb_service *service)
 static bool affects_context(const char *entry)
 {
 	return starts_with(entry, "GREENBOOST_") || starts_with(entry, "OLLAMA_") ||
-	       starts_with(entry, "CUDA_") || starts_with(entry, "HOME=") ||
+	       starts_with(entry, "CUDA_VISIBLE_DEVICES=") ||
+	       starts_with(entry, "CUDA_DEVICE_ORDER=") || starts_with(entry, "HOME=") ||
 	       starts_with(entry, "XDG_CONFIG_HOME=");
 }
 
@@ -115,6 +116,9 @@ static bool prepare(struct gb_service *service, struct gb_dropin *dropin, const 
 	impersonate(service);
 	if (!gb_config_load_for(argv, &opts, GB_ROOTED(GB_SYSTEM_CONFIG), error))
 		return gb_fail(false, "%s", error);
+	/* The driver would make its cache there as root, and the service could never write it. */
+	unsetenv("HOME");
+	setenv("CUDA_CACHE_DISABLE", "1", 1);
 	if (!gb_card_sizes(totals))
 		return gb_fail(false, "there is no NVIDIA GPU for ollama; see greenboost doctor");
 	if (opts.enable == GB_ENABLE_OFF)
