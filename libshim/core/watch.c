@@ -48,7 +48,7 @@ static unsigned int idle_looks, resting_looks, wait_seconds = 1;
 static bool straggling;
 static pthread_t straggler;
 
-static atomic_bool launched, stopping;
+static atomic_bool launched, stopping, exiting;
 /* A profiler's callback can re-enter a hook. */
 static _Thread_local unsigned int holds;
 
@@ -289,7 +289,7 @@ static void stop(void)
 {
 	struct timespec limit = after(EXIT_WAIT);
 
-	stopping = true;
+	stopping = exiting = true;
 	if (!gb_devices_inherited && !pthread_mutex_timedlock(&watch_lock, &limit))
 		pthread_mutex_unlock(&watch_lock);
 }
@@ -323,6 +323,11 @@ void gb_watch_start(const struct gb_device *dev)
 		gb_notice_once("cannot start a thread (%s), so VRAM will not be given back to "
 			       "other programs",
 			       strerror(err));
+}
+
+bool gb_watch_exiting(void)
+{
+	return exiting;
 }
 
 void gb_watch_hold(void)

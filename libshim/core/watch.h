@@ -20,6 +20,9 @@ size_t gb_watch_ceiling(struct gb_device *dev);
 /* After each settle, while the device still has the budget that it was planned for. */
 void gb_watch_settled(const struct gb_device *dev, bool grown);
 
+/* Whether exit() has been called in a process that has had the thread. Takes no lock. */
+bool gb_watch_exiting(void);
+
 /*
  * Around a call that may destroy a context, until core has forgotten it: keeps the thread out of
  * the driver. This lock comes before all the others.

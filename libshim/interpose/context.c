@@ -67,6 +67,12 @@ CUresult gb_hook_cuDevicePrimaryCtxRelease_v2(CUdevice dev)
 	CUresult err;
 	int active;
 
+	/*
+	 * The runtime does this at exit, which may come while the GPU is stuck, or from a signal
+	 * handler on a thread that holds the shim's locks. The process's end does it instead.
+	 */
+	if (gb_watch_exiting() && tracked(dev) && gb_primaries[dev])
+		return CUDA_SUCCESS;
 	gb_watch_hold();
 	err = gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
 	if (!err && !gb_cu.cuDevicePrimaryCtxGetState(dev, &flags, &active) && !active)

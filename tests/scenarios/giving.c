@@ -160,9 +160,17 @@ static void gpu_waits_for_a_launch(void)
 	CHECK(gpu_holds(&gpu, big, BIG, 1));
 }
 
+/* As the CUDA runtime's own exit handler does. */
+static void release_context(void)
+{
+	CU(cuDevicePrimaryCtxRelease_v2(0));
+}
+
 static void exit_meanwhile(void)
 {
+	CHECK(!atexit(release_context));
 	catch_the_watcher();
+	alarm(30);
 }
 
 static void fork_meanwhile(void)
