@@ -1,5 +1,6 @@
 """--report auto, sections and the off switch. scenarios/report.c plays each program."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -127,6 +128,8 @@ def test_it_agrees_with_plan(machine: Machine) -> None:
         ("llama-server -m small -c 512", {}, "all", ""),
         ("llama-server -m small", {}, "real", ""),
         ("llama-server -m small -c 512 --mmproj dense", FAST, "real", "do not fit"),
+        (f"llama-server {DENSE} --mmproj dense", FAST, "all", ""),
+        (f"llama-server {DENSE} --spec-draft-model ./dense", FAST, "real", "do not fit"),
         ("llama-server -m dense -c 0", FAST, "real", "do not fit"),
         ("llama-server -m dense -c 16384", FAST, "real", "do not fit"),
         ("llama-server -m dense -c 16384 -ctk q4_0 -ctv q4_0", FAST, "all", ""),
@@ -167,6 +170,16 @@ def test_spilling_remains_as_a_safety_net(machine: Machine) -> None:
     result = machine("vllm", SIM_VRAM="64M", ALLOCATE=96 * MIB)
     assert sizes(result)[1] == 64 * MIB
     assert result.stats["peak_bytes"]["ram"] >= 32 * MIB
+
+
+@pytest.mark.parametrize(("size", "kept"), [(176, False), (224, True)])
+def test_what_outgrows_the_card_leaves_the_usual_headroom(
+    machine: Machine, size: int, kept: bool
+) -> None:
+    """That is 16 MiB of this card, and 6 MiB when standing aside."""
+    result = machine("llama-server -m moe --n-cpu-moe 1", SIM_VRAM="192M", ALLOCATE=size * MIB)
+    peaks = result.stats["peak_bytes"]
+    assert (peaks["vram"] <= (192 - 16 - 4) * MIB, peaks["ram"] > 0) == (kept, kept)
 
 
 def without_symbol(machine: Machine, name: str) -> None:
@@ -244,3 +257,13 @@ def test_speeds_are_measured_once_and_only_if_needed(machine: Machine) -> None:
     for link, size in ((12e9, "real"), (90e9, "all")):
         memo.write_text(f"{head}link {link:.0f}\nram 45000000000\n")
         assert told(machine(f"llama-server {DENSE}", **MEASURED)) == size
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_root_leaves_nothing_in_another_users_home(machine: Machine) -> None:
+    home = machine.run.home / "other"
+    home.mkdir()
+    os.chown(home, 1, 1)
+    for env in ({"HOME": home}, {"XDG_CACHE_HOME": home / "cache"}):
+        result = machine(f"llama-server {DENSE}", GREENBOOST_LINK_SPEED=None, **env)
+        assert (result.stderr, list(home.iterdir())) == ("", [])

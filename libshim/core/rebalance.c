@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/shim.h"
 #include "base/size.h"
 #include "core/capacity.h"
 #include "core/disk.h"
@@ -18,6 +19,7 @@
 #define MAX_PATIENCE 1024
 
 const struct gb_accel_ops *gb_accel_ops;
+bool gb_headroom_is_lean;
 
 /* The launch at which to settle, counting from 1; 0 if there is nothing to do. */
 static atomic_uint countdown;
@@ -104,6 +106,27 @@ static void carry_out(struct gb_device *dev, const struct gb_survey *survey, boo
 	gb_disk_fit(dev, survey->spare_ram, grow);
 }
 
+/*
+ * A program that holds more than the whole card has kept no margin, and the shim would fill all but
+ * the lean headroom for it. Not by what has spilled, which may have been given to another program.
+ */
+static void choose_headroom(struct gb_device *dev, size_t incoming)
+{
+	size_t before = dev->headroom;
+	struct gb_accel_needs needs;
+	struct gb_card card;
+
+	if (!gb_headroom_is_lean)
+		return;
+	needs = gb_accel_needs(dev, NULL);
+	if (dev->vram + dev->ram + dev->borrowed + incoming <=
+	    dev->total + dev->fixed_ram + dev->idle + needs.held + needs.yielding)
+		dev->headroom = gb_options.headroom;
+	else if (before == gb_options.headroom && gb_card_describe(&card, dev->ordinal))
+		dev->headroom = gb_headroom(&card, GB_UNSET, GB_UNSET);
+	dev->budget = sub_floor(dev->budget + before, dev->headroom);
+}
+
 bool gb_make_room(struct gb_region *incoming, bool urgent)
 {
 	struct gb_device *dev = incoming->dev;
@@ -111,6 +134,7 @@ bool gb_make_room(struct gb_region *incoming, bool urgent)
 	struct gb_survey survey;
 	bool can_move, fits = false;
 
+	choose_headroom(dev, incoming->range.size);
 	gb_gate_close();
 	can_move = quiesce(dev);
 	if (gb_survey_take(&survey, dev, incoming, urgent)) {
@@ -227,6 +251,7 @@ void gb_settle(struct gb_device *dev, bool grow, const atomic_bool *cancelled)
 
 	if (gb_cu.cuCtxPushCurrent_v2(dev->regions->ctx))
 		return;
+	choose_headroom(dev, 0);
 	gb_device_refresh(dev);
 
 	/* The ceiling binds only the plan: no allocation is to fail because of it. */

@@ -32,6 +32,9 @@ extern const struct gb_accel_ops *gb_accel_ops;
 
 struct gb_accel_needs gb_accel_needs(struct gb_device *dev, const struct gb_region *incoming);
 
+/* The user has set no limit, and the program sizes itself by the driver's own figures. */
+extern bool gb_headroom_is_lean;
+
 /*
  * Says in each extent of @incoming where it goes, and moves colder memory out of its way unless a
  * capture is open. An @urgent request may use all of the reserve. False if it cannot fit.

@@ -17,6 +17,7 @@
 #include "base/stats.h"
 #include "base/symtab.h"
 #include "core/ram.h"
+#include "core/rebalance.h"
 #include "cost/estimate.h"
 #include "cost/request.h"
 #include "cost/room.h"
@@ -54,7 +55,7 @@ GB_PRINTF(3, 4) static void stand_aside(size_t total, int level, const char *fmt
 	gb_options.report = GB_REPORT_REAL;
 	gb_stats.aside = reason;
 	if (gb_options.headroom == GB_UNSET) {
-		driver_stands = gb_options.vram == GB_UNSET;
+		driver_stands = gb_headroom_is_lean = gb_options.vram == GB_UNSET;
 		gb_options.headroom =
 			gb_headroom(&(struct gb_card){ .total = total }, GB_UNSET, total);
 		gb_for_each_device(dev)

@@ -65,6 +65,17 @@ static size_t size_of(const char *path)
 	return path && !stat(path, &file) ? min_size((size_t)file.st_size, GB_SIZE_LIMIT) : 0;
 }
 
+/* ollama names the model itself where that holds the projector, whose tensors are then counted. */
+static size_t projector_size(const char *path, const char *model)
+{
+	struct stat one, other;
+
+	if (path && model && !stat(path, &one) && !stat(model, &other) &&
+	    one.st_dev == other.st_dev && one.st_ino == other.st_ino)
+		return 0;
+	return size_of(path);
+}
+
 /* However many slots a server has, one person's chat keeps one of them busy. */
 static void read_use(char *const *argv, struct gb_request *request)
 {
@@ -84,7 +95,9 @@ static void read_use(char *const *argv, struct gb_request *request)
 	use->extra = size_of(value_of(argv, "LLAMA_ARG_MODEL_DRAFT",
 				      WORDS("-md", "--model-draft", "--spec-draft-model")));
 	if (!is_set(argv, NULL, WORDS("--no-mmproj-offload")))
-		use->extra += size_of(value_of(argv, "LLAMA_ARG_MMPROJ", WORDS("-mm", "--mmproj")));
+		use->extra +=
+			projector_size(value_of(argv, "LLAMA_ARG_MMPROJ", WORDS("-mm", "--mmproj")),
+				       request->model);
 }
 
 static void read_placement(char *const *argv, struct gb_request *request)

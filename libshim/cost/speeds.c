@@ -92,6 +92,21 @@ static void make_directories(const char *path)
 	mkdir(dir, 0700);
 }
 
+/* As under sudo -E. A ~/.cache that root had made would be of no use to its user's programs. */
+static bool would_intrude(const char *path)
+{
+	char dir[PATH_MAX];
+	struct stat file;
+
+	snprintf(dir, sizeof(dir), "%s", path);
+	for (char *slash; !geteuid() && (slash = strrchr(dir, '/'));) {
+		*slash = '\0';
+		if (!stat(dir, &file))
+			return file.st_uid;
+	}
+	return false;
+}
+
 /* By renaming, so that a reader, or a process that does the same, never meets half a file. */
 static bool remember(const struct memo *memo, const struct gb_speeds *speeds)
 {
@@ -99,6 +114,10 @@ static bool remember(const struct memo *memo, const struct gb_speeds *speeds)
 	bool done;
 	int fd;
 
+	if (would_intrude(memo->path)) {
+		errno = EPERM;
+		return false;
+	}
 	make_directories(memo->path);
 	snprintf(fresh, sizeof(fresh), "%s.XXXXXX", memo->path);
 	fd = mkostemp(fresh, O_CLOEXEC);
