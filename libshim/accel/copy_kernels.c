@@ -43,13 +43,14 @@ GB_DEVICE void copy_tile(struct gb_copy whole, struct gb_paging paging, u64 tile
 	u64 at = tile * GB_TILE, end = gb_smaller(at + GB_TILE, whole.size);
 
 	do {
-		u64 src = (u64)whole.src + at, part = end - at;
+		const u8 *src = whole.src + at;
+		u64 part = end - at;
 
 		if (paging.shift) {
-			part = gb_smaller(part, GB_PAGE - src % GB_PAGE);
-			src += paging.shift[(src - paging.base) / GB_PAGE];
+			part = gb_smaller(part, GB_PAGE - (u64)src % GB_PAGE);
+			src += (long long)paging.shift[((u64)src - paging.base) / GB_PAGE];
 		}
-		copy_bytes(whole.dst + at, (const u8 *)src, (u32)part);
+		copy_bytes(whole.dst + at, src, (u32)part);
 		at += part;
 	} while (at < end);
 }

@@ -1,5 +1,4 @@
 /* What only a model on disk can meet. tests/test_disk.py runs the cases of paths.c there too. */
-#include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -358,18 +357,6 @@ static void through_cublas(void)
 	CHECK(!is_mapped(addr));
 	check_step(model, true);
 	model_free(model);
-}
-
-static size_t open_files(void)
-{
-	DIR *dir = opendir("/proc/self/fd");
-	size_t count = 0;
-
-	CHECK(dir);
-	while (readdir(dir))
-		count++;
-	closedir(dir);
-	return count;
 }
 
 static void nothing_is_left_open(void)

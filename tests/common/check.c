@@ -1,5 +1,6 @@
 #include "common/check.h"
 
+#include <dirent.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,4 +64,16 @@ int run_case(const struct test_case *cases, size_t count, int argc, char **argv)
 	for (size_t i = 0; i < count; i++)
 		fprintf(stderr, "  %s\n", cases[i].name);
 	return EXIT_USAGE;
+}
+
+size_t open_files(void)
+{
+	DIR *dir = opendir("/proc/self/fd");
+	size_t count = 0;
+
+	CHECK(dir);
+	while (readdir(dir))
+		count++;
+	closedir(dir);
+	return count;
 }

@@ -31,6 +31,9 @@ int run_case(const struct test_case *cases, size_t count, int argc, char **argv)
 const char *case_arg(int index);
 size_t case_number(int index);
 
+/* To compare with an earlier count. */
+size_t open_files(void);
+
 __attribute__((noreturn)) void skip_case(const char *reason);
 __attribute__((noreturn)) void fail_case(const char *file, int line, const char *fmt, ...)
 	GB_PRINTF(3, 4);

@@ -2,7 +2,6 @@
  * Fails each driver call in turn, on the simulator. Whatever the shim then answers, the data
  * must be intact and nothing may be left once the program has freed what it was given.
  */
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -22,18 +21,6 @@ struct block {
 	size_t size;
 	bool filled;
 };
-
-static size_t open_files(void)
-{
-	DIR *dir = opendir("/proc/self/fd");
-	size_t count = 0;
-
-	CHECK(dir);
-	while (readdir(dir))
-		count++;
-	closedir(dir);
-	return count;
-}
 
 static struct block try_block(const struct gpu *gpu, size_t size, bool ordered)
 {
