@@ -182,6 +182,16 @@ def test_what_outgrows_the_card_leaves_the_usual_headroom(
     assert (peaks["vram"] <= (192 - 16 - 4) * MIB, peaks["ram"] > 0) == (kept, kept)
 
 
+@pytest.mark.parametrize("way", ["ALLOCATE", "CREATE"])
+def test_standing_aside_refuses_nothing_that_the_driver_would_give(
+    machine: Machine, way: str
+) -> None:
+    """As when the program's own pinned RAM has taken the budget."""
+    line = "llama-server -m moe --n-cpu-moe 1"
+    result = machine(line, SIM_VRAM="64M", GREENBOOST_RAM=0, **{way: 64 * MIB})
+    assert (result.stats["peak_bytes"]["vram"], result.stderr) == (64 * MIB, "")
+
+
 def without_symbol(machine: Machine, name: str) -> None:
     subprocess.run(["strip", "-N", name, machine.install("llama-server")], check=True)
 

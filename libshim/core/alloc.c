@@ -116,6 +116,9 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 		if (possible)
 			err = alloc_planned(request, addr);
 	}
+	/* It would have had this without the shim. */
+	if (err == CUDA_ERROR_OUT_OF_MEMORY && gb_headroom_is_lean && size <= dev->total)
+		err = alloc_native(request, addr);
 
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		gb_refuse(dev, size, request->hint);

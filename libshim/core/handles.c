@@ -143,6 +143,11 @@ static CUresult create(struct memory *memory, unsigned long long flags)
 		backing->tier = &gb_tier_driver;
 		err = gb_tier_driver.create(backing);
 	}
+	/* It would have had this without the shim. */
+	if (err == CUDA_ERROR_OUT_OF_MEMORY && gb_headroom_is_lean && !memory->fixed) {
+		backing->tier = &gb_tier_vram;
+		err = gb_cu.cuMemCreate(&backing->handle, backing->size, &memory->prop, flags);
+	}
 	return err;
 }
 

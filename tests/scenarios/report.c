@@ -27,10 +27,19 @@ static void check_nvml_agrees(size_t total)
 	CHECK_EQ(memory.total - memory.reserved, total);
 }
 
-/* Variables have it load a LIBRARY, OPEN a file late, and ALLOCATE so many bytes at the end. */
+static void create(size_t size)
+{
+	CUmemAllocationProp prop = { .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+				     .location.type = CU_MEM_LOCATION_TYPE_DEVICE };
+	CUmemGenericAllocationHandle handle;
+
+	CU(cuMemCreate(&handle, size, &prop, 0));
+}
+
+/* Variables have it load a LIBRARY, OPEN a file late, and ALLOCATE or CREATE so many bytes. */
 int main(void)
 {
-	const char *file = getenv("OPEN"), *size = getenv("ALLOCATE");
+	const char *file = getenv("OPEN"), *size = getenv("ALLOCATE"), *created = getenv("CREATE");
 	size_t avail, total;
 	CUcontext ctx;
 
@@ -48,5 +57,7 @@ int main(void)
 	check_nvml_agrees(total);
 	if (size)
 		gpu_alloc(strtoull(size, NULL, 10));
+	if (created)
+		create(strtoull(created, NULL, 10));
 	return 0;
 }
