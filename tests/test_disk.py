@@ -1,9 +1,11 @@
 """The disk tier, under a stand-in for ggml. The programs check every result."""
 
 import os
+import re
 import stat
 import subprocess
 import tempfile
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -179,16 +181,28 @@ def test_the_cache_in_ram_yields_to_allocations(run, disk):
     assert stats["refused_allocations"] == 0
 
 
+def test_the_cache_in_ram_yields_to_pinned_and_fixed_memory(run, disk):
+    settings = {"vram": "64M", "ram": "72M", "log": "info"}
+    api = run.directory / "libgreenboost.so"
+    result = paged(run, disk, "disk", "cache_yields_to_ram", "moe", 32, api, **settings)
+    sizes = [float(mib) for mib in re.findall(r"of the disk holds (\S+) MiB", result.stderr)]
+    # It shrinks for the one, grows back, and shrinks for the other.
+    assert [large for large, _ in groupby(mib > 48 for mib in sizes)] == [True, False, True, False]
+
+
 @pytest.mark.parametrize(("kind", "vram"), [("moe", "64M"), ("dense", "52M")])
 def test_it_runs_when_the_program_has_taken_all_other_memory(run, disk, kind, vram):
     result = paged(run, disk, "disk", "memory_filled_first", kind, vram=vram)
     assert "have left the disk" not in result.stderr
 
 
-@both_kinds
-def test_cublas_reads_a_copy_of_what_is_on_disk(run, disk, kind):
+@pytest.mark.parametrize(
+    ("kind", "kib", "accel"), [("dense", 2560, "on"), ("moe", 300, "on"), ("moe", 2560, "verify")]
+)
+def test_cublas_reads_a_copy_of_what_is_on_disk(run, disk, kind, kib, accel):
     blas, ram = run.path("libs/blas.so"), f"{BUDGETS[kind][1] + 8}M"
-    assert_all_freed(paged(run, disk, "disk", "through_cublas", kind, blas, 2560, ram=ram))
+    result = paged(run, disk, "disk", "through_cublas", kind, blas, kib, ram=ram, accel=accel)
+    assert_all_freed(result)
 
 
 @pytest.mark.sim_only

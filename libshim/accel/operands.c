@@ -6,6 +6,7 @@
 #include "base/shim.h"
 #include "base/stats.h"
 #include "core/arena.h"
+#include "core/disk_transfer.h"
 #include "core/gate.h"
 #include "core/rebalance.h"
 #include "core/stand_in.h"
@@ -39,10 +40,11 @@ static bool anything_spilled(void)
 	return gb_stats.ram.now || gb_stats.peer.now;
 }
 
-/* --accel verify has no second output to compare, so there the call runs in place. */
+/* --accel verify has no second output to compare, so there the call runs in place if it can. */
 bool gb_operands_may_stage(void)
 {
-	return anything_spilled() && gb_options.accel == GB_ACCEL_ON && !inside;
+	return anything_spilled() && (gb_options.accel == GB_ACCEL_ON || gb_stats.disk.now) &&
+	       !inside;
 }
 
 static bool is_host_memory(CUdeviceptr addr)
@@ -56,8 +58,9 @@ static bool is_host_memory(CUdeviceptr addr)
 /* Inside the gate. One that runs past its allocation is left for the library to fail on. */
 static bool is_worth_staging(struct gb_range input)
 {
+	bool large = input.size >= SMALLEST && gb_options.accel == GB_ACCEL_ON;
 	const struct gb_region *region =
-		input.size >= SMALLEST ? gb_region_find(input.start) : NULL;
+		large || gb_disk_touched(input) ? gb_region_find(input.start) : NULL;
 	struct gb_stand_in mapping;
 
 	if (region) {
@@ -66,7 +69,7 @@ static bool is_worth_staging(struct gb_range input)
 		return input.size <= sub_floor(region->size, offset) && !region->dev->integrated &&
 		       gb_region_spilled(region, offset, input.size);
 	}
-	return input.size >= SMALLEST && gb_stand_in_find(input, &mapping) &&
+	return large && gb_stand_in_find(input, &mapping) &&
 	       (is_host_memory(input.start) || is_host_memory(input.start + input.size - 1));
 }
 

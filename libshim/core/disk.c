@@ -9,6 +9,7 @@
 #include "base/size.h"
 #include "base/stats.h"
 #include "core/capacity.h"
+#include "core/gate.h"
 #include "core/overflow.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
@@ -218,4 +219,27 @@ void gb_disk_fit(struct gb_device *dev, size_t spare, bool grow)
 	gb_for_each_region(region, dev)
 		if (region->pager)
 			fit_one(region, spare < wanted ? (double)spare / (double)wanted : 1, grow);
+}
+
+void gb_disk_yield(size_t size)
+{
+	gb_for_each_device(dev) {
+		size_t held = size ? gb_disk_yielding(dev) : 0;
+
+		if (!held)
+			continue;
+		gb_gate_close();
+		if (!gb_any_capture_open() && !gb_drain(dev, gb_drain_context))
+			gb_disk_fit(dev, sub_floor(held, size), false);
+		gb_gate_open();
+		size = sub_floor(size, held - gb_disk_yielding(dev));
+		/* Whole chunks went, and the request may fail even so. */
+		gb_settle_soon();
+	}
+}
+
+void gb_disk_yield_for(const struct gb_device *dev, size_t size)
+{
+	if (gb_stats.disk_cache.now)
+		gb_disk_yield(sub_floor(size, gb_ram_room(dev)));
 }

@@ -24,6 +24,11 @@ void gb_disk_release_deposit(const struct gb_device *dev);
 /* The RAM that the caches would give back. */
 size_t gb_disk_yielding(const struct gb_device *dev);
 
+/* Has them give back @size, or all that they can, unless a capture is open. The gate is open. */
+void gb_disk_yield(size_t size);
+/* As much as it takes for @dev to have room for @size. */
+void gb_disk_yield_for(const struct gb_device *dev, size_t size);
+
 /* Has them hold at most @spare of that; more than now only if @grow. The GPU is drained. */
 void gb_disk_fit(struct gb_device *dev, size_t spare, bool grow);
 

@@ -7,6 +7,7 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "core/disk.h"
 #include "core/publish.h"
 #include "core/ram.h"
 #include "core/rebalance.h"
@@ -36,6 +37,7 @@ CUresult gb_fixed_place(struct gb_device *dev, size_t size, int *fd, struct gb_r
 	if (size > gb_ram_budget())
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	whole = round_up(size, dev->granule);
+	gb_disk_yield_for(dev, whole);
 	err = gb_cu.cuMemAddressReserve(&addr, whole, dev->granule, 0, 0);
 	if (err)
 		return err;

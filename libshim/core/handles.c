@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "core/capacity.h"
+#include "core/disk.h"
 #include "core/fixed.h"
 #include "core/native.h"
 #include "core/ram.h"
@@ -138,6 +139,8 @@ static CUresult create(struct memory *memory, unsigned long long flags)
 		err = gb_cu.cuMemCreate(&backing->handle, backing->size, &memory->prop, flags);
 	}
 
+	if (err == CUDA_ERROR_OUT_OF_MEMORY)
+		gb_disk_yield_for(dev, backing->size);
 	/* Also if it is to be shareable: PyTorch asks that for all, and shares few. */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY && gb_driver_ram_has_room(dev, backing->size)) {
 		backing->tier = &gb_tier_driver;

@@ -4,8 +4,12 @@
 
 #include "base/log.h"
 #include "base/rangemap.h"
+#include "base/shim.h"
 #include "base/size.h"
+#include "base/stats.h"
+#include "core/disk.h"
 #include "core/ram.h"
+#include "core/rebalance.h"
 
 struct gb_pin {
 	struct gb_range range;
@@ -18,6 +22,8 @@ static struct gb_rangemap pins;
 static void drop(struct gb_pin *pin)
 {
 	gb_ram_unpin(pin->range.size);
+	if (gb_stats.disk_cache.now)
+		gb_settle_soon();
 	free(pin);
 }
 
@@ -38,6 +44,8 @@ struct gb_pin *gb_pin_begin(size_t size)
 	*pin = (struct gb_pin){ .range.size = min_size(size, GB_SIZE_LIMIT),
 				.ctx = gb_current_context() };
 	pthread_mutex_lock(&gb_core_lock);
+	if (gb_stats.disk_cache.now && gb_options.backend != GB_BACKEND_POOL)
+		gb_disk_yield(sub_floor(pin->range.size, gb_ram_budget_left()));
 	allowed = gb_ram_pin(pin->range.size);
 	if (!allowed)
 		gb_error("out of memory: the program asked to pin %s of RAM, and what has spilled "

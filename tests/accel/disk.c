@@ -12,6 +12,7 @@
 
 #include "common/gpu.h"
 #include "common/random.h"
+#include "greenboost.h"
 #include "libs/blas.h"
 #include "step.h"
 
@@ -304,6 +305,32 @@ static void cache_yields(void)
 	model_free(model);
 }
 
+/* So does RAM that the program pins for itself, or asks for by name. */
+static void cache_yields_to_ram(void)
+{
+	void *api = dlopen(case_arg(2), RTLD_NOW);
+	typeof(&greenboost_alloc) alloc = dlsym(api, "greenboost_alloc");
+	typeof(&greenboost_free) release = dlsym(api, "greenboost_free");
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	CUgraphExec graph = step_capture(step);
+	const struct greenboost_buffer *buffer;
+	size_t size = case_number(1) * MiB;
+	void *pinned;
+
+	CHECK(alloc && release);
+	step_run(step, graph, 1);
+	CU(cuMemHostAlloc(&pinned, size, 0));
+	step_run(step, graph, 1);
+	CU(cuMemFreeHost(pinned));
+	step_run(step, graph, 1);
+	CHECK_EQ(alloc(&buffer, 0, GREENBOOST_RAM, size, 0), 0);
+	step_run(step, graph, 1);
+	CHECK_EQ(release(buffer), 0);
+	step_free(step);
+	model_free(model);
+}
+
 /* The buffers through which the disk is read are made at the first launch, and must find room. */
 static void memory_filled_first(void)
 {
@@ -421,6 +448,7 @@ static const struct test_case cases[] = {
 	CASE(too_much_to_recall),
 	CASE(unseen_access_faults),
 	CASE(cache_yields),
+	CASE(cache_yields_to_ram),
 	CASE(memory_filled_first),
 	CASE(through_cublas),
 	CASE(nothing_is_left_open),
