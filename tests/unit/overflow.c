@@ -1,6 +1,4 @@
 /* What goes to disk, over seeded layouts. */
-#include <stdlib.h>
-
 #include "common/random.h"
 #include "core/heat.h"
 #include "core/overflow.h"
@@ -12,20 +10,21 @@
 #define MOST_GRANULES (TENSORS * LARGEST / GRANULE + 1)
 
 struct trial {
-	struct gb_layout *layout;
 	size_t count;
 	uint64_t ranks[MOST_GRANULES];
 	struct gb_overflow result;
+	union {
+		struct gb_layout layout;
+		char room[sizeof(struct gb_layout) + TENSORS * sizeof(struct gb_tensor)];
+	};
 };
 
 static void lay_out(struct trial *trial, bool moe, uint64_t *random)
 {
-	struct gb_layout *layout =
-		calloc(1, sizeof(*layout) + TENSORS * sizeof(layout->tensors[0]));
+	struct gb_layout *layout = &trial->layout;
 	size_t offset = 0;
 
-	assert_non_null(layout);
-	for (; layout->count < TENSORS; layout->count++) {
+	for (layout->count = 0; layout->count < TENSORS; layout->count++) {
 		struct gb_tensor *tensor = &layout->tensors[layout->count];
 		size_t place = layout->count % 6;
 
@@ -41,7 +40,6 @@ static void lay_out(struct trial *trial, bool moe, uint64_t *random)
 		}
 		offset += round_up(tensor->size + 1, 128);
 	}
-	trial->layout = layout;
 	trial->count = round_up(offset, GRANULE) / GRANULE;
 	gb_rank_granules(layout, GiB, GRANULE, trial->ranks, trial->count);
 }
@@ -67,7 +65,7 @@ static void check(const struct trial *trial, const struct gb_overflow_limits *li
 	assert_true(!on_disk || trial->result.floor < limits->ram);
 
 	for (size_t i = 0; i < TENSORS; i++) {
-		const struct gb_tensor *tensor = &trial->layout->tensors[i];
+		const struct gb_tensor *tensor = &trial->layout.tensors[i];
 		bool experts = tensor->role == GB_ROLE_EXPERTS;
 
 		if (!touches_disk(trial, tensor))
@@ -97,10 +95,9 @@ UNIT_CASE(only_what_can_be_staged_is_within_reach_of_the_disk)
 		struct trial trial;
 
 		lay_out(&trial, seed % 2, &random);
-		trial.result = gb_overflow(trial.layout, &limits, trial.ranks, trial.count);
+		trial.result = gb_overflow(&trial.layout, &limits, trial.ranks, trial.count);
 		check(&trial, &limits);
 		used += trial.result.bytes > 0;
-		free(trial.layout);
 	}
 	assert_in_range(used, 100, 299);
 }
@@ -112,7 +109,7 @@ static struct gb_overflow with_memory(struct trial *trial, bool moe, size_t shor
 
 	lay_out(trial, moe, &random);
 	limits.memory = trial->count * GRANULE - shortfall;
-	return gb_overflow(trial->layout, &limits, trial->ranks, trial->count);
+	return gb_overflow(&trial->layout, &limits, trial->ranks, trial->count);
 }
 
 UNIT_CASE(matrices_go_until_half_of_the_ram_is_cache)
@@ -120,10 +117,8 @@ UNIT_CASE(matrices_go_until_half_of_the_ram_is_cache)
 	struct trial trial;
 
 	assert_int_equal(with_memory(&trial, false, 0).bytes, 0);
-	free(trial.layout);
 	assert_in_range(with_memory(&trial, false, 50 * MiB).bytes, 150 * MiB,
 			150 * MiB + LARGEST + 2 * GRANULE);
-	free(trial.layout);
 }
 
 UNIT_CASE(all_experts_go_before_any_matrix)
@@ -132,13 +127,12 @@ UNIT_CASE(all_experts_go_before_any_matrix)
 
 	assert_true(with_memory(&trial, true, 1).bytes > 0);
 	for (size_t i = 0; i < TENSORS; i++) {
-		const struct gb_tensor *tensor = &trial.layout->tensors[i];
+		const struct gb_tensor *tensor = &trial.layout.tensors[i];
 
 		if (tensor->size > 3 * GRANULE)
 			assert_int_equal(touches_disk(&trial, tensor),
 					 tensor->role == GB_ROLE_EXPERTS);
 	}
-	free(trial.layout);
 }
 
 static const struct CMUnitTest cases[] = {
