@@ -17,6 +17,9 @@ int gb_print_version(void);
 /* Whether @fd is a terminal that understands escape sequences. */
 bool gb_is_terminal(int fd);
 
+/* Whether stdout is one, and NO_COLOR is unset or empty. */
+bool gb_wants_colour(void);
+
 int gb_disable(int argc, char **argv);
 int gb_doctor(int argc, char **argv);
 int gb_enable(int argc, char **argv);

@@ -4,9 +4,6 @@
 
 #include "base/util.h"
 
-/* A list that ends with NULL. */
-#define GB_WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
-
 /* In place of an exit status. */
 #define GB_CONTINUE (-1)
 

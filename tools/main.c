@@ -56,6 +56,13 @@ bool gb_is_terminal(int fd)
 	return isatty(fd) && !(kind && !strcmp(kind, "dumb"));
 }
 
+bool gb_wants_colour(void)
+{
+	const char *refusal = getenv("NO_COLOR");
+
+	return gb_is_terminal(STDOUT_FILENO) && !(refusal && *refusal);
+}
+
 static void usage(void)
 {
 	fputs("usage: greenboost [COMMAND] [ARGUMENT...]\n"

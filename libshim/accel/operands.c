@@ -35,15 +35,10 @@ static struct gb_operands all[GB_MAX_DEVICES] = {
 /* cuBLAS calls cuBLASLt, and a free may come from either. */
 static _Thread_local bool inside;
 
-static bool anything_spilled(void)
-{
-	return gb_stats.ram.now || gb_stats.peer.now;
-}
-
 /* --accel verify has no second output to compare, so there the call runs in place if it can. */
 bool gb_operands_may_stage(void)
 {
-	return anything_spilled() && (gb_options.accel == GB_ACCEL_ON || gb_stats.disk.now) &&
+	return gb_has_spilled() && (gb_options.accel == GB_ACCEL_ON || gb_stats.disk.now) &&
 	       !inside;
 }
 
@@ -212,7 +207,7 @@ static void release_when_idle(struct gb_operands *own)
 
 void gb_operands_trim(void)
 {
-	if (anything_spilled() || inside)
+	if (gb_has_spilled() || inside)
 		return;
 	for (struct gb_operands *own = all; own < all + GB_MAX_DEVICES; own++) {
 		if (!own->ctx || pthread_mutex_trylock(&own->lock))

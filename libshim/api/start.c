@@ -12,9 +12,6 @@
 #include "core/fixed.h"
 #include "core/peers.h"
 
-/* CUDA_ERROR_NO_DEVICE */
-#define NO_DEVICE 100
-
 int gb_api_fail(struct gb_api_error *error, int code, const char *fmt, ...)
 {
 	va_list args;
@@ -69,7 +66,7 @@ static int count_gpus(struct gb_api_error *error)
 	err = init(0);
 	if (!err)
 		err = get_count(&count);
-	if (err && err != NO_DEVICE)
+	if (err && err != CUDA_ERROR_NO_DEVICE)
 		return gb_api_fail(error, ENODEV, "the NVIDIA driver cannot start (CUDA error %d)",
 				   err);
 	return count ? count : gb_api_fail(error, ENODEV, "there is no GPU that CUDA can see");

@@ -24,6 +24,10 @@ extern struct gb_driver gb_cu;
 /* False for as long as the program has not loaded libcuda.so.1. */
 bool gb_driver_bind(void);
 
+/* Driver 525, the first of CUDA 12; and 550, the first that describes a kernel's parameters. */
+#define GB_OLDEST_DRIVER 12000
+#define GB_PARAM_INFO_SINCE 12040
+
 /* As 1000 * major + 10 * minor, or 0 if the driver does not say. */
 int gb_driver_version(void);
 

@@ -9,10 +9,9 @@
 #include "base/size.h"
 
 #define AT(field) ((int)offsetof(struct gb_options, field))
-#define WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 #define A_SIZE(field) NULL, -1, AT(field), -1, -1, -1
-#define A_WORD(field, ...) WORDS(__VA_ARGS__), AT(field), -1, -1, -1, -1
-#define A_WORD_OR_SIZE(field, size, ...) WORDS(__VA_ARGS__), AT(field), AT(size), -1, -1, -1
+#define A_WORD(field, ...) GB_WORDS(__VA_ARGS__), AT(field), -1, -1, -1, -1
+#define A_WORD_OR_SIZE(field, size, ...) GB_WORDS(__VA_ARGS__), AT(field), AT(size), -1, -1, -1
 #define A_PATH(field) NULL, -1, -1, AT(field), -1, -1
 #define SOME_GPUS(field) NULL, -1, -1, -1, AT(field), -1
 #define A_SPEED(field) NULL, -1, -1, -1, -1, AT(field)

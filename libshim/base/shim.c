@@ -5,11 +5,9 @@
 #include <unistd.h>
 
 #include "base/config.h"
+#include "base/driver.h"
 #include "base/log.h"
 #include "base/stats.h"
-
-/* Driver 525, the first of CUDA 12. */
-#define OLDEST_DRIVER 12000
 
 struct gb_options gb_options;
 
@@ -49,10 +47,10 @@ bool gb_shim_enabled(int (*driver_version)(void))
 		return false;
 	if (!version)
 		version = driver_version();
-	if (version < OLDEST_DRIVER)
+	if (version < GB_OLDEST_DRIVER)
 		gb_log_limited(1, GB_LOG_ERROR,
 			       "this NVIDIA driver is older than 525; standing aside");
-	return version >= OLDEST_DRIVER;
+	return version >= GB_OLDEST_DRIVER;
 }
 
 /* Makes no driver call: the driver may be gone by now. */

@@ -25,6 +25,12 @@ struct gb_stats {
 
 extern struct gb_stats gb_stats;
 
+/* Whether any device holds memory outside its VRAM. */
+static inline bool gb_has_spilled(void)
+{
+	return gb_stats.ram.now || gb_stats.peer.now || gb_stats.disk.now;
+}
+
 void gb_gauge_add(struct gb_gauge *gauge, size_t bytes);
 void gb_gauge_sub(struct gb_gauge *gauge, size_t bytes);
 

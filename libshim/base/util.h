@@ -20,6 +20,9 @@
 #define container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
 #define GB_UNPACK(...) __VA_ARGS__
 
+/* A list that ends with NULL. */
+#define GB_WORDS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+
 #define GB_EXPORT __attribute__((visibility("default")))
 #define GB_PRINTF(fmt, first) __attribute__((format(printf, fmt, first)))
 

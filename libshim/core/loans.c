@@ -9,9 +9,6 @@
 #include "core/peers.h"
 #include "core/ram.h"
 
-/* In granules: enough that the time of a copy is not the time of starting one. */
-#define SAMPLE 4
-
 static void decline(const struct gb_device *dev, const struct gb_device *lender, bool claimed)
 {
 	char bus_id[32] = "";
@@ -24,7 +21,7 @@ static void decline(const struct gb_device *dev, const struct gb_device *lender,
 static void open_loan(struct gb_device *dev, CUdevice ordinal)
 {
 	struct gb_device *lender = gb_device_get(ordinal);
-	int allowed = 0, atomics = 0;
+	int allowed = 0;
 
 	if (!lender) {
 		gb_error("--peer: there is no GPU %d that could lend its VRAM", ordinal);
@@ -35,10 +32,9 @@ static void open_loan(struct gb_device *dev, CUdevice ordinal)
 		decline(dev, lender, false);
 		return;
 	}
-	/* PCIe cannot carry a GPU's atomic operations. */
-	gb_cu.cuDeviceGetP2PAttribute(&atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
-				      dev->ordinal, ordinal);
-	dev->loans[dev->loan_count++] = (struct gb_loan){ .lender = lender, .nvlink = atomics };
+	dev->loans[dev->loan_count++] =
+		(struct gb_loan){ .lender = lender,
+				  .nvlink = gb_over_nvlink(dev->ordinal, ordinal) };
 	lender->lends = true;
 }
 
@@ -85,13 +81,13 @@ static struct gb_backing sample_of(const struct gb_device *dev, const struct gb_
 {
 	return (struct gb_backing){ .tier = tier,
 				    .dev = dev->ordinal,
-				    .size = SAMPLE * dev->granule };
+				    .size = GB_SPEED_SAMPLE * dev->granule };
 }
 
 /* In bytes a second; 0 if no RAM can be had. */
 static size_t ram_speed(struct gb_device *dev)
 {
-	const struct gb_tier *tier = gb_ram_tier(dev, SAMPLE * dev->granule);
+	const struct gb_tier *tier = gb_ram_tier(dev, GB_SPEED_SAMPLE * dev->granule);
 
 	if (tier && !dev->ram_speed)
 		gb_tier_speed(sample_of(dev, tier), &dev->ram_speed);

@@ -33,11 +33,6 @@ static const char *ledger(void)
 	return gb_ledger_path(&gb_options);
 }
 
-bool gb_has_spilled(void)
-{
-	return gb_stats.ram.now || gb_stats.peer.now || gb_stats.disk.now;
-}
-
 size_t gb_movable_vram(const struct gb_device *dev)
 {
 	return dev->regions && !dev->integrated ? sub_floor(dev->vram + dev->idle, dev->native) : 0;

@@ -7,9 +7,6 @@
 
 #include "core/device.h"
 
-/* Whether any device holds memory outside its VRAM. */
-bool gb_has_spilled(void);
-
 /* What @dev could give back if there were RAM enough. Roughly: some of the fast path's must stay.
  */
 size_t gb_movable_vram(const struct gb_device *dev);

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/hostmem.h"
@@ -235,8 +234,7 @@ size_t gb_ram_room(const struct gb_device *dev)
 /* Docker's default seccomp profile refuses this call, with which the driver places its RAM. */
 static bool is_sandboxed(enum gb_source source)
 {
-	return source == GB_FROM_DRIVER && syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0) &&
-	       errno == EPERM;
+	return source == GB_FROM_DRIVER && gb_driver_ram_sandboxed();
 }
 
 static void report_failure(const struct gb_device *dev, enum gb_source source, CUresult err)

@@ -6,11 +6,9 @@
 
 #include "engines/ggml_matmul.h"
 
-#define PARAM_INFO_SINCE 12040
-
 bool gb_signatures_available(void)
 {
-	return gb_driver_version() >= PARAM_INFO_SINCE && gb_cu.cuFuncGetName &&
+	return gb_driver_version() >= GB_PARAM_INFO_SINCE && gb_cu.cuFuncGetName &&
 	       gb_cu.cuFuncGetParamInfo && gb_cu.cuKernelGetName && gb_cu.cuKernelGetParamInfo;
 }
 

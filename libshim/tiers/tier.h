@@ -59,6 +59,12 @@ void gb_backing_remove(struct gb_backing *backing, CUdeviceptr addr);
 /* The unit in which @dev maps memory, or 0 if it cannot. */
 size_t gb_tier_granule(CUdevice dev);
 
+/* Whether a seccomp profile blocks get_mempolicy, without which the driver pins no RAM. */
+bool gb_driver_ram_sandboxed(void);
+
+/* Whether NVLink, and not PCIe, joins @dev to a @lender that it can reach. */
+bool gb_over_nvlink(CUdevice dev, CUdevice lender);
+
 /*
  * These make @sample, which is filled in as for gb_backing_place(), and as much VRAM. They need a
  * current context, and charge nothing.
@@ -73,6 +79,9 @@ CUresult gb_beside_vram(struct gb_backing sample,
  * open capture alone, as does the next.
  */
 CUresult gb_tier_selftest(struct gb_backing sample);
+
+/* In granules: enough that the time of a copy is not the time of starting one. */
+#define GB_SPEED_SAMPLE 4
 
 /* How many bytes a second the GPU can fetch from it. */
 CUresult gb_tier_speed(struct gb_backing sample, size_t *speed);

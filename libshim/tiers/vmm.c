@@ -1,4 +1,8 @@
 /* The tiers that cuMemCreate provides: VRAM, another GPU's, and RAM that the driver pins. */
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "tiers/tier.h"
 
 static CUmemAllocationProp located(int type, int id)
@@ -109,4 +113,19 @@ size_t gb_tier_granule(CUdevice dev)
 						CU_MEM_ALLOC_GRANULARITY_RECOMMENDED))
 		return 0;
 	return granule;
+}
+
+bool gb_driver_ram_sandboxed(void)
+{
+	return syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0) && errno == EPERM;
+}
+
+/* PCIe cannot carry a GPU's atomic operations. */
+bool gb_over_nvlink(CUdevice dev, CUdevice lender)
+{
+	int atomics = 0;
+
+	gb_cu.cuDeviceGetP2PAttribute(&atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
+				      dev, lender);
+	return atomics;
 }

@@ -10,7 +10,6 @@
 #include "common/extra_calls.h"
 
 enum {
-	CUDA_ERROR_NO_DEVICE = 100,
 	CUDA_ERROR_INVALID_IMAGE = 200,
 	CUDA_ERROR_INVALID_PTX = 218,
 	CUDA_ERROR_NOT_READY = 600,

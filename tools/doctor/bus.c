@@ -9,7 +9,6 @@
 
 /* Results of cuInit. */
 #define STUB_LIBRARY 34
-#define NO_DEVICE 100
 #define DRIVER_MISMATCH 803
 #define NO_FORWARD_COMPATIBILITY 804
 
@@ -26,10 +25,10 @@ void gb_explain_no_gpu(int err)
 	else if (err == STUB_LIBRARY)
 		gb_find(&finding, GB_FAILURE, "Take the toolkit's stubs out of LD_LIBRARY_PATH.",
 			"libcuda.so.1 is a stub");
-	else if (card && err == NO_DEVICE && visible)
+	else if (card && err == CUDA_ERROR_NO_DEVICE && visible)
 		gb_find(&finding, GB_FAILURE, "Unset that variable.",
 			"there is no NVIDIA GPU with CUDA_VISIBLE_DEVICES=\"%.60s\"", visible);
-	else if (!card && (err == NO_DEVICE || err == GB_NO_DRIVER))
+	else if (!card && (err == CUDA_ERROR_NO_DEVICE || err == GB_NO_DRIVER))
 		gb_find(&finding, GB_FAILURE,
 			"GreenBoost needs one. Without it, make demo runs on a simulator.",
 			"there is no NVIDIA GPU in this machine");

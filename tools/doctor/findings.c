@@ -3,7 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "../commands.h"
 
@@ -27,10 +26,8 @@ void gb_figure(struct gb_finding *finding, const char *name, size_t value)
 
 void gb_findings_begin(bool json)
 {
-	const char *plain = getenv("NO_COLOR");
-
 	as_json = json;
-	coloured = gb_is_terminal(STDOUT_FILENO) && !(plain && *plain);
+	coloured = gb_wants_colour();
 	if (json)
 		fputs("{\"version\": \"" GB_VERSION "\", \"checks\": [", stdout);
 }

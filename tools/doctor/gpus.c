@@ -3,11 +3,8 @@
  * the command nor is blamed on the next check.
  */
 #include <dlfcn.h>
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "../machine.h"
 #include "base/file.h"
@@ -18,13 +15,6 @@
 #include "cost/speeds.h"
 #include "findings.h"
 #include "tiers/tier.h"
-
-/* CUDA's versions in drivers 525 and 550. */
-#define OLDEST 12000
-#define FAST_PATH_SINCE 12040
-
-/* In granules, as when the shim tests a loan. */
-#define PEER_SAMPLE 4
 
 #define NO_VRAM "Stop the programs that nvidia-smi lists, and try again."
 #define BROKEN "Look for NVRM in dmesg. Reboot, and if it stays so, install the driver again."
@@ -49,7 +39,8 @@ struct probe {
 	size_t granule, avail, speed;
 	struct gb_speeds remembered;
 	struct gb_pci_link link;
-	int allowed, nvlink;
+	int allowed;
+	bool nvlink;
 };
 
 /* Once it is, nothing more is asked of it. */
@@ -104,10 +95,10 @@ static bool check_driver(struct census *census)
 		gb_explain_no_gpu(census->err ? census->err : CUDA_ERROR_INVALID_DEVICE);
 		return false;
 	}
-	if (census->version < OLDEST) {
+	if (census->version < GB_OLDEST_DRIVER) {
 		verdict = GB_FAILURE;
 		lack = ", which is too old";
-	} else if (census->version < FAST_PATH_SINCE) {
+	} else if (census->version < GB_PARAM_INFO_SINCE) {
 		verdict = GB_WARNING;
 		lack = ", with which spilled weights are read in place, slowly";
 	}
@@ -246,8 +237,7 @@ static CUresult selftest(struct probe *probe)
 
 static const char *backend_fix(const struct gb_tier *tier, int err)
 {
-	if (tier == &gb_tier_driver && syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0) &&
-	    errno == EPERM)
+	if (tier == &gb_tier_driver && gb_driver_ram_sandboxed())
 		return "A seccomp profile blocks get_mempolicy. In Docker, --cap-add SYS_NICE "
 		       "allows it.";
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
@@ -302,11 +292,8 @@ static CUresult borrow(struct probe *probe)
 	if (gb_cu.cuDeviceCanAccessPeer(&probe->allowed, sample.dev, sample.lender) ||
 	    !probe->allowed)
 		return CUDA_SUCCESS;
-	/* PCIe cannot carry a GPU's atomic operations. */
-	gb_cu.cuDeviceGetP2PAttribute(&probe->nvlink,
-				      CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, sample.dev,
-				      sample.lender);
-	sample.size *= PEER_SAMPLE;
+	probe->nvlink = gb_over_nvlink(sample.dev, sample.lender);
+	sample.size *= GB_SPEED_SAMPLE;
 	err = gb_cu.cuDevicePrimaryCtxRetain(&ctx, sample.lender);
 	if (!err)
 		err = gb_tier_selftest(sample);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "../commands.h"
+#include "../preload.h"
 #include "base/config.h"
 #include "base/file.h"
 #include "base/ledger.h"
@@ -137,7 +138,7 @@ static const char *account_of(size_t pid)
 	if (!maps)
 		return NULL;
 	while (fgets(line, sizeof(line), maps)) {
-		shim = shim || strstr(line, "/libgreenboost_cuda.so");
+		shim = shim || strstr(line, "/" GB_SHIM);
 		cuda = cuda || strstr(line, "/libcuda.so");
 	}
 	fclose(maps);

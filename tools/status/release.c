@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "../commands.h"
 #include "../flags.h"
+#include "../machine.h"
 #include "base/options.h"
 #include "base/size.h"
 #include "scene.h"
@@ -46,7 +46,6 @@ static bool put(int fd, off_t at, uint64_t value)
 /* NULL, or why there is no answer. */
 static const char *await_answer(int fd, uint64_t number, size_t *given)
 {
-	static const struct timespec pause = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
 	uint64_t answered, bytes;
 
 	for (int polls = 0; polls < ANSWER_SECONDS * POLLS_A_SECOND; polls++) {
@@ -58,7 +57,7 @@ static const char *await_answer(int fd, uint64_t number, size_t *given)
 			*given = bytes;
 			return NULL;
 		}
-		nanosleep(&pause, NULL);
+		gb_sleep_ms(1000 / POLLS_A_SECOND);
 	}
 	return "has not answered in a minute; it may be stopped, or capturing a graph";
 }

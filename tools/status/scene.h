@@ -52,7 +52,7 @@ static inline double gb_hit_rate(const struct gb_figures *figures)
 /* For the ledger that greenboost run would use. False, having said why, for a bad setting. */
 bool gb_find_ledger(char ledger[PATH_MAX]);
 
-void gb_print_scene(const struct gb_scene *scene, bool on_terminal);
+void gb_print_scene(const struct gb_scene *scene, bool in_colour);
 void gb_print_scene_json(const struct gb_scene *scene);
 
 #endif

@@ -32,7 +32,7 @@ static int show(const char *ledger, bool json, const char *before)
 	if (json)
 		gb_print_scene_json(&scene);
 	else
-		gb_print_scene(&scene, gb_is_terminal(STDOUT_FILENO));
+		gb_print_scene(&scene, gb_wants_colour());
 	free(scene.processes);
 	return gb_finish_output();
 }

@@ -122,11 +122,9 @@ static void print_process(const struct gb_process *process)
 	}
 }
 
-void gb_print_scene(const struct gb_scene *scene, bool on_terminal)
+void gb_print_scene(const struct gb_scene *scene, bool in_colour)
 {
-	const char *refusal = getenv("NO_COLOR");
-
-	coloured = on_terminal && !(refusal && *refusal);
+	coloured = in_colour;
 	print_machine(scene);
 	for (size_t i = 0; i < scene->count; i++)
 		print_process(&scene->processes[i]);
