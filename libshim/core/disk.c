@@ -180,12 +180,12 @@ static size_t useful(const struct gb_region *region)
 {
 	size_t bytes = gb_pager_table_size(region->range.size);
 
-	for (size_t i = 0; region->pager && i < region->count; i++)
+	if (!region->pager)
+		return 0;
+	for (size_t i = 0; i < region->count; i++)
 		if (gb_extent_on_disk(&region->extents[i]))
 			bytes += region->extents[i].size;
-	return region->pager ?
-		       sub_floor(round_up(bytes, region->dev->granule), region->cache_floor) :
-		       0;
+	return sub_floor(round_up(bytes, region->dev->granule), region->cache_floor);
 }
 
 static void fit_one(struct gb_region *region, double fraction, bool grow)

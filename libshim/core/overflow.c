@@ -57,8 +57,9 @@ static void send(struct choice *choice, size_t index)
 	/* Its ends need not be those of pages, and its tail is read too. */
 	*together += round_up(tensor->size, GB_PAGE) + 2 * GB_PAGE;
 	choice->floor = max_size(choice->floor, *together);
-	for_each_granule_read(g, choice, tensor) if (!--choice->readers[g] && choice->freed < room)
-		choice->order[choice->freed++] = g;
+	for_each_granule_read(g, choice, tensor)
+		if (!--choice->readers[g] && choice->freed < room)
+			choice->order[choice->freed++] = g;
 }
 
 /*
@@ -82,7 +83,8 @@ static void choose(struct choice *choice, struct candidate *candidates)
 	size_t count = 0;
 
 	for (size_t i = 0; i < choice->layout->count; i++) {
-		for_each_granule_read(g, choice, &tensors[i]) choice->readers[g]++;
+		for_each_granule_read(g, choice, &tensors[i])
+			choice->readers[g]++;
 		if (may_go(&tensors[i], choice->limits))
 			candidates[count++] =
 				(struct candidate){ gb_rank_tensor(&tensors[i], i), i };
