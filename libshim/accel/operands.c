@@ -42,14 +42,6 @@ bool gb_operands_may_stage(void)
 	       !inside;
 }
 
-static bool is_host_memory(CUdeviceptr addr)
-{
-	unsigned int type = 0;
-
-	gb_cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, addr);
-	return type == CU_MEMORYTYPE_HOST;
-}
-
 /* Inside the gate. One that runs past its allocation is left for the library to fail on. */
 static bool is_worth_staging(struct gb_range input)
 {
@@ -65,7 +57,8 @@ static bool is_worth_staging(struct gb_range input)
 		       gb_region_spilled(region, offset, input.size);
 	}
 	return large && gb_stand_in_find(input, &mapping) &&
-	       (is_host_memory(input.start) || is_host_memory(input.start + input.size - 1));
+	       (gb_memory_type(input.start) == CU_MEMORYTYPE_HOST ||
+		gb_memory_type(input.start + input.size - 1) == CU_MEMORYTYPE_HOST);
 }
 
 static size_t room_for(struct gb_range input)

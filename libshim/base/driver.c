@@ -59,6 +59,14 @@ int gb_device_attribute(CUdevice dev, CUdevice_attribute attr, int fallback)
 	return gb_cu.cuDeviceGetAttribute(&value, attr, dev) ? fallback : value;
 }
 
+unsigned int gb_memory_type(CUdeviceptr addr)
+{
+	unsigned int type = 0;
+
+	gb_cu.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, addr);
+	return type;
+}
+
 CUcontext gb_current_context(void)
 {
 	CUcontext ctx;

@@ -34,6 +34,9 @@ int gb_driver_version(void);
 /* A device attribute, or @fallback where the driver does not know it. */
 int gb_device_attribute(CUdevice dev, CUdevice_attribute attr, int fallback);
 
+/* A CU_MEMORYTYPE, or 0 for pageable memory, which the driver does not know. */
+unsigned int gb_memory_type(CUdeviceptr addr);
+
 /* The calling thread's context, or NULL. */
 CUcontext gb_current_context(void);
 

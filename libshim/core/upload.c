@@ -29,7 +29,10 @@ void gb_uploaded(const struct gb_transfer *t)
 	if (t->width < SMALLEST || t->rows * t->slices != 1 || !t->src.addr || !gb_stats.ram.now)
 		return;
 	region = gb_region_find(t->dst.addr);
-	if (!region || !region->layout || !gb_mapped_find((const void *)t->src.addr, &mapped))
+	if (!region || !region->layout)
+		return;
+	/* Pinned memory cannot be evicted, and a model can come through it a MiB at a time. */
+	if (gb_memory_type(t->src.addr) || !gb_mapped_find((const void *)t->src.addr, &mapped))
 		return;
 	page = (size_t)sysconf(_SC_PAGESIZE);
 	start = round_up(t->src.addr, page);
