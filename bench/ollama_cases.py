@@ -40,11 +40,17 @@ def _holdings(suite: Suite, ollama: Ollama, ledger: Path) -> Holdings:
     return Holdings(suite.rig.card.nvml.used(), locks, len(ollama.server.children()))
 
 
-def _settled(suite: Suite, ollama: Ollama, ledger: Path, idle: Holdings) -> Holdings:
+def _left_behind(suite: Suite, ollama: Ollama, ledger: Path, idle: int) -> str:
+    """Beyond `idle` VRAM, which must be from before the server: its probes take some too."""
     deadline = time.monotonic() + RELEASE_SECONDS
-    while (found := _holdings(suite, ollama, ledger)) != idle and time.monotonic() < deadline:
+    while True:
+        found = _holdings(suite, ollama, ledger)
+        if found.vram <= idle and not found.ledger_locks and not found.runners:
+            return ""
+        if time.monotonic() > deadline:
+            vram = size_text(max(0, found.vram - idle))
+            return f"{vram} of VRAM, {found.ledger_locks} claims, {found.runners} runners"
         time.sleep(0.05)
-    return found
 
 
 def _tokens(reply: Any) -> list[tuple[str, float]]:
@@ -56,6 +62,7 @@ def reloads(suite: Suite, result: Result, *names: str) -> None:
         result.skipped = NO_OLLAMA
         return
     rig = suite.rig
+    idle = rig.card.nvml.used()
     paths = {name: suite.model(name)[0] for name in names}
     smallest = min(suite.model(name)[1].gpu for name in names)
     budget = suite.budget(int(smallest / OVERSIZE) // MIB * MIB)
@@ -70,7 +77,6 @@ def reloads(suite: Suite, result: Result, *names: str) -> None:
     same, on_gpu, contexts, spilled, after, available = [], [], set(), [], [], []
     settings = Settings(vram=budget)
     with serving(rig, suite.ollama, paths, settings, GREENBOOST_LEDGER=str(ledger)) as ollama:
-        idle = _holdings(suite, ollama, ledger)
         for turn in range(RELOADS):
             name = names[turn % len(names)]
             found = _tokens(ollama.generate(name, PROMPT, TOKENS))
@@ -80,17 +86,18 @@ def reloads(suite: Suite, result: Result, *names: str) -> None:
             contexts.add(model["context_length"])
             spilled.append(_holdings(suite, ollama, ledger).ledger_locks > 0)
             ollama.unload(name)
-            after.append(_settled(suite, ollama, ledger, idle))
+            after.append(_left_behind(suite, ollama, ledger, idle))
             available.append(host.available_ram())
 
-    def tally(label: str, outcomes: list[bool]) -> None:
-        result.check(label, all(outcomes), f"{sum(outcomes)} of {len(outcomes)} loads")
+    def tally(label: str, outcomes: list[bool], example: str = "") -> None:
+        text = f"{sum(outcomes)} of {len(outcomes)} loads" + f"; one left {example}" * bool(example)
+        result.check(label, all(outcomes), text)
 
     result.figure("Models", f"{size_text(smallest)} or more, with {size_text(budget)} of VRAM")
     tally("Spilled", spilled)
     tally("100% GPU", on_gpu)
     tally("Same tokens and probabilities", same)
-    tally("No VRAM, RAM claim or runner left", [found == idle for found in after])
+    tally("No VRAM, RAM claim or runner left", [not left for left in after], max(after))
     result.check("Default context is the small card's", contexts == {CONTEXT}, str(contexts))
     lost = available[len(names) - 1] - available[-1]
     result.figure("Available RAM, first round less last", f"{lost / MIB:.0f} MiB", bytes=lost)
@@ -105,13 +112,12 @@ class Timed:
 
 
 def _timed(
-    suite: Suite, model: Path, settings: Settings | None, count: int, **options: int
+    suite: Suite, model: Path, idle: int, settings: Settings | None, count: int, **options: int
 ) -> Timed:
     """A runner is killed, and leaves no statistics, so the fast path shows only in the log."""
     env = {"OLLAMA_CONTEXT_LENGTH": str(CONTEXT), "GREENBOOST_LOG": "info"}
     assert suite.ollama
     with serving(suite.rig, suite.ollama, {"timed": model}, settings, **env) as ollama:
-        idle = suite.rig.card.nvml.used()
         tokens = _tokens(ollama.generate("timed", PROMPT, TOKENS, True, **options))
         reply = ollama.generate("timed", PROMPT[::-1], count, False, **options)
         vram = suite.rig.card.nvml.used() - idle
@@ -129,12 +135,13 @@ def speed(suite: Suite, result: Result, name: str) -> None:
         text = f"decode {run.speed:.1f} tokens/s, {size_text(run.vram)} of VRAM"
         result.figure(label, text, speed=run.speed, vram=run.vram)
 
+    idle = suite.rig.card.nvml.used()
     model, weights = suite.model(name)
     budget = suite.budget()
-    shim = _timed(suite, model, Settings(vram=budget), TIMED_TOKENS)
+    shim = _timed(suite, model, idle, Settings(vram=budget), TIMED_TOKENS)
     show(f"GreenBoost in {size_text(budget)}", shim)
     result.check("Fast path used", shim.fast_path)
-    native = _timed(suite, model, None, TIMED_TOKENS)
+    native = _timed(suite, model, idle, None, TIMED_TOKENS)
     show("All in VRAM", native)
     same = len(shim.tokens) == TOKENS and shim.tokens == native.tokens
     result.check("Same tokens and probabilities", same)
@@ -146,7 +153,7 @@ def speed(suite: Suite, result: Result, name: str) -> None:
     kv = CONTEXT * weights.kv_token // len(weights.layers)
     offloads = peer.offloads_within([size + kv for size in weights.layers], native.vram - shim.vram)
     for layers in range(len(weights.layers) + 1 - offloads, len(weights.layers) + 2):
-        own = _timed(suite, model, None, PEER_TOKENS, num_gpu=layers)
+        own = _timed(suite, model, idle, None, PEER_TOKENS, num_gpu=layers)
         if own.vram >= shim.vram:
             break
     show(f"ollama, `num_gpu {layers}`", own)
