@@ -57,6 +57,8 @@ def decode(model: Any, cache: Any, ids: Any, steps: int) -> dict[str, object]:
 
 
 def main(layers: int, steps: int, *contexts: int) -> None:
+    # As on a GeForce card, where PyTorch prefers flash attention.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     torch.manual_seed(1)
     with torch.device("cuda"):
         model = Qwen3ForCausalLM(Qwen3Config(num_hidden_layers=layers, **CONFIG))
@@ -64,7 +66,7 @@ def main(layers: int, steps: int, *contexts: int) -> None:
     for context in contexts:
         ids = torch.randint(model.config.vocab_size, (1, context), device=model.device)
         for name, make in CACHES.items():
-            # The first round plans attention for each length, and pins the offloaded cache's RAM.
+            # The first round warms up, and pins the offloaded cache's RAM.
             for _ in range(2):
                 gc.collect()
                 figures = decode(model, make(model.config, context), ids, steps)

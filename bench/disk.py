@@ -26,7 +26,11 @@ def drop_from_cache(path: Path) -> None:
 @contextmanager
 def cold_copy(path: Path, directory: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="greenboost-bench-", dir=directory) as place:
-        copy = Path(shutil.copy(path, place))
+        copy = Path(place, path.name)
+        try:
+            copy.hardlink_to(path)
+        except OSError:
+            shutil.copy(path, copy)
         drop_from_cache(copy)
         yield copy
 

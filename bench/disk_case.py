@@ -15,7 +15,7 @@ from bench.suite import Suite, check_fast_path, check_same
 from bench.units import MIB, size_text
 from bench.weights import Weights
 
-MOE = Job(512, prompt=512, steps=48, rounds=2, mapped=1)
+MOE = Job(512, prompt=512, steps=64, rounds=1, mapped=1)
 # Each step reads half of the model.
 DENSE = Job(512, steps=3, rounds=1, mapped=1)
 # What the engine and CUDA take besides, which --ram does not count.

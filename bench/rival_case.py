@@ -71,5 +71,5 @@ def rival(suite: Suite, result: Result, name: str) -> None:
 
     figures = read_stats(stats)
     check_same(result, native.output, parse_output(output), figures, "Logits match throughout")
-    check_fast_path(result, "Fast path used", weights.is_moe, figures)
+    check_fast_path(result, "Fast path used", weights.is_moe, figures, prompt=False)
     _show_speeds(result, output, left)

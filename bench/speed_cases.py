@@ -77,7 +77,7 @@ def three_ways(suite: Suite, result: Result, name: str, job: Job) -> None:
     plan = plan_cases.ask_plan(suite, model, job, budget) if job.steps else None
     shim, stats = run_shim(rig, model, job, settings)
     show_speeds(result, f"GreenBoost in {size_text(budget)}", shim)
-    check_fast_path(result, "Fast path used", weights.is_moe, stats)
+    check_fast_path(result, "Fast path used", weights.is_moe, stats, prompt=bool(job.prompt))
     result.check("Budget kept", stats.peak_vram <= budget, size_text(stats.peak_vram))
     if weights.is_moe and job.steps:
         _show_cache(result, stats)

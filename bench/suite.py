@@ -72,7 +72,11 @@ def graphs_on_and_off(settings: Settings) -> list[Variant]:
     return [Variant(settings, graphs=True), Variant(settings, graphs=False)]
 
 
-def check_fast_path(result: Result, label: str, moe: bool, *runs: Stats) -> None:
-    slow = [stats for stats in runs if not stats.used_staging or (moe and not stats.used_cache)]
+def check_fast_path(
+    result: Result, label: str, moe: bool, *runs: Stats, prompt: bool = True
+) -> None:
+    """Without a prompt, a mixture of experts may need nothing but the cache."""
+    staging = prompt or not moe
+    slow = [s for s in runs if (staging and not s.used_staging) or (moe and not s.used_cache)]
     shown = (slow or runs)[0]
     result.check(label, not slow, shown.launches_text(), stats=asdict(shown))

@@ -18,7 +18,9 @@ sim_only = pytest.mark.sim_only
 gpu_only = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 either_way = pytest.mark.parametrize("shim", [True, False], ids=["preloaded", "alone"])
 
-PACKAGE = {"PYTHONPATH": BUILD / "python", "OMP_NUM_THREADS": 1}
+# The libraries may be on the caller's path.
+PATHS = filter(None, [str(BUILD / "python"), os.environ.get("PYTHONPATH")])
+PACKAGE = {"PYTHONPATH": os.pathsep.join(PATHS), "OMP_NUM_THREADS": 1}
 # What a build needs of the tree.
 SOURCES = ["LICENSE", "Makefile", "README.md", "VERSION", "pyproject.toml"]
 SOURCES += ["include", "libshim", "python", "swap", "tools"]
@@ -140,6 +142,7 @@ def test_a_library(run: Runner, name: str, needs: str, shim: bool) -> None:
         ("pressed", "kvpress"),
         # Without its compiled extension, importing ExLlamaV3 would build that.
         ("exllama_pages", "exllamav3_ext"),
+        pytest.param("exllama_generation", "exllamav3_ext", marks=gpu_only),
     ],
 )
 def test_a_cache(run: Runner, name: str, needs: str) -> None:

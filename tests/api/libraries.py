@@ -308,6 +308,31 @@ def exllama_pages():
         assert held() == 0
 
 
+def exllama_generation():
+    """Both caches belong to one model, so the same kernels read them."""
+    torch = import_torch()
+    from exllamav3 import ArgmaxSampler, Cache, Config, Generator, Job, Model, Tokenizer
+
+    from greenboost.exllamav3 import RamCache
+
+    write_model()
+    config = Config.from_directory("model")
+    model = Model.from_config(config)
+    caches = RamCache(model, 2048), Cache(model, 2048)
+    model.load()
+    ids, logits = torch.randint(256, (1, 700)), []
+    for cache in caches:
+        generator, rows = Generator(model, cache, Tokenizer.from_config(config)), []
+        generator.enqueue(Job(ids, max_new_tokens=12, sampler=ArgmaxSampler(), return_logits=True))
+        while generator.num_remaining_jobs():
+            rows += [result["logits"] for result in generator.iterate() if "logits" in result]
+        logits.append(torch.cat(rows, dim=1)[0, :, :256])
+    assert logits[0].isfinite().all()
+    assert not torch.equal(logits[0][0], logits[0][1])
+    assert torch.equal(*logits)
+    assert held() == 2 * 16 * 2 * MIB
+
+
 def write_model():
     """For the examples: random weights, 480 MiB of them on a GPU, and a token for each byte."""
     import tokenizers
