@@ -166,6 +166,31 @@ def test_a_refusal_names_the_prompt_cache_that_was_left_room_for(run):
     assert "--cache-ram 0, or use a smaller model" in result.messages[-1]
 
 
+def in_cgroup(run, name):
+    """A prefix that puts a program, on a large machine, under a limit of 1 GiB."""
+    group = run.home / name
+    (group / "memory").mkdir(parents=True, exist_ok=True)
+    for version in ("memory.max", "memory/memory.limit_in_bytes"):
+        (group / version).write_text(str(GIB))
+    script = 'mkdir /sys/fs/cgroup && mount --bind "$0" /sys/fs/cgroup && exec "$@"'
+    return [*with_memory(run, 40 * GIB, 30 * GIB), "/bin/sh", "-c", script, group]
+
+
+@sim_only
+@without_pool
+@pytest.mark.parametrize("ram", [None, "8G"])
+def test_members_of_a_cgroup_share_its_limit(run, ram):
+    def free_in(name):
+        program = [*in_cgroup(run, name), run.path("scenarios/capacity"), "report"]
+        return int(run(*program, env=SMALL_CARD | {"GREENBOOST_RAM": ram}).ok().stdout.split()[0])
+
+    alone = free_in("one")
+    assert alone < GIB
+    with holding(run, prefix=in_cgroup(run, "one")) as holder:
+        assert free_in("one") == alone - holder.work() < alone
+        assert free_in("another") == alone
+
+
 @sim_only
 def test_it_warns_once_when_the_host_runs_short(run):
     with holding(run, prefix=with_memory(run, 40 * GIB, 30 * GIB)) as holder:

@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+
+/* Version 1 writes "no limit" as a number near 2^63. */
+#define NO_LIMIT (SIZE_MAX / 4)
 
 struct cgroup_files {
 	const char *mount, *limits[2], *usage, *cache[2];
@@ -65,7 +69,7 @@ struct question {
 	size_t pinned;
 	size_t (*kept)(size_t total, size_t later);
 	size_t later;
-	bool limit_alone; /* of a cgroup, whatever is in use */
+	struct gb_cgroup *tightest; /* if that is all that is asked for */
 };
 
 /* The lower half of the reserve is never planned for. To be in it is to be short. */
@@ -81,6 +85,15 @@ static size_t reserve_with(size_t total, size_t later)
 	return max_size(reserve_of(total), floor_of(total, 0) + min_size(later, total / 4));
 }
 
+static void note_limit(struct gb_cgroup *tightest, const char *dir, size_t limit)
+{
+	struct stat file;
+
+	if (limit <= tightest->limit && !stat(dir, &file))
+		*tightest = (struct gb_cgroup){ limit, sub_floor(limit, reserve_of(limit)),
+						file.st_ino };
+}
+
 static size_t spare_in_group(const struct cgroup_files *files, const char *dir,
 			     const struct question *q)
 {
@@ -88,8 +101,12 @@ static size_t spare_in_group(const struct cgroup_files *files, const char *dir,
 				read_number(dir, files->limits[1], "", SIZE_MAX));
 	size_t used;
 
-	if (limit == SIZE_MAX || q->limit_alone)
+	if (limit >= NO_LIMIT)
+		return SIZE_MAX;
+	if (q->tightest) {
+		note_limit(q->tightest, dir, limit);
 		return limit;
+	}
 	/* The model file's page cache is charged to the group, but gives way. */
 	used = read_number(dir, files->usage, "", 0);
 	for (size_t i = 0; i < ARRAY_SIZE(files->cache); i++)
@@ -140,9 +157,12 @@ static size_t spare_in_cgroups(const struct question *q)
 	return spare;
 }
 
-size_t gb_host_limit(const char *root)
+struct gb_cgroup gb_host_cgroup(const char *root)
 {
-	return spare_in_cgroups(&(struct question){ .root = root, .limit_alone = true });
+	struct gb_cgroup tightest = { SIZE_MAX, SIZE_MAX, 0 };
+
+	spare_in_cgroups(&(struct question){ .root = root, .tightest = &tightest });
+	return tightest;
 }
 
 size_t gb_host_meminfo(const char *root, const char *key)
@@ -160,7 +180,7 @@ static size_t answer(const struct question *q)
 
 size_t gb_host_spare_leaving(const char *root, size_t pinned, size_t later)
 {
-	return answer(&(struct question){ root, pinned, reserve_with, later, false });
+	return answer(&(struct question){ root, pinned, reserve_with, later, NULL });
 }
 
 size_t gb_host_spare(const char *root, size_t pinned)
@@ -171,5 +191,5 @@ size_t gb_host_spare(const char *root, size_t pinned)
 bool gb_host_is_short(const char *root, size_t pinned)
 {
 	return gb_host_meminfo(root, "MemTotal:") &&
-	       !answer(&(struct question){ root, pinned, floor_of, 0, false });
+	       !answer(&(struct question){ root, pinned, floor_of, 0, NULL });
 }

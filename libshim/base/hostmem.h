@@ -17,8 +17,14 @@ size_t gb_host_spare_leaving(const char *root, size_t pinned, size_t later);
 /* Whether the machine or a cgroup has used more than half of the reserve that those leave. */
 bool gb_host_is_short(const char *root, size_t pinned);
 
-/* The tightest limit of the enclosing cgroups, or SIZE_MAX. */
-size_t gb_host_limit(const char *root);
+struct gb_cgroup {
+	size_t limit;  /* or SIZE_MAX */
+	size_t usable; /* that, less the reserve */
+	uint64_t id;   /* the same in every namespace; 0 if there is no limit */
+};
+
+/* Of the enclosing cgroups, the outermost that has the tightest limit. */
+struct gb_cgroup gb_host_cgroup(const char *root);
 
 /* A figure of /proc/meminfo, such as "MemTotal:", in bytes; 0 if it is not there. */
 size_t gb_host_meminfo(const char *root, const char *key);

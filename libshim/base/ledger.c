@@ -7,16 +7,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Each process locks from the start of a slot, one byte for each MiB. */
-#define SLOT ((off_t)1 << 30)
-#define END (SLOT << 32)
+/* Each process locks from the start of a slot, one byte for each MiB, in its group's section. */
+#define SLOT ((off_t)1 << 24)
+#define SLOTS ((off_t)1 << 24)
+#define SECTION (SLOT * SLOTS)
+#define SECTIONS ((off_t)1 << 14)
+#define END (SECTION * SECTIONS)
 /* Bounds a survey of a ledger that others keep changing. */
 #define MAX_QUERIES 16384
 
 /* Process locks, not OFD ones: a forked child must not keep its dead parent's figure alive. */
 static int fd = -1;
 static struct stat identity;
-static off_t slot, figure;
+static off_t section, slot, figure;
 
 static bool is_ours(const struct stat *file)
 {
@@ -46,7 +49,7 @@ static off_t pick_slot(void)
 
 	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
 		number = (uint32_t)getpid();
-	return number * SLOT;
+	return section + number % SLOTS * SLOT;
 }
 
 /* Its owner chooses who can lock it, and a lock is a claim that cannot be checked. */
@@ -129,6 +132,12 @@ static void detach_if_idle(void)
 	}
 }
 
+/* Two groups that fall in one section count each other, which errs on the safe side. */
+void gb_ledger_join(uint64_t group)
+{
+	section = group ? (off_t)(1 + group % (SECTIONS - 1)) * SECTION : 0;
+}
+
 int gb_ledger_set(const char *path, size_t bytes)
 {
 	off_t wanted = (off_t)min_size(round_up(bytes, MiB) / MiB, SLOT - 1);
@@ -145,9 +154,9 @@ int gb_ledger_set(const char *path, size_t bytes)
 }
 
 /* The kernel names any lock in a range, so the lowest is found by narrowing the range. */
-static bool lowest_lock(off_t from, struct flock *lowest, int *queries)
+static bool lowest_lock(off_t from, off_t to, struct flock *lowest, int *queries)
 {
-	off_t end = END;
+	off_t end = to;
 
 	while (from < end && ++*queries <= MAX_QUERIES) {
 		struct flock lock = { .l_type = F_WRLCK,
@@ -160,23 +169,32 @@ static bool lowest_lock(off_t from, struct flock *lowest, int *queries)
 		*lowest = lock;
 		end = lock.l_start;
 	}
-	return end != END;
+	return end != to;
 }
 
-size_t gb_ledger_others(const char *path)
+static size_t sum(const char *path, off_t from, off_t to)
 {
-	struct flock lock;
+	struct flock lock = { 0 };
 	size_t bytes = 0;
 	int queries = 0;
-	off_t from = 0;
 
 	if (attach(path))
 		return 0;
-	while (lowest_lock(from, &lock, &queries) && lock.l_len && lock.l_len < END) {
+	while (lowest_lock(from, to, &lock, &queries) && lock.l_len && lock.l_len < END) {
 		if (lock.l_start % SLOT == 0 && lock.l_len < SLOT)
 			bytes += (size_t)lock.l_len * MiB;
 		from = lock.l_start + lock.l_len;
 	}
 	detach_if_idle();
 	return bytes;
+}
+
+size_t gb_ledger_others(const char *path)
+{
+	return sum(path, 0, END);
+}
+
+size_t gb_ledger_fellows(const char *path)
+{
+	return section ? sum(path, section, section + SECTION) : 0;
 }

@@ -19,10 +19,16 @@ static inline const char *gb_ledger_path(const struct gb_options *opts)
 /* Whether @path is another user's. Then this user's processes meet at "@path.UID" instead. */
 bool gb_ledger_is_foreign(const char *path);
 
+/* Before any figure is set: puts this process in a group, or with 0 in none. */
+void gb_ledger_join(uint64_t group);
+
 /* Sets this process's figure, and makes the file if need be. Returns 0, or an errno. */
 int gb_ledger_set(const char *path, size_t bytes);
 
 /* The sum of the other processes' figures; 0 if there is no ledger. */
 size_t gb_ledger_others(const char *path);
+
+/* The part of that which is of this process's group. */
+size_t gb_ledger_fellows(const char *path);
 
 #endif

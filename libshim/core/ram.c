@@ -98,24 +98,38 @@ bool gb_ram_possible(const struct gb_device *dev)
 	return false;
 }
 
+static const char *ledger(void)
+{
+	static bool joined;
+
+	if (!joined)
+		gb_ledger_join(gb_host_cgroup("").id);
+	joined = true;
+	return gb_ledger_path(&gb_options);
+}
+
+/* A cgroup's usage leaves out the driver's pages, so only the ledger shows other members'. */
+static size_t host_supply(size_t later)
+{
+	size_t spare = gb_host_spare_leaving("", driver_bytes, later);
+	size_t fellows = gb_ledger_fellows(ledger());
+
+	if (!fellows)
+		return spare;
+	return min_size(spare, sub_floor(gb_host_cgroup("").usable, fellows + gb_stats.ram.now));
+}
+
 /* Asked each time, and also under --ram: other programs take memory while a model loads. */
 static size_t supply_leaving(bool from_pool, bool from_host, size_t later)
 {
 	struct gb_pool_supply pool = from_pool ? gb_pool_supply() : (struct gb_pool_supply){ 0 };
 
-	return pool.set_aside +
-	       max_size(pool.regainable,
-			from_host ? gb_host_spare_leaving("", driver_bytes, later) : 0);
+	return pool.set_aside + max_size(pool.regainable, from_host ? host_supply(later) : 0);
 }
 
 static size_t supply(bool from_pool, bool from_host)
 {
 	return supply_leaving(from_pool, from_host, 0);
-}
-
-static const char *ledger(void)
-{
-	return gb_ledger_path(&gb_options);
 }
 
 size_t gb_ram_others(void)

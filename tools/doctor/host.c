@@ -22,7 +22,7 @@ void gb_check_memory(void)
 {
 	size_t total = gb_host_meminfo(gb_root(), "MemTotal:"), spare = gb_host_spare(gb_root(), 0);
 	struct gb_finding ram = gb_check("ram", GB_NO_GPU), cgroup = gb_check("cgroup", GB_NO_GPU);
-	size_t limit = gb_host_limit(gb_root()), pool = 0;
+	size_t limit = gb_host_cgroup(gb_root()).limit, pool = 0;
 	bool little;
 
 	gb_read_number(GB_ROOTED(GB_POOL_SYSFS "/size"), &pool);
