@@ -110,10 +110,11 @@ static void ask_sizes(void *data)
 
 size_t gb_card_sizes(size_t totals[GB_MAX_DEVICES])
 {
-	struct sizes sizes = { 0 };
+	/* Starting the driver can take seconds. */
+	static struct sizes sizes;
 
-	if (gb_ask_apart(ask_sizes, &sizes, sizeof(sizes)) != GB_ANSWERED)
-		return 0;
+	if (!sizes.count && gb_ask_apart(ask_sizes, &sizes, sizeof(sizes)) != GB_ANSWERED)
+		sizes.count = 0;
 	memcpy(totals, sizes.totals, sizeof(sizes.totals));
 	return (size_t)sizes.count;
 }

@@ -204,13 +204,6 @@ static bool read_file(struct reading *reading, const char *path)
 	return ok;
 }
 
-bool gb_config_read(struct gb_options *opts, const char *path, char error[GB_ERROR_MAX])
-{
-	struct reading reading = { .opts = opts, .error = error };
-
-	return read_file(&reading, path);
-}
-
 /* secure_getenv, because a set-user-ID program must not write a --stats file for its caller. */
 static const char *variable(const char *name)
 {

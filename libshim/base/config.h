@@ -6,10 +6,10 @@
 
 #define GB_SYSTEM_CONFIG "/etc/greenboost.conf"
 
-/* Applies one file, and its sections for this program. One that does not exist is no error. */
-bool gb_config_read(struct gb_options *opts, const char *path, char error[GB_ERROR_MAX]);
-
-/* Starts from the defaults and applies every source, for the program that @argv would start. */
+/*
+ * Starts from the defaults and applies every source, for the program that @argv would start. A file
+ * that does not exist is no error.
+ */
 bool gb_config_load_for(char *const *argv, struct gb_options *opts, const char *system_file,
 			char error[GB_ERROR_MAX]);
 

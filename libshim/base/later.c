@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/flags.h"
+
 /* llama-server keeps old prompts' KV cells in RAM, up to this unless it is told otherwise. */
 #define PROMPT_CACHE (8 * GiB)
 #define MOST_MIB (1L << 30)
@@ -27,13 +29,8 @@ static bool is_server(char *const *argv)
 
 size_t gb_later_growth(char *const *argv)
 {
-	const char *limit = getenv("LLAMA_ARG_CACHE_RAM");
-
 	if (!argv || !argv[0] || !is_server(argv))
 		return 0;
-	for (argv++; *argv; argv++)
-		if (!strcmp(*argv, "--cache-ram") || !strcmp(*argv, "--cache_ram") ||
-		    !strcmp(*argv, "-cram"))
-			limit = argv[1];
-	return cache_limit(limit);
+	return cache_limit(
+		gb_flag_value(argv, "LLAMA_ARG_CACHE_RAM", GB_WORDS("-cram", "--cache-ram")));
 }

@@ -4,45 +4,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/flags.h"
 #include "base/program.h"
 #include "base/size.h"
 #include "engines/ollama.h"
-
-/* llama.cpp takes an underscore in a flag for a hyphen. */
-static bool is_word(const char *text, const char *word)
-{
-	for (; *word; text++, word++)
-		if ((*text == '_' ? '-' : *text) != *word)
-			return false;
-	return !*text;
-}
-
-static bool is_one_of(const char *text, const char *const *words)
-{
-	for (; text && *words; words++)
-		if (is_word(text, *words))
-			return true;
-	return false;
-}
-
-/* What follows the last of @flags, or else the variable's value, or NULL. */
-static const char *value_of(char *const *argv, const char *variable, const char *const *flags)
-{
-	const char *value = variable ? getenv(variable) : NULL;
-
-	while (*++argv)
-		if (argv[1] && is_one_of(*argv, flags))
-			value = argv[1];
-	return value && *value ? value : NULL;
-}
-
-static bool is_set(char *const *argv, const char *variable, const char *const *flags)
-{
-	while (*++argv)
-		if (is_one_of(*argv, flags))
-			return true;
-	return variable && is_one_of(getenv(variable), GB_WORDS("1", "on", "true", "enabled"));
-}
 
 static size_t number(const char *text, size_t fallback)
 {
@@ -77,50 +42,55 @@ static size_t projector_size(const char *path, const char *model)
 /* However many slots a server has, one person's chat keeps one of them busy. */
 static void read_use(char *const *argv, struct gb_request *request)
 {
-	const char *context = value_of(argv, "LLAMA_ARG_CTX_SIZE", GB_WORDS("-c", "--ctx-size"));
+	const char *context =
+		gb_flag_value(argv, "LLAMA_ARG_CTX_SIZE", GB_WORDS("-c", "--ctx-size"));
 	struct gb_use *use = &request->use;
 
 	use->context = number(context, 0);
 	request->whole_context = context && !use->context;
 	use->micro_batch =
-		number(value_of(argv, "LLAMA_ARG_UBATCH", GB_WORDS("-ub", "--ubatch-size")),
+		number(gb_flag_value(argv, "LLAMA_ARG_UBATCH", GB_WORDS("-ub", "--ubatch-size")),
 		       use->micro_batch);
-	use->key_type =
-		type(value_of(argv, "LLAMA_ARG_CACHE_TYPE_K", GB_WORDS("-ctk", "--cache-type-k")),
-		     use->key_type);
-	use->value_type =
-		type(value_of(argv, "LLAMA_ARG_CACHE_TYPE_V", GB_WORDS("-ctv", "--cache-type-v")),
-		     use->value_type);
-	use->extra = size_of(value_of(argv, "LLAMA_ARG_MODEL_DRAFT",
-				      GB_WORDS("-md", "--model-draft", "--spec-draft-model")));
-	if (!is_set(argv, NULL, GB_WORDS("--no-mmproj-offload")))
+	use->key_type = type(
+		gb_flag_value(argv, "LLAMA_ARG_CACHE_TYPE_K", GB_WORDS("-ctk", "--cache-type-k")),
+		use->key_type);
+	use->value_type = type(
+		gb_flag_value(argv, "LLAMA_ARG_CACHE_TYPE_V", GB_WORDS("-ctv", "--cache-type-v")),
+		use->value_type);
+	use->extra = size_of(gb_flag_value(argv, "LLAMA_ARG_MODEL_DRAFT",
+					   GB_WORDS("-md", "--model-draft", "--spec-draft-model")));
+	if (!gb_flag_is_set(argv, NULL, GB_WORDS("--no-mmproj-offload")))
 		use->extra += projector_size(
-			value_of(argv, "LLAMA_ARG_MMPROJ", GB_WORDS("-mm", "--mmproj")),
+			gb_flag_value(argv, "LLAMA_ARG_MMPROJ", GB_WORDS("-mm", "--mmproj")),
 			request->model);
 }
 
 static void read_placement(char *const *argv, struct gb_request *request)
 {
-	const char *layers = value_of(argv, "LLAMA_ARG_N_GPU_LAYERS",
-				      GB_WORDS("-ngl", "--gpu-layers", "--n-gpu-layers"));
-	const char *devices = value_of(argv, "LLAMA_ARG_DEVICE", GB_WORDS("-dev", "--device"));
-	const char *mode = value_of(argv, "LLAMA_ARG_SPLIT_MODE", GB_WORDS("-sm", "--split-mode"));
-	const char *fit = value_of(argv, "LLAMA_ARG_FIT", GB_WORDS("-fit", "--fit"));
+	const char *layers = gb_flag_value(argv, "LLAMA_ARG_N_GPU_LAYERS",
+					   GB_WORDS("-ngl", "--gpu-layers", "--n-gpu-layers"));
+	const char *devices = gb_flag_value(argv, "LLAMA_ARG_DEVICE", GB_WORDS("-dev", "--device"));
+	const char *mode =
+		gb_flag_value(argv, "LLAMA_ARG_SPLIT_MODE", GB_WORDS("-sm", "--split-mode"));
+	const char *fit = gb_flag_value(argv, "LLAMA_ARG_FIT", GB_WORDS("-fit", "--fit"));
 
-	if (layers && !is_one_of(layers, GB_WORDS("auto", "-1")))
+	if (layers && !gb_is_one_of(layers, GB_WORDS("auto", "-1")))
 		request->gpu_layers = number(layers, GB_MAX_LAYERS + 1);
 	request->uses_cpu =
-		value_of(argv, "LLAMA_ARG_OVERRIDE_TENSOR", GB_WORDS("-ot", "--override-tensor")) ||
-		is_set(argv, "LLAMA_ARG_CPU_MOE", GB_WORDS("-cmoe", "--cpu-moe")) ||
-		number(value_of(argv, "LLAMA_ARG_N_CPU_MOE", GB_WORDS("-ncmoe", "--n-cpu-moe")),
+		gb_flag_value(argv, "LLAMA_ARG_OVERRIDE_TENSOR",
+			      GB_WORDS("-ot", "--override-tensor")) ||
+		gb_flag_is_set(argv, "LLAMA_ARG_CPU_MOE", GB_WORDS("-cmoe", "--cpu-moe")) ||
+		number(gb_flag_value(argv, "LLAMA_ARG_N_CPU_MOE",
+				     GB_WORDS("-ncmoe", "--n-cpu-moe")),
 		       0) ||
-		is_set(argv, NULL, GB_WORDS("-nkvo", "--no-kv-offload")) ||
-		is_one_of(devices, GB_WORDS("none"));
+		gb_flag_is_set(argv, NULL, GB_WORDS("-nkvo", "--no-kv-offload")) ||
+		gb_is_one_of(devices, GB_WORDS("none"));
 	request->fits_itself =
 		request->gpu_layers == GB_UNSET &&
-		!is_one_of(fit, GB_WORDS("off", "0", "false", "disabled")) &&
-		!value_of(argv, "LLAMA_ARG_TENSOR_SPLIT", GB_WORDS("-ts", "--tensor-split"));
-	request->one_gpu = is_one_of(mode, GB_WORDS("none")) || (devices && !strchr(devices, ','));
+		!gb_is_one_of(fit, GB_WORDS("off", "0", "false", "disabled")) &&
+		!gb_flag_value(argv, "LLAMA_ARG_TENSOR_SPLIT", GB_WORDS("-ts", "--tensor-split"));
+	request->one_gpu =
+		gb_is_one_of(mode, GB_WORDS("none")) || (devices && !strchr(devices, ','));
 }
 
 /* llama.cpp's other programs, and these as embedders, only read prompts. */
@@ -128,20 +98,21 @@ static bool generates(char *const *argv)
 {
 	const char *program = basename(argv[0]);
 
-	return (is_one_of(program, GB_WORDS("llama-server", "llama-cli", "llama-completion",
-					    "llama-mtmd-cli")) ||
-		(!strcmp(program, "llama") && is_one_of(argv[1], GB_WORDS("serve", "cli")))) &&
-	       !is_set(argv, "LLAMA_ARG_EMBEDDINGS", GB_WORDS("--embedding", "--embeddings")) &&
-	       !is_set(argv, "LLAMA_ARG_RERANKING", GB_WORDS("--rerank", "--reranking"));
+	return (gb_is_one_of(program, GB_WORDS("llama-server", "llama-cli", "llama-completion",
+					       "llama-mtmd-cli")) ||
+		(!strcmp(program, "llama") && gb_is_one_of(argv[1], GB_WORDS("serve", "cli")))) &&
+	       !gb_flag_is_set(argv, "LLAMA_ARG_EMBEDDINGS",
+			       GB_WORDS("--embedding", "--embeddings")) &&
+	       !gb_flag_is_set(argv, "LLAMA_ARG_RERANKING", GB_WORDS("--rerank", "--reranking"));
 }
 
 /* A runner with no model is the old server's probe, whose answer decides for every model. */
 static void read_ollama(char *const *argv, struct gb_request *request)
 {
-	request->model = value_of(argv, NULL, GB_WORDS("--model"));
-	if (is_one_of(argv[1], GB_WORDS("gpu-discover")))
+	request->model = gb_flag_value(argv, NULL, GB_WORDS("--model"));
+	if (gb_is_one_of(argv[1], GB_WORDS("gpu-discover")))
 		request->process = GB_PROCESS_OLLAMA_PROBE;
-	else if (is_one_of(argv[1], GB_WORDS("runner")) && request->model)
+	else if (gb_is_one_of(argv[1], GB_WORDS("runner")) && request->model)
 		request->process = GB_PROCESS_OLLAMA_RUNNER;
 	if (gb_ollama_context())
 		request->use.context = min_size(gb_ollama_context(), GB_MAX_CONTEXT);
@@ -154,13 +125,15 @@ struct gb_request gb_request_of(char *const *argv)
 	if (!strcmp(basename(argv[0]), "ollama")) {
 		read_ollama(argv, &request);
 	} else if (generates(argv)) {
-		request.downloads =
-			value_of(argv, "LLAMA_ARG_HF_REPO", GB_WORDS("-hf", "-hfr", "--hf-repo")) ||
-			value_of(argv, "LLAMA_ARG_MODEL_URL", GB_WORDS("-mu", "--model-url")) ||
-			value_of(argv, "LLAMA_ARG_DOCKER_REPO", GB_WORDS("-dr", "--docker-repo"));
+		request.downloads = gb_flag_value(argv, "LLAMA_ARG_HF_REPO",
+						  GB_WORDS("-hf", "-hfr", "--hf-repo")) ||
+				    gb_flag_value(argv, "LLAMA_ARG_MODEL_URL",
+						  GB_WORDS("-mu", "--model-url")) ||
+				    gb_flag_value(argv, "LLAMA_ARG_DOCKER_REPO",
+						  GB_WORDS("-dr", "--docker-repo"));
 		if (!request.downloads)
 			request.model =
-				value_of(argv, "LLAMA_ARG_MODEL", GB_WORDS("-m", "--model"));
+				gb_flag_value(argv, "LLAMA_ARG_MODEL", GB_WORDS("-m", "--model"));
 		if (request.model || request.downloads)
 			request.process = GB_PROCESS_LLAMA;
 		else if (gb_program_is("ollama", NULL))

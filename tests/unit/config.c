@@ -10,8 +10,7 @@ static char error[GB_ERROR_MAX];
 static bool read_bytes(const void *bytes, size_t size)
 {
 	write_bytes("test.conf", bytes, size);
-	gb_options_init(&opts);
-	return gb_config_read(&opts, "test.conf", error);
+	return gb_config_load(&opts, "test.conf", error);
 }
 
 static void accept(const char *text)
@@ -164,9 +163,9 @@ UNIT_CASE(only_a_missing_file_is_ignored)
 	static char large[64 * KiB + 1];
 
 	write_text("dir/file", "");
-	assert_true(gb_config_read(&opts, "missing.conf", error));
-	assert_true(gb_config_read(&opts, "dir/file/below.conf", error));
-	assert_false(gb_config_read(&opts, "dir", error));
+	assert_true(gb_config_load(&opts, "missing.conf", error));
+	assert_true(gb_config_load(&opts, "dir/file/below.conf", error));
+	assert_false(gb_config_load(&opts, "dir", error));
 	assert_string_equal(error, "dir: Is a directory");
 
 	assert_false(read_bytes("\xff\xfev\0r\0", 6));
