@@ -81,9 +81,15 @@ class Child:
             self._process.wait(self._timeout)
         with self._stdout, self._stderr:
             if self._log:
-                line = shlex.join(map(str, self._command.argv))
                 with self._log.open("a") as log:
-                    log.write(f"== {self._command.label}: {line}\n{_contents(self._stderr)}")
+                    log.write(self._record())
+
+    def _record(self) -> str:
+        """With the output, which says how far a child came that was stopped; not the digests."""
+        seconds, line = time.monotonic() - self._start, shlex.join(map(str, self._command.argv))
+        output = _contents(self._stdout).splitlines(keepends=True)
+        said = "".join(text for text in output if not text.startswith("row "))
+        return f"== {self._command.label}, {seconds:.1f} s: {line}\n{said}{_contents(self._stderr)}"
 
     def wait_for(self, text: str) -> str:
         """Returns the output so far, once it has a whole line with `text`. The child runs on."""

@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--models", "DIR", Path, "where models are written", "/dev/shm/greenboost-bench")
     add("--timeout", "SECONDS", _up_to(86400), "limit for each child process", "240")
     add("--json", "FILE", Path, "also write the results here", "")
-    add("--log", "FILE", Path, "write each child's command line and stderr here", "")
+    add("--log", "FILE", Path, "write each child's command line, speeds and stderr here", "")
     parser.add_argument("--keep", action="store_true", help="leave the models for the next run")
     parser.add_argument(
         "--skip",
@@ -121,11 +121,16 @@ def _run(args: argparse.Namespace) -> bool:
         return run_cases(suite, args.cases, args.keep, args.json)
 
 
+def _stop(number: int, frame: object) -> None:
+    """As for Ctrl-C, but once: `timeout` signals twice, and the second would cut the report."""
+    signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 if no case failed, 1 if one did, and 2 if none could be run."""
     args = _parse(argv)
-    # As for Ctrl-C: stop the children, and show what has been measured.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGTERM, _stop)
     try:
         return 0 if _run(args) else 1
     except (BenchError, OSError) as error:

@@ -1,5 +1,6 @@
 """Runs of the program built from timed.c, each of which gives speeds and digests."""
 
+import functools
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -94,6 +95,12 @@ def run_native(
     label = "llama.cpp's offload" if offload else "all in VRAM"
     command = _command(rig, label, model, [*job.arguments(), *offload])
     return run_timed(rig, replace(command, argv=[*prefix, *command.argv]))
+
+
+@functools.cache
+def all_in_vram(rig: Rig, model: Path, job: Job) -> Done:
+    """For cases that share a job. Loading the model takes longer than the rest of a run."""
+    return run_native(rig, model, job)
 
 
 def run_shim(rig: Rig, model: Path, job: Job, settings: Settings) -> tuple[Done, Stats]:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from bench import limits, plan_cases
 from bench.digests import Subject
-from bench.jobs import Done, Job, run_native, run_shim
+from bench.jobs import Done, Job, all_in_vram, run_native, run_shim
 from bench.peer import time_peer
 from bench.report import Result
 from bench.shim import Settings, Stats
@@ -84,7 +84,7 @@ def three_ways(suite: Suite, result: Result, name: str, job: Job) -> None:
     if plan:
         plan_cases.show_ours(result, plan, job, shim.speeds["decode"].mean, stats)
 
-    native = run_native(rig, model, job)
+    native = all_in_vram(rig, model, job)
     show_speeds(result, "All in VRAM", native)
     check_same(result, native.output, shim.output, stats)
     context = shim.peak_vram - stats.peak_vram
@@ -154,7 +154,7 @@ def backends(suite: Suite, result: Result, name: str) -> None:
     """Registered memory, which the pool also is, beside the driver's own."""
     model, weights = suite.model(name)
     job = MOE if weights.is_moe else DENSE
-    native = run_native(suite.rig, model, job)
+    native = all_in_vram(suite.rig, model, job)
     runs = {}
     for backend in ("driver", "memfd"):
         settings = Settings(vram=suite.budget(), backend=backend)

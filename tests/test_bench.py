@@ -35,6 +35,7 @@ from bench.shapes import Experts, Heads, Model
 from bench.store import Store
 from bench.units import MIB, parse_size
 from bench.weights import Weights, read_weights, weights_of
+from tests.bench_mocks import MOCK_NVML, MOCK_PROGRAM
 
 TOP = Path(__file__).resolve().parent.parent
 
@@ -199,130 +200,6 @@ def test_a_child_that_hangs_is_stopped(tmp_path: Path) -> None:
         Spawner(0.5).run(Command("sleeper", ["sh", "-c", script]))
     assert time.monotonic() - start < 10
     assert not Path("/proc", (tmp_path / "pid").read_text().strip()).exists()
-
-
-# One script plays every program, by the name that it is called. $MOCK is the directory of the
-# state that they share, and $FAULT names something for them to get wrong.
-MOCK_PROGRAM = r"""
-import json, os, sys, time
-
-MIB = 1 << 20
-name, args, env = os.path.basename(sys.argv[0]), sys.argv[1:], os.environ
-state, fault, stats = env["MOCK"], env.get("FAULT"), env.get("GREENBOOST_STATS")
-graphs = "GGML_CUDA_DISABLE_GRAPHS" not in env
-with open(state + "/calls", "a") as file:
-    call = dict(name=name, args=args, held=os.path.exists(state + "/held"),
-                env=sorted(key for key in env if key.startswith(("GREENBOOST", "LD_PRELOAD"))))
-    file.write(json.dumps(call) + "\n")
-
-def use_vram(size):
-    with open(state + "/next", "w") as file:
-        file.write(str(700 * MIB + size))
-    os.rename(state + "/next", state + "/used")
-
-def write_stats():
-    spills = "GREENBOOST_VRAM" in env or call["held"]
-    fast = spills and fault != "in-place"
-    json.dump(dict(
-        peak_bytes=dict(vram=1, ram=MIB if spills else 0,
-                        disk=3 * 10**7 * ("GREENBOOST_DISK" in env)),
-        disk=dict(cache_peak_bytes=10**7, read_bytes=MIB, written_bytes=0),
-        launches=dict(staged=0, prefetched=0, cached=5 * fast, gathered=3 * fast, in_place=1),
-        expert_cache=dict(peak_bytes=MIB if "GREENBOOST_RAM" in env else 2 * MIB,
-                          lookups=400, misses=100, fetched_bytes=386 * 10**8, gathered_bytes=0),
-        verify=dict(launches=8 * ("GREENBOOST_ACCEL" in env), differences=int(fault == "verify")),
-    ), open(stats, "w"))
-
-if name == "greenboost" and args[0] == "plan":
-    rates = [dict(hit_rate=0.5, tokens_per_second=25), dict(hit_rate=1, tokens_per_second=100)]
-    sides = dict(greenboost=dict(tokens_per_second=60, hit_rates=rates),
-                 engine=dict(tokens_per_second=20))
-    sys.exit(print(json.dumps(dict(bytes_per_second=dict(link=1e10), empty=sides, full=sides))))
-elif name == "greenboost":
-    end = args.index("--")
-    for flag, value in zip(args[1:end:2], args[2:end:2]):
-        env["GREENBOOST_" + flag[2:].upper()] = value
-    os.execv(args[end + 1], args[end + 1:])
-elif name == "card" and args[0] == "take":
-    open(state + "/taken", "w").close()
-    print("taken", int(args[1 if fault == "refused" else 2][:-1]) * MIB, flush=True)
-    sys.stdin.read()
-    os.unlink(state + "/taken")
-elif name == "timed" and "GREENBOOST_HEADROOM" in env:
-    for taken, rounds, speed in (False, 6, 50), (True, 8, 30), (False, 10, 49):
-        while os.path.exists(state + "/taken") != taken:
-            time.sleep(0.01)
-        print(f"speed decode 0 {speed}\n" * rounds, end="", flush=True)
-    print("row 1 0 aa")
-elif name == "card":
-    print("name Mock GPU\nbus_id 0000:01:00.0\nbytes_per_second 10000000000")
-    if args[0] == "hold":
-        open(state + "/held", "w").close()
-    print("free", 80 << 30, flush=True)
-    if args[0] == "hold":
-        sys.stdin.read()
-        os.unlink(state + "/held")
-elif name == "logits" and len(args) == 1:
-    print("gpu", int(fault != "no-gpu"))
-    print("features CUDA : X = 1 | CPU : SSE3 = 1 |", "" if fault == "scalar" else "AVX2 = 1 |")
-elif name == "logits":
-    if stats and graphs and fault == "crash" and "gpt-oss" in args[1]:
-        sys.exit("illegal address")
-    print("row 5 4 aa\nrow 5 5", "cc" if stats and not graphs and fault == "logits" else "bb")
-    if len(args) == 3:
-        print("text\n see the | Louvre")
-else:
-    pairs = [argument.split("=") for argument in args[2:]]
-    job = {key: int(value) for key, value in pairs}
-    offloaded = job.get("cpu-experts", 0) + 3 - job.get("gpu-layers", 3)
-    vram = 2000 * MIB if stats else (2100 - 10 * offloaded) * MIB
-    vram *= fault != "blind-nvml"
-    use_vram(vram - 200 * MIB * (fault == "short-peer" and offloaded == 2))
-    time.sleep(0.2)
-    use_vram(0)
-    print("first_token 2.5\nrow 1 0", "cc" if stats and fault == "timed-logits" else "aa")
-    for threads in [int(value) for key, value in pairs if key == "threads"] or [0]:
-        if offloaded:
-            speeds = 1000 - threads, 25 - abs(threads - 12)
-        else:
-            speeds = (1984, 50) if stats else (2000, 100)
-        for test, key, speed in zip(("prompt", "decode"), ("prompt", "steps"), speeds):
-            print(f"speed {test} {threads} {speed}\n" * 3 * bool(job[key]), end="")
-if stats:
-    write_stats()
-"""
-
-MOCK_NVML = r"""
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-static int gpu;
-
-int nvmlInit_v2(void) { return 0; }
-int nvmlDeviceGetCount_v2(unsigned int *count) { *count = 2; return 0; }
-int nvmlSystemGetDriverVersion(char *text, unsigned int size)
-{
-	return snprintf(text, size, "580.1") < 0;
-}
-int nvmlDeviceGetHandleByPciBusId_v2(const char *id, void **device)
-{
-	*device = &gpu;
-	return strcmp(id, "0000:01:00.0") ? 6 : 0;
-}
-int nvmlDeviceGetMemoryInfo(void *device, unsigned long long *memory)
-{
-	char path[4096];
-	FILE *file;
-	int found;
-
-	snprintf(path, sizeof(path), "%s/used", getenv("MOCK"));
-	file = fopen(path, "r");
-	found = fscanf(file, "%llu", &memory[2]);
-	fclose(file);
-	return device == &gpu && found == 1 ? 0 : 2;
-}
-"""
 
 
 @pytest.fixture(scope="module")
@@ -493,6 +370,8 @@ def test_peer_that_got_less_vram_runs_again(bench: Bench, monkeypatch: pytest.Mo
         ("timed-logits", "moe-parallel", ["Logits match"]),
         ("timed-logits", "overfull", ["Logits match"]),
         ("in-place", "dense", ["Fast path used"]),
+        ("in-place", "moe-parallel", ["Fast path used"]),
+        ("cache-alone", "moe-long-prompt", ["Fast path used"]),
         ("verify", "verify", ["No launch differs, graphs on", "No launch differs, graphs off"]),
     ],
 )
@@ -502,6 +381,25 @@ def test_a_fault_fails_its_check(
     monkeypatch.setenv("FAULT", fault)
     assert bench.run(case, "--skip", "peer") == 1
     assert [label for label, row in bench.rows(case).items() if row["passed"] is False] == failed
+
+
+def test_decoding_may_need_only_the_cache(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("FAULT", "cache-alone")
+    assert bench.run("moe-parallel", "moe-rival", "--skip", "peer") == 0
+
+
+def test_cases_share_a_run_all_in_vram(bench: Bench) -> None:
+    assert bench.run("moe-skewed", "moe-memfd", "--skip", "peer", "--skip", "logits") == 0
+    assert ["GREENBOOST_STATS" in call["env"] for call in bench.calls("timed")].count(False) == 1
+
+
+def test_a_run_that_is_stopped_twice_says_how_far_it_came(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("FAULT", "stopped")
+    assert bench.run("dense", "dense-parallel", f"--log={bench.state}/log") == 1
+    assert (bench.state / "log").read_text().endswith("\nfirst_token 2.5\n")
+    assert [case["status"] for case in bench.cases().values()] == ["failed", "skipped"]
 
 
 def test_peer_is_not_guessed_without_a_vram_figure(
