@@ -5,6 +5,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from bench import BenchError, shapes
@@ -96,7 +97,9 @@ def _run(args: argparse.Namespace) -> bool:
     models = shapes.catalogue(args.scale)
     store = Store(args.models)
     if args.write:
-        print(store.provide(models[args.write]))
+        with redirect_stdout(sys.stderr):
+            path = store.provide(models[args.write])
+        print(path)
         return True
 
     # Now, so that a path which cannot be written does not waste a run.

@@ -331,6 +331,11 @@ def test_disk(bench: Bench, monkeypatch: pytest.MonkeyPatch, limiter: list[str])
     assert not list(bench.state.glob("greenboost-bench-*"))
 
 
+def test_write_prints_only_the_path(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
+    assert bench.run("--write", "mixed") == 0
+    assert capsys.readouterr().out == f"{next(bench.models.glob('*.gguf'))}\n"
+
+
 def test_text(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     model = Store(bench.state).provide(tiny_moe("trained"))
     assert bench.run("text", "--text-model", str(model)) == 0
