@@ -95,6 +95,12 @@ def test_a_launch_with_more_ids_than_slots_runs_in_place(run):
 
 
 @pytest.mark.builds("release")
+def test_converting_experts_for_cublas_leaves_the_cache_alone(run):
+    cache = engine(run, "converting", "every_layer", "moe").stats["expert_cache"]
+    assert (cache["lookups"], cache["misses"]) == (2 * 6 * 4, 6)
+
+
+@pytest.mark.builds("release")
 def test_a_kernel_that_would_read_past_its_slot_runs_in_place(run):
     launches = engine(run, "paths", "ragged_rows", "moe", "live").stats["launches"]
     assert launches["in_place"] > launches["cached"] == 0

@@ -100,6 +100,18 @@ def test_experts_that_the_cache_cannot_serve_are_staged_whole(run, disk, case, w
     assert "have left the disk" not in result.stderr
 
 
+@both_kinds
+def test_weights_that_are_converted_for_cublas_stay_on_disk(run, disk, kind):
+    result = paged(run, disk, "converting", "every_layer", kind, ram=f"{BUDGETS[kind][1] - 8}M")
+    assert "have left the disk" not in result.stderr
+    assert_all_freed(result)
+
+
+@both_kinds
+def test_a_whole_copy_is_used_again_only_while_it_is_true(run, disk, kind):
+    assert paged(run, disk, "converting", "one_tensor_again", kind).stats["launches"]["staged"]
+
+
 def test_only_the_misses_are_read(run, disk):
     stats = paged(run, disk, "paths", "few_experts", "moe", "graph").stats
     # Each third of an expert is read in whole pages of 64 KiB.

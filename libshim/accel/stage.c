@@ -162,7 +162,15 @@ static CUresult copy_in_graph(struct gb_stage *stage, const struct gb_turn *turn
 	return err ? err : joined;
 }
 
-/* Always afresh, and on the turn's own stream. */
+static bool holds_all_of(const struct gb_stage_buffer *buffer, const struct gb_weight *weight)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(buffer->present.bits); i++)
+		if (~buffer->present.bits[i])
+			return false;
+	return buffer->holds == weight;
+}
+
+/* On the turn's own stream. An engine that converts experts has a launch for each of a tensor. */
 static CUresult copy_from_disk(struct gb_stage *stage, const struct gb_helpers *helpers,
 			       const struct gb_turn *turn, struct gb_stage_buffer *buffer,
 			       struct gb_weight *weight)
@@ -174,7 +182,7 @@ static CUresult copy_from_disk(struct gb_stage *stage, const struct gb_helpers *
 				    (unsigned int)(buffer - stage->buffers));
 	else
 		err = await(buffer, turn->stream);
-	if (!err)
+	if (!err && (turn->capture || !holds_all_of(buffer, weight)))
 		err = gb_paged_copy(helpers, turn->stream, place_in(buffer, weight), weight);
 	if (!turn->capture) {
 		buffer->used = ++stage->clock;

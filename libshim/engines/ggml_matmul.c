@@ -30,8 +30,8 @@ struct place {
 #define DIVISOR(index) FIELD(index, 8)
 
 struct gb_ggml_kernel {
-	const char *prefix; /* of the mangled name, up to the template arguments */
-	const char *params; /* a letter each; see param_shape() */
+	const char *prefix;			/* of the mangled name, where ? is any character */
+	const char *params;			/* a letter each; see param_shape() */
 	void (*describe)(struct gb_matmul *op); /* NULL if the kernel always runs in place */
 	struct place ptr[GB_OPERANDS];
 	/* 32-bit parameters. Where there is no count, the grid gives it. */
@@ -71,6 +71,9 @@ static void describe_float_tiled(struct gb_matmul *op);
 	.channel_stride = ARG((first) + 10), .samples = COUNT((first) + 12),  \
 	.sample_stride = ARG((first) + 15)
 
+/* For cuBLAS, which takes only floats. Each reads a tensor, or one expert of it, once. */
+#define CONVERSION .ptr = { [GB_OP_X] = ARG(0), [GB_OP_DST] = ARG(1) }
+
 /* Each form is listed under the first build of llama.cpp that is known to have it. */
 static const struct gb_ggml_kernel kernels[] = {
 	/* August 2026 */
@@ -79,6 +82,8 @@ static const struct gb_ggml_kernel kernels[] = {
 	{ "_Z13mul_mat_vec_fI", "pppSpiTiiiTiiiTiiii", VECTOR_KERNEL(SCALES, FLOATS),
 	  .ids_stride = ARG(18) },
 	{ "_Z9mul_mat_qI", "pppppppTiiiiiTTiiiTTiiiT", TILED_KERNEL(7, DIVISOR) },
+	{ "_Z16dequantize_blockI", "pppppTppp", CONVERSION },
+	{ "_Z13convert_unaryI", "pppppTppp", CONVERSION },
 
 	/* 8931 */
 	{ "_Z9mul_mat_qI", "ppppppTiiiiiTTiiiTTiiiT", TILED_KERNEL(6, DIVISOR) },
@@ -120,6 +125,11 @@ static const struct gb_ggml_kernel kernels[] = {
 	{ "_Z13mul_mat_f_idsI", "ppppppiiiiiiiiiiiiiiTT",
 	  .ptr = { [GB_OP_X] = ARG(0), [GB_OP_DST] = ARG(5) } },
 	{ "_Z13add_id_kernelP", "pppppppppp", .ptr = { [GB_OP_DST] = ARG(3) } },
+	{ "_Z??dequantize_block_", "pp", CONVERSION },
+	{ "_Z??dequantize_block_", "ppi", CONVERSION },
+	{ "_Z??dequantize_block_", "ppp", CONVERSION },
+	{ "_Z16dequantize_blockI", "pppppppp", CONVERSION },
+	{ "_Z13convert_unaryI", "pppppppp", CONVERSION },
 };
 
 static void param_shape(char letter, size_t *size, size_t *align)
@@ -160,11 +170,19 @@ static bool params_match(const char *letters, const struct gb_param *params, siz
 	return true;
 }
 
+static bool name_matches(const char *name, const char *prefix)
+{
+	for (; *prefix; name++, prefix++)
+		if (!*name || (*prefix != '?' && *prefix != *name))
+			return false;
+	return true;
+}
+
 const struct gb_ggml_kernel *gb_ggml_recognise(const char *name, const struct gb_param *params,
 					       size_t count)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(kernels); i++)
-		if (!strncmp(name, kernels[i].prefix, strlen(kernels[i].prefix)) &&
+		if (name_matches(name, kernels[i].prefix) &&
 		    params_match(kernels[i].params, params, count))
 			return &kernels[i];
 	return NULL;

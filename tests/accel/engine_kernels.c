@@ -114,6 +114,12 @@ GB_KERNEL _Z9mul_mat_qIscaled(TILED_POINTERS, const u32 *y_scale, TILED_NUMBERS(
 	tiled(x, bounds, dst, rows, columns, row_blocks, col_dst, channel_x);
 }
 
+GB_KERNEL _Z22dequantize_block_iq1_mIrows(const u8 *x, u32 *y)
+{
+	if (!gb_thread())
+		y[gb_block()] = digest(x + gb_block() * CONVERTED_BYTES, CONVERTED_BYTES);
+}
+
 GB_KERNEL bump(u8 *bytes, u32 size)
 {
 	gb_for_each_item(i, size)
@@ -153,6 +159,7 @@ GB_KERNEL scribble(struct scribble p)
 		WORD((at) + 9), WORD((at) + 10), DIVISOR((at) + 11), DIVISOR((at) + 12), \
 		WORD((at) + 13), WORD((at) + 14), WORD((at) + 15), DIVISOR((at) + 16)
 
+HOST_ENTRY(_Z22dequantize_block_iq1_mIrows, POINTER(0), POINTER(1))
 HOST_ENTRY(bump, POINTER(0), WORD(1))
 HOST_ENTRY(_Z13mul_mat_vec_qIfirst, VECTOR_ARGS(struct fusion))
 HOST_ENTRY(_Z13mul_mat_vec_qIgrown, VECTOR_ARGS(struct grown_fusion))

@@ -13,6 +13,8 @@
 /* As MXFP4, whose rows are aligned to nothing. */
 #define BLOCK_BYTES 17ULL
 #define OVERREAD 512
+/* What each block of the converting kernel reads. */
+#define CONVERTED_BYTES 4096ULL
 
 struct fusion {
 	const u32 *x_bias;

@@ -34,6 +34,7 @@ static void load_kernels(struct step *step)
 	CU(cuModuleLoadData(&module, engine_ptx));
 	CU(cuModuleGetFunction(&step->tiled, module, kernel_names[step->shape.build].tiled));
 	CU(cuModuleGetFunction(&step->router, module, "_Z13mul_mat_vec_fIrouter"));
+	CU(cuModuleGetFunction(&step->convert, module, "_Z22dequantize_block_iq1_mIrows"));
 	CU(cuModuleGetFunction(&step->scribble, module, SCRIBBLE_KERNEL));
 	CU(cuModuleGetFunction(&step->bump, module, BUMP_KERNEL));
 }

@@ -50,7 +50,7 @@ struct step {
 	struct step_shape shape;
 	const struct model *model;
 	CUstream stream;
-	CUfunction vector, tokens, tiled, router, scribble, bump;
+	CUfunction vector, tokens, tiled, router, convert, scribble, bump;
 	uint64_t random;
 
 	struct choice choices[LAYERS];

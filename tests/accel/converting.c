@@ -1,0 +1,81 @@
+/* For a type that it has no tiled kernel for, ggml converts each expert in turn for cuBLAS. */
+#include <stdlib.h>
+
+#include "common/gpu.h"
+#include "step.h"
+
+#define MOST_BLOCKS 4096
+
+static void convert_and_check(const struct step *step, const struct ggml_tensor *t, CUdeviceptr out)
+{
+	size_t experts = (size_t)t->ne[2], blocks = t->nb[2] / CONVERTED_BYTES;
+	static u32 found[MOST_BLOCKS];
+
+	CHECK(blocks && experts * blocks <= MOST_BLOCKS);
+	for (size_t e = 0; e < experts; e++) {
+		CUdeviceptr x = t->data + e * t->nb[2], y = out + e * blocks * sizeof(u32);
+
+		CU(cuLaunchKernel(step->convert, (unsigned int)blocks, 1, 1, 1, 1, 1, 0,
+				  step->stream, (void *[]){ &x, &y }, NULL));
+	}
+	CU(cuMemcpyDtoHAsync_v2(found, out, experts * blocks * sizeof(u32), step->stream));
+	CU(cuStreamSynchronize(step->stream));
+	for (size_t i = 0; i < experts * blocks; i++) {
+		CUdeviceptr at = t->data + i / blocks * t->nb[2] + i % blocks * CONVERTED_BYTES;
+
+		CHECK_EQ(found[i], digest(model_shadow(step->model, at), CONVERTED_BYTES));
+	}
+}
+
+static const struct ggml_tensor *large(const struct model *model, int layer)
+{
+	return model->parts[layer][model->moe ? UP : SHARED_UP];
+}
+
+/* Between tokens that use the same few experts. */
+static void every_layer(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .ids = 4, .among = 1 });
+	CUdeviceptr out = gpu_alloc(MOST_BLOCKS * sizeof(u32));
+
+	step_run(step, NULL, 1);
+	for (int layer = 0; layer < LAYERS; layer++)
+		convert_and_check(step, large(model, layer), out);
+	step_run(step, NULL, 1);
+	CU(cuMemFree_v2(out));
+	step_free(step);
+	model_free(model);
+}
+
+/* The buffer that it left full is then spoilt by a write, by a graph, and by a prompt. */
+static void one_tensor_again(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .batch = true, .repeat = true });
+	CUdeviceptr out = gpu_alloc(MOST_BLOCKS * sizeof(u32));
+	CUgraphExec graph = step_capture(step);
+
+	for (int layer = 0; layer < LAYERS; layer += LAYERS - 1) {
+		const struct ggml_tensor *t = large(model, layer);
+
+		convert_and_check(step, t, out);
+		CU(cuMemsetD8Async(t->data, ++*model_shadow(model, t->data), 1, step->stream));
+		convert_and_check(step, t, out);
+		step_run(step, graph, 1);
+		convert_and_check(step, t, out);
+		CU(cuMemsetD8Async(t->data, ++*model_shadow(model, t->data), 1, step->stream));
+		CU(step_try_launch(step, 0, step->count - model->moe, step->stream));
+		convert_and_check(step, t, out);
+	}
+	CU(cuMemFree_v2(out));
+	step_free(step);
+	model_free(model);
+}
+
+static const struct test_case cases[] = {
+	CASE(every_layer),
+	CASE(one_tensor_again),
+};
+
+TEST_MAIN(cases)
