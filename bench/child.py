@@ -130,6 +130,12 @@ class Child:
                 progress(f"    {line}")
         return _contents(self._stdout)
 
+    def stop(self) -> None:
+        """Asks it to end, and gives it time: freeing a large model comes before writing stats."""
+        self._process.terminate()
+        while self._running():
+            pass
+
     def _close_stdin(self) -> None:
         if self._process.stdin:
             self._process.stdin.close()

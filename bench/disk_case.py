@@ -1,4 +1,4 @@
-"""A model of twice the size of VRAM and RAM together, with the rest on disk."""
+"""Models that are larger than VRAM and RAM together, with the rest on disk."""
 
 import os
 import shutil
@@ -6,15 +6,18 @@ import subprocess
 from pathlib import Path
 
 from bench import disk
+from bench.digests import Subject
 from bench.jobs import Done, Job, run_native, run_shim
+from bench.logits_cases import small_budget
 from bench.peer import time_peer
 from bench.report import Result
 from bench.shim import Settings
 from bench.speed_cases import show_ratios, show_speeds
-from bench.suite import Suite, check_fast_path, check_same
+from bench.suite import Suite, check_fast_path, check_same, graphs_on_and_off
 from bench.units import MIB, size_text
 from bench.weights import Weights
 
+NO_DISK = "give a directory on a fast disk with --disk DIR"
 MOE = Job(512, prompt=512, steps=64, rounds=1, mapped=1)
 # Each step reads half of the model.
 DENSE = Job(512, steps=3, rounds=1, mapped=1)
@@ -52,7 +55,7 @@ def _against_paging(
 
 def half_on_disk(suite: Suite, result: Result, name: str) -> None:
     if not suite.disk:
-        result.skipped = "give a directory on a fast disk with --disk DIR"
+        result.skipped = NO_DISK
         return
     source, weights = suite.model(name)
     job = MOE if weights.is_moe else DENSE
@@ -79,3 +82,17 @@ def half_on_disk(suite: Suite, result: Result, name: str) -> None:
     rate = (stats.peak_disk - stats.disk_cache) * shim.speeds["decode"].mean
     text = f"**{rate / speed:.1%}** of {speed / 1e9:.2f} GB/s"
     result.figure("Share of the disk's speed", text, share=rate / speed, speed=speed)
+
+
+def for_cublas(suite: Suite, result: Result, name: str) -> None:
+    """The RAM has room for the largest layer, and little more."""
+    if not suite.disk:
+        result.skipped = NO_DISK
+        return
+    model, weights = suite.model(name)
+    budget = suite.budget(small_budget(weights, tokens=1.5))
+    settings = Settings(vram=budget, ram=max(weights.layers) + 64 * MIB, disk=suite.disk)
+    subject = Subject(model, weights.gpu)
+    _, outcomes = suite.check_logits(result, subject, graphs_on_and_off(settings))
+    on_disk = min(outcome.stats.peak_disk for outcome in outcomes)
+    result.check("Disk used", on_disk > 0, size_text(on_disk))

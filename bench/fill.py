@@ -46,12 +46,19 @@ def _set_scale(blocks: Bytes, kind: Type, scale: float) -> None:
         return
     # Random signs cancel the mean of the types whose quants are not symmetric.
     signs = _generator("signs").choice([-1.0, 1.0], (len(blocks), 1))
+    if kind == Type.IQ1_M:
+        # Its scale is the top four bits of each of the last four halfwords.
+        nibbles = (signs * scale).astype("<f2").view("<u2") >> np.arange(0, 16, 4) & 0xF
+        blocks[:, 49::2] = blocks[:, 49::2] & 0xF | nibbles << 4
+        return
     for offset, factor in _SCALES[kind].items():
         blocks[:, offset : offset + 2] = (signs * scale * factor).astype("<f2").view(np.uint8)
 
 
 def random_blocks(kind: Type, deviation: float, count: int, rng: np.random.Generator) -> Bytes:
     """`count` valid blocks, a row each, whose values have about this standard deviation."""
+    if kind == Type.F16:
+        return rng.normal(0, deviation, (count, 1)).astype("<f2").view(np.uint8)
     size = GGML_QUANT_SIZES[kind][1]
     blocks = np.frombuffer(rng.bytes(count * size), np.uint8).reshape(count, size).copy()
     if kind == Type.Q8_0:

@@ -83,6 +83,7 @@ def _serve(
         server.wait_until(lambda: client.answers("/health"))
         client.ask("/completion", request | {"n_predict": 4})
         timings = client.ask("/completion", request | {"n_predict": tokens})["timings"]
+        server.stop()
         return timings["predicted_per_second"], server.has_said(ASIDE), stats
 
 

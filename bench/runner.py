@@ -46,6 +46,7 @@ CASES = (
         "logits of three small MoE models, mostly spilled",
     ),
     Case("verify", logits_cases.verify, ("mixed",), "--accel verify with a tiny cache"),
+    Case("disk-types", disk_case.for_cublas, ("for-cublas",), "logits of IQ1_M and F16, on disk"),
     Case("server", server_case.llama_server, ("mixed",), "llama-server's slots, mostly spilled"),
     Case(
         "ollama-reloads",

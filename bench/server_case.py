@@ -82,7 +82,9 @@ def _serve(suite: Suite, model: Path, settings: Settings | None) -> tuple[Transc
         command, stats = rig.under_shim(command, settings)
     with rig.spawner.start(command) as server:
         server.wait_until(lambda: client.answers("/health"))
-        return _converse(client, rig.scratch), stats
+        transcript = _converse(client, rig.scratch)
+        server.stop()
+        return transcript, stats
 
 
 def llama_server(suite: Suite, result: Result, name: str) -> None:

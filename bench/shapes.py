@@ -186,6 +186,13 @@ def _mixed() -> Model:
     return qwen3moe(model, types * 3, Heads(8, 2, 128), Experts(60, 6, 768), SMALL_VOCABULARY)
 
 
+def _for_cublas() -> Model:
+    """ggml has no tiled kernel for IQ1_M, and leaves large products of F16 to cuBLAS too."""
+    types = [(kind,) * 3 for kind in (Type.IQ1_M, Type.IQ1_M, Type.F16)]
+    model = Model("for-cublas", "qwen3moe", 1024)
+    return qwen3moe(model, types * 4, Heads(8, 2, 128), Experts(60, 6, 768), SMALL_VOCABULARY)
+
+
 def _latent_attention(model: Model, layer: str, heads: int) -> None:
     query_rank, kv_rank, size, rope = 768, 512, 256, 64
     model.metadata |= {
@@ -271,4 +278,5 @@ def catalogue(scale: float) -> dict[str, Model]:
         "deepseek2": _deepseek2(),
         "gpt-oss": _gpt_oss(),
         "mixed": _mixed(),
+        "for-cublas": _for_cublas(),
     }

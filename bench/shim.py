@@ -35,7 +35,10 @@ class Settings:
 
 def wrap(command: Command, settings: Settings, build: Path, stats: Path) -> Command:
     if not settings.bare:
-        prefix = [str(build / "greenboost"), "run", *settings.flags(), "--stats", str(stats), "--"]
+        # In one ledger, runs that are side by side would count against each other's --ram.
+        ledger = ["--ledger", str(stats.with_suffix(".ledger"))] if settings.ram else []
+        flags = [*settings.flags(), *ledger, "--stats", str(stats)]
+        prefix = [str(build / "greenboost"), "run", *flags, "--"]
         return Command(command.label, [*prefix, *command.argv], command.env)
 
     inherited = [name for name in os.environ if name.startswith("GREENBOOST_")]

@@ -17,6 +17,7 @@ from gguf import GGUFReader, dequantize
 
 from bench import (
     BenchError,
+    child,
     cli,
     digests,
     disk,
@@ -202,6 +203,15 @@ def test_a_child_that_hangs_is_stopped(tmp_path: Path) -> None:
     assert not Path("/proc", (tmp_path / "pid").read_text().strip()).exists()
 
 
+def test_a_server_gets_time_to_end(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(child, "GRACE_SECONDS", 0)
+    script = 'trap "sleep 0.2; touch $0; exit" TERM; echo ready; while sleep 0.02; do :; done'
+    with Spawner(60).start(Command("server", ["sh", "-c", script, tmp_path / "stats"])) as server:
+        server.wait_for("ready")
+        server.stop()
+    assert (tmp_path / "stats").exists()
+
+
 @pytest.fixture(scope="module")
 def mocks(tmp_path_factory: pytest.TempPathFactory) -> Path:
     top = tmp_path_factory.mktemp("mocks")
@@ -258,7 +268,7 @@ class Bench:
 def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench:
     models = {
         name: tiny_moe(name)
-        for name in ("moe-quarter", "dense-quarter", "deepseek2", "gpt-oss", "mixed")
+        for name in ("moe-quarter", "dense-quarter", "deepseek2", "gpt-oss", "mixed", "for-cublas")
     }
     models["moe-skewed"], models["moe-uniform"] = tiny_moe("moe", 1.0), tiny_moe("moe")
     models["dense"] = shapes.qwen3(Model("dense", "qwen3", 256), 2, Heads(2, 1, 128), 256, 64)
@@ -276,7 +286,7 @@ def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench
 def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
-    assert "\n20 passed, 0 failed, 10 skipped (text, server, ollama-reloads, " in output
+    assert "\n20 passed, 0 failed, 11 skipped (text, disk-types, server, ollama-reloads, " in output
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")
@@ -329,6 +339,12 @@ def test_disk(bench: Bench, monkeypatch: pytest.MonkeyPatch, limiter: list[str])
     limited = [call for call in bench.calls("timed") if "GREENBOOST_LIMITED" in call["env"]]
     assert ["mapped=1" in call["args"] for call in limited] == [True] * bool(limiter)
     assert not list(bench.state.glob("greenboost-bench-*"))
+
+
+def test_runs_side_by_side_each_have_their_own_ram(bench: Bench) -> None:
+    assert bench.run("disk-types", "--disk", str(bench.state)) == 0
+    commands = [call["args"] for call in bench.calls("greenboost")]
+    assert len({args[args.index("--ledger") + 1] for args in commands}) == len(commands) == 2
 
 
 def test_write_prints_only_the_path(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
