@@ -7,11 +7,11 @@ from typing import Any
 
 from bench.child import Command
 from bench.jobs import Job
+from bench.llama_server import PROGRAM, serving
 from bench.report import Result
 from bench.shim import Settings, Stats, read_stats
 from bench.suite import Suite
 from bench.units import GIB, size_option
-from bench.web import HOST, Client
 
 CARD = 12 * GIB
 # In GB/s: PCIe 3, or eight lanes of PCIe 4.
@@ -71,25 +71,16 @@ def _serve(
     suite: Suite, model: Path, tokens: int, settings: Settings | None
 ) -> tuple[float, bool, Path | None]:
     """Decode speed, whether GreenBoost stood aside, and its stats."""
-    rig = suite.rig
-    client = Client(rig.spawner.timeout)
-    argv: list[str | Path] = [rig.llama.programs / "llama-server", "-m", model]
-    argv += ["--host", HOST, "--port", str(client.port)]
-    command, stats = Command("llama-server", argv, {"XDG_CACHE_HOME": str(rig.scratch)}), None
-    if settings:
-        command, stats = rig.under_shim(command, settings)
     request = {"prompt": "a model", "seed": 1, "temperature": 1, "ignore_eos": True}
-    with rig.spawner.start(command) as server:
-        server.wait_until(lambda: client.answers("/health"))
-        client.ask("/completion", request | {"n_predict": 4})
-        timings = client.ask("/completion", request | {"n_predict": tokens})["timings"]
-        server.stop()
-        return timings["predicted_per_second"], server.has_said(ASIDE), stats
+    with serving(suite.rig, model, settings, XDG_CACHE_HOME=str(suite.rig.scratch)) as server:
+        server.client.ask("/completion", request | {"n_predict": 4})
+        timings = server.client.ask("/completion", request | {"n_predict": tokens})["timings"]
+        return timings["predicted_per_second"], server.child.has_said(ASIDE), server.stats
 
 
 def defaults(suite: Suite, result: Result, name: str) -> None:
     """Another process holds the rest of the card, so neither side needs a flag."""
-    if not (suite.rig.llama.programs / "llama-server").exists():
+    if not (suite.rig.llama.programs / PROGRAM).exists():
         result.skipped = "this llama.cpp has no llama-server"
         return
     suite.rig.llama.require_vector_cpu()

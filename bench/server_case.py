@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.child import Command
+from bench.llama_server import PROGRAM, serving
 from bench.logits_cases import small_budget
 from bench.report import Result
 from bench.shapes import SMALL_VOCABULARY
 from bench.shim import Settings, read_stats
 from bench.suite import Suite, check_fast_path
 from bench.units import size_text
-from bench.web import HOST, Client
+from bench.web import Client
 
 PROMPT_LENGTHS = (700, 150, 40, 3)
 # Several times the budget, so that the slots lie in both VRAM and RAM.
@@ -73,22 +73,14 @@ def _converse(client: Client, directory: Path) -> Transcript:
 
 def _serve(suite: Suite, model: Path, settings: Settings | None) -> tuple[Transcript, Path | None]:
     rig = suite.rig
-    client = Client(rig.spawner.timeout)
-    argv: list[str | Path] = [rig.llama.programs / "llama-server", "-m", model, "-fa", "on"]
-    argv += ["-c", str(CONTEXT), "-np", str(len(PROMPT_LENGTHS)), "--cache-ram", "0"]
-    argv += ["--slot-save-path", f"{rig.scratch}/", "--host", HOST, "--port", str(client.port)]
-    command, stats = Command("llama-server", argv), None
-    if settings:
-        command, stats = rig.under_shim(command, settings)
-    with rig.spawner.start(command) as server:
-        server.wait_until(lambda: client.answers("/health"))
-        transcript = _converse(client, rig.scratch)
-        server.stop()
-        return transcript, stats
+    flags = ["-fa", "on", "-c", str(CONTEXT), "-np", str(len(PROMPT_LENGTHS)), "--cache-ram", "0"]
+    flags += ["--slot-save-path", f"{rig.scratch}/"]
+    with serving(rig, model, settings, flags) as server:
+        return _converse(server.client, rig.scratch), server.stats
 
 
 def llama_server(suite: Suite, result: Result, name: str) -> None:
-    if not (suite.rig.llama.programs / "llama-server").exists():
+    if not (suite.rig.llama.programs / PROGRAM).exists():
         result.skipped = "this llama.cpp has no llama-server"
         return
     model, weights = suite.model(name)

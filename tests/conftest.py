@@ -1,10 +1,13 @@
-"""The `run` fixture, the markers, and the line of totals."""
+"""The `run` and `disk` fixtures, the markers, and the line of totals."""
 
+import os
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from tests.harness import BUILDS, KERNELS, ON_GPU, USUAL_BUILDS, Runner
+from tests.harness import BUILD, BUILDS, KERNELS, ON_GPU, USUAL_BUILDS, Runner, is_tmpfs
 
 # These touch no driver, and a GPU host may lack what they need.
 NO_DRIVER = ["test_abi.py", "test_bench*.py", "test_lint.py", "test_unit.py", "test_vm.py"]
@@ -36,6 +39,16 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
 @pytest.fixture
 def run(build: str, tmp_path: Path) -> Runner:
     return Runner(build, tmp_path)
+
+
+@pytest.fixture
+def disk() -> Iterator[Path]:
+    """Not under /tmp, which may be RAM."""
+    if is_tmpfs(BUILD):
+        pytest.skip("the build directory is a tmpfs")
+    with tempfile.TemporaryDirectory(dir=BUILD) as directory:
+        yield Path(directory)
+        assert not os.listdir(directory)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -185,3 +185,8 @@ def on_small_card(run: Runner, program: str, *args: object, **env: object) -> Re
 def sim_seeds(count: int) -> range:
     """Each orders the simulator's work differently. A GPU has no use for more than one."""
     return range(1, 2 if ON_GPU else count + 1)
+
+
+def is_tmpfs(path: str | Path) -> bool:
+    kind = subprocess.check_output(["stat", "-f", "-c", "%T", path], text=True)
+    return kind.strip() == "tmpfs"

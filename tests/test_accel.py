@@ -97,7 +97,7 @@ def test_a_launch_with_more_ids_than_slots_runs_in_place(run):
 @pytest.mark.builds("release")
 def test_converting_experts_for_cublas_leaves_the_cache_alone(run):
     cache = engine(run, "converting", "every_layer", "moe").stats["expert_cache"]
-    assert (cache["lookups"], cache["misses"]) == (2 * 6 * 4, 6)
+    assert (cache["lookups"], cache["misses"]) == (2 * LAYERS * 4, LAYERS)
 
 
 @pytest.mark.builds("release")

@@ -1,16 +1,14 @@
 """The disk tier, under a stand-in for ggml. The programs check every result."""
 
-import os
 import re
 import stat
 import subprocess
-import tempfile
 from itertools import groupby
 from pathlib import Path
 
 import pytest
 
-from tests.harness import BUILD, MIB, ON_GPU, sim_seeds
+from tests.harness import MIB, ON_GPU, is_tmpfs, sim_seeds
 
 pytestmark = pytest.mark.builds("release")
 
@@ -20,21 +18,6 @@ EX_IOERR = 74
 
 both_kinds = pytest.mark.parametrize("kind", BUDGETS)
 both_ways = pytest.mark.parametrize("way", ["live", "graph"])
-
-
-def is_tmpfs(path):
-    kind = subprocess.check_output(["stat", "-f", "-c", "%T", path], text=True)
-    return kind.strip() == "tmpfs"
-
-
-@pytest.fixture
-def disk():
-    """Not under /tmp, which may be RAM."""
-    if is_tmpfs(BUILD):
-        pytest.skip("the build directory is a tmpfs")
-    with tempfile.TemporaryDirectory(dir=BUILD) as directory:
-        yield Path(directory)
-        assert not os.listdir(directory)
 
 
 def variables(disk, kind, **settings):

@@ -9,14 +9,13 @@ import re
 import signal
 import struct
 import subprocess
-import tempfile
 from contextlib import ExitStack
 
 import pytest
 
-from tests.harness import BUILD, MIB
+from tests.harness import MIB
 from tests.holding import BIG, entry_of, eventually, greenboost, holding, shown, started
-from tests.test_disk import is_tmpfs, variables
+from tests.test_disk import variables
 
 pytestmark = pytest.mark.sim_only
 once = pytest.mark.builds("release")
@@ -239,18 +238,15 @@ def test_release_goes_on_to_the_next_process_and_owns_up_to_a_shortfall(run):
 
 @once
 @pytest.mark.parametrize("fresh", [False, True])
-def test_release_leaves_weights_on_disk_the_buffers_that_they_need(run, fresh):
-    if is_tmpfs(BUILD):
-        pytest.skip("the build directory is a tmpfs")
-    with tempfile.TemporaryDirectory(dir=BUILD) as disk:
-        env = variables(disk, "moe")
-        with holding(run, "moe", "accel/giving", fresh=fresh, **env) as holder:
-            eventually(lambda: (entry := shown(run, holder.pid)) and entry["bytes"]["disk"])
-            assert "\n  Disk  [#" in paragraph(run, holder.pid)
-            said = greenboost(run, "release").ok().stdout
-            assert ("gave back 0 " in said) == fresh
-            holder.work()
-            holder.finish()
+def test_release_leaves_weights_on_disk_the_buffers_that_they_need(run, disk, fresh):
+    env = variables(disk, "moe")
+    with holding(run, "moe", "accel/giving", fresh=fresh, **env) as holder:
+        eventually(lambda: (entry := shown(run, holder.pid)) and entry["bytes"]["disk"])
+        assert "\n  Disk  [#" in paragraph(run, holder.pid)
+        said = greenboost(run, "release").ok().stdout
+        assert ("gave back 0 " in said) == fresh
+        holder.work()
+        holder.finish()
 
 
 @under_asan

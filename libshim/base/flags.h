@@ -1,6 +1,6 @@
 /* Reads a command line as llama.cpp does. Lists are GB_WORDS, and a @variable may be NULL. */
-#ifndef GB_FLAGS_H
-#define GB_FLAGS_H
+#ifndef GB_BASE_FLAGS_H
+#define GB_BASE_FLAGS_H
 
 #include "base/util.h"
 

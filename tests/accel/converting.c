@@ -27,11 +27,6 @@ static void convert_and_check(const struct step *step, const struct ggml_tensor 
 	}
 }
 
-static const struct ggml_tensor *large(const struct model *model, int layer)
-{
-	return model->parts[layer][model->moe ? UP : SHARED_UP];
-}
-
 /* Between tokens that use the same few experts. */
 static void every_layer(void)
 {
@@ -41,7 +36,7 @@ static void every_layer(void)
 
 	step_run(step, NULL, 1);
 	for (int layer = 0; layer < LAYERS; layer++)
-		convert_and_check(step, large(model, layer), out);
+		convert_and_check(step, model_large(model, layer), out);
 	step_run(step, NULL, 1);
 	CU(cuMemFree_v2(out));
 	step_free(step);
@@ -57,7 +52,7 @@ static void one_tensor_again(void)
 	CUgraphExec graph = step_capture(step);
 
 	for (int layer = 0; layer < LAYERS; layer += LAYERS - 1) {
-		const struct ggml_tensor *t = large(model, layer);
+		const struct ggml_tensor *t = model_large(model, layer);
 
 		convert_and_check(step, t, out);
 		CU(cuMemsetD8Async(t->data, ++*model_shadow(model, t->data), 1, step->stream));

@@ -33,7 +33,7 @@ static bool is_mapped(CUdeviceptr addr)
 static CUdeviceptr on_disk(const struct model *model)
 {
 	for (int layer = LAYERS; layer--;) {
-		const struct ggml_tensor *t = model->parts[layer][model->moe ? UP : SHARED_UP];
+		const struct ggml_tensor *t = model_large(model, layer);
 		CUdeviceptr middle = t->data + ggml_nbytes(t) / 2;
 
 		if (!is_mapped(middle))
@@ -356,7 +356,7 @@ static void multiply_each_layer(const struct model *model, size_t offset, size_t
 
 	CHECK(sgemm && found);
 	for (int layer = 0; layer < LAYERS; layer++) {
-		CUdeviceptr a = model->parts[layer][model->moe ? UP : SHARED_UP]->data + offset;
+		CUdeviceptr a = model_large(model, layer)->data + offset;
 
 		CHECK(!sgemm(&handle, 0, 0, rows, 1, 1, NULL, a, rows, input, 1, NULL, output,
 			     rows));

@@ -50,6 +50,12 @@ struct model *model_start(unsigned int flags);
 /* If the context has gone, so has the buffer: clear its base first. */
 void model_free(struct model *model);
 
+/* A tensor of the kind that makes up most of the model. */
+static inline const struct ggml_tensor *model_large(const struct model *model, int layer)
+{
+	return model->parts[layer][model->moe ? UP : SHARED_UP];
+}
+
 /* The host's copy of the byte at @addr. */
 unsigned char *model_shadow(const struct model *model, CUdeviceptr addr);
 

@@ -1,0 +1,36 @@
+"""A llama-server of the benchmark's own, on a free port."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.child import Child, Command
+from bench.rig import Rig
+from bench.shim import Settings
+from bench.web import HOST, Client
+
+PROGRAM = "llama-server"
+
+
+@dataclass(frozen=True)
+class Server:
+    client: Client
+    child: Child
+    stats: Path | None  # under GreenBoost; it is written when the server stops
+
+
+@contextmanager
+def serving(
+    rig: Rig, model: Path, settings: Settings | None, flags: Sequence[str] = (), **env: str
+) -> Iterator[Server]:
+    client = Client(rig.spawner.timeout)
+    argv: list[str | Path] = [rig.llama.programs / PROGRAM, "-m", model, *flags]
+    argv += ["--host", HOST, "--port", str(client.port)]
+    command, stats = Command(PROGRAM, argv, env), None
+    if settings:
+        command, stats = rig.under_shim(command, settings)
+    with rig.spawner.start(command) as child:
+        child.wait_until(lambda: client.answers("/health"))
+        yield Server(client, child, stats)
+        child.stop()
