@@ -7,14 +7,15 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bench.units import GIB, MIB
 
 SAMPLE = 4 * GIB
 # Threads, and the size of each one's reads.
-PATTERNS = ((4, 8 * MIB), (32, MIB))
+PATTERNS = ((4, 8 * MIB), (32, MIB), (16, MIB // 2))
+HUGE_PAGE = 2 * MIB
 
 
 def drop_from_cache(path: Path) -> None:
@@ -37,10 +38,13 @@ def cold_copy(path: Path, directory: Path) -> Iterator[Path]:
 
 def _timed_read(fd: int, total: int, threads: int, size: int) -> float:
     def share(first: int) -> int:
-        # Direct I/O needs an aligned buffer.
-        with mmap.mmap(-1, size) as buffer:
-            offsets = range(first * size, total, threads * size)
-            return sum(os.preadv(fd, [buffer], offset) for offset in offsets)
+        # Direct I/O needs an aligned buffer, and is fastest into a huge page.
+        with mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE) as memory:
+            with suppress(OSError):
+                memory.madvise(mmap.MADV_HUGEPAGE)
+            with memoryview(memory)[HUGE_PAGE:][:size] as buffer:
+                offsets = range(first * size, total, threads * size)
+                return sum(os.preadv(fd, [buffer], offset) for offset in offsets)
 
     start = time.monotonic()
     with ThreadPoolExecutor(threads) as pool:
@@ -49,7 +53,7 @@ def _timed_read(fd: int, total: int, threads: int, size: int) -> float:
 
 
 def read_speed(path: Path) -> float:
-    """In bytes a second, by the better pattern."""
+    """In bytes a second, by the best pattern."""
     total = min(path.stat().st_size, SAMPLE)
     fd = os.open(path, os.O_RDONLY | os.O_DIRECT)
     try:

@@ -2,6 +2,9 @@
 
 #include "disk/pager.h"
 
+/* Enough to keep every reader busy while a small matrix is used. */
+#define READ_AHEAD (16 * MiB)
+
 /* The host functions. They may not call the driver, and take no lock but the pager's. */
 
 static struct gb_pager *pager_of(const struct gb_weight *weight)
@@ -25,6 +28,19 @@ static void want_whole(const struct gb_weight *weight)
 	gb_pager_want(pager, weight->tensor->offset + kept, weight->span - kept, false);
 }
 
+/* What came next last time. Beside the kept shares, the cache has room for @cache_floor of it. */
+static void want_ahead(const struct gb_weight *weight)
+{
+	size_t bytes = 0, room = weight->model->region->cache_floor;
+
+	while (bytes < READ_AHEAD && (weight = weight->read_next)) {
+		if (bytes && bytes + weight->span > room)
+			return;
+		want_whole(weight);
+		bytes += weight->span;
+	}
+}
+
 static void read_whole(void *data)
 {
 	struct gb_weight *weight = data;
@@ -37,8 +53,7 @@ static void read_whole(void *data)
 	if (model->last_read)
 		model->last_read->read_next = weight;
 	model->last_read = weight;
-	if (weight->read_next)
-		want_whole(weight->read_next);
+	want_ahead(weight);
 	gb_pager_end(pager_of(weight));
 }
 

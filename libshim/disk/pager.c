@@ -27,6 +27,7 @@ enum {
 /* Room in RAM for one page. */
 struct frame {
 	u32 prev, next;
+	size_t filled; /* once the jobs before this one have ended */
 	u32 page;
 	u8 list;
 	bool kept;
@@ -38,7 +39,10 @@ struct job {
 };
 
 struct gb_pager {
-	/* Guards all. The readers work without it, so whoever takes it waits for them too. */
+	/*
+	 * Guards all. The readers work without it, so a frame is not evicted before it is filled,
+	 * and nothing else that they use is changed before they are idle.
+	 */
 	pthread_mutex_t lock;
 	struct gb_store store;
 	struct gb_readers readers;
@@ -50,10 +54,13 @@ struct gb_pager {
 	struct frame *frames;
 	u32 end; /* of the frames that have memory */
 
-	/* Made with room for the largest request, so that none can fail for lack of it. */
+	/* A ring of @pages, which the largest request fits, so that none can fail for lack of room.
+	 */
 	struct job *jobs;
-	size_t job_count;
-	bool crowded; /* something that was wanted has been left out */
+	size_t made, queued;
+	size_t needed; /* by the request; the rest is read ahead */
+	bool fetching; /* so what is wanted now is not needed */
+	bool crowded;  /* something that was wanted has been left out */
 };
 
 /* Going on would give wrong numbers, and exit handlers would wait for the stream that is here. */
@@ -88,7 +95,7 @@ static void copy_to_frames(const struct gb_pager *pager, size_t offset, const ch
 static void run_job(void *data, size_t index, void *buffer)
 {
 	const struct gb_pager *pager = data;
-	const struct job *job = &pager->jobs[index];
+	const struct job *job = &pager->jobs[index % pager->pages];
 	char error[GB_ERROR_MAX];
 
 	for (size_t done = 0, part; done < job->size; done += part) {
@@ -105,12 +112,19 @@ static void run_job(void *data, size_t index, void *buffer)
 	}
 }
 
+static void add_job(struct gb_pager *pager, struct job job)
+{
+	gb_readers_wait(&pager->readers, sub_floor(pager->made + 1, pager->pages));
+	pager->jobs[pager->made++ % pager->pages] = job;
+}
+
+/* There is something to flush only after a write, and so while the readers are idle. */
 static void start_jobs(struct gb_pager *pager)
 {
 	char error[GB_ERROR_MAX];
 	int err;
 
-	if (!pager->job_count)
+	if (pager->queued == pager->made)
 		return;
 	err = gb_store_flush(&pager->store);
 	if (err) {
@@ -118,14 +132,14 @@ static void start_jobs(struct gb_pager *pager)
 			 strerror(err));
 		stop_program(error);
 	}
-	gb_readers_begin(&pager->readers, pager->job_count);
-	pager->job_count = 0;
+	pager->queued = pager->made;
+	gb_readers_queue(&pager->readers, pager->queued);
 }
 
-static void lock(struct gb_pager *pager)
+static void lock_idle(struct gb_pager *pager)
 {
 	pthread_mutex_lock(&pager->lock);
-	gb_readers_wait(&pager->readers);
+	gb_readers_wait(&pager->readers, pager->queued);
 }
 
 static void unlink_frame(struct gb_pager *pager, u32 index)
@@ -152,6 +166,7 @@ static void evict(struct gb_pager *pager, u32 index)
 {
 	struct frame *frame = &pager->frames[index];
 
+	gb_readers_wait(&pager->readers, frame->filled);
 	unlink_frame(pager, index);
 	if (frame->list != FREE) {
 		pager->frame_of[frame->page] = NOT_CACHED;
@@ -214,7 +229,7 @@ int gb_pager_take(struct gb_pager *pager, size_t offset, size_t size)
 {
 	int err;
 
-	lock(pager);
+	lock_idle(pager);
 	err = gb_store_reserve(&pager->store, offset, size);
 	for (size_t page = offset / GB_PAGE; !err && page < (offset + size) / GB_PAGE; page++)
 		pager->frame_of[page] = NOT_CACHED;
@@ -224,7 +239,7 @@ int gb_pager_take(struct gb_pager *pager, size_t offset, size_t size)
 
 void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size)
 {
-	lock(pager);
+	lock_idle(pager);
 	for (size_t page = offset / GB_PAGE; page < (offset + size) / GB_PAGE; page++) {
 		u32 index = pager->frame_of[page];
 
@@ -246,7 +261,7 @@ void gb_pager_set_memory(struct gb_pager *pager, void *memory, size_t size)
 {
 	size_t end = FIRST_FRAME + min_size((size - table_size(pager)) / GB_PAGE, pager->pages);
 
-	lock(pager);
+	lock_idle(pager);
 	pager->shift = memory;
 	while (pager->end > end)
 		evict(pager, --pager->end);
@@ -267,13 +282,12 @@ size_t gb_pager_capacity(const struct gb_pager *pager)
 
 void gb_pager_read(struct gb_pager *pager, size_t offset, void *data, size_t size)
 {
-	lock(pager);
+	lock_idle(pager);
 	for (size_t done = 0; done < size; done += GB_READ_SIZE)
-		pager->jobs[pager->job_count++] =
-			(struct job){ offset + done, min_size(size - done, GB_READ_SIZE),
-				      (char *)data + done };
+		add_job(pager, (struct job){ offset + done, min_size(size - done, GB_READ_SIZE),
+					     (char *)data + done });
 	start_jobs(pager);
-	gb_readers_wait(&pager->readers);
+	gb_readers_wait(&pager->readers, pager->queued);
 	pthread_mutex_unlock(&pager->lock);
 }
 
@@ -282,7 +296,7 @@ int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size
 {
 	int err;
 
-	lock(pager);
+	lock_idle(pager);
 	err = gb_store_write(&pager->store, offset, data, size);
 	if (!err)
 		copy_to_frames(pager, offset, data, size);
@@ -292,22 +306,24 @@ int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size
 
 void gb_pager_begin(struct gb_pager *pager)
 {
-	lock(pager);
-	pager->crowded = false;
+	pthread_mutex_lock(&pager->lock);
+	pager->needed = 0;
+	pager->crowded = pager->fetching = false;
 	for (u32 index; (index = pager->frames[HELD].next) != HELD;) {
 		unlink_frame(pager, index);
 		link_frame(pager, index, CACHED, !pager->frames[index].kept);
 	}
 }
 
-static void add_job(struct gb_pager *pager, size_t offset)
+static void read_page(struct gb_pager *pager, size_t offset)
 {
-	struct job *last = &pager->jobs[sub_floor(pager->job_count, 1)];
+	struct job *last = &pager->jobs[sub_floor(pager->made, 1) % pager->pages];
 
-	if (pager->job_count && last->offset + last->size == offset && last->size < GB_READ_SIZE)
+	if (pager->made > pager->queued && last->offset + last->size == offset &&
+	    last->size < GB_READ_SIZE)
 		last->size += GB_PAGE;
 	else
-		pager->jobs[pager->job_count++] = (struct job){ offset, GB_PAGE, NULL };
+		add_job(pager, (struct job){ offset, GB_PAGE, NULL });
 }
 
 /* Returns the frame, in no list, that @page will be read into; or 0 if all are held. */
@@ -323,12 +339,15 @@ static u32 assign(struct gb_pager *pager, size_t page)
 	pager->frame_of[page] = index;
 	pager->shift[page] =
 		frames + (index - FIRST_FRAME) * GB_PAGE - (pager->base + page * GB_PAGE);
-	add_job(pager, page * GB_PAGE);
+	read_page(pager, page * GB_PAGE);
+	pager->frames[index].filled = pager->made;
 	return index;
 }
 
 static void hold(struct gb_pager *pager, u32 index, bool keep)
 {
+	if (!pager->fetching)
+		pager->needed = max_size(pager->needed, pager->frames[index].filled);
 	pager->frames[index].kept |= keep;
 	link_frame(pager, index, HELD, false);
 }
@@ -361,12 +380,13 @@ void gb_pager_fetch(struct gb_pager *pager)
 {
 	if (pager->crowded)
 		stop_program("one launch needs more weights from disk than their cache holds");
+	pager->fetching = true;
 	start_jobs(pager);
-	gb_readers_wait(&pager->readers);
 }
 
 void gb_pager_end(struct gb_pager *pager)
 {
 	start_jobs(pager);
+	gb_readers_wait(&pager->readers, pager->needed);
 	pthread_mutex_unlock(&pager->lock);
 }

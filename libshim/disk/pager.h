@@ -49,8 +49,9 @@ void gb_pager_begin(struct gb_pager *pager);
  */
 void gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool keep);
 
-/* Returns when all that was wanted is in RAM. What is wanted after this is only read ahead. */
+/* Starts to read. What is wanted after this is only read ahead, so that the disk never waits. */
 void gb_pager_fetch(struct gb_pager *pager);
+/* Returns when all that was wanted before that is in RAM. */
 void gb_pager_end(struct gb_pager *pager);
 
 #endif

@@ -1,9 +1,21 @@
 #include "disk/readers.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/thread.h"
 #include "disk/store.h"
+
+#define HUGE_PAGE (2 * MiB)
+
+static size_t first_unfinished(const struct gb_readers *all)
+{
+	size_t first = all->taken;
+
+	for (size_t i = 0; i < all->count; i++)
+		first = min_size(first, all->each[i].job);
+	return first;
+}
 
 static void *serve(void *data)
 {
@@ -19,15 +31,30 @@ static void *serve(void *data)
 			pthread_cond_wait(&all->work, &all->lock);
 			continue;
 		}
-		all->taken++;
+		reader->job = all->taken++;
 		pthread_mutex_unlock(&all->lock);
 		all->run(all->data, job, reader->buffer);
 		pthread_mutex_lock(&all->lock);
-		if (++all->done == all->jobs)
-			pthread_cond_signal(&all->idle);
+		reader->job = SIZE_MAX;
+		if (job < all->awaited && first_unfinished(all) >= all->awaited)
+			pthread_cond_signal(&all->progress);
 	}
 	pthread_mutex_unlock(&all->lock);
 	return NULL;
+}
+
+/*
+ * A read into scattered small pages is a list of as many segments, which can more than halve a
+ * disk's speed. Without huge pages it still works.
+ */
+static char *new_buffers(void)
+{
+	size_t size = round_up(GB_READERS * GB_READ_BUFFER, HUGE_PAGE);
+	char *buffers = aligned_alloc(HUGE_PAGE, size);
+
+	if (buffers)
+		madvise(buffers, size, MADV_HUGEPAGE);
+	return buffers;
 }
 
 static bool add_reader(struct gb_readers *readers)
@@ -35,21 +62,24 @@ static bool add_reader(struct gb_readers *readers)
 	struct gb_reader *reader = &readers->each[readers->count];
 
 	reader->all = readers;
-	reader->buffer = aligned_alloc(GB_SECTOR, GB_READ_BUFFER);
-	if (reader->buffer && !gb_spawn(&reader->thread, serve, reader))
-		return ++readers->count;
-	free(reader->buffer);
-	return false;
+	reader->job = SIZE_MAX;
+	reader->buffer = readers->buffers + readers->count * GB_READ_BUFFER;
+	return !gb_spawn(&reader->thread, serve, reader) && ++readers->count;
 }
 
 bool gb_readers_start(struct gb_readers *readers, void (*run)(void *data, size_t job, void *buffer),
 		      void *data)
 {
-	*readers = (struct gb_readers){ run, data, .lock = PTHREAD_MUTEX_INITIALIZER,
+	*readers = (struct gb_readers){ run,
+					data,
+					new_buffers(),
+					.lock = PTHREAD_MUTEX_INITIALIZER,
 					.work = PTHREAD_COND_INITIALIZER,
-					.idle = PTHREAD_COND_INITIALIZER };
-	while (readers->count < GB_READERS && add_reader(readers))
+					.progress = PTHREAD_COND_INITIALIZER };
+	while (readers->buffers && readers->count < GB_READERS && add_reader(readers))
 		;
+	if (!readers->count)
+		free(readers->buffers);
 	return readers->count;
 }
 
@@ -59,26 +89,27 @@ void gb_readers_stop(struct gb_readers *readers)
 	readers->stopping = true;
 	pthread_cond_broadcast(&readers->work);
 	pthread_mutex_unlock(&readers->lock);
-	for (size_t i = 0; i < readers->count; i++) {
+	for (size_t i = 0; i < readers->count; i++)
 		pthread_join(readers->each[i].thread, NULL);
-		free(readers->each[i].buffer);
-	}
+	free(readers->buffers);
 }
 
-void gb_readers_begin(struct gb_readers *readers, size_t jobs)
+void gb_readers_queue(struct gb_readers *readers, size_t end)
 {
 	pthread_mutex_lock(&readers->lock);
-	readers->jobs = jobs;
-	readers->taken = readers->done = 0;
-	for (size_t i = 0; i < min_size(jobs, readers->count); i++)
+	for (size_t i = 0; i < min_size(end - readers->jobs, readers->count); i++)
 		pthread_cond_signal(&readers->work);
+	readers->jobs = end;
 	pthread_mutex_unlock(&readers->lock);
 }
 
-void gb_readers_wait(struct gb_readers *readers)
+void gb_readers_wait(struct gb_readers *readers, size_t end)
 {
+	if (readers->ended >= end)
+		return;
 	pthread_mutex_lock(&readers->lock);
-	while (readers->done != readers->jobs)
-		pthread_cond_wait(&readers->idle, &readers->lock);
+	readers->awaited = end;
+	while ((readers->ended = first_unfinished(readers)) < end)
+		pthread_cond_wait(&readers->progress, &readers->lock);
 	pthread_mutex_unlock(&readers->lock);
 }

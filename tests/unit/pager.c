@@ -137,11 +137,26 @@ UNIT_CASE(what_was_read_ahead_is_not_read_again)
 	rig_free(rig);
 }
 
+/* With no write between, which would wait for the readers. */
+UNIT_CASE(wrong_read_aheads_are_evicted_while_they_are_in_flight)
+{
+	struct rig rig = rig_new(12);
+	uint64_t random = 3;
+
+	for (int i = 0; i < 1000; i++) {
+		size_t size = 1 + random_below(&random, 8 * GB_PAGE);
+
+		request(&rig, random_below(&random, SIZE - size), size, false, SIZE);
+	}
+	rig_free(rig);
+}
+
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(requests_see_every_write_whatever_the_size_of_the_cache),
 	cmocka_unit_test(the_least_recent_page_is_evicted),
 	cmocka_unit_test(a_scan_does_not_flush_what_is_kept),
 	cmocka_unit_test(what_was_read_ahead_is_not_read_again),
+	cmocka_unit_test(wrong_read_aheads_are_evicted_while_they_are_in_flight),
 };
 
 UNIT_MAIN(cases)
