@@ -113,6 +113,16 @@ def test_likely_experts_arrive_before_their_router_has_run(run, way):
     assert 0 < cache["guessed_bytes"] < cache["fetched_bytes"]
 
 
+@pytest.mark.sim_only
+@pytest.mark.builds("release", "asan")
+def test_every_token_of_a_batch_guides_the_guesses(run):
+    first, second = (
+        engine(run, "paths", case, "moe", "live").stats["expert_cache"]["guessed_bytes"]
+        for case in ("tokens", "foretold_by_another_token")
+    )
+    assert second == first > 0
+
+
 @pytest.mark.builds("release", "asan")
 def test_a_graph_can_end_between_a_guess_and_its_use(run):
     assert engine(run, "paths", "graph_of_one_layer", "moe").stats["launches"]["in_place"] == 0

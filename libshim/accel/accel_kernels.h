@@ -149,11 +149,14 @@ struct gb_ask {
 	struct gb_gather gather; /* its @experts counts in either case */
 };
 
-/* With a block for each expert, scores them for @input by @router. Without one, it only halts. */
+/*
+ * With a block for each expert, gives each its best score by @router for any of the @tokens in
+ * @input. Without a router, it only halts.
+ */
 struct gb_score {
 	struct gb_forecast *forecast;
 	const float *router, *input;
-	u32 width;
+	u32 width, tokens;
 };
 
 /* Guesses those of the @depth best experts that are not cached. */

@@ -102,21 +102,21 @@ static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *
 			struct gb_weight *const weights[], struct gb_route *route)
 {
 	struct gb_group *group = weights[GB_OP_X]->group;
+	unsigned int ids = group->routed * (route->ids ? route->per_token : USUAL_PER_TOKEN);
 	CUresult err = CUDA_SUCCESS;
 
 	route->counted = weights[GB_OP_X] == group->lead || weights[GB_OP_GATE] == group->lead;
 	/* A token moves the clock once for each layer that uses the pool. */
 	route->tick = (u32)max_size(GB_HALF_LIFE / (HALF_LIFE_TOKENS * layers_in(group->pool)), 1);
-	route->takes_guesses = group->routed;
-	group->routed = false;
+	route->takes_guesses = group->routed > 0;
+	group->routed = 0;
 
 	if (route->takes_guesses)
 		err = gb_detour_join(turn->guesses, turn->stream);
 	if (!err)
 		err = update(helpers, turn->stream, group, GB_ROUTE, route);
 	if (!err && route->takes_guesses)
-		gb_guess_ahead(helpers, turn, group,
-			       route->ids ? route->per_token : USUAL_PER_TOKEN);
+		gb_guess_ahead(helpers, turn, group, ids);
 	return err;
 }
 
@@ -167,7 +167,7 @@ static bool cache_batch(const struct gb_helpers *helpers, const struct gb_turn *
 
 	layers = layers_in(group->pool);
 	route.quota = (u32)((group->pool->slots - group->pool->spares + layers - 1) / layers);
-	group->routed = false;
+	group->routed = 0;
 	group->columns = op->columns;
 	return !update(helpers, turn->stream, group, GB_ADMIT, &route);
 }

@@ -1,7 +1,9 @@
 #include "accel/guess.h"
 
-/* An expert is worth a guess if it scores among this many times as many as a token uses. */
+/* An expert is worth a guess if it scores among this many times as many as the tokens use. */
 #define DEPTH 2
+/* More would mostly delay the program: there are only a few spare slots. */
+#define SCORED_TOKENS 8
 /* An expert that is expected to get this many columns gets none about one time in twenty. */
 #define SURE_COLUMNS 3
 
@@ -19,7 +21,7 @@ static bool takes_guesses(const struct gb_group *group)
 void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_matmul *op,
 		      struct gb_group *group)
 {
-	struct gb_score score = { .forecast = helpers->forecast };
+	struct gb_score score = { .forecast = helpers->forecast, .tokens = 1 };
 	const struct gb_group *next = takes_guesses(group->next) ? group->next : NULL;
 	CUresult err;
 
@@ -29,14 +31,16 @@ void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_matmul *
 		score.router = (const float *)next->router->addr;
 		score.input = (const float *)op->ptr[GB_OP_INPUT];
 		score.width = (u32)(next->router->tensor->stride / sizeof(float));
+		if (op->input_stride == score.width)
+			score.tokens = (u32)clamp_size(op->inputs, 1, SCORED_TOKENS);
 	}
 	err = gb_launch_own(helpers->kernels[GB_SCORE], next ? next->pool->experts : 1, GB_THREADS,
 			    op->launch->config.hStream, &score);
-	group->routed = !err;
+	group->routed = err ? 0 : score.tokens;
 }
 
 void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		    const struct gb_group *group, unsigned int per_token)
+		    const struct gb_group *group, unsigned int ids)
 {
 	const struct gb_group *next = group->next;
 	struct gb_choose choose;
@@ -45,7 +49,7 @@ void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn
 	if (!takes_guesses(next) || gb_detour_fork(turn->guesses, turn->stream))
 		return;
 	choose = (struct gb_choose){ next->pool->table, helpers->forecast, next->first,
-				     next->pool->experts, DEPTH * per_token };
+				     next->pool->experts, DEPTH * ids };
 	fetch = gb_group_fetch(next, helpers);
 	if (!gb_helper_launch(helpers, GB_CHOOSE, turn->guesses->side, &choose))
 		gb_helper_launch(helpers, GB_SPECULATE, turn->guesses->side, &fetch);

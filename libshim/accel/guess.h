@@ -13,12 +13,14 @@
 void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_matmul *op,
 		      struct gb_group *group);
 
-/* After the misses of @group have been queued: starts to fetch for the group that was scored. */
-void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		    const struct gb_group *group, unsigned int per_token);
-
-/* The experts of @weight that the cache lacks, and that a batch of @columns is all but sure to use.
+/*
+ * After the misses of @group have been queued: starts to fetch for the group that was scored.
+ * The tokens that were scored have so many @ids together.
  */
+void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		    const struct gb_group *group, unsigned int ids);
+
+/* The uncached experts of @weight that a batch of @columns is all but sure to use. */
 struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, size_t columns);
 
 #endif

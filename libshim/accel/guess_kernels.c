@@ -1,17 +1,14 @@
 /* The kernels that guess a layer's experts from the input of the router before it. */
 #include "accel/accel_kernels.h"
 
-GB_KERNEL gb_score(struct gb_score p)
+/* Only the first thread gets it. */
+GB_DEVICE float product(const float *a, const float *b, u32 width)
 {
 	GB_SHARED float sums[GB_THREADS];
 	float sum = 0;
 
-	if (!gb_block() && !gb_thread())
-		p.forecast->halt = 1;
-	if (!p.router)
-		return;
-	gb_for_each_item(i, p.width)
-		sum += p.router[(u64)gb_block() * p.width + i] * p.input[i];
+	gb_for_each_item(i, width)
+		sum += a[i] * b[i];
 	sums[gb_thread()] = sum;
 	for (u32 half = gb_threads() / 2; half; half /= 2) {
 		gb_barrier();
@@ -20,8 +17,26 @@ GB_KERNEL gb_score(struct gb_score p)
 			sums[gb_thread()] = sum;
 		}
 	}
+	gb_barrier();
+	return sum;
+}
+
+GB_KERNEL gb_score(struct gb_score p)
+{
+	float best = 0;
+
+	if (!gb_block() && !gb_thread())
+		p.forecast->halt = 1;
+	if (!p.router)
+		return;
+	for (u64 token = 0; token < p.tokens; token++) {
+		float score = product(p.router + (u64)gb_block() * p.width,
+				      p.input + token * p.width, p.width);
+
+		best = token && best > score ? best : score;
+	}
 	if (!gb_thread())
-		p.forecast->scores[gb_block()] = sum;
+		p.forecast->scores[gb_block()] = best;
 }
 
 /* Higher for a higher score, and unlike any other expert's, even if it is not a number. */

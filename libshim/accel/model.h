@@ -32,8 +32,8 @@ struct gb_group {
 	/* For guesses alone. */
 	struct gb_weight *router; /* or NULL */
 	struct gb_group *next;	  /* in the model's order, if its router takes the same input */
-	bool routed;		  /* its router has been launched, and none of its members since */
-	size_t columns;		  /* of its last large batch */
+	unsigned int routed; /* tokens scored at its router's launch; 0 once a member has run */
+	size_t columns;	     /* of its last large batch */
 };
 
 struct gb_model {

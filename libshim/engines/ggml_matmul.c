@@ -1,5 +1,6 @@
 #include "engines/ggml_matmul.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "engines/matmul.h"
@@ -38,23 +39,24 @@ struct gb_ggml_kernel {
 	struct place columns, channels, samples;
 	struct place x_row_stride, x_channel_stride, column_stride, channel_stride, sample_stride;
 	struct place ids_stride; /* from one token's ids to the next's */
+	struct place input_stride;
 };
 
 static void describe_vector(struct gb_matmul *op);
 static void describe_tiled(struct gb_matmul *op);
 static void describe_float_tiled(struct gb_matmul *op);
 
-#define VECTOR_KERNEL(...)                                                            \
-	.describe = describe_vector,                                                  \
-	.ptr = { [GB_OP_X] = ARG(0),                                                  \
-		 [GB_OP_IDS] = ARG(2),                                                \
-		 [GB_OP_X_BIAS] = FIELD(3, 0),                                        \
-		 [GB_OP_GATE] = FIELD(3, 8),                                          \
-		 [GB_OP_GATE_BIAS] = FIELD(3, 16),                                    \
-		 [GB_OP_DST] = ARG(4),                                                \
-		 __VA_ARGS__ },                                                       \
-	.x_row_stride = ARG(7), .column_stride = ARG(9), .x_channel_stride = ARG(11), \
-	.channel_stride = ARG(13), .sample_stride = ARG(17)
+#define VECTOR_KERNEL(...)                                                       \
+	.describe = describe_vector,                                             \
+	.ptr = { [GB_OP_X] = ARG(0),                                             \
+		 [GB_OP_IDS] = ARG(2),                                           \
+		 [GB_OP_X_BIAS] = FIELD(3, 0),                                   \
+		 [GB_OP_GATE] = FIELD(3, 8),                                     \
+		 [GB_OP_GATE_BIAS] = FIELD(3, 16),                               \
+		 [GB_OP_DST] = ARG(4),                                           \
+		 __VA_ARGS__ },                                                  \
+	.x_row_stride = ARG(7), .input_stride = ARG(8), .column_stride = ARG(9), \
+	.x_channel_stride = ARG(11), .channel_stride = ARG(13), .sample_stride = ARG(17)
 
 #define FLOATS [GB_OP_INPUT] = ARG(1)
 #define SCALES [GB_OP_X_SCALE] = FIELD(3, 24), [GB_OP_GATE_SCALE] = FIELD(3, 32)
@@ -117,6 +119,7 @@ static const struct gb_ggml_kernel kernels[] = {
 		describe_float_tiled,
 		{ [GB_OP_X] = ARG(0), FLOATS, [GB_OP_IDS] = ARG(2), [GB_OP_DST] = ARG(3) },
 		.columns = ARG(5),
+		.input_stride = ARG(8),
 		.column_stride = ARG(9),
 		.channel_stride = ARG(15),
 		.sample_stride = ARG(19),
@@ -243,6 +246,14 @@ static void describe_routed(struct gb_matmul *op)
 		op->kind = GB_MATMUL_IDS;
 }
 
+/* They are the first number among its template's arguments, and no parameter. */
+static size_t vector_columns(const struct gb_matmul *op)
+{
+	const char *first = strstr(op->signature->name, "Li");
+
+	return first ? strtoul(first + 2, NULL, 10) : 1;
+}
+
 static void describe_vector(struct gb_matmul *op)
 {
 	const CUlaunchConfig *grid = &op->launch->config;
@@ -253,6 +264,11 @@ static void describe_vector(struct gb_matmul *op)
 	}
 	op->kind = GB_MATMUL_DENSE;
 	op->dst_size = dst_size(op, VEC_COLUMNS, grid->gridDimY, grid->gridDimZ);
+	if (!op->ptr[GB_OP_INPUT])
+		return;
+	op->inputs = vector_columns(op);
+	/* It counts in pairs. */
+	op->input_stride = 2 * number(op, op->signature->ggml->input_stride);
 }
 
 /* With bounds, the channels are the experts, and the columns of them all lie in one list. */
@@ -280,8 +296,9 @@ static void describe_float_tiled(struct gb_matmul *op)
 	if (op->ptr[GB_OP_IDS])
 		return;
 	op->kind = GB_MATMUL_DENSE;
-	op->dst_size = dst_size(op, number(op, op->signature->ggml->columns), grid->gridDimY,
-				grid->gridDimZ);
+	op->inputs = number(op, op->signature->ggml->columns);
+	op->input_stride = number(op, op->signature->ggml->input_stride);
+	op->dst_size = dst_size(op, op->inputs, grid->gridDimY, grid->gridDimZ);
 }
 
 bool gb_matmul_can_launch(const struct gb_matmul *op)

@@ -38,9 +38,11 @@ struct gb_matmul {
 	unsigned int count;		 /* of one token's ids, or of experts in the bounds */
 	unsigned int tokens, ids_stride; /* token t's ids start at ids[t * ids_stride] */
 	size_t columns;			 /* with bounds, of all experts together */
-	size_t x_stride;		 /* from one expert to the next, in quantisation blocks */
-	size_t bias_stride;		 /* the same, in bytes */
-	size_t dst_size, partial_size;	 /* at least what the kernel writes, in bytes */
+	size_t inputs,
+		input_stride; /* GB_OP_INPUT's columns, and the floats from one to the next */
+	size_t x_stride;      /* from one expert to the next, in quantisation blocks */
+	size_t bias_stride;   /* the same, in bytes */
+	size_t dst_size, partial_size; /* at least what the kernel writes, in bytes */
 };
 
 /* False unless the launch is of a recognised kernel. */

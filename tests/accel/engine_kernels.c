@@ -63,7 +63,7 @@ GB_KERNEL _Z13mul_mat_vec_qIstrided(VECTOR_PARAMS(struct fusion), u32 ids_stride
 }
 
 /* The host chooses the experts, so a router has only to be seen. */
-GB_KERNEL _Z13mul_mat_vec_fIrouter(VECTOR_PARAMS(struct fusion), u32 ids_stride)
+GB_KERNEL _Z13mul_mat_vec_fIffLi2Erouter(VECTOR_PARAMS(struct fusion), u32 ids_stride)
 {
 }
 
@@ -164,7 +164,7 @@ HOST_ENTRY(bump, POINTER(0), WORD(1))
 HOST_ENTRY(_Z13mul_mat_vec_qIfirst, VECTOR_ARGS(struct fusion))
 HOST_ENTRY(_Z13mul_mat_vec_qIgrown, VECTOR_ARGS(struct grown_fusion))
 HOST_ENTRY(_Z13mul_mat_vec_qIstrided, VECTOR_ARGS(struct fusion), WORD(18))
-HOST_ENTRY(_Z13mul_mat_vec_fIrouter, VECTOR_ARGS(struct fusion), WORD(18))
+HOST_ENTRY(_Z13mul_mat_vec_fIffLi2Erouter, VECTOR_ARGS(struct fusion), WORD(18))
 HOST_ENTRY(_Z13mul_mat_vec_qIscaled, VECTOR_ARGS(struct scaled_fusion), WORD(18))
 HOST_ENTRY(_Z17mul_mat_vec_q_moeIfirst, POINTER(0), POINTER(1), POINTER(2), POINTER(3), WORD(4),
 	   TRIPLE(5), WORD(6), WORD(7), WORD(8), WORD(9), WORD(10), WORD(11), WORD(12), WORD(13),

@@ -32,6 +32,11 @@ static void tokens(void)
 	one_shape(TOKEN, 8);
 }
 
+static void foretold_by_another_token(void)
+{
+	one_shape((struct step_shape){ .ids = 4, .foreteller = 1 }, 8);
+}
+
 static void prompts(void)
 {
 	one_shape(PROMPT, 3);
@@ -308,6 +313,7 @@ static void shuffled(void)
 
 static const struct test_case cases[] = {
 	CASE(tokens),
+	CASE(foretold_by_another_token),
 	CASE(prompts),
 	CASE(few_sequences),
 	CASE(prompt_after_prompt),

@@ -33,7 +33,7 @@ static void load_kernels(struct step *step)
 	CU(cuLibraryGetKernel((CUkernel *)&step->tokens, library, "_Z17mul_mat_vec_q_moeIfirst"));
 	CU(cuModuleLoadData(&module, engine_ptx));
 	CU(cuModuleGetFunction(&step->tiled, module, kernel_names[step->shape.build].tiled));
-	CU(cuModuleGetFunction(&step->router, module, "_Z13mul_mat_vec_fIrouter"));
+	CU(cuModuleGetFunction(&step->router, module, "_Z13mul_mat_vec_fIffLi2Erouter"));
 	CU(cuModuleGetFunction(&step->convert, module, "_Z22dequantize_block_iq1_mIrows"));
 	CU(cuModuleGetFunction(&step->scribble, module, SCRIBBLE_KERNEL));
 	CU(cuModuleGetFunction(&step->bump, module, BUMP_KERNEL));
@@ -134,7 +134,7 @@ void step_choose(struct step *step)
 			for (u32 e = choice->ids[0][i]; e < EXPERTS; e++)
 				choice->bounds[e + 1] += repeats(step);
 		for (int i = 0; layer && i < 4; i += 2)
-			choice[-1].input[choice->ids[0][i]] = 1;
+			choice[-1].input[step->shape.foreteller][choice->ids[0][i]] = 1;
 	}
 	CU(cuMemcpyHtoDAsync_v2(step->gpu_choices, step->choices, sizeof(step->choices),
 				step->stream));
@@ -192,9 +192,11 @@ static CUresult launch_router(const struct step *step, const struct product *p, 
 	CUdeviceptr x = p->router->data, y = choice_at(step, p, offsetof(struct choice, input));
 	struct scaled_fusion zeros = { 0 };
 	void *params[19] = { &x, &y };
+	u32 pairs = EXPERTS / 2;
 
 	for (size_t i = 2; i < ARRAY_SIZE(params); i++)
 		params[i] = &zeros;
+	params[8] = &pairs;
 	return cuLaunchKernel(step->router, 1, 1, 1, 1, 1, 1, 0, stream, params, NULL);
 }
 

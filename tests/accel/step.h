@@ -30,13 +30,14 @@ struct step_shape {
 	unsigned int ids;    /* experts per token; they may repeat */
 	unsigned int tokens; /* of a vector kernel with ids; 0 for one */
 	unsigned int among;  /* the ids are below this; 0 for any */
+	unsigned int foreteller; /* which of the router's two inputs */
 };
 
 struct choice {
 	u32 ids[MOST_TOKENS][MOST_IDS];
 	u32 scales[2][EXPERTS];
 	u32 bounds[EXPERTS + 1];
-	float input[EXPERTS]; /* the router's: it foretells half of the next layer's ids */
+	float input[2][EXPERTS]; /* the router's: one foretells half of the next layer's ids */
 };
 
 struct product {
