@@ -52,6 +52,8 @@ def measure(test: str, tokens: int, rounds: int, run: Callable[[], list[Any]]) -
 
 
 def main(layers: int, prompt: int, steps: int, rounds: int, vram: int | None = None) -> None:
+    # As on a GeForce card. cuDNN's attention does not even repeat its own logits.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     start = time.perf_counter()
     model = load(layers, vram)
     ids = torch.randint(model.config.vocab_size, (1, prompt)).cuda()

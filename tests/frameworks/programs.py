@@ -40,6 +40,8 @@ def generate():
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
+    # Its decoding differs from one run to the next even without the shim.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     torch.manual_seed(1)
     config = LlamaConfig(
         vocab_size=16384,
