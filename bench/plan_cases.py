@@ -32,10 +32,9 @@ def ask_plan(suite: Suite, model: Path, job: Job, budget: int) -> Any:
 
 
 def speed_at(rates: Sequence[Mapping[str, float]], hit_rate: float) -> float:
-    """A step's time is linear in the hit rate."""
-    (low, slow), (high, fast) = (
-        (rate["hit_rate"], 1 / rate["tokens_per_second"]) for rate in (rates[0], rates[-1])
-    )
+    """A step's time is about linear in the hit rate, between the two nearest that are planned."""
+    pair = rates[:2] if hit_rate < rates[1]["hit_rate"] else rates[-2:]
+    (low, slow), (high, fast) = ((rate["hit_rate"], 1 / rate["tokens_per_second"]) for rate in pair)
     return 1 / (slow + (fast - slow) * (hit_rate - low) / (high - low) if high > low else slow)
 
 

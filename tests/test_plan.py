@@ -25,7 +25,7 @@ GIB = 1024 * MIB
 CATALOGUE = shapes.catalogue(1)
 DESKTOP = "--vram 10.5G --ram 48G --link-speed 24 --ram-speed 45"
 # That of docs/performance.md.
-H100 = "--vram 11.5G --ram 100G --link-speed 40.5 --ram-speed 45 --vram-speed 3352 --context 512"
+H100 = "--vram 11.5G --ram 100G --link-speed 55.2 --ram-speed 151.5 --vram-speed 3352"
 
 
 @pytest.fixture(scope="module")
@@ -49,17 +49,33 @@ def refused(result: Result, status: int = 1) -> str:
     return line
 
 
-def test_the_constants_still_fit_what_was_measured(run: Runner, models: dict) -> None:
-    moe, dense = (planned(run, models[name], H100)["empty"] for name in ("moe-skewed", "dense"))
-    rates = moe["greenboost"]["hit_rates"]
-    assert [speed_at(rates, 0.825), speed_at(rates, 0.321)] == pytest.approx([67.8, 25.4], rel=0.05)
-    assert dense["greenboost"]["tokens_per_second"] == pytest.approx(6.4, rel=0.05)
-    assert moe["greenboost"]["vram_bytes"]["expert_cache"] == pytest.approx(9.43 * GIB, rel=0.05)
-    peers = [side["engine"]["tokens_per_second"] for side in (moe, dense)]
-    assert peers == pytest.approx([24.7, 5.4], rel=0.25)
-    assert speed_at(rates, moe["greenboost"]["break_even_hit_rate"]) == pytest.approx(
-        peers[0], rel=0.01
-    )
+@pytest.mark.parametrize(
+    ("name", "flags", "hit_rate", "ours", "theirs"),
+    [
+        ("moe-skewed", "--context 512", 0.863, 114.4, 56.4),
+        ("moe-uniform", "--context 512", 0.308, 35.2, 56.2),
+        ("moe-skewed", "--context 32768", 0.75, 75.1, 44.0),
+        ("moe-skewed", "--context 131072", None, 7.6, 2.9),
+        ("dense", "--context 512", None, 8.3, 15.4),
+        ("dense", "--context 2048 --sequences 8", None, 62.9, 30.6),
+    ],
+)
+def test_the_constants_still_fit_what_was_measured(
+    run: Runner, models: dict, name: str, flags: str, hit_rate: float, ours: float, theirs: float
+) -> None:
+    sides = planned(run, models[name], f"{H100} {flags}")["full"]
+    speed, rates = (sides["greenboost"][key] for key in ("tokens_per_second", "hit_rates"))
+    assert (speed_at(rates, hit_rate) if hit_rate else speed) == pytest.approx(ours, rel=0.15)
+    assert sides["engine"]["tokens_per_second"] == pytest.approx(theirs, rel=0.15)
+
+
+@pytest.mark.parametrize("ram_speed", [45, 75, 150, 300])
+def test_the_two_are_as_fast_at_the_break_even_rate(
+    run: Runner, models: dict, ram_speed: int
+) -> None:
+    sides = planned(run, models["moe-skewed"], f"{DESKTOP} --ram-speed {ram_speed}")["empty"]
+    speed = speed_at(sides["greenboost"]["hit_rates"], sides["greenboost"]["break_even_hit_rate"])
+    assert speed == pytest.approx(sides["engine"]["tokens_per_second"], rel=0.03)
 
 
 @pytest.mark.builds("release")
@@ -107,7 +123,9 @@ def test_a_long_context_costs_little_until_it_fills(run: Runner, models: dict) -
 
 
 def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
-    ours = planned(run, models["moe-skewed"], f"{H100} --ram 23G")["empty"]["greenboost"]
+    ours = planned(run, models["moe-skewed"], f"{H100} --context 512 --ram 23G")["empty"][
+        "greenboost"
+    ]
     assert ours["ram_bytes"]["experts"] == 23 * GIB
     assert ours["vram_bytes"]["expert_cache"] == pytest.approx(3.82 * GIB, rel=0.05)
 

@@ -7,10 +7,18 @@
 #define IN_PLACE_EFFICIENCY 0.78
 #define CPU_EFFICIENCY 0.75
 
-/* Seconds for each layer: its small kernels, the cache's, and a round trip to the CPU. */
+/* Seconds for each layer: its small kernels, and the cache's. */
 #define GPU_LAYER 68e-6
-#define CACHED_LAYER 40e-6
-#define CPU_LAYER 270e-6
+#define CACHED_LAYER 20e-6
+/* Of the misses' time or the GPU's, whichever is less: what the guesses save. */
+#define GUESSED 0.35
+
+/* The CPU's own speed is not measured, so its work is counted in bytes of RAM. */
+#define CPU_LAYER 18e6	/* a round trip, and the threads' barriers, for a layer of experts */
+#define CPU_COLUMN 0.5	/* of a matrix, to multiply it by one token */
+#define CPU_ATTENTION 2 /* times a head's KV cache, for each query head */
+/* Seconds. A desktop's RAM is slower than a server's, but its cores are not. */
+#define SLOWEST_CPU_LAYER 270e-6
 
 /* The estimates are rough, and a user forgives a missed gain sooner than a loss. */
 #define LEAST_GAIN 1.1
@@ -84,33 +92,74 @@ static double all_in_vram(const struct step *step)
 	       GPU_LAYER * (double)step->model->layers;
 }
 
+static double larger(double a, double b)
+{
+	return a > b ? a : b;
+}
+
+/* Of the first layer that attends. */
+static double queries_per_head(const struct gb_gguf *model)
+{
+	for (size_t layer = 0; layer < model->layers; layer++) {
+		double shared = (double)gb_in_layer(&model->kv_heads, layer);
+
+		if (shared > 0)
+			return larger(1, (double)gb_in_layer(&model->heads, layer) / shared);
+	}
+	return 1;
+}
+
 static double engine_seconds(const struct step *step, const struct gb_split *split)
 {
 	double on_cpu = bytes_read(step, split->weights.ram, split->experts.ram, split->kv.ram);
+	double speed = CPU_EFFICIENCY * (double)step->speeds->ram;
+	double layer =
+		CPU_LAYER / speed < SLOWEST_CPU_LAYER ? CPU_LAYER / speed : SLOWEST_CPU_LAYER;
+	double work = larger(1, CPU_COLUMN * step->tokens) * (double)split->weights.ram +
+		      bytes_read(step, 0, split->experts.ram, 0) +
+		      CPU_ATTENTION * queries_per_head(step->model) *
+			      bytes_read(step, 0, 0, split->kv.ram);
 
 	return all_in_vram(step) - on_cpu / (VRAM_EFFICIENCY * (double)step->speeds->vram) +
-	       on_cpu / (CPU_EFFICIENCY * (double)step->speeds->ram) +
-	       CPU_LAYER * layers_of(step, split->experts.ram);
+	       work / speed + layer * layers_of(step, split->experts.ram);
 }
 
-/* Staging runs only two matrices ahead: the shorter hides behind the longer if it is much shorter.
- */
+/* Staging runs only two matrices ahead, so the shorter is hidden only if it is much shorter. */
 static double overlapped(double a, double b)
 {
 	return a + b - a * b / (a + b);
 }
 
+/* The share that is not @cached, to the power of so many @eighths. The shim has no libm. */
+static double missed_share(double cached, size_t eighths)
+{
+	return power(1 - cached, eighths / 8) * (1 - cached * (double)(eighths % 8) / 8);
+}
+
+/* What misses that take the link so many @seconds add to a step. */
+static double delay_of(double seconds, double window)
+{
+	return larger((1 - GUESSED) * seconds, seconds - GUESSED * window);
+}
+
+/* Its inverse. */
+static double misses_within(double delay, double window)
+{
+	return delay < (1 - GUESSED) * window ? delay / (1 - GUESSED) : delay + GUESSED * window;
+}
+
 static void time_ours(const struct step *step, struct gb_estimate *out)
 {
 	const struct gb_split *split = &out->ours;
-	const size_t exponents[GB_HIT_RATES] = { 1, locality(step->model),
-						 2 * locality(step->model) };
+	const size_t eighths[GB_HIT_RATES] = { 8, 9 * locality(step->model),
+					       16 * locality(step->model) };
 	double link = (double)step->speeds->link;
 	double seconds = overlapped(all_in_vram(step), (double)split->staged / link) +
 			 (double)split->in_place / (IN_PLACE_EFFICIENCY * link);
-	/* A miss is known only after the router has run, so its copy overlaps nothing. */
 	double all_missed = bytes_read(step, 0, split->experts.ram, 0) / link;
 	double cached = split->cache ? ratio(split->cache, split->experts.ram) : 0;
+	/* Guesses use the link while the GPU computes, unless staging does. */
+	double window = split->cache && !split->staged ? all_in_vram(step) : 0;
 
 	if (split->cache)
 		seconds += CACHED_LAYER * layers_of(step, split->experts.ram);
@@ -118,15 +167,15 @@ static void time_ours(const struct step *step, struct gb_estimate *out)
 		all_missed /= IN_PLACE_EFFICIENCY;
 
 	for (int i = 0; i < GB_HIT_RATES; i++) {
-		double missed = power(1 - cached, exponents[i]);
+		double missed = missed_share(cached, eighths[i]);
 
 		out->hit_rate[i] = 1 - missed;
-		out->speed[i] = step->tokens / (seconds + missed * all_missed);
+		out->speed[i] = step->tokens / (seconds + delay_of(missed * all_missed, window));
 	}
 	if (split->cache)
-		out->break_even = 1 - (step->tokens / out->engine_speed - seconds) / all_missed;
-	if (out->break_even < 0)
-		out->break_even = 0;
+		out->break_even = larger(
+			0, 1 - misses_within(step->tokens / out->engine_speed - seconds, window) /
+					   all_missed);
 }
 
 /* Left to itself, llama.cpp takes the longest context that fits in @memory, down to a floor. */
