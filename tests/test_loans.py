@@ -109,6 +109,13 @@ def test_the_fast_path_reads_lent_memory(run: Runner, kind: str, path: str) -> N
 
 
 @pytest.mark.sim_only
+def test_the_kv_boundary_follows_the_context_with_nothing_in_ram(run: Runner) -> None:
+    env = {"GREENBOOST_PEER": "1,2,3", "GREENBOOST_RAM": "0B", "GREENBOOST_VRAM": "136M"}
+    stats = run("accel/kv", "fills_and_empties", "moe", env=env | {"SIM_GPUS": 4}).ok().stats
+    assert stats["peak_bytes"]["peer"] > stats["peak_bytes"]["ram"] == 0
+
+
+@pytest.mark.sim_only
 @pytest.mark.parametrize("call", ["cuDevicePrimaryCtxRetain", "cuMemCreate", "cuMemSetAccess"])
 def test_a_failed_driver_call_leaks_nothing(run: Runner, call: str) -> None:
     env = {"GREENBOOST_VRAM": "16M", "GREENBOOST_RAM": "8M", "GREENBOOST_PEER": 1}

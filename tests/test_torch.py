@@ -64,6 +64,16 @@ def test_freed_blocks_do_not_pile_up(run: Runner) -> None:
     assert (ram, kept_ram) == (40 + 22 + 24 + 26, 40 + 180)
 
 
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+def test_freed_blocks_do_not_pile_up_on_a_peer(run: Runner) -> None:
+    env = CARD | {"GREENBOOST_PEER": "1,2", "GREENBOOST_RAM": "0", "SIM_GPUS": 3}
+    script = TOP / "tests/caching_allocator.py"
+    result = run(sys.executable, script, run.path(LIBRARY), "garbage", env=env).ok()
+    assert json.loads(result.stdout)["emptied"] > 0
+    assert 0 < result.stats["peak_bytes"]["peer"] < 128 * MIB
+
+
 @pytest.mark.builds("release")
 def test_a_steady_program_keeps_its_cache(run: Runner) -> None:
     assert caching_allocator(run, "steady")[0]["allocated"] == 1

@@ -46,7 +46,7 @@ bool gb_torch_allocator_has(const void *code)
 
 static size_t held(void)
 {
-	return gb_stats.vram.now + gb_stats.ram.now;
+	return gb_stats.vram.now + gb_stats.ram.now + gb_stats.peer.now;
 }
 
 /* All of Python's stable ABI. False if the call raised, as it does inside a private pool. */
@@ -63,8 +63,7 @@ static bool call_empty_cache(void)
 	if (!modules || !find || !call || !drop || !clear_error)
 		return false;
 	module = find(modules(), "torch._C");
-	/* A builtin: a Python frame could raise the program's KeyboardInterrupt, to be lost here.
-	 */
+	/* A builtin: in a Python frame the program's KeyboardInterrupt could be lost. */
 	result = module ? call(module, "_cuda_emptyCache", NULL) : NULL;
 	if (result)
 		drop(result);
@@ -94,7 +93,7 @@ void gb_torch_grows(void)
 	/* The model has been unloaded, and the next may be smaller. */
 	if (held() < ceiling / SLACK_SHARE)
 		ceiling = 0;
-	if (!gb_stats.ram.now || held() <= ceiling || atomic_exchange(&pending, true))
+	if (!gb_has_spilled() || held() <= ceiling || atomic_exchange(&pending, true))
 		return;
 
 	/* A C++ program has no Python, and keeps its cache. */

@@ -96,7 +96,7 @@ int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 		last.bound = gb_ggml_bind(&last.ggml, (void *)last.compute);
 	}
 	/* While all is in VRAM, no rank matters. */
-	if (last.bound && gb_stats.ram.now)
+	if (last.bound && gb_has_spilled())
 		gb_ggml_follow_kv(&last.ggml, graph);
 	return last.compute(sched, graph);
 }

@@ -88,12 +88,12 @@ static void compute(struct cache *c, size_t first, size_t count, size_t used)
 	gpu_compare(&c->gpu, c->buffer->base, KiB, 1);
 }
 
-static size_t cells_in_ram(const struct cache *c, size_t tensor, size_t sequence, size_t from,
-			   size_t to)
+static size_t cells_spilled(const struct cache *c, size_t tensor, size_t sequence, size_t from,
+			    size_t to)
 {
 	CUdeviceptr start = c->ctx.tensors[tensor].data + sequence * SEQUENCE + from * ROW;
 
-	return gpu_bytes_in_ram(start, (to - from) * ROW) / ROW;
+	return to - from - gpu_bytes_on(0, start, (to - from) * ROW) / ROW;
 }
 
 /* All that is in use is in VRAM. Where an expert cache wants the rest, not much more is. */
@@ -101,9 +101,9 @@ static void check_boundary(const struct cache *c, size_t tensor, size_t sequence
 {
 	size_t slack = used / 4 + 2 * GRANULE / ROW, end = CELLS - GRANULE / ROW;
 
-	CHECK_EQ(cells_in_ram(c, tensor, sequence, 0, used), 0);
+	CHECK_EQ(cells_spilled(c, tensor, sequence, 0, used), 0);
 	if (c->model->moe)
-		CHECK_EQ(cells_in_ram(c, tensor, sequence, used + slack, end), end - used - slack);
+		CHECK_EQ(cells_spilled(c, tensor, sequence, used + slack, end), end - used - slack);
 }
 
 static void check_results(struct cache *c, CUgraphExec graph)
@@ -140,7 +140,7 @@ static void fills_and_empties(void)
 
 	/* More is in use than the card holds. */
 	compute(c, 0, 2, CELLS);
-	CHECK_EQ(cells_in_ram(c, 0, 0, 0, 4096), 0);
+	CHECK_EQ(cells_spilled(c, 0, 0, 0, 4096), 0);
 	check_results(c, graph);
 }
 
@@ -151,11 +151,11 @@ static void transposed(void)
 
 	compute(c, 0, 1, 1024);
 	check_boundary(c, 0, 0, 1024);
-	CHECK_GE(cells_in_ram(c, 1, 0, 0, CELLS), CELLS - GRANULE / ROW);
+	CHECK_GE(cells_spilled(c, 1, 0, 0, CELLS), CELLS - GRANULE / ROW);
 
 	compute(c, 0, 1, CELLS / 2 - 4096);
 	check_boundary(c, 0, 0, CELLS / 2 - 4096);
-	CHECK_EQ(cells_in_ram(c, 1, 0, 0, CELLS), 0);
+	CHECK_EQ(cells_spilled(c, 1, 0, 0, CELLS), 0);
 	check_boundary(c, 1, 1, 0);
 	check_results(c, NULL);
 }

@@ -189,6 +189,27 @@ size_t gpu_bytes_in_ram(CUdeviceptr addr, size_t size)
 	return bytes;
 }
 
+char gpu_holder_of(CUdeviceptr addr)
+{
+	typeof(cuPointerGetAttribute) *ask = gpu_unhooked("cuPointerGetAttribute");
+	int ordinal;
+
+	if (gpu_bytes_in_ram(addr, 1))
+		return 'r';
+	CU(ask(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, addr));
+	return (char)('0' + ordinal);
+}
+
+size_t gpu_bytes_on(int ordinal, CUdeviceptr addr, size_t size)
+{
+	size_t bytes = 0;
+
+	for (size_t at = 0; at < size; at += GRANULE)
+		bytes += gpu_holder_of(addr + at) == '0' + ordinal ? min_size(GRANULE, size - at) :
+								     0;
+	return bytes;
+}
+
 bool gpu_is_native(CUdeviceptr addr)
 {
 	typeof(cuMemRetainAllocationHandle) *retain = gpu_unhooked("cuMemRetainAllocationHandle");

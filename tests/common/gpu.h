@@ -60,6 +60,9 @@ void *gpu_unhooked(const char *symbol);
 bool gpu_is_native(CUdeviceptr addr);
 /* How many of the bytes are in RAM, by the driver's own answers. */
 size_t gpu_bytes_in_ram(CUdeviceptr addr, size_t size);
+size_t gpu_bytes_on(int ordinal, CUdeviceptr addr, size_t size);
+/* The GPU's ordinal as a digit, or 'r' for RAM. */
+char gpu_holder_of(CUdeviceptr addr);
 
 static inline bool on_simulator(void)
 {

@@ -16,27 +16,6 @@ static struct gpu open_borrower(void)
 	return gpu;
 }
 
-/* By the driver's own answers: the number of the GPU that holds it, or 'r' for RAM. */
-static char holder_of(CUdeviceptr addr)
-{
-	typeof(cuPointerGetAttribute) *ask = gpu_unhooked("cuPointerGetAttribute");
-	int ordinal;
-
-	if (gpu_bytes_in_ram(addr, 1))
-		return 'r';
-	CU(ask(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, addr));
-	return (char)('0' + ordinal);
-}
-
-static size_t bytes_on(int ordinal, CUdeviceptr addr, size_t size)
-{
-	size_t bytes = 0;
-
-	for (size_t at = 0; at < size; at += GRANULE)
-		bytes += holder_of(addr + at) == '0' + ordinal ? GRANULE : 0;
-	return bytes;
-}
-
 /* Takes all that is reported free, and prints who holds each granule, hottest first. */
 static void take_all(void)
 {
@@ -47,7 +26,7 @@ static void take_all(void)
 	gpu_fill(&gpu, addr, size, 1);
 	CHECK(gpu_holds(&gpu, addr, size, 1));
 	for (size_t at = 0; at < size; at += GRANULE)
-		putchar(holder_of(addr + at));
+		putchar(gpu_holder_of(addr + at));
 	CHECK_LE(gpu_free_bytes(), GRANULE);
 	CHECK_EQ(cuMemAlloc_v2(&more, BIG), CUDA_ERROR_OUT_OF_MEMORY);
 	CHECK(gpu_holds(&gpu, addr, size, 1));
@@ -64,7 +43,7 @@ static void looks_like_one_allocation(void)
 	size_t size;
 	int ordinal;
 
-	CHECK(host && holder_of(last) == '1');
+	CHECK(host && gpu_holder_of(last) == '1');
 	CU(cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, last));
 	CHECK_EQ(ordinal, gpu.dev);
 	CU(cuMemGetAddressRange_v2(&base, &size, last));
@@ -108,14 +87,14 @@ static void moves_out_and_back(void)
 {
 	struct gpu gpu = open_borrower();
 	CUdeviceptr cold = gpu_alloc(BIG), hot[4];
-	size_t lent = bytes_on(1, cold, BIG);
+	size_t lent = gpu_bytes_on(1, cold, BIG);
 
 	gpu_fill(&gpu, cold, BIG, 4);
 	for (size_t i = 0; i < ARRAY_SIZE(hot); i++) {
 		hot[i] = gpu_alloc(HOT);
-		CHECK_EQ(bytes_on(gpu.dev, hot[i], HOT), HOT);
+		CHECK_EQ(gpu_bytes_on(gpu.dev, hot[i], HOT), HOT);
 	}
-	CHECK_GE(bytes_on(1, cold, BIG), lent + HOT);
+	CHECK_GE(gpu_bytes_on(1, cold, BIG), lent + HOT);
 	CHECK_GE(gpu_bytes_in_ram(cold, BIG), GRANULE);
 	CHECK(gpu_holds(&gpu, cold, BIG, 4));
 
@@ -124,7 +103,7 @@ static void moves_out_and_back(void)
 	for (int launch = 0; launch < 8; launch++)
 		CHECK(gpu_holds(&gpu, cold, BIG, 4));
 	CHECK_EQ(gpu_bytes_in_ram(cold, BIG), 0);
-	CHECK_EQ(bytes_on(1, cold, BIG), lent);
+	CHECK_EQ(gpu_bytes_on(1, cold, BIG), lent);
 }
 
 static void lender_is_reset(void)
