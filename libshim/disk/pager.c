@@ -309,7 +309,8 @@ void gb_pager_begin(struct gb_pager *pager)
 	pthread_mutex_lock(&pager->lock);
 	pager->needed = 0;
 	pager->crowded = pager->fetching = false;
-	for (u32 index; (index = pager->frames[HELD].next) != HELD;) {
+	/* From the back, so that what is being read ahead is evicted after what has been used. */
+	for (u32 index; (index = pager->frames[HELD].prev) != HELD;) {
 		unlink_frame(pager, index);
 		link_frame(pager, index, CACHED, !pager->frames[index].kept);
 	}

@@ -137,6 +137,18 @@ UNIT_CASE(what_was_read_ahead_is_not_read_again)
 	rig_free(rig);
 }
 
+UNIT_CASE(a_request_between_evicts_what_is_spent_and_not_what_was_read_ahead)
+{
+	struct rig rig = rig_new(16);
+	size_t before = gb_stats.disk_read;
+
+	request(&rig, 0, 8 * GB_PAGE, false, 8 * GB_PAGE);
+	request(&rig, 32 * GB_PAGE, 8 * GB_PAGE, true, 0);
+	request(&rig, 8 * GB_PAGE, 8 * GB_PAGE, false, 0);
+	assert_int_equal(gb_stats.disk_read - before, 24 * GB_PAGE);
+	rig_free(rig);
+}
+
 /* With no write between, which would wait for the readers. */
 UNIT_CASE(wrong_read_aheads_are_evicted_while_they_are_in_flight)
 {
@@ -156,6 +168,7 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(the_least_recent_page_is_evicted),
 	cmocka_unit_test(a_scan_does_not_flush_what_is_kept),
 	cmocka_unit_test(what_was_read_ahead_is_not_read_again),
+	cmocka_unit_test(a_request_between_evicts_what_is_spent_and_not_what_was_read_ahead),
 	cmocka_unit_test(wrong_read_aheads_are_evicted_while_they_are_in_flight),
 };
 
