@@ -18,9 +18,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 # Sources of GPU kernels. Their PTX is committed, and embedded by the file that launches them.
 KERNELS := $(shell find libshim tests -name '*_kernels.c')
 SHIM_SOURCES := $(filter-out $(KERNELS),$(wildcard libshim/*/*.c))
-TOOL_SOURCES := $(wildcard tools/*.c tools/*/*.c) libshim/engines/ollama.c \
-	$(addprefix libshim/base/,config.c file.c hostmem.c loader.c nvml.c options.c program.c) \
-	$(addprefix libshim/base/,record.c size.c stats.c)
+TOOL_SOURCES := $(wildcard tools/*.c tools/*/*.c)
 
 .PHONY: all clean ptx check-ptx
 all: $(BUILD)/greenboost $(BUILD)/libgreenboost_cuda.so $(BUILD)/sim/libcuda.so.1 \

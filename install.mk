@@ -41,6 +41,7 @@ install: check-paths all
 		$(call install_template,swap/$$unit,$(INSTALLED)/lib/systemd/system/$$unit) || exit; done
 	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)" README.md
 	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)/docs" $(wildcard docs/*.*)
+	install -D -m 644 -t "$(DESTDIR)$(DOCDIR)/examples" $(wildcard examples/*.c examples/*.py)
 	scripts/install-help $(BUILD)/greenboost "$(INSTALLED)/share" "$(DOCDIR)"
 
 # Afterwards nothing could undo these, and an enabled unit that is missing would prevent suspend.
@@ -50,6 +51,8 @@ check-unused: check-paths
 		{ echo "ollama still uses it: sudo greenboost disable ollama" >&2; exit 1; }
 	@! find $(ETC_UNITS) -lname "$(PREFIX)/lib/systemd/system/greenboost-*" 2>/dev/null | grep -q . || \
 		{ echo "swap still uses it: sudo systemctl disable --now greenboost-swap" >&2; exit 1; }
+	@[ ! -e "$(DESTDIR)/run/greenboost-swap/wish" ] || \
+		{ echo "swap is on: sudo greenboost swap off" >&2; exit 1; }
 
 uninstall: check-unused
 	[ -d "$(INSTALLED_LIB)/greenboost" ] || rm -f "$(INSTALLED_LIB)/greenboost"

@@ -18,7 +18,8 @@ if len(sys.argv) != 4:
     sys.exit(__doc__)
 name, file, output = sys.argv[1:]
 tokenizer = AutoTokenizer.from_pretrained(name)
-model = AutoModelForCausalLM.from_pretrained(name, dtype="auto", device_map="auto")
+device = "cuda" if torch.cuda.is_available() else "cpu"
+model = AutoModelForCausalLM.from_pretrained(name, dtype="auto", device_map=device)
 tokens = tokenizer(Path(file).read_text(), return_tensors="pt")["input_ids"].to(model.device)
 
 

@@ -13,7 +13,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/util.h"
+#include "base/file.h"
 #include "contract.h"
 
 /* Every thread's whole stack is locked. */
@@ -22,16 +22,6 @@
 #define HEAP (4 * KiB * GB_SWAP_PARTS * GB_SWAP_THREADS * GB_SWAP_REQUEST_KIB)
 /* nbdkit has 192 MiB of static buffers, for requests that swap never makes. */
 #define UNUSED_BUFFERS (64 * MiB)
-
-static bool write_to(const char *path, const char *text)
-{
-	int fd = open(path, O_WRONLY | O_CLOEXEC);
-	bool written = fd >= 0 && write(fd, text, strlen(text)) > 0;
-
-	if (fd >= 0)
-		close(fd);
-	return written;
-}
 
 const char *gb_harden_threads(void)
 {
@@ -56,7 +46,7 @@ const char *gb_harden_threads(void)
 	 */
 	if (sched_setscheduler(0, SCHED_RR, &(struct sched_param){ .sched_priority = 1 }))
 		return "get real-time priority";
-	return write_to("/proc/self/oom_score_adj", "-1000") ? NULL : "escape the OOM killer";
+	return gb_write_text("/proc/self/oom_score_adj", "-1000") ? "escape the OOM killer" : NULL;
 }
 
 /* Each line is "START-END PERMISSIONS OFFSET DEVICE INODE", and then a name if it has one. */
@@ -99,5 +89,5 @@ void gb_outlive_the_caller(void)
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
 		signal(signals[i], SIG_IGN);
 	/* The caller's cgroup may have a limit, be frozen for a suspend, or be killed at logout. */
-	write_to("/sys/fs/cgroup/cgroup.procs", "0");
+	gb_write_text("/sys/fs/cgroup/cgroup.procs", "0");
 }

@@ -120,6 +120,8 @@ CASES = [
     (LOADED | {f"{POOL}/size": 0}, {"TEST_POOL_ERROR": 0}, "module warning", "greenboost pool"),
     (LOADED, {"TEST_POOL_ERROR": 0}, "module ok", "64.0 MiB"),
     ({}, {"GREENBOOST_BACKEND": "pool"}, "module failure", "modprobe"),
+    ({}, {"GREENBOOST_DISK": "/nonexistent"}, "options failure", "/nonexistent"),
+    ({}, {"GREENBOOST_LEDGER": "/nonexistent/l"}, "options warning", "directory of the ledger"),
     ({"etc/greenboost.conf": 'v"\x1bé = 1'}, {}, "options failure", ':1: unknown option "v"???"'),
     ({}, {"SIM_DRIVER_VERSION": 12020}, "driver warning", "550"),
     ({}, {"SIM_DRIVER_VERSION": 11080}, "driver failure", "too old"),

@@ -87,6 +87,17 @@ def test_the_udev_rule_goes_with_its_last_user(tmp_path: Path, order: tuple[str,
     assert files(tmp_path) == set()
 
 
+def test_the_installed_manual_has_what_it_links_to(prefix: Path) -> None:
+    pages = (prefix / "share/doc/greenboost").rglob("*.md")
+    linked = [
+        page.parent / path
+        for page in pages
+        for path in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())
+    ]
+    assert linked
+    assert [path for path in linked if not path.exists()] == []
+
+
 def test_what_is_in_use_is_not_uninstalled(tmp_path: Path) -> None:
     make(f"DESTDIR={tmp_path}", "install")
     installed = files(tmp_path)
@@ -96,7 +107,11 @@ def test_what_is_in_use_is_not_uninstalled(tmp_path: Path) -> None:
     dropin.write_text('Environment="LD_PRELOAD=/usr/local/lib/libgreenboost_cuda.so"\n')
     link.parent.mkdir()
     link.symlink_to(f"/usr/local/lib/systemd/system/{link.name}")
-    for user, advice in ((dropin, "greenboost disable ollama"), (link, "systemctl disable")):
+    wish = tmp_path / "run/greenboost-swap/wish"
+    wish.parent.mkdir(parents=True)
+    wish.touch()
+    users = {dropin: "greenboost disable ollama", link: "systemctl disable", wish: "swap off"}
+    for user, advice in users.items():
         with pytest.raises(RuntimeError, match=advice):
             make(f"DESTDIR={tmp_path}", "uninstall")
         user.unlink()

@@ -133,9 +133,13 @@ def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
 @pytest.mark.parametrize(
     ("name", "flags", "choice", "words"),
     [
-        ("moe-skewed", "", "greenboost", "break even at 49% hits"),
+        ("moe-skewed", "", "greenboost", "break even at 39% hits"),
         ("moe-skewed", "--accel off", "engine", "expert cache are off"),
         ("moe-skewed", "--ram 8G", "too_large", "does not fit"),
+        ("moe-skewed", "--ram 8G --disk /mnt", "too_large", "together.\nThat leaves out --disk"),
+        ("moe-skewed", "--ram 8G --peer 1", "too_large", "is told of all memory"),
+        ("dense", "--report all", "engine", "as fast.\n--report is set"),
+        ("dense", "--disk /mnt --disk none", "engine", "so --report auto stands aside"),
         ("dense", "", "engine", "own offload should be 1.3 times as fast"),
         ("dense", "--vram 24G", "fits", "nothing spills"),
         ("dense", "--vram 0", "too_large", "does not fit"),
@@ -144,6 +148,10 @@ def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
 def test_choices(run: Runner, models: dict, name: str, flags: str, choice: str, words: str) -> None:
     assert planned(run, models[name], f"{DESKTOP} {flags}")["choice"] == choice
     assert words in plan(run, models[name], f"{DESKTOP} {flags}").ok().stdout
+
+
+def test_speeds_that_are_given_cannot_be_measured(run: Runner, models: dict) -> None:
+    assert "nothing to measure" in refused(plan(run, models["dense"], f"{DESKTOP} --measure"), 2)
 
 
 def test_each_type_has_the_size_that_gguf_gives_it(run: Runner) -> None:

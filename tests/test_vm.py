@@ -251,6 +251,12 @@ def test_resizing(pool: Guest) -> None:
     assert pool.messages == ["cannot shrink the pool to 6 MiB: 8 MiB is in use"]
 
 
+@pytest.mark.one_kernel
+def test_the_command_resizes(pool: Guest) -> None:
+    assert pool.sh("/build/greenboost pool 96M").endswith("The pool is 96.0 MiB.\n")
+    assert pool.counters()["size"] == 96 * MIB
+
+
 def test_only_root_resizes(pool: Guest) -> None:
     for path in (f"{SYSFS}/size", f"{PARAMETERS}/user_limit"):
         assert "Permission denied" in pool.attempt(f"{MEMBER} /bin/sh -c 'echo 0 >{path}'").stderr

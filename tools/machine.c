@@ -1,12 +1,8 @@
 #include "machine.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "base/file.h"
 
@@ -23,13 +19,7 @@ unsigned int gb_patience_ms(void)
 
 int gb_write_attribute(const char *path, const char *text)
 {
-	int fd = open(path, O_WRONLY | O_CLOEXEC), err;
-
-	if (fd < 0)
-		return errno;
-	err = write(fd, text, strlen(text)) < 0 ? errno : 0;
-	close(fd);
-	return err;
+	return gb_write_text(path, text);
 }
 
 struct gb_path gb_under(const char *root, const char *path)

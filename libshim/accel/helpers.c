@@ -39,7 +39,7 @@ static const struct {
 	[GB_ADMIT] = { "gb_admit", TABLE, 1 },
 	[GB_DROP] = { "gb_drop", TABLE, 1 },
 	[GB_RESIZE] = { "gb_resize", TABLE, 1 },
-	[GB_SCORE] = { "gb_score", GUESS, 1 },
+	[GB_SCORE] = { "gb_score", GUESS }, /* launched with a block for each expert */
 	[GB_CHOOSE] = { "gb_choose", GUESS, 1 },
 };
 

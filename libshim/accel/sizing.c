@@ -2,7 +2,6 @@
 #include <float.h>
 
 #include "accel/accel.h"
-#include "accel/cache.h"
 #include "accel/state.h"
 #include "base/log.h"
 #include "base/shim.h"
@@ -105,6 +104,12 @@ static bool may_serve(const struct gb_accel *accel, const struct gb_region *regi
 	       !region->dev->integrated && (!accel->ctx || accel->ctx == region->ctx);
 }
 
+/* What @slots cost beyond what the pool cannot give back. */
+static size_t extra_cost(const struct gb_pool *pool, size_t slots, size_t granule)
+{
+	return sub_floor(gb_pool_cost(pool, slots, granule), gb_pool_held(pool));
+}
+
 static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
 		      const struct gb_accel *accel, const struct gb_region *region)
 {
@@ -119,8 +124,7 @@ static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
 	needs->expert_buffers += shortfall(dev, &model->tables, table_bytes(model));
 	gb_for_each_pool(pool, model) {
 		needs->cache = accel->cache_wanted || !accel->experts_foreign;
-		needs->expert_buffers += sub_floor(gb_pool_cost(pool, pool->floor, dev->granule),
-						   gb_pool_held(pool));
+		needs->expert_buffers += extra_cost(pool, pool->floor, dev->granule);
 	}
 	if (!known)
 		gb_model_free(model);
@@ -208,12 +212,6 @@ static size_t useful_slots(const struct gb_pool *pool)
 	return pool->table.head ? min_size(pool->spilled, pool->limit) : 0;
 }
 
-/* What @slots cost beyond what the pool cannot give back. */
-static size_t extra_cost(const struct gb_pool *pool, size_t slots, size_t granule)
-{
-	return sub_floor(gb_pool_cost(pool, slots, granule), gb_pool_held(pool));
-}
-
 /* One fraction of every pool's entries, but not less than its floor. */
 static size_t slots_at(const struct gb_pool *pool, double fraction)
 {
@@ -267,8 +265,7 @@ static void grow_pools(struct gb_accel *accel, struct gb_device *dev, size_t spa
 		gb_for_each_pool(pool, model) {
 			size_t slots = slots_at(pool, fraction), before = pool->slots;
 
-			/* The floor in chunks of its own, so that all the rest can be given back.
-			 */
+			/* The floor in chunks of its own, so that the rest can be given back. */
 			gb_pool_grow(pool, &accel->helpers, dev, min_size(slots, pool->floor));
 			gb_pool_grow(pool, &accel->helpers, dev, slots);
 			if (pool->slots != before)

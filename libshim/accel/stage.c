@@ -115,7 +115,7 @@ static CUresult copy_experts(CUdeviceptr dst, const struct gb_weight *weight,
 static CUresult fill(const struct gb_stage *stage, CUdeviceptr dst, CUstream stream,
 		     const struct gb_weight *weight, struct gb_expert_set *present)
 {
-	if (stage->kind == GB_STAGED_MATRICES || !present)
+	if (stage->kind == GB_STAGED_MATRICES)
 		return gb_transfer_fetch(dst, weight->addr, weight->span, stream);
 	*present = gb_guess_batch(weight, stage->columns);
 	return copy_experts(dst, weight, present, stream);

@@ -36,7 +36,7 @@ static CUresult id_at(CUdeviceptr addr, unsigned long long *id)
 	const struct gb_region *region = gb_region_find(addr);
 	CUresult err;
 
-	*id = region && !region->freed ? region->id | 1ULL << 63 : 0;
+	*id = region && !region->freed ? gb_buffer_id(region->id) : 0;
 	if (region)
 		return CUDA_SUCCESS;
 	err = gb_cu.cuPointerGetAttribute(id, CU_POINTER_ATTRIBUTE_BUFFER_ID, addr);

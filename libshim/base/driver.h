@@ -1,4 +1,4 @@
-/* The real driver's entry points. The shim finds the driver; it never loads or initialises it. */
+/* The real driver's entry points. Only for the API does the shim load or initialise it. */
 #ifndef GB_DRIVER_H
 #define GB_DRIVER_H
 

@@ -1,4 +1,4 @@
-/* The real NVML's entry points. As with the driver, the shim never loads or initialises it. */
+/* The real NVML's entry points. The shim never loads or initialises it. */
 #ifndef GB_NVML_H
 #define GB_NVML_H
 

@@ -1,6 +1,5 @@
 #include "base/oom.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,21 +20,11 @@ static char original[16];
 static long raised;
 static bool is_raised;
 
-static bool put(const char *text)
-{
-	int fd = open(PATH, O_WRONLY | O_CLOEXEC);
-	bool done = fd >= 0 && write(fd, text, strlen(text)) > 0;
-
-	if (fd >= 0)
-		close(fd);
-	return done;
-}
-
 /* Killing a child frees none of its parent's pages. */
 static void after_fork(void)
 {
 	if (is_raised)
-		put(original);
+		gb_write_text(PATH, original);
 	is_raised = false;
 }
 
@@ -54,7 +43,7 @@ static void raise_by(long points)
 		return;
 	snprintf(text, sizeof(text), "%d",
 		 (int)(base + points < FULL_SCORE ? base + points : FULL_SCORE));
-	if (put(text)) {
+	if (!gb_write_text(PATH, text)) {
 		raised = strtol(text, NULL, 10);
 		is_raised = points;
 	}

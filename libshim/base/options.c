@@ -22,7 +22,8 @@ const struct gb_option gb_option_table[] = {
 	{ "vram", "GREENBOOST_VRAM", "SIZE", "Most VRAM to use; CUDA's context comes on top",
 	  "what is free, less the headroom", A_SIZE(vram) },
 	{ "headroom", "GREENBOOST_HEADROOM", "SIZE", "VRAM to leave free for other programs",
-	  "1G with a display, 512M without, less on a tiny card", A_SIZE(headroom) },
+	  "1G with a display, 512M without, 128M with --vram; less on a tiny card",
+	  A_SIZE(headroom) },
 	{ "ram", "GREENBOOST_RAM", "SIZE",
 	  "Most RAM to spill into, with what other GreenBoost processes hold",
 	  "the free pool, plus available RAM less a reserve, within the cgroup's limit",
@@ -115,6 +116,9 @@ static bool store(char *opts, const struct gb_option *option, const char *value)
 	if (option->path_at >= 0) {
 		if (!*value || strlen(value) >= PATH_MAX)
 			return false;
+		/* So that a flag or a section can undo what a config file has set. */
+		if (!strcmp(option->fallback, "none") && !strcasecmp(value, "none"))
+			value = "";
 		memcpy(opts + option->path_at, value, strlen(value) + 1);
 		return true;
 	}

@@ -1,5 +1,7 @@
 #include "base/record.h"
 
+#include "base/file.h"
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +12,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #define ID_DIGITS 16
@@ -158,12 +159,10 @@ struct gb_record *gb_record_create(const char *ledger)
 	struct gb_record first = { GB_RECORD_MAGIC, .pid = (uint64_t)getpid(),
 				   .pid_space = gb_pid_space() };
 	struct gb_record *record;
-	struct rlimit largest;
 	int fd, err;
 
-	/* Writing past that limit would kill the program. */
 	errno = EFBIG;
-	if (getrlimit(RLIMIT_FSIZE, &largest) || largest.rlim_cur < sizeof(first) ||
+	if (!gb_file_may_reach(sizeof(first)) ||
 	    getrandom(&first.id, sizeof(first.id), GRND_NONBLOCK) != sizeof(first.id))
 		return NULL;
 	snprintf(first.program, sizeof(first.program), "%s", program_invocation_short_name);

@@ -13,7 +13,7 @@
 /* Devices with a higher ordinal are left to the driver. */
 #define GB_MAX_DEVICES 16
 
-/* Of the threads that the shim starts, as ps and a debugger show them. */
+/* Of the watcher's threads, as ps and a debugger show them. */
 #define GB_THREAD_NAME "greenboost-vram"
 
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))

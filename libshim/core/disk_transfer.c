@@ -66,7 +66,8 @@ static struct place place_of(CUdeviceptr addr, bool host, size_t *size)
 
 static CUresult in_memory(const struct job *job, CUdeviceptr dst, CUdeviceptr src, size_t size)
 {
-	struct gb_transfer t = { { .addr = dst }, { .addr = src }, size, .rows = 1, .slices = 1 };
+	struct gb_transfer t =
+		gb_linear((struct gb_side){ .addr = dst }, (struct gb_side){ .addr = src }, size);
 
 	t.fill = !src;
 	t.pattern = job->t->pattern;

@@ -56,7 +56,6 @@ struct gb_plan gb_place(const struct gb_piece *pieces, size_t count, const struc
 	return (struct gb_plan){
 		.fits = cut.vram <= limits->vram + limits->overdraft,
 		.resident = cut.at,
-		.ram_bytes = cut.ram,
 		.spare = sub_floor(limits->vram, cut.vram),
 	};
 }

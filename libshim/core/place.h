@@ -21,8 +21,7 @@ struct gb_limits {
 struct gb_plan {
 	bool fits;
 	size_t resident; /* that many of the hottest pieces go to VRAM, and the rest to RAM */
-	size_t ram_bytes;
-	size_t spare; /* VRAM left for staging and the cache */
+	size_t spare;	 /* VRAM left for staging and the cache */
 };
 
 /* @pieces are sorted by rank, hottest first. */

@@ -27,7 +27,7 @@ struct gb_accel_ops {
 	void (*context_lost)(CUcontext ctx);
 };
 
-/* NULL until the first region with a layout is announced. */
+/* NULL until an adapter has called gb_accel_register(). */
 extern const struct gb_accel_ops *gb_accel_ops;
 
 struct gb_accel_needs gb_accel_needs(struct gb_device *dev, const struct gb_region *incoming);

@@ -328,24 +328,30 @@ bool gb_extent_is_fixed(const struct gb_extent *extent)
 	return tier && (extent->stays || tier->import || (tier->registered && extent->keeps_kind));
 }
 
-bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size)
+static bool any_extent(const struct gb_region *region, size_t offset, size_t size,
+		       bool (*is)(const struct gb_extent *extent))
 {
 	const struct gb_extent *extent = gb_extent_at(region, offset);
 
 	for (; extent < region->extents + region->count && extent->offset < offset + size; extent++)
-		if (extent->backing.tier != &gb_tier_vram)
+		if (is(extent))
 			return true;
 	return false;
 }
 
+static bool is_spilled(const struct gb_extent *extent)
+{
+	return extent->backing.tier != &gb_tier_vram;
+}
+
+bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size)
+{
+	return any_extent(region, offset, size, is_spilled);
+}
+
 bool gb_region_on_disk(const struct gb_region *region, size_t offset, size_t size)
 {
-	const struct gb_extent *extent = gb_extent_at(region, offset);
-
-	for (; extent < region->extents + region->count && extent->offset < offset + size; extent++)
-		if (gb_extent_on_disk(extent))
-			return true;
-	return false;
+	return any_extent(region, offset, size, gb_extent_on_disk);
 }
 
 bool gb_extent_is_misplaced(const struct gb_extent *extent)

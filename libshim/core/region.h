@@ -128,4 +128,10 @@ bool gb_extent_is_misplaced(const struct gb_extent *extent);
  */
 CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent);
 
+/* As CUDA's pointer queries give it. The driver counts its own from 1, so they never meet. */
+static inline unsigned long long gb_buffer_id(uint64_t id)
+{
+	return id | 1ULL << 63;
+}
+
 #endif

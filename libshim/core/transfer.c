@@ -305,7 +305,8 @@ CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool bloc
 
 CUresult gb_transfer_fetch(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)
 {
-	struct gb_transfer t = { { .addr = dst }, { .addr = src }, size, .rows = 1, .slices = 1 };
+	struct gb_transfer t =
+		gb_linear((struct gb_side){ .addr = dst }, (struct gb_side){ .addr = src }, size);
 	struct end to = { .side = t.dst }, from = { .side = t.src };
 	CUresult err = CUDA_SUCCESS;
 

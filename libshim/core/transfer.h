@@ -25,6 +25,11 @@ struct gb_transfer {
 	uint32_t pattern; /* what it writes to every aligned word */
 };
 
+static inline struct gb_transfer gb_linear(struct gb_side dst, struct gb_side src, size_t size)
+{
+	return (struct gb_transfer){ dst, src, size, .rows = 1, .slices = 1 };
+}
+
 /* From the first byte that @t writes to the last. */
 struct gb_range gb_transfer_written(const struct gb_transfer *t);
 

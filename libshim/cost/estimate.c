@@ -130,7 +130,7 @@ static double overlapped(double a, double b)
 	return a + b - a * b / (a + b);
 }
 
-/* The share that is not @cached, to the power of so many @eighths. The shim has no libm. */
+/* The share that is not @cached, roughly to the power of so many @eighths. The shim has no libm. */
 static double missed_share(double cached, size_t eighths)
 {
 	return power(1 - cached, eighths / 8) * (1 - cached * (double)(eighths % 8) / 8);

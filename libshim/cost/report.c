@@ -31,7 +31,7 @@ static atomic_bool driver_stands;
 
 struct decision {
 	size_t total;
-	struct gb_request request;
+	struct gb_engine_request request;
 	const struct gb_gguf *model;
 	struct gb_room room;
 	struct gb_speeds speeds;
@@ -70,12 +70,12 @@ static bool ggml_has(const char *name)
 	return gb_lookup(RTLD_DEFAULT, name) || gb_program_symbol(name);
 }
 
-static bool ggml_is_hidden(const struct gb_request *request)
+static bool ggml_is_hidden(const struct gb_engine_request *request)
 {
 	return request->process == GB_PROCESS_LLAMA && !ggml_has("ggml_nbytes");
 }
 
-static void warn_if_hidden(const struct gb_request *request)
+static void warn_if_hidden(const struct gb_engine_request *request)
 {
 	if (gb_options.accel != GB_ACCEL_OFF && ggml_is_hidden(request))
 		gb_notice_once("this llama.cpp is static and stripped, so its tensors are not "
@@ -149,7 +149,7 @@ static bool compare_speeds(struct decision *d)
 /* True if it stood aside. */
 static bool weigh(struct decision *d)
 {
-	const struct gb_request *request = &d->request;
+	const struct gb_engine_request *request = &d->request;
 	enum gb_choice choice = d->estimate.choice;
 
 	if (choice == GB_CHOICE_FITS && request->use.context)
@@ -174,7 +174,7 @@ static bool weigh(struct decision *d)
 
 static void decide_for_model(struct decision *d)
 {
-	struct gb_request *request = &d->request;
+	struct gb_engine_request *request = &d->request;
 
 	/* -ngl counts the output matrix as a layer. */
 	if (request->uses_cpu || request->gpu_layers <= d->model->layers) {
@@ -216,14 +216,19 @@ static bool find_download(char path[PATH_MAX])
 	return false;
 }
 
+/* The cost model knows neither peers nor the disk, and whoever names one wants it used. */
+bool gb_report_follows_estimate(void)
+{
+	return gb_options.report == GB_REPORT_AUTO && !gb_options.peer && !gb_options.disk[0];
+}
+
 /* False if it is too early to say. */
 static bool decide_for_engine(struct decision *d)
 {
 	char error[GB_ERROR_MAX], path[PATH_MAX];
 	struct gb_gguf *model;
 
-	/* The cost model knows neither, and whoever names one wants it used. */
-	if (gb_options.report != GB_REPORT_AUTO || gb_options.peer || gb_options.disk[0]) {
+	if (!gb_report_follows_estimate()) {
 		warn_if_hidden(&d->request);
 		return true;
 	}
@@ -251,8 +256,7 @@ static int is_vllm_library(struct dl_phdr_info *info, size_t size, void *data)
 
 static void decide_for_other(const struct decision *d)
 {
-	/* Then the server picks contexts and evicts models as ever, and each runner decides alone.
-	 */
+	/* Then the server picks contexts and evicts models as ever. Each runner decides alone. */
 	if (d->request.process == GB_PROCESS_OLLAMA_PROBE)
 		stand_aside(d->total, GB_LOG_INFO, "ollama schedules its models by it");
 	else if (gb_program_is("comfyui", NULL))

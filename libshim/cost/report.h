@@ -13,4 +13,7 @@
  */
 bool gb_report_choose(size_t total);
 
+/* Whether the options leave that choice to the cost model. */
+bool gb_report_follows_estimate(void);
+
 #endif

@@ -40,7 +40,7 @@ static size_t projector_size(const char *path, const char *model)
 }
 
 /* However many slots a server has, one person's chat keeps one of them busy. */
-static void read_use(char *const *argv, struct gb_request *request)
+static void read_use(char *const *argv, struct gb_engine_request *request)
 {
 	const char *context =
 		gb_flag_value(argv, "LLAMA_ARG_CTX_SIZE", GB_WORDS("-c", "--ctx-size"));
@@ -65,7 +65,7 @@ static void read_use(char *const *argv, struct gb_request *request)
 			request->model);
 }
 
-static void read_placement(char *const *argv, struct gb_request *request)
+static void read_placement(char *const *argv, struct gb_engine_request *request)
 {
 	const char *layers = gb_flag_value(argv, "LLAMA_ARG_N_GPU_LAYERS",
 					   GB_WORDS("-ngl", "--gpu-layers", "--n-gpu-layers"));
@@ -107,7 +107,7 @@ static bool generates(char *const *argv)
 }
 
 /* A runner with no model is the old server's probe, whose answer decides for every model. */
-static void read_ollama(char *const *argv, struct gb_request *request)
+static void read_ollama(char *const *argv, struct gb_engine_request *request)
 {
 	request->model = gb_flag_value(argv, NULL, GB_WORDS("--model"));
 	if (gb_is_one_of(argv[1], GB_WORDS("gpu-discover")))
@@ -118,9 +118,9 @@ static void read_ollama(char *const *argv, struct gb_request *request)
 		request->use.context = min_size(gb_ollama_context(), GB_MAX_CONTEXT);
 }
 
-struct gb_request gb_request_of(char *const *argv)
+struct gb_engine_request gb_request_of(char *const *argv)
 {
-	struct gb_request request = { .use = gb_usual_use(), .gpu_layers = GB_UNSET };
+	struct gb_engine_request request = { .use = gb_usual_use(), .gpu_layers = GB_UNSET };
 
 	if (!strcmp(basename(argv[0]), "ollama")) {
 		read_ollama(argv, &request);

@@ -11,7 +11,7 @@ enum gb_process {
 	GB_PROCESS_OLLAMA_RUNNER, /* before 0.30: loads the layers that the server has chosen */
 };
 
-struct gb_request {
+struct gb_engine_request {
 	enum gb_process process;
 	const char *model;  /* in the arguments or the environment; NULL if it is not named */
 	bool downloads;	    /* the model, to a place of its own choosing */
@@ -24,6 +24,6 @@ struct gb_request {
 	bool fits_itself;  /* no flag has taken the placement out of its hands */
 };
 
-struct gb_request gb_request_of(char *const *argv);
+struct gb_engine_request gb_request_of(char *const *argv);
 
 #endif

@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/diskdir.h"
 #include "base/mapped.h"
 #include "base/stats.h"
+#include "base/file.h"
 
 /* Less is not worth a search of the process's mappings. */
 #define SMALLEST_EXCERPT (64 * KiB)
@@ -76,11 +76,9 @@ void gb_store_close(struct gb_store *store)
 int gb_store_reserve(struct gb_store *store, size_t offset, size_t size)
 {
 	off_t end = (off_t)(offset + size);
-	struct rlimit limit;
 	int err;
 
-	/* Going past this limit would send the program SIGXFSZ. */
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && offset + size > limit.rlim_cur)
+	if (!gb_file_may_reach(offset + size))
 		return EFBIG;
 	do
 		err = fallocate(store->fd, 0, (off_t)offset, (off_t)size) ? errno : 0;

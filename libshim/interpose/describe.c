@@ -19,13 +19,6 @@ static struct gb_request single(struct gb_transfer t)
 	return (struct gb_request){ .count = 1, .single = checked(t) };
 }
 
-static struct gb_transfer linear(struct gb_side dst, struct gb_side src, size_t size)
-{
-	return (struct gb_transfer){
-		.dst = dst, .src = src, .width = size, .rows = 1, .slices = 1
-	};
-}
-
 static struct gb_side at(CUdeviceptr addr)
 {
 	return (struct gb_side){ .addr = addr };
@@ -33,17 +26,17 @@ static struct gb_side at(CUdeviceptr addr)
 
 struct gb_request gb_copy_1d(CUdeviceptr dst, CUdeviceptr src, size_t size)
 {
-	return single(linear(at(dst), at(src), size));
+	return single(gb_linear(at(dst), at(src), size));
 }
 
 struct gb_request gb_copy_to_array(CUarray dst, size_t offset, CUdeviceptr src, size_t size)
 {
-	return single(linear((struct gb_side){ .array = dst, .x = offset }, at(src), size));
+	return single(gb_linear((struct gb_side){ .array = dst, .x = offset }, at(src), size));
 }
 
 struct gb_request gb_copy_from_array(CUdeviceptr dst, CUarray src, size_t offset, size_t size)
 {
-	return single(linear(at(dst), (struct gb_side){ .array = src, .x = offset }, size));
+	return single(gb_linear(at(dst), (struct gb_side){ .array = src, .x = offset }, size));
 }
 
 /* @side comes with its offsets and strides. */
@@ -145,8 +138,8 @@ struct gb_transfer gb_request_at(const struct gb_request *request, size_t index)
 	struct gb_transfer t = request->single;
 
 	if (request->dsts)
-		t = linear(at(request->dsts[index]), at(request->srcs[index]),
-			   request->sizes[index]);
+		t = gb_linear(at(request->dsts[index]), at(request->srcs[index]),
+			      request->sizes[index]);
 	else if (request->ops)
 		t = box(&request->ops[index]);
 	t.batched = request->dsts || request->ops;

@@ -1,5 +1,6 @@
 /* What a program asks about an address. Spilled memory must look like VRAM. */
 #include "core/alloc.h"
+#include "core/region.h"
 #include "interpose/hooks.h"
 
 CUresult gb_hook_cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr addr)
@@ -24,8 +25,7 @@ static bool answer_for_region(void *data, CUpointer_attribute attr,
 		*(CUcontext *)data = whole->ctx;
 		return true;
 	case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-		/* The driver counts its own from 1, and the top bit keeps clear of them. */
-		*(unsigned long long *)data = whole->id | 1ULL << 63;
+		*(unsigned long long *)data = gb_buffer_id(whole->id);
 		return true;
 	case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
 		*(CUdeviceptr *)data = whole->base;

@@ -2,18 +2,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "tiers/registered.h"
+#include "base/file.h"
 
 static CUresult create(struct gb_backing *backing)
 {
-	struct rlimit limit;
 	int fd, err;
 
-	/* Going past this limit would send the program SIGXFSZ. */
-	if (!getrlimit(RLIMIT_FSIZE, &limit) && backing->size > limit.rlim_cur)
+	if (!gb_file_may_reach(backing->size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	fd = memfd_create("greenboost", MFD_CLOEXEC);
 	if (fd < 0)

@@ -21,5 +21,5 @@ $(BUILD)/tests/accel/products: private override LDFLAGS += -Wl,-rpath,'$$ORIGIN/
 
 $(BUILD)/tests/unit/overflow: $(call objects,libshim/core/overflow.c)
 $(BUILD)/tests/unit/pager: $(call objects,$(wildcard libshim/disk/*.c) \
-	$(addprefix libshim/base/,diskdir.c log.c mapped.c stats.c))
+	$(addprefix libshim/base/,diskdir.c file.c log.c mapped.c stats.c))
 $(BUILD)/tests/unit/pager: private override LDFLAGS += -pthread

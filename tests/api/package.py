@@ -5,6 +5,7 @@ usage: package.py NAME
 
 import ctypes
 import gc
+import os
 import pickle
 import sys
 import threading
@@ -53,6 +54,7 @@ def same_bytes():
     assert array[:, 0].tolist() == [7, 1000, 2000]
     assert np.shares_memory(array, np.from_dlpack(tensor, device="cpu"))
     assert held() == 2 * MIB
+    assert (tensor.fd is not None) == os.access("/dev/greenboost", os.R_OK | os.W_OK)
     print(greenboost.stats().preloaded)
 
 

@@ -111,8 +111,7 @@ UNIT_CASE(plans_keep_the_limits_and_fit_whenever_any_would)
 		size_t vram = p.first[plan.resident], total = p.first[p.count];
 
 		assert_int_equal(plan.fits, some_cut_fits(&p));
-		assert_int_equal(vram + plan.ram_bytes, total);
-		assert_true(plan.ram_bytes <= p.limits.ram);
+		assert_true(total - vram <= p.limits.ram);
 		assert_int_equal(plan.spare, sub_floor(p.limits.vram, vram));
 		if (total <= p.limits.vram)
 			assert_int_equal(plan.resident, p.count);

@@ -1,6 +1,8 @@
 /* greenboost doctor. It changes nothing, and meets the driver only in child processes. */
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../commands.h"
 #include "../flags.h"
@@ -8,6 +10,8 @@
 #include "../preload.h"
 #include "../system.h"
 #include "base/config.h"
+#include "base/diskdir.h"
+#include "base/ledger.h"
 #include "findings.h"
 
 static int help(void)
@@ -30,6 +34,23 @@ static void check_library(void)
 		gb_find(&finding, GB_FAILURE, "Install GreenBoost again.", GB_SHIM " is missing");
 }
 
+static bool disk_is_unusable(const struct gb_options *opts, char error[GB_ERROR_MAX])
+{
+	int fd = opts->disk[0] ? gb_diskdir_open(opts->disk, error) : -1;
+
+	if (fd >= 0)
+		close(fd);
+	return opts->disk[0] && fd < 0;
+}
+
+static bool lacks_directory(const char *path)
+{
+	char copy[PATH_MAX];
+
+	snprintf(copy, sizeof(copy), "%s", path);
+	return access(dirname(copy), X_OK);
+}
+
 static void check_options(struct gb_options *opts)
 {
 	struct gb_finding finding = gb_check("options", GB_NO_GPU);
@@ -42,6 +63,12 @@ static void check_options(struct gb_options *opts)
 	} else if (opts->enable == GB_ENABLE_OFF) {
 		gb_find(&finding, GB_NOTE, NULL,
 			"enable is off, but for programs whose sections turn it on");
+	} else if (disk_is_unusable(opts, error)) {
+		gb_find(&finding, GB_FAILURE, "Name another directory, or none.", "%s", error);
+	} else if (lacks_directory(gb_ledger_path(opts))) {
+		gb_find(&finding, GB_WARNING, "Make it, or name another ledger.",
+			"the directory of the ledger %s is missing, so processes cannot count each other's RAM",
+			gb_ledger_path(opts));
 	} else {
 		gb_find(&finding, GB_OK, NULL, "the config files and variables are valid");
 	}

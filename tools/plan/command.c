@@ -130,6 +130,8 @@ static int describe_machine(struct gb_outlook *outlook, bool afresh)
 	snprintf(missing, sizeof(missing), "%s%s%s%s", opts->vram == GB_UNSET ? " --vram" : "",
 		 opts->ram == GB_UNSET ? " --ram" : "", speeds->link ? "" : " --link-speed",
 		 speeds->ram ? "" : " --ram-speed");
+	if (afresh && speeds->link && speeds->ram)
+		return gb_fail(EXIT_USAGE, "--measure has nothing to measure: both speeds are set");
 	if (missing[0] && (!gb_card_open() || !gb_room_find(room, opts->vram == GB_UNSET)))
 		return gb_fail(EXIT_FAILURE,
 			       "there is no NVIDIA GPU to ask; to plan without one, give%s",

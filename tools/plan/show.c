@@ -2,7 +2,9 @@
 
 #include <stdio.h>
 
+#include "base/shim.h"
 #include "base/size.h"
+#include "cost/report.h"
 
 #define LABEL "%-34s"
 #define CELL "%15s"
@@ -81,6 +83,17 @@ static void show_speeds(const struct gb_outlook *outlook)
 	       full->engine_speed);
 }
 
+static void show_consequence(enum gb_choice choice)
+{
+	if (gb_report_follows_estimate())
+		printf(", so --report auto %s.\n",
+		       choice == GB_CHOICE_GREENBOOST ? "uses it" : "stands aside");
+	else if (gb_options.report != GB_REPORT_AUTO)
+		puts(".\n--report is set, and decides instead.");
+	else
+		puts(".\nThat leaves out --disk and --peer. With either, the program is told of all memory.");
+}
+
 static void show_choice(const struct gb_estimate *estimate)
 {
 	double ratio = estimate->speed[GB_HITS_EXPECTED] / estimate->engine_speed;
@@ -91,19 +104,19 @@ static void show_choice(const struct gb_estimate *estimate)
 		else
 			printf("The two break even at %.0f%% hits.\n", 100 * estimate->break_even);
 	}
-	if (estimate->choice == GB_CHOICE_FITS)
+	if (estimate->choice == GB_CHOICE_FITS) {
 		puts("It fits in VRAM, so nothing spills.");
-	else if (estimate->choice == GB_CHOICE_GREENBOOST)
-		printf("GreenBoost should be %.1f times as fast, so --report auto uses it.\n",
-		       ratio);
+		return;
+	}
+	if (estimate->choice == GB_CHOICE_GREENBOOST)
+		printf("GreenBoost should be %.1f times as fast", ratio);
 	else if (estimate->choice == GB_CHOICE_TOO_LARGE)
-		puts("It does not fit in VRAM and RAM together, so --report auto stands aside.");
+		printf("It does not fit in VRAM and RAM together");
 	else if (ratio >= 1)
-		puts("GreenBoost would gain too little, so --report auto stands aside.");
+		printf("GreenBoost would gain too little");
 	else
-		printf("llama.cpp's own offload should be %.1f times as fast, so --report auto "
-		       "stands aside.\n",
-		       1 / ratio);
+		printf("llama.cpp's own offload should be %.1f times as fast", 1 / ratio);
+	show_consequence(estimate->choice);
 }
 
 static double gigabytes(size_t bytes)

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "../commands.h"
+#include "../machine.h"
 #include "../system.h"
 #include "base/file.h"
 #include "server.h"
@@ -47,11 +48,9 @@ static struct name attribute(size_t index, const char *file)
 
 static size_t number_of(size_t index, const char *file)
 {
-	char line[32];
+	size_t number;
 
-	return gb_read_line(attribute(index, file).text, 0, line, sizeof(line)) ?
-		       strtoull(line, NULL, 10) :
-		       0;
+	return gb_read_number(attribute(index, file).text, &number) ? number : 0;
 }
 
 static struct gb_swap_device device_at(int part, size_t index)
@@ -159,12 +158,12 @@ static bool connect_part(int part, size_t *index)
 static bool limit_requests(size_t index)
 {
 	struct name path = attribute(index, "queue/max_sectors_kb");
-	FILE *file = fopen(path.text, "we");
+	char text[16];
+	int err;
 
-	if (file)
-		fprintf(file, "%d\n", GB_SWAP_REQUEST_KIB);
-	return (file && !fclose(file)) ||
-	       gb_fail(false, "cannot write %s: %s", path.text, strerror(errno));
+	snprintf(text, sizeof(text), "%d\n", GB_SWAP_REQUEST_KIB);
+	err = gb_write_text(path.text, text);
+	return !err || gb_fail(false, "cannot write %s: %s", path.text, strerror(err));
 }
 
 static bool turn_on(const char *path, int priority)
