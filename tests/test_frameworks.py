@@ -10,6 +10,8 @@ from tests.harness import MIB, ON_GPU, TOP, Result, Runner
 pytestmark = [pytest.mark.builds("release"), pytest.mark.skipif(not ON_GPU, reason="needs a GPU")]
 
 BUDGET = 512 * MIB
+# By this much the driver's pool can pass the budget, as docs/compatibility.md says.
+POOL_STEP = 32 * MIB
 SPILLING = {"GREENBOOST_VRAM": "512M", "GREENBOOST_RAM": "6G"}
 ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
 # Autotuning chooses among kernels that round differently by timing them.
@@ -24,8 +26,8 @@ def program(run: Runner, name: str, needs: str, shim: bool = True, **env: object
     return run(sys.executable, script, name, env=env, shim=shim).ok()
 
 
-def check_spilled(result: Result) -> None:
-    assert result.stats["peak_bytes"]["vram"] <= BUDGET
+def check_spilled(result: Result, excess: int = 0) -> None:
+    assert result.stats["peak_bytes"]["vram"] <= BUDGET + excess
     assert result.stats["peak_bytes"]["ram"] >= BUDGET
 
 
@@ -44,7 +46,7 @@ def test_same_results(run: Runner, name: str, needs: str, allocator: str) -> Non
     spilled = program(run, name, needs, PYTORCH_CUDA_ALLOC_CONF=allocator)
     native = program(run, name, needs, shim=False, PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert spilled.stdout == native.stdout != ""
-    check_spilled(spilled)
+    check_spilled(spilled, POOL_STEP if "Async" in allocator else 0)
     if name == "generate":
         assert spilled.stats["launches"]["staged"] > 0
 
