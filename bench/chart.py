@@ -5,8 +5,9 @@ from html import escape
 from pathlib import Path
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/performance.md"
-PEER = "llama.cpp's offload"
-WIDTH, LEFT, BARS, TOP, ROW = 760, 310, 330, 44, 28
+PEER = "Own offload"
+TITLE = "GreenBoost's speed over the engine's own offload, and both in tokens/s"
+WIDTH, LEFT, BARS, TOP, ROW = 760, 260, 400, 44, 26
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def svg(shown: list[Bar]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
         'font-family="sans-serif" font-size="13" fill="#222">',
         '<rect width="100%" height="100%" fill="#fff"/>',
-        _text(WIDTH / 2, 24, f"GreenBoost's speed over {PEER}, and both in tokens/s", "middle"),
+        _text(WIDTH / 2, 24, TITLE, "middle"),
     ]
     for index, bar in enumerate(shown):
         y, width = TOP + ROW * index, bar.ratio * unit
