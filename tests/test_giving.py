@@ -59,6 +59,13 @@ def test_giving_waits_its_turn(run, case):
 
 
 @sim_only
+@pytest.mark.builds("tsan")
+@pytest.mark.parametrize("idle", [0, 1])
+def test_a_blocking_copy_does_not_keep_launches_out(run, idle):
+    assert giving(run, "copy_waits_for_a_launch", idle).stats["moved_bytes"] > 0
+
+
+@sim_only
 @pytest.mark.builds("release")
 @pytest.mark.parametrize("case", ["exit_meanwhile", "fork_meanwhile"])
 def test_the_watcher_holds_up_neither_exit_nor_a_child(run, case):

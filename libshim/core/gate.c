@@ -40,6 +40,14 @@ void gb_gate_close(void)
 	depth++;
 }
 
+bool gb_gate_close_by(struct timespec limit)
+{
+	if (pthread_rwlock_timedwrlock(&gate, &limit))
+		return false;
+	depth++;
+	return true;
+}
+
 void gb_gate_open(void)
 {
 	gb_gate_leave();

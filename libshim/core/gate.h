@@ -5,6 +5,8 @@
 #ifndef GB_GATE_H
 #define GB_GATE_H
 
+#include <time.h>
+
 #include "base/driver.h"
 
 /* Around each submission. Many threads can be inside; these calls nest. */
@@ -13,6 +15,8 @@ void gb_gate_leave(void);
 
 /* Waits until no thread is inside, and keeps them out. The caller holds gb_core_lock. */
 void gb_gate_close(void);
+/* False, with the gate open, if a thread is still inside at @limit on the real-time clock. */
+bool gb_gate_close_by(struct timespec limit);
 void gb_gate_open(void);
 
 /*

@@ -84,6 +84,13 @@ static CUresult drain_in_time(CUcontext ctx)
 	return straggling ? CUDA_ERROR_UNKNOWN : (CUresult)(uintptr_t)result;
 }
 
+static void try_later(void)
+{
+	gb_info("the GPU did not come to rest, so nothing has moved yet");
+	resting_looks = wait_seconds * GB_LOOKS_A_SECOND;
+	wait_seconds = (unsigned int)min_size(2 * (size_t)wait_seconds, LONGEST_WAIT);
+}
+
 /* The gate is closed, and no capture is open. */
 static void settle(struct gb_device *dev, bool at_launch)
 {
@@ -92,9 +99,7 @@ static void settle(struct gb_device *dev, bool at_launch)
 	size_t before = dev->vram;
 
 	if (gb_drain(dev, drain_in_time)) {
-		gb_info("GPU %d did not come to rest, so nothing has moved yet", dev->ordinal);
-		resting_looks = wait_seconds * GB_LOOKS_A_SECOND;
-		wait_seconds = (unsigned int)min_size(2 * (size_t)wait_seconds, LONGEST_WAIT);
+		try_later();
 		return;
 	}
 	wait_seconds = 1;
@@ -111,14 +116,22 @@ static void settle(struct gb_device *dev, bool at_launch)
 			dev->ordinal, GB_SIZE(before - dev->vram));
 }
 
+static bool may_settle(void)
+{
+	return !resting_looks && !straggling && !gb_any_capture_open();
+}
+
 static void settle_those(unsigned int devices, bool at_launch)
 {
-	if (!devices || gb_any_capture_open())
+	if (!devices || !may_settle())
 		return;
-	gb_gate_close();
+	/* A blocking copy waits for the GPU inside the gate, and so perhaps for a launch too. */
+	if (!gb_gate_close_by(after(wait_seconds))) {
+		try_later();
+		return;
+	}
 	gb_for_each_device(dev)
-		if (devices >> dev->ordinal & 1 && dev->regions && !resting_looks && !straggling &&
-		    !gb_any_capture_open())
+		if (devices >> dev->ordinal & 1 && dev->regions && may_settle())
 			settle(dev, at_launch);
 	gb_gate_open();
 }
@@ -131,7 +144,7 @@ void gb_watch_launch(void)
 	/* Never waits: the thread may hold a lock that comes after this one. */
 	if (!wanted || gb_any_capture_open() || pthread_mutex_trylock(&watch_lock))
 		return;
-	if (!resting_looks && !straggling && !stopping) {
+	if (may_settle() && !stopping) {
 		pthread_mutex_lock(&gb_core_lock);
 		settle_those(wanted, true);
 		pthread_mutex_unlock(&gb_core_lock);

@@ -160,6 +160,44 @@ static void gpu_waits_for_a_launch(void)
 	CHECK(gpu_holds(&gpu, big, BIG, 1));
 }
 
+static void *copy_behind_the_stall(void *unused)
+{
+	char byte;
+
+	CU(cuCtxSetCurrent(gpu.ctx));
+	sim_stall_next_call();
+	CU(cuMemcpyDtoH_v2(&byte, big, 1));
+	return unused;
+}
+
+/*
+ * The same, with a thread inside the gate all the while. After a pause the watcher is the one to
+ * find it there, and otherwise the thread that launches.
+ */
+static void copy_waits_for_a_launch(void)
+{
+	bool pause = case_number(0);
+	pthread_t thread;
+
+	open_card();
+	load();
+	sim_stall(true);
+	CHECK(!pthread_create(&thread, NULL, copy_behind_the_stall, NULL));
+	UNTIL(sim_stalled_threads(), launch());
+	rival_take(BITE);
+	alarm(30);
+	for (int i = 0; i < 20; i++) {
+		usleep(pause && !i ? A_WHILE : A_WHILE / 20);
+		launch();
+	}
+	alarm(0);
+	CHECK(!headroom_is_back());
+	sim_stall(false);
+	CHECK(!pthread_join(thread, NULL));
+	UNTIL(headroom_is_back());
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
 /* As the CUDA runtime's own exit handler does. */
 static void release_context(void)
 {
@@ -252,6 +290,7 @@ static const struct test_case cases[] = {
 	CASE(only_with_something_to_give),
 	CASE(during_a_capture),
 	CASE(gpu_waits_for_a_launch),
+	CASE(copy_waits_for_a_launch),
 	CASE(exit_meanwhile),
 	CASE(fork_meanwhile),
 	CASE(reset_meanwhile),

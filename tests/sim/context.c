@@ -1,7 +1,4 @@
 /* Contexts, and each thread's stack of them. One that is destroyed stays listed, inactive. */
-#include <stdatomic.h>
-#include <unistd.h>
-
 #include "sim/stream.h"
 
 #define STACK_DEPTH 32
@@ -233,32 +230,9 @@ static CUresult synchronize(CUcontext ctx)
 	return ctx->fault;
 }
 
-static atomic_bool stalling;
-static atomic_uint stalled_threads;
-
-void sim_stall(bool stalled)
-{
-	stalling = stalled;
-}
-
-unsigned int sim_stalled_threads(void)
-{
-	return stalled_threads;
-}
-
-static void sit_out_stall(void)
-{
-	if (!stalling)
-		return;
-	stalled_threads++;
-	while (stalling)
-		usleep(1000);
-	stalled_threads--;
-}
-
 CUresult cuCtxSynchronize(void)
 {
-	sit_out_stall();
+	sim_stall_next_call();
 	SIM_ENTER(SIM_WAITS);
 
 	return synchronize(sim_context());

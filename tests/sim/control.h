@@ -26,6 +26,8 @@ SIM_CONTROL unsigned long sim_failures_injected(void);
 
 /* While @stalled, cuCtxSynchronize waits, as for a kernel that is waiting for the host. */
 SIM_CONTROL void sim_stall(bool stalled);
+/* This thread's next call waits too, as a blocking copy behind that kernel does. */
+SIM_CONTROL void sim_stall_next_call(void);
 SIM_CONTROL unsigned int sim_stalled_threads(void);
 
 #endif

@@ -1,7 +1,9 @@
 /* What every call goes through: the lock, the preconditions and the injected failures. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "common/random.h"
 #include "sim/memory.h"
@@ -59,10 +61,42 @@ static bool due_to_fail(const char *call)
 	return true;
 }
 
+static atomic_bool stalling;
+static atomic_uint stalled_threads;
+static _Thread_local bool next_call_stalls;
+
+void sim_stall(bool stalled)
+{
+	stalling = stalled;
+}
+
+void sim_stall_next_call(void)
+{
+	next_call_stalls = true;
+}
+
+unsigned int sim_stalled_threads(void)
+{
+	return stalled_threads;
+}
+
+static void sit_out_stall(void)
+{
+	next_call_stalls = false;
+	if (!stalling)
+		return;
+	stalled_threads++;
+	while (stalling)
+		usleep(1000);
+	stalled_threads--;
+}
+
 CUresult sim_enter(const char *call, unsigned int rules)
 {
 	CUresult err = CUDA_SUCCESS;
 
+	if (next_call_stalls)
+		sit_out_stall();
 	lock_and_start();
 	if (!initialised && !(rules & SIM_BEFORE_INIT))
 		return CUDA_ERROR_NOT_INITIALIZED;
