@@ -53,7 +53,16 @@ def test_the_thread_lives_only_while_there_is_something_to_give_and_takes_no_sig
 
 @sim_only
 @pytest.mark.builds("tsan")
-@pytest.mark.parametrize("case", ["during_a_capture", "gpu_waits_for_a_launch", "reset_meanwhile"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        "during_a_capture",
+        "gpu_waits_for_a_launch",
+        "gpu_waits_for_a_graph",
+        "reset_meanwhile",
+        "capture_meanwhile",
+    ],
+)
 def test_giving_waits_its_turn(run, case):
     assert giving(run, case).stats["moved_bytes"] > 0
 

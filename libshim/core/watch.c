@@ -28,6 +28,8 @@
 /* In seconds: the most that a settle waits for the GPU, and that an exit waits for the watcher. */
 #define LONGEST_WAIT 8
 #define EXIT_WAIT 2
+/* How often a capture asks whether the straggler has ended. */
+#define POLLS_A_SECOND 100
 
 struct share {
 	struct gb_pace pace;
@@ -50,6 +52,8 @@ static bool straggling;
 static pthread_t straggler;
 
 static atomic_bool launched, stopping, exiting;
+/* Polls that captures may still spend on the straggler, all together. It leaves none. */
+static atomic_int polls_left;
 /* A profiler's callback can re-enter a hook. */
 static _Thread_local unsigned int holds;
 
@@ -64,8 +68,12 @@ static struct timespec after(unsigned int seconds)
 
 static void *drain_thread(void *ctx)
 {
+	CUresult err;
+
 	pthread_setname_np(pthread_self(), GB_THREAD_NAME);
-	return (void *)(uintptr_t)gb_drain_context(ctx);
+	err = gb_drain_context(ctx);
+	polls_left = 0;
+	return (void *)(uintptr_t)err;
 }
 
 /*
@@ -78,8 +86,11 @@ static CUresult drain_in_time(CUcontext ctx)
 	struct timespec limit = after(wait_seconds);
 	void *result;
 
-	if (gb_spawn(&straggler, drain_thread, ctx))
+	polls_left = LONGEST_WAIT * POLLS_A_SECOND;
+	if (gb_spawn(&straggler, drain_thread, ctx)) {
+		polls_left = 0;
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
 	straggling = pthread_timedjoin_np(straggler, &result, &limit);
 	return straggling ? CUDA_ERROR_UNKNOWN : (CUresult)(uintptr_t)result;
 }
@@ -150,6 +161,14 @@ void gb_watch_launch(void)
 		pthread_mutex_unlock(&gb_core_lock);
 	}
 	pthread_mutex_unlock(&watch_lock);
+}
+
+void gb_watch_capture(void)
+{
+	static const struct timespec interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
+
+	while (polls_left > 0 && polls_left-- > 0)
+		nanosleep(&interval, NULL);
 }
 
 static uint64_t newest_region(const struct gb_device *dev)

@@ -14,6 +14,12 @@ void gb_watch_start(const struct gb_device *dev);
 /* Before each launch and capture, with no lock held: carries out what the thread has asked for. */
 void gb_watch_launch(void);
 
+/*
+ * Before each capture, inside the gate. A wait for the whole context breaks a capture, so this
+ * gives one that a settle has left behind some seconds to end. Takes no lock.
+ */
+void gb_watch_capture(void);
+
 /* The most VRAM that a settle may fill, which is lower for a while after greenboost release. */
 size_t gb_watch_ceiling(struct gb_device *dev);
 

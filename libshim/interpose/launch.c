@@ -3,6 +3,7 @@
 #include "core/gate.h"
 #include "core/rebalance.h"
 #include "core/recall.h"
+#include "core/watch.h"
 #include "interpose/hooks.h"
 
 #define LAUNCH(f, stream, zero) \
@@ -103,6 +104,12 @@ CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, 
 	return err;
 }
 
+static void enter_to_capture(void)
+{
+	enter();
+	gb_watch_capture();
+}
+
 static CUresult began(CUstream stream, CUresult err)
 {
 	if (!err)
@@ -114,7 +121,7 @@ static CUresult began(CUstream stream, CUresult err)
 CUresult gb_hook_cuStreamBeginCapture_v2(typeof(gb_cu.cuStreamBeginCapture_v2) real, CUstream zero,
 					 CUstream stream, CUstreamCaptureMode mode)
 {
-	enter();
+	enter_to_capture();
 	return began(stream ? stream : zero, real(stream, mode));
 }
 
@@ -123,7 +130,7 @@ CUresult gb_hook_cuStreamBeginCaptureToGraph(typeof(gb_cu.cuStreamBeginCaptureTo
 					     const CUgraphNode *deps, const CUgraphEdgeData *edges,
 					     size_t count, CUstreamCaptureMode mode)
 {
-	enter();
+	enter_to_capture();
 	return began(stream ? stream : zero, real(stream, graph, deps, edges, count, mode));
 }
 

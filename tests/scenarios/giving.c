@@ -251,6 +251,42 @@ static void reset_meanwhile(void)
 	load();
 }
 
+/* The wait that the watcher has given up on ends while the capture would be open. */
+static void capture_meanwhile(void)
+{
+	CUgraphExec graph;
+	pthread_t thread;
+
+	catch_the_watcher();
+	launch();
+	CHECK(!pthread_create(&thread, NULL, end_the_stall, NULL));
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CHECK(!pthread_join(thread, NULL));
+	usleep(A_WHILE / 4);
+	gpu_fill(&gpu, big, BIG, 2);
+	graph = gpu_instantiate(gpu.stream);
+
+	UNTIL(headroom_is_back());
+	CU(cuGraphLaunch(graph, gpu.stream));
+	CHECK(gpu_holds(&gpu, big, BIG, 2));
+}
+
+/* The GPU waits for what is being captured, so no capture may wait for it for ever. */
+static void gpu_waits_for_a_graph(void)
+{
+	catch_the_watcher();
+	alarm(30);
+	for (int i = 0; i < 10; i++) {
+		CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+		gpu_fill(&gpu, big, KiB, 1);
+		CU(cuGraphLaunch(gpu_instantiate(gpu.stream), gpu.stream));
+	}
+	alarm(0);
+	sim_stall(false);
+	UNTIL(headroom_is_back());
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
 static void ram_is_full(void)
 {
 	size_t size = CARD_VRAM + CARD_RAM - CARD_RESERVE - 4 * GRANULE, before;
@@ -294,6 +330,8 @@ static const struct test_case cases[] = {
 	CASE(exit_meanwhile),
 	CASE(fork_meanwhile),
 	CASE(reset_meanwhile),
+	CASE(capture_meanwhile),
+	CASE(gpu_waits_for_a_graph),
 	CASE(ram_is_full),
 	CASE(failing_driver),
 };
