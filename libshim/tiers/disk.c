@@ -20,7 +20,6 @@ static void destroy(struct gb_backing *backing)
 }
 
 const struct gb_tier gb_tier_disk = {
-	.name = "disk",
 	.create = create,
 	.map = leave_unmapped,
 	.unmap = leave_unmapped,

@@ -26,7 +26,7 @@ struct gb_backing {
  * The context in which the memory will be used is current.
  */
 struct gb_tier {
-	const char *name;
+	const char *name; /* as --backend has it; NULL unless it is RAM */
 	/* CUDA takes it for host memory, and refuses a copy that runs over its edge. */
 	bool registered;
 

@@ -77,7 +77,6 @@ static void destroy(struct gb_backing *backing)
 }
 
 const struct gb_tier gb_tier_vram = {
-	.name = "vram",
 	.create = create_vram,
 	.map = map,
 	.grant = grant,
@@ -86,7 +85,6 @@ const struct gb_tier gb_tier_vram = {
 };
 
 const struct gb_tier gb_tier_peer = {
-	.name = "peer",
 	.create = create_peer,
 	.map = map,
 	.grant = grant,

@@ -136,12 +136,13 @@ static bool take_word(char **argv, int *at, struct request *request)
 {
 	const char *word = argv[*at];
 
-	if (starts_with(word, "--for="))
-		return take_seconds(word + strlen("--for="), &request->seconds);
-	if (!strcmp(word, "--for"))
-		return take_seconds(argv[*at + 1] ? argv[++*at] : "", &request->seconds);
-	if (starts_with(word, "--"))
-		return !gb_unknown("option", word, GB_WORDS("--for", "--help"), "release");
+	if (starts_with(word, "--")) {
+		struct gb_flag flag = gb_flag_take(argv, at);
+
+		if (strcmp(flag.name, "--for"))
+			return !gb_unknown("option", word, GB_WORDS("--for", "--help"), "release");
+		return take_seconds(flag.value ? flag.value : "", &request->seconds);
+	}
 	if (word[0] == '-' || request->size != GB_UNSET)
 		return gb_fail(false, "unexpected \"%s\"; release takes --for SECONDS and one SIZE",
 			       word);

@@ -26,21 +26,17 @@ enum {
 	RECORD
 };
 
-struct name {
-	char text[64];
-};
-
-static struct name record_name(int part)
+static struct gb_swap_name record_name(int part)
 {
-	struct name name;
+	struct gb_swap_name name;
 
 	snprintf(name.text, sizeof(name.text), "part%d", part);
 	return name;
 }
 
-static struct name attribute(size_t index, const char *file)
+static struct gb_swap_name attribute(size_t index, const char *file)
 {
-	struct name path;
+	struct gb_swap_name path;
 
 	snprintf(path.text, sizeof(path.text), "/sys/block/nbd%zu/%s", index, file);
 	return path;
@@ -157,7 +153,7 @@ static bool connect_part(int part, size_t *index)
 
 static bool limit_requests(size_t index)
 {
-	struct name path = attribute(index, "queue/max_sectors_kb");
+	struct gb_swap_name path = attribute(index, "queue/max_sectors_kb");
 	char text[16];
 	int err;
 

@@ -15,13 +15,9 @@
 
 static int lock = -1;
 
-struct path {
-	char text[64];
-};
-
-static struct path path_of(const char *name)
+static struct gb_swap_name path_of(const char *name)
 {
-	struct path path;
+	struct gb_swap_name path;
 
 	snprintf(path.text, sizeof(path.text), GB_SWAP_DIR "/%s", name);
 	return path;
@@ -62,7 +58,7 @@ bool gb_swap_read(const char *name, size_t *numbers, size_t count)
 
 bool gb_swap_write(const char *name, const size_t *numbers, size_t count)
 {
-	struct path path = path_of(name), draft = path_of("draft");
+	struct gb_swap_name path = path_of(name), draft = path_of("draft");
 	FILE *file = fopen(draft.text, "we");
 
 	if (file) {
