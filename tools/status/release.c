@@ -139,7 +139,7 @@ static bool take_word(char **argv, int *at, struct request *request)
 	if (starts_with(word, "--")) {
 		struct gb_flag flag = gb_flag_take(argv, at);
 
-		if (strcmp(flag.name, "--for"))
+		if (strcmp(flag.name, "--for") != 0)
 			return !gb_unknown("option", word, GB_WORDS("--for", "--help"), "release");
 		return take_seconds(flag.value ? flag.value : "", &request->seconds);
 	}
