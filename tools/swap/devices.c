@@ -26,17 +26,17 @@ enum {
 	RECORD
 };
 
-static struct gb_swap_name record_name(int part)
+static struct gb_path record_name(int part)
 {
-	struct gb_swap_name name;
+	struct gb_path name;
 
 	snprintf(name.text, sizeof(name.text), "part%d", part);
 	return name;
 }
 
-static struct gb_swap_name attribute(size_t index, const char *file)
+static struct gb_path attribute(size_t index, const char *file)
 {
-	struct gb_swap_name path;
+	struct gb_path path;
 
 	snprintf(path.text, sizeof(path.text), "/sys/block/nbd%zu/%s", index, file);
 	return path;
@@ -153,7 +153,7 @@ static bool connect_part(int part, size_t *index)
 
 static bool limit_requests(size_t index)
 {
-	struct gb_swap_name path = attribute(index, "queue/max_sectors_kb");
+	struct gb_path path = attribute(index, "queue/max_sectors_kb");
 	char text[16];
 	int err;
 

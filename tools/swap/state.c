@@ -11,16 +11,14 @@
 #include <unistd.h>
 
 #include "../commands.h"
+#include "../machine.h"
 #include "base/file.h"
 
 static int lock = -1;
 
-static struct gb_swap_name path_of(const char *name)
+static struct gb_path path_of(const char *name)
 {
-	struct gb_swap_name path;
-
-	snprintf(path.text, sizeof(path.text), GB_SWAP_DIR "/%s", name);
-	return path;
+	return gb_under(GB_SWAP_DIR "/", name);
 }
 
 bool gb_swap_lock(void)
@@ -58,7 +56,7 @@ bool gb_swap_read(const char *name, size_t *numbers, size_t count)
 
 bool gb_swap_write(const char *name, const size_t *numbers, size_t count)
 {
-	struct gb_swap_name path = path_of(name), draft = path_of("draft");
+	struct gb_path path = path_of(name), draft = path_of("draft");
 	FILE *file = fopen(draft.text, "we");
 
 	if (file) {

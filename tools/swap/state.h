@@ -7,11 +7,6 @@
 #define GB_SWAP_DIR "/run/greenboost-swap"
 #define GB_SWAP_ANY_PRIORITY (-1)
 
-/* A file's name or short path, which a function can return. */
-struct gb_swap_name {
-	char text[64];
-};
-
 /* It exists from `on` to `off`. Nothing turns swap on without it, so a manual stop stands. */
 struct gb_swap_wish {
 	size_t size;  /* or GB_UNSET */
