@@ -121,10 +121,18 @@ static void only_with_something_to_give(void)
 	}
 }
 
+/* Ends the capture of a fill with @seed, whose graph must still be right once memory has moved. */
+static void replay_after_giving(u64 seed)
+{
+	CUgraphExec graph = gpu_instantiate(gpu.stream);
+
+	UNTIL(headroom_is_back());
+	CU(cuGraphLaunch(graph, gpu.stream));
+	CHECK(gpu_holds(&gpu, big, BIG, seed));
+}
+
 static void during_a_capture(void)
 {
-	CUgraphExec graph;
-
 	open_card();
 	load();
 	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -132,11 +140,7 @@ static void during_a_capture(void)
 	rival_take(BITE);
 	usleep(A_WHILE);
 	CHECK(!headroom_is_back());
-	graph = gpu_instantiate(gpu.stream);
-
-	UNTIL(headroom_is_back());
-	CU(cuGraphLaunch(graph, gpu.stream));
-	CHECK(gpu_holds(&gpu, big, BIG, 2));
+	replay_after_giving(2);
 }
 
 /* From here on the watcher holds every lock, and waits for a GPU that does not finish. */
@@ -254,7 +258,6 @@ static void reset_meanwhile(void)
 /* The wait that the watcher has given up on ends while the capture would be open. */
 static void capture_meanwhile(void)
 {
-	CUgraphExec graph;
 	pthread_t thread;
 
 	catch_the_watcher();
@@ -264,11 +267,7 @@ static void capture_meanwhile(void)
 	CHECK(!pthread_join(thread, NULL));
 	usleep(A_WHILE / 4);
 	gpu_fill(&gpu, big, BIG, 2);
-	graph = gpu_instantiate(gpu.stream);
-
-	UNTIL(headroom_is_back());
-	CU(cuGraphLaunch(graph, gpu.stream));
-	CHECK(gpu_holds(&gpu, big, BIG, 2));
+	replay_after_giving(2);
 }
 
 /* The GPU waits for what is being captured, so no capture may wait for it for ever. */
