@@ -317,6 +317,26 @@ def test_the_kv_boundary_follows_the_context(run, kind):
     assert accelerated(result) > 0
 
 
+@pytest.mark.builds("release", "asan-memfd")
+@both_ways
+@pytest.mark.parametrize("case", ["alone", "latent", "between_experts"])
+def test_layers_of_the_kv_cache_that_have_spilled_are_staged(run, case, way):
+    launches = engine(run, "attention", case, "moe", way, vram=160 * MIB).stats["launches"]
+    assert launches["staged"] > launches["in_place"] == 0
+
+
+@pytest.mark.builds("release")
+def test_staged_attention_is_verified(run):
+    stats = engine(run, "attention", "alone", "moe", "live", vram=160 * MIB, accel="verify").stats
+    assert stats["verify"]["launches"] > stats["verify"]["differences"] == 0
+
+
+@pytest.mark.builds("release")
+def test_attention_runs_in_place_with_one_buffer(run):
+    launches = engine(run, "attention", "latent", "moe", "live", vram=72 * MIB).stats["launches"]
+    assert launches["in_place"] > launches["staged"] == 0
+
+
 def test_transposed_v_gets_vram_when_much_of_it_is_read(run):
     assert engine(run, "kv", "transposed", "moe", vram=136 * MIB).stats["moved_bytes"] > 0
 

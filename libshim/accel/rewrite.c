@@ -1,5 +1,6 @@
 /* Chooses a path for each launch, and takes it. */
 #include "accel/accel.h"
+#include "accel/attention.h"
 #include "accel/cache.h"
 #include "accel/guess.h"
 #include "accel/state.h"
@@ -20,10 +21,11 @@ enum path {
 	IN_PLACE,
 	STAGED,
 	CACHED,
-	GATHERED
+	GATHERED,
+	ATTENDED
 };
 
-/* NULL for a launch that reads the cache's slots. */
+/* NULL for a launch that stages no weights. */
 static struct gb_stage *stage_for(struct gb_accel *accel, enum path path,
 				  struct gb_weight *const weights[])
 {
@@ -61,6 +63,9 @@ static bool can_stage(struct gb_accel *accel, const struct gb_matmul *op,
 static enum path path_for(struct gb_accel *accel, const struct gb_matmul *op,
 			  struct gb_weight *weights[])
 {
+	if (op->kind == GB_MATMUL_ATTENTION)
+		return gb_attention_fits(&accel->stages[GB_STAGED_EXPERTS], op) ? ATTENDED :
+										  IN_PLACE;
 	if (op->kind == GB_MATMUL_IDS && gb_cache_matches(op, weights)) {
 		want_cache(accel);
 		if (gb_cache_promise(weights[GB_OP_X]->group->pool, op->count * op->tokens))
@@ -79,6 +84,8 @@ static CUresult bring_in(struct gb_accel *accel, enum path path, const struct gb
 
 	if (path == STAGED)
 		return gb_stage_in(stage, &accel->helpers, turn, op, weights, NULL);
+	if (path == ATTENDED)
+		return gb_attention_in(&accel->stages[GB_STAGED_EXPERTS], turn, op);
 	if (path == CACHED)
 		return gb_cache_in(&accel->helpers, turn, op, weights);
 	return gb_gather_in(&accel->helpers, stage, turn, op, weights);
@@ -87,7 +94,7 @@ static CUresult bring_in(struct gb_accel *accel, enum path path, const struct gb
 static void count_path(enum path path)
 {
 	gb_log_limited(1, GB_LOG_INFO, "the fast path is in use");
-	if (path == STAGED)
+	if (path == STAGED || path == ATTENDED)
 		gb_stats.staged++;
 	else if (path == CACHED)
 		gb_stats.cached++;
@@ -145,6 +152,8 @@ static enum gb_verdict known_launch(struct gb_accel *accel, const struct gb_matm
 	}
 	if (!accel->broken && is_routing(op, weights[GB_OP_X]))
 		gb_guess_routing(&accel->helpers, op, weights[GB_OP_X]->routes);
+	if (op->kind == GB_MATMUL_ATTENTION)
+		spilled = gb_attention_is_far(op);
 	if (!spilled)
 		return GB_RUN_IN_PLACE;
 

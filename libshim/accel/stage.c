@@ -7,9 +7,6 @@
 #include "base/stats.h"
 #include "core/transfer.h"
 
-/* A copy keeps its address modulo this, as the engine chose its kernel for that alignment. */
-#define ALIGNMENT 256
-
 #define for_each_buffer(buffer, stage)                          \
 	for (struct gb_stage_buffer *buffer = (stage)->buffers; \
 	     (buffer) < (stage)->buffers + GB_STAGE_BUFFERS; (buffer)++)
@@ -42,7 +39,7 @@ void gb_stage_stop(struct gb_stage *stage, bool alive)
 
 size_t gb_stage_buffer_size(const struct gb_tensor *tensor)
 {
-	return ALIGNMENT + tensor->size + GB_TAIL + GB_OVERRUN;
+	return GB_STAGE_ALIGNMENT + tensor->size + GB_TAIL + GB_OVERRUN;
 }
 
 bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight)
@@ -59,7 +56,7 @@ bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight
 
 static CUdeviceptr place_in(const struct gb_stage_buffer *buffer, const struct gb_weight *weight)
 {
-	return buffer->arena.base + weight->addr % ALIGNMENT;
+	return buffer->arena.base + weight->addr % GB_STAGE_ALIGNMENT;
 }
 
 /* The buffer that holds @weight, or else the longest unused that holds neither of @keep. */

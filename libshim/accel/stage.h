@@ -9,6 +9,9 @@
 #include "accel/model.h"
 #include "engines/matmul.h"
 
+/* A copy keeps its address modulo this, as the engine chose its kernel for that alignment. */
+#define GB_STAGE_ALIGNMENT 256
+
 struct gb_stage_buffer {
 	struct gb_arena arena;
 	const struct gb_weight *holds; /* or will, once @filled has passed; NULL if unknown */

@@ -31,11 +31,12 @@ static uint32_t matrix_order(const struct gb_tensor *tensor, size_t index)
  * Extents end where the order changes, so they are small at a sequence's start and grow along it.
  * Then the part in use is never rounded up by much.
  */
-static uint64_t kv_rank(const struct gb_tensor *tensor, size_t at, size_t granule, double hot)
+static uint64_t kv_rank(const struct gb_tensor *tensor, size_t number, size_t at, size_t granule,
+			double hot)
 {
 	size_t sequence = tensor->sequence ? tensor->sequence : tensor->size;
 	size_t position = at % sequence, index;
-	uint32_t shift;
+	uint32_t shift, order;
 
 	/* A granule in which the next sequence starts is that one's first. */
 	if (at + sequence - position < tensor->size &&
@@ -43,8 +44,23 @@ static uint64_t kv_rank(const struct gb_tensor *tensor, size_t at, size_t granul
 		position = 0;
 	index = round_up(position, granule) / granule;
 	shift = (uint32_t)sub_floor(magnitude(index), KV_STEP_BITS + 1);
-	return gb_rank((double)position <= (double)sequence * hot ? GB_HEAT_KV : GB_HEAT_KV_TAIL,
-		       (shift << KV_STEP_BITS) + (uint32_t)(index >> shift));
+	order = ((shift << KV_STEP_BITS) + (uint32_t)(index >> shift)) << 16 | (uint16_t)number;
+	return gb_rerank_kv(gb_rank(GB_HEAT_KV_TAIL, order),
+			    (double)position <= (double)sequence * hot ? GB_HEAT_KV :
+									 GB_HEAT_KV_TAIL);
+}
+
+/*
+ * The order has a half for the position and one for the tensor. What is in use spills a tensor at a
+ * time, so that those can be staged whole. Of the rest, what will be used next comes first.
+ */
+uint64_t gb_rerank_kv(uint64_t rank, enum gb_heat heat)
+{
+	uint32_t order = (uint32_t)rank;
+
+	if ((gb_heat_of(rank) == GB_HEAT_KV) != (heat == GB_HEAT_KV))
+		order = order << 16 | order >> 16;
+	return gb_rank(heat, order);
 }
 
 uint64_t gb_rank_tensor(const struct gb_tensor *tensor, size_t index)
@@ -93,7 +109,7 @@ void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t gran
 			uint64_t rank = gb_rank_tensor(tensor, i);
 
 			if (tensor->role == GB_ROLE_KV)
-				rank = kv_rank(tensor, at - tensor->offset, granule, kv_hot);
+				rank = kv_rank(tensor, i, at - tensor->offset, granule, kv_hot);
 			if (rank < ranks[at / granule])
 				ranks[at / granule] = rank;
 		}

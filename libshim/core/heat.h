@@ -40,6 +40,9 @@ static inline uint64_t gb_rank_mixed(uint64_t serial)
 /* For a layout's tensor number @index, unless that is a KV cache. */
 uint64_t gb_rank_tensor(const struct gb_tensor *tensor, size_t index);
 
+/* The rank of a part of a KV cache that had @rank, now that it has @heat. */
+uint64_t gb_rerank_kv(uint64_t rank, enum gb_heat heat);
+
 /* False for a KV cache that is small enough to be hot all the time. */
 bool gb_kv_has_tail(const struct gb_layout *layout, size_t budget);
 

@@ -41,7 +41,7 @@ static void rerank(struct gb_extent *extent, uint64_t step)
 	if (now == was)
 		return;
 
-	extent->rank = gb_rank(now, (uint32_t)extent->rank);
+	extent->rank = gb_rerank_kv(extent->rank, now);
 	if ((extent->backing.tier == &gb_tier_vram) == (now > was))
 		gb_settle_soon();
 }

@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engines/ggml_attention.h"
 #include "engines/matmul.h"
 
-#define MAX_PARAMS 32
+#define MAX_PARAMS 40
 #define LARGEST_PARAM 48
 #define MAX_ATTRS 16
 /* The most columns that a matrix-vector kernel handles, and the largest matrix-matrix tile. */
@@ -76,6 +77,13 @@ static void describe_float_tiled(struct gb_matmul *op);
 /* For cuBLAS, which takes only floats. Each reads a tensor, or one expert of it, once. */
 #define CONVERSION .ptr = { [GB_OP_X] = ARG(0), [GB_OP_DST] = ARG(1) }
 
+#define ATTENTION                                             \
+	GB_GGML_ATTENTION_PARAMS, gb_ggml_describe_attention, \
+		.ptr = { [GB_OP_KEYS] = ARG(1),               \
+			 [GB_OP_VALUES] = ARG(2),             \
+			 [GB_OP_DST] = ARG(6),                \
+			 [GB_OP_PARTIAL] = ARG(7) }
+
 /* Each form is listed under the first build of llama.cpp that is known to have it. */
 static const struct gb_ggml_kernel kernels[] = {
 	/* August 2026 */
@@ -108,6 +116,11 @@ static const struct gb_ggml_kernel kernels[] = {
 	{ "_Z13mul_mat_vec_qI", "pppFpiTiiiTiiiTiiii", VECTOR_KERNEL(), .ids_stride = ARG(18) },
 	{ "_Z13mul_mat_vec_fI", "pppFpiTiiiTiiiTiiii", VECTOR_KERNEL(FLOATS),
 	  .ids_stride = ARG(18) },
+
+	/* 7700 */
+	{ "_Z18flash_attn_ext_f16I", ATTENTION },
+	{ "_Z18flash_attn_ext_vecI", ATTENTION },
+	{ "_Z15flash_attn_tileI", ATTENTION },
 
 	/* 6982 */
 	{ "_Z13mul_mat_vec_qI", "pppFpiTiiiTiiiTiii", VECTOR_KERNEL() },

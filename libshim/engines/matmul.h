@@ -14,6 +14,8 @@ enum gb_operand {
 	GB_OP_IDS,    /* matrix-vector: the experts to use, as int32 */
 	GB_OP_BOUNDS, /* matrix-matrix: expert e is used if bounds[e + 1] > bounds[e] */
 	GB_OP_INPUT,  /* only if it is floats: the first column that the weights multiply */
+	GB_OP_KEYS,
+	GB_OP_VALUES,
 	GB_OP_DST,
 	GB_OP_PARTIAL, /* sums that a following kernel adds to the result */
 	GB_OPERANDS,
@@ -26,7 +28,13 @@ enum gb_matmul_kind {
 	GB_MATMUL_DENSE, /* may read all of the weights */
 	GB_MATMUL_IDS,
 	GB_MATMUL_BOUNDS,
+	GB_MATMUL_ATTENTION,
 	GB_MATMUL_IN_PLACE, /* known to write only its outputs, but not which weights it reads */
+};
+
+/* What attention reads of the keys, or of the values: the first bytes of each sequence. */
+struct gb_cells {
+	size_t used, stride;
 };
 
 struct gb_matmul {
@@ -37,11 +45,14 @@ struct gb_matmul {
 
 	unsigned int count;		 /* of one token's ids, or of experts in the bounds */
 	unsigned int tokens, ids_stride; /* token t's ids start at ids[t * ids_stride] */
-	size_t columns;			 /* with bounds, of all experts together */
+	size_t columns; /* with bounds, of all experts together; in attention, a sequence's queries
+			 */
 	size_t inputs,
-		input_stride; /* GB_OP_INPUT's columns, and the floats from one to the next */
-	size_t x_stride;      /* from one expert to the next, in quantisation blocks */
-	size_t bias_stride;   /* the same, in bytes */
+		input_stride;	  /* GB_OP_INPUT's columns, and the floats from one to the next */
+	size_t x_stride;	  /* from one expert to the next, in quantisation blocks */
+	size_t bias_stride;	  /* the same, in bytes */
+	struct gb_cells cells[2]; /* of GB_OP_KEYS and GB_OP_VALUES */
+	size_t sequences;
 	size_t dst_size, partial_size; /* at least what the kernel writes, in bytes */
 };
 

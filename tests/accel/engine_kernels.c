@@ -120,6 +120,25 @@ GB_KERNEL _Z22dequantize_block_iq1_mIrows(const u8 *x, u32 *y)
 		y[gb_block()] = digest(x + gb_block() * CONVERTED_BYTES, CONVERTED_BYTES);
 }
 
+/* A block for each sequence. Each cell gives one word, from the ends of its keys and values. */
+GB_KERNEL _Z18flash_attn_ext_f16Iends(const u8 *q, const u8 *k, const u8 *v, const u8 *mask,
+				      const u8 *sinks, const u32 *most, u32 *dst, u32 *meta,
+				      u32 scale, u32 bias, u32 m0, u32 m1, u32 log2, u32 cap,
+				      u32 width, struct triple queries, u32 heads, u32 sequences,
+				      u32 q_row, u32 q_head, u32 q_sequence, u32 k_width, u32 cells,
+				      u32 kv_heads, u32 kv_sequences, u32 k_cell, u32 k_head,
+				      u64 k_sequence, u32 v_cell, u32 v_head, u64 v_sequence,
+				      u32 mask_rows, u32 mask_heads, u32 mask_sequences,
+				      u32 mask_row, u32 mask_head, u64 mask_sequence)
+{
+	u64 sequence = gb_block();
+
+	gb_for_each_item(cell, cells)
+		dst[sequence * cells + cell] =
+			attend(k + sequence * k_sequence + (u64)cell * k_cell,
+			       v + sequence * v_sequence + (u64)cell * v_cell, k_cell);
+}
+
 GB_KERNEL bump(u8 *bytes, u32 size)
 {
 	gb_for_each_item(i, size)
@@ -160,6 +179,11 @@ GB_KERNEL scribble(struct scribble p)
 		WORD((at) + 13), WORD((at) + 14), WORD((at) + 15), DIVISOR((at) + 16)
 
 HOST_ENTRY(_Z22dequantize_block_iq1_mIrows, POINTER(0), POINTER(1))
+HOST_ENTRY(_Z18flash_attn_ext_f16Iends, SIX_POINTERS, POINTER(6), POINTER(7), WORD(8), WORD(9),
+	   WORD(10), WORD(11), WORD(12), WORD(13), WORD(14), TRIPLE(15), WORD(16), WORD(17),
+	   WORD(18), WORD(19), WORD(20), WORD(21), WORD(22), WORD(23), WORD(24), WORD(25), WORD(26),
+	   ARG(u64, 27), WORD(28), WORD(29), ARG(u64, 30), WORD(31), WORD(32), WORD(33), WORD(34),
+	   WORD(35), ARG(u64, 36))
 HOST_ENTRY(bump, POINTER(0), WORD(1))
 HOST_ENTRY(_Z13mul_mat_vec_qIfirst, VECTOR_ARGS(struct fusion))
 HOST_ENTRY(_Z13mul_mat_vec_qIgrown, VECTOR_ARGS(struct grown_fusion))

@@ -73,4 +73,12 @@ GB_DEVICE u32 tiled_row(const u8 *matrix, u64 row, u64 rows, u64 size)
 	return digest(matrix + row * size, size) + 3 * digest(matrix + rows * size, OVERREAD);
 }
 
+GB_DEVICE u32 attend(const u8 *key, const u8 *value, u32 size)
+{
+	const u32 *k = (const u32 *)key, *v = (const u32 *)value;
+	u64 last = size / sizeof(u32) - 1;
+
+	return k[0] + 3 * k[last] + 5 * v[0] + 7 * v[last];
+}
+
 #endif

@@ -79,12 +79,18 @@ UNIT_CASE(a_long_context_has_a_cold_tail)
 	append(layout, GB_ROLE_KV, each * GRANULE);
 	ranks = rank(layout, budget);
 	for (size_t g = 0; g < each; g++) {
-		assert_int_equal(ranks[g], ranks[each + g]);
+		assert_int_equal(gb_heat_of(ranks[g]), gb_heat_of(ranks[each + g]));
 		assert_true(!g || ranks[g - 1] <= ranks[g]);
 		hot += gb_heat_of(ranks[g]) == GB_HEAT_KV ? 2 * GRANULE : 0;
 	}
 	assert_in_range(hot, budget / 4, budget / 4 + 2 * GRANULE);
 	assert_true(ranks[each - 1] > gb_rank(GB_HEAT_EXPERTS, UINT32_MAX));
+
+	/* The tail is ordered by position, and what is in use by tensor. */
+	assert_true(ranks[each + each / 2] < ranks[each - 1]);
+	assert_true(gb_rerank_kv(ranks[each - 1], GB_HEAT_KV) < ranks[each]);
+	assert_int_equal(gb_rerank_kv(gb_rerank_kv(ranks[each], GB_HEAT_KV_TAIL), GB_HEAT_KV),
+			 ranks[each]);
 }
 
 /* Extents are runs of one rank, and move whole. */
