@@ -346,6 +346,18 @@ def test_a_small_kv_cache_stays_in_vram(run):
     assert engine(run, "kv", "small_cache_stays", "moe").stats["peak_bytes"]["ram"] > 0
 
 
+@pytest.mark.builds("release", "asan", "asan-memfd")
+def test_idle_scratch_gives_its_vram_to_weights(run):
+    assert_all_fast(engine(run, "scratch", "follows_the_batch", "dense", vram=88 * MIB), "dense")
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("case, kind", [("undescribed", "dense"), ("beside_a_cache", "moe")])
+def test_other_scratch_stays_in_vram(run, case, kind):
+    vram = {"dense": 88 * MIB, "moe": 136 * MIB}[kind]
+    assert_all_fast(engine(run, "scratch", case, kind, vram=vram), kind)
+
+
 @pytest.mark.builds("release")
 def test_a_context_that_cannot_fit_is_named_as_the_cause(run):
     _first_spill, *refusals = engine(run, "kv", "too_long", "moe").messages

@@ -37,13 +37,22 @@ static CUresult alloc_native(const struct request *request, CUdeviceptr *addr)
 	return err;
 }
 
+/* Scratch is sized for the largest batch, so most of it is idle while a model decodes. */
+static bool idle_part_is_wanted(const struct request *request)
+{
+	const struct gb_device *dev = request->dev;
+
+	return request->hint && request->hint->stepped && request->size > dev->granule &&
+	       gb_bytes_besides_experts(dev) + request->size > dev->budget;
+}
+
 /*
  * Freeing a region waits for the GPU, which a program that frees in stream order does not expect.
  * Once it is @churning so, its weights are loaded, and the driver's pool takes what comes next.
  */
 static bool must_be_region(const struct request *request)
 {
-	if (gb_claim_of(request->hint) == GB_CLAIM_NONE)
+	if (gb_claim_of(request->hint) == GB_CLAIM_NONE || idle_part_is_wanted(request))
 		return true;
 	return gb_must_be_movable(request->dev, request->size, request->hint) &&
 	       !(request->pool && request->dev->churning && !gb_claim_of(request->hint));

@@ -1,11 +1,13 @@
 #include "core/heat.h"
 
-/* Until kv.c knows better, each sequence's start is hot: this fraction of the budget in all. */
+/* Until usage.c knows better, each sequence's start is hot: this fraction of the budget in all. */
 #define KV_SHARE 4
 /* Steps for each doubling of a position in a sequence. */
 #define KV_STEP_BITS 2
 /* An unknown allocation up to this fraction of the budget is taken for activations. */
 #define SMALL_SHARE 8
+/* A token uses a little of scratch in each of several places, so that is cut this finely. */
+#define SCRATCH_PIECES 128
 
 static uint32_t magnitude(size_t size)
 {
@@ -16,6 +18,11 @@ uint64_t gb_rank_unknown(size_t size, size_t budget)
 {
 	return gb_rank(size <= budget / SMALL_SHARE ? GB_HEAT_SCRATCH : GB_HEAT_UNKNOWN,
 		       magnitude(size));
+}
+
+uint64_t gb_rank_scratch(size_t index, size_t count)
+{
+	return gb_rank(GB_HEAT_SCRATCH, (uint32_t)(index * SCRATCH_PIECES / count));
 }
 
 /*
@@ -97,6 +104,7 @@ void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t gran
 		      uint64_t *ranks, size_t count)
 {
 	double kv_hot = hot_fraction_of_kv(layout, budget);
+	bool stages_kv = gb_layout_has(layout, GB_ROLE_EXPERTS);
 
 	for (size_t g = 0; g < count; g++)
 		ranks[g] = gb_rank(GB_HEAT_KV_TAIL, UINT32_MAX);
@@ -110,6 +118,9 @@ void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t gran
 
 			if (tensor->role == GB_ROLE_KV)
 				rank = kv_rank(tensor, i, at - tensor->offset, granule, kv_hot);
+			/* This would be read in place, which is slower than staging a KV cache. */
+			if (tensor->role == GB_ROLE_UNIQUE && stages_kv)
+				rank = gb_rank(GB_HEAT_SMALL, 1);
 			if (rank < ranks[at / granule])
 				ranks[at / granule] = rank;
 		}

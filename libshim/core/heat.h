@@ -11,6 +11,7 @@ enum gb_heat {
 	GB_HEAT_KV,
 	GB_HEAT_WEIGHTS,
 	GB_HEAT_UNKNOWN,
+	GB_HEAT_IDLE_SCRATCH, /* yields to what every step reads, but not to the cache */
 	GB_HEAT_EXPERTS,
 	GB_HEAT_KV_SPARSE, /* read on every token, but only a little of each granule */
 	GB_HEAT_KV_TAIL,
@@ -39,6 +40,9 @@ static inline uint64_t gb_rank_mixed(uint64_t serial)
 
 /* For a layout's tensor number @index, unless that is a KV cache. */
 uint64_t gb_rank_tensor(const struct gb_tensor *tensor, size_t index);
+
+/* For granule @index of @count, of scratch whose use is followed. */
+uint64_t gb_rank_scratch(size_t index, size_t count);
 
 /* The rank of a part of a KV cache that had @rank, now that it has @heat. */
 uint64_t gb_rerank_kv(uint64_t rank, enum gb_heat heat);

@@ -63,13 +63,15 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	if (!ranks)
 		return NULL;
 	head.layout = hint ? hint->layout : NULL;
-	head.has_tail = head.layout && gb_kv_has_tail(head.layout, dev->budget);
 	if (head.layout) {
+		head.followed = gb_kv_has_tail(head.layout, dev->budget);
 		gb_rank_granules(head.layout, dev->budget, dev->granule, ranks, granules);
 		gb_disk_choose(&head, ranks);
 	} else {
+		head.followed = hint && hint->stepped;
 		for (size_t i = 0; i < granules; i++)
-			ranks[i] = rank_of_whole(&head, hint);
+			ranks[i] = head.followed ? gb_rank_scratch(i, granules) :
+						   rank_of_whole(&head, hint);
 	}
 
 	count = cut_extents(dev, ranks, granules, NULL);
@@ -80,6 +82,18 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	}
 	free(ranks);
 	return region;
+}
+
+size_t gb_bytes_besides_experts(const struct gb_device *dev)
+{
+	size_t bytes = dev->native;
+
+	gb_for_each_region(region, dev)
+		gb_for_each_extent(extent, region)
+			if (gb_heat_of(extent->rank) != GB_HEAT_EXPERTS &&
+			    !gb_extent_is_fixed(extent))
+				bytes += extent->size;
+	return bytes;
 }
 
 static CUresult back_as_wanted(struct gb_device *dev, const struct gb_extent *extent,

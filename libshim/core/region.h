@@ -22,7 +22,7 @@ struct gb_extent {
 	 */
 	atomic_bool keeps_kind;
 	bool stays;			/* in RAM, where the program has put it */
-	uint64_t hot_until, warm_until; /* see kv.c */
+	uint64_t hot_until, warm_until; /* see usage.c */
 };
 
 /* Whether kernels only read the region. The engine says so after it has allocated. */
@@ -50,9 +50,9 @@ struct gb_region {
 	struct gb_arena cache;
 	struct gb_pager *pager;
 
-	/* See kv.c. */
+	/* See usage.c. */
 	uint64_t steps;
-	bool has_tail, read;
+	bool followed, used;
 
 	size_t count;
 	struct gb_extent extents[];
@@ -69,6 +69,9 @@ struct gb_region {
  * result until it is placed. It only borrows the hint's layout until then. @hint may be NULL.
  */
 struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint);
+
+/* What the program would have in VRAM if it could, but for its experts. */
+size_t gb_bytes_besides_experts(const struct gb_device *dev);
 
 /* Whether the latest plan puts any of it outside VRAM. */
 bool gb_region_wants_to_spill(const struct gb_region *region);

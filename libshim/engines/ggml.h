@@ -12,7 +12,8 @@ struct gb_ggml_tensor {
 	int64_t ne[4]; /* elements in each dimension */
 	size_t nb[4];  /* strides in bytes */
 	int op;
-	char before_view[148];
+	char before_sources[68];
+	struct gb_ggml_tensor *src[10];
 	struct gb_ggml_tensor *view_src; /* never itself a view */
 	size_t view_offs;
 	void *data;

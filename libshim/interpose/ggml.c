@@ -1,4 +1,4 @@
-/* The functions of libggml-base that show what a buffer is for, and what a step reads. */
+/* The functions of libggml-base that show what a buffer is for, and what a step uses. */
 #include <stdlib.h>
 
 #include "accel/accel.h"
@@ -58,7 +58,7 @@ void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft)
 void *ggml_backend_buft_alloc_buffer(void *buft, size_t size)
 {
 	void *(*alloc)(void *, size_t) = REAL(ggml_backend_buft_alloc_buffer);
-	struct gb_hint scratch = { .size = size };
+	struct gb_hint scratch = { .size = size, .stepped = true };
 	void *buffer;
 
 	if (gb_thread_hint)
@@ -97,6 +97,6 @@ int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 	}
 	/* While all is in VRAM, no rank matters. */
 	if (last.bound && gb_has_spilled())
-		gb_ggml_follow_kv(&last.ggml, graph);
+		gb_ggml_follow(&last.ggml, graph);
 	return last.compute(sched, graph);
 }

@@ -10,7 +10,8 @@ struct ggml_tensor {
 	char type_and_buffer[16];
 	int64_t ne[4];
 	size_t nb[4];
-	char operation[152]; /* its name here */
+	char operation[72]; /* its name here */
+	struct ggml_tensor *src[10];
 	struct ggml_tensor *view_src;
 	size_t view_offs;
 	CUdeviceptr data;

@@ -1,7 +1,8 @@
 # The fast path's programs. The stand-in for ggml is a library of its own, as the real one is, so
 # that the shim can come between it and its callers.
 
-ACCEL_PROGRAMS := $(addprefix tests/accel/,attention converting disk giving kv paths staleness)
+ACCEL_PROGRAMS := $(addprefix tests/accel/,attention converting disk giving kv paths scratch \
+	staleness)
 TEST_PROGRAMS += $(ACCEL_PROGRAMS)
 
 $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,tests/accel/model.c tests/accel/step.c) \
