@@ -352,6 +352,11 @@ def test_idle_scratch_gives_its_vram_to_weights(run):
 
 
 @pytest.mark.builds("release")
+def test_a_matrix_may_move_after_it_was_copied_ahead(run):
+    assert_all_fast(engine(run, "scratch", "moves_within_a_step", "dense", vram=80 * MIB), "dense")
+
+
+@pytest.mark.builds("release")
 @pytest.mark.parametrize("case, kind", [("undescribed", "dense"), ("beside_a_cache", "moe")])
 def test_other_scratch_stays_in_vram(run, case, kind):
     vram = {"dense": 88 * MIB, "moe": 136 * MIB}[kind]

@@ -7,6 +7,8 @@
 
 /* Enough for most models' experts per token. A launch that needs more asks for them. */
 #define FIRST_FLOOR 8
+/* The copy engine takes less time for an end smaller than this than a launch would. */
+#define LEAST_END (256 * KiB)
 
 static void join_group(struct gb_model *model, struct gb_weight *weight)
 {
@@ -164,6 +166,19 @@ void gb_model_free(struct gb_model *model)
 	free(model);
 }
 
+static struct gb_range far_part(const struct gb_weight *weight)
+{
+	struct gb_range part =
+		gb_region_spilled_part(weight->model->region, weight->tensor->offset, weight->span);
+	CUdeviceptr start = part.start, end = part.start + part.size;
+
+	if (start - weight->addr < LEAST_END)
+		start = weight->addr;
+	if (weight->addr + weight->span - end < LEAST_END)
+		end = weight->addr + weight->span;
+	return (struct gb_range){ start, end - start };
+}
+
 void gb_model_locate(struct gb_model *model)
 {
 	gb_for_each_group(group, model)
@@ -180,6 +195,7 @@ void gb_model_locate(struct gb_model *model)
 			gb_region_on_disk(model->region, tensor->offset, tensor->size + GB_OVERRUN);
 		weight->spilled = weight->paged ||
 				  gb_region_spilled(model->region, tensor->offset, tensor->size);
+		weight->far = far_part(weight);
 		if (weight->paged && group)
 			group->paged = true;
 		if (weight->paged && gb_is_dense(tensor))

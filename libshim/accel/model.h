@@ -9,7 +9,8 @@ struct gb_weight {
 	struct gb_model *model;
 	const struct gb_tensor *tensor;
 	CUdeviceptr addr;
-	size_t span; /* its size, and as much of the tail as the region has */
+	size_t span;	     /* its size, and as much of the tail as the region has */
+	struct gb_range far; /* of the span, all but the ends that are in VRAM */
 	bool spilled;
 	bool paged; /* it cannot be read in place, because of what is on disk */
 

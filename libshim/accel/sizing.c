@@ -376,6 +376,8 @@ static void fit(struct gb_device *dev, size_t spare, bool grow)
 
 	gb_for_each_model(model, accel->models)
 		gb_model_locate(model);
+	gb_for_each_stage(stage, accel)
+		gb_stage_empty(stage);
 	if (!accel->ctx || gb_cu.cuCtxPushCurrent_v2(accel->ctx))
 		return;
 	shrink_pools(accel, spare, dev->granule);

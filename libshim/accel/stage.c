@@ -113,9 +113,33 @@ static CUresult fill(const struct gb_stage *stage, CUdeviceptr dst, CUstream str
 		     const struct gb_weight *weight, struct gb_expert_set *present)
 {
 	if (stage->kind == GB_STAGED_MATRICES)
-		return gb_transfer_fetch(dst, weight->addr, weight->span, stream);
+		return gb_transfer_fetch(dst + (weight->far.start - weight->addr),
+					 weight->far.start, weight->far.size, stream);
 	*present = gb_guess_batch(weight, stage->columns);
 	return copy_experts(dst, weight, present, stream);
+}
+
+static CUresult copy_end(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
+			 CUdeviceptr src, size_t size)
+{
+	struct gb_paged_copy copy = { .whole = { (u8 *)dst, (const u8 *)src, size } };
+
+	return size ? gb_helper_launch(helpers, GB_COPY_PAGED, stream, &copy) : CUDA_SUCCESS;
+}
+
+/*
+ * What fill() left out. A matrix's ends share their granules with its neighbours, and so are
+ * mostly in VRAM: the link would be idle while the copy engine moved those.
+ */
+static CUresult copy_ends(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
+			  const struct gb_weight *weight)
+{
+	size_t head = weight->far.start - weight->addr, tail = head + weight->far.size;
+	CUresult err = copy_end(helpers, stream, dst, weight->addr, head);
+
+	return err ? err :
+		     copy_end(helpers, stream, dst + tail, weight->addr + tail,
+			      weight->span - tail);
 }
 
 static bool has_any(const struct gb_expert_set *set)
@@ -217,6 +241,8 @@ CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
 			if (present)
 				*present = buffer->present;
 		}
+		if (!err && !weight->paged && stage->kind == GB_STAGED_MATRICES)
+			err = copy_ends(helpers, turn->stream, place_in(buffer, weight), weight);
 		if (err)
 			return err;
 		op->ptr[i] += place_in(buffer, weight) - weight->addr;
@@ -293,11 +319,16 @@ CUresult gb_stage_discard(struct gb_stage *stage, const struct gb_turn *turn)
 	return err;
 }
 
+void gb_stage_empty(struct gb_stage *stage)
+{
+	for_each_buffer(buffer, stage)
+		buffer->holds = NULL;
+}
+
 void gb_stage_forget(struct gb_stage *stage, struct gb_model *models)
 {
 	stage->last = NULL;
-	for_each_buffer(buffer, stage)
-		buffer->holds = NULL;
+	gb_stage_empty(stage);
 	gb_for_each_model(model, models)
 		gb_for_each_weight(weight, model)
 			weight->successor = NULL;

@@ -56,6 +56,9 @@ void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
 /* In a turn that may change weights, or write the buffers by other means. */
 CUresult gb_stage_discard(struct gb_stage *stage, const struct gb_turn *turn);
 
+/* When weights may have moved: a buffer has only the part of a matrix that was outside VRAM. */
+void gb_stage_empty(struct gb_stage *stage);
+
 /* Drops every pointer to a weight. The GPU is drained. */
 void gb_stage_forget(struct gb_stage *stage, struct gb_model *models);
 

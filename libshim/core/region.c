@@ -363,6 +363,21 @@ bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t siz
 	return any_extent(region, offset, size, is_spilled);
 }
 
+struct gb_range gb_region_spilled_part(const struct gb_region *region, size_t offset, size_t size)
+{
+	const struct gb_extent *extent = gb_extent_at(region, offset);
+	size_t first = offset + size, end = 0;
+
+	for (; extent < region->extents + region->count && extent->offset < offset + size;
+	     extent++) {
+		if (!is_spilled(extent))
+			continue;
+		first = min_size(first, max_size(extent->offset, offset));
+		end = min_size(extent->offset + extent->size, offset + size);
+	}
+	return (struct gb_range){ region->range.start + first, sub_floor(end, first) };
+}
+
 bool gb_region_on_disk(const struct gb_region *region, size_t offset, size_t size)
 {
 	return any_extent(region, offset, size, gb_extent_on_disk);

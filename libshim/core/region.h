@@ -100,7 +100,7 @@ struct gb_region *gb_region_borrow(struct gb_device *dev, CUdeviceptr addr,
 				   const struct gb_backing *backing);
 struct gb_backing gb_region_return(struct gb_region *region);
 
-/* This and the next six may also be called inside the gate, which keeps regions as they are. */
+/* This and the next seven may also be called inside the gate, which keeps regions as they are. */
 struct gb_region *gb_region_find(CUdeviceptr addr);
 
 struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset);
@@ -113,6 +113,9 @@ bool gb_extent_is_fixed(const struct gb_extent *extent);
 
 /* Whether any of these bytes is outside VRAM. */
 bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size);
+
+/* From the first such byte to the last. If there is none, it is empty and at their end. */
+struct gb_range gb_region_spilled_part(const struct gb_region *region, size_t offset, size_t size);
 
 /* These two also hold before the region is placed. */
 static inline bool gb_extent_on_disk(const struct gb_extent *extent)

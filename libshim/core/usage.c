@@ -4,8 +4,10 @@
 #include "core/heat.h"
 #include "core/rebalance.h"
 
-/* Steps for which what was used stays hot. A server's sequences take turns, and moving is slow. */
-#define LINGER 256
+/* Steps for which cells that were read stay hot: a server's sequences take turns. */
+#define KV_LINGER 256
+/* Moving scratch out and back takes about as long as it saves in so many steps. */
+#define SCRATCH_LINGER 32
 
 size_t gb_followed_scratch(struct gb_range *ranges, size_t most)
 {
@@ -35,7 +37,7 @@ void gb_step_uses(struct gb_range range, bool sparse)
 			if (sub_floor(extent->offset, offset) >= range.size)
 				break;
 			*(sparse ? &extent->warm_until : &extent->hot_until) =
-				region->steps + LINGER;
+				region->steps + (region->layout ? KV_LINGER : SCRATCH_LINGER);
 		}
 	}
 	pthread_mutex_unlock(&gb_core_lock);

@@ -9,7 +9,7 @@
 #define TOKEN (16 * KiB)
 #define PROMPT 512
 /* As in the shim: for so many steps, what was used stays hot. */
-#define LINGER 256
+#define LINGER 32
 
 struct engine {
 	struct gpu gpu;
@@ -98,6 +98,29 @@ static void follows_the_batch(void)
 	finish(&e);
 }
 
+/* A matrix is copied ahead, and more of it has spilled by the time that it is read. */
+static void moves_within_a_step(void)
+{
+	struct engine e = start();
+
+	for (size_t half = 1; half < e.step->count; half++) {
+		size_t before;
+
+		for (int i = 0; i < LINGER; i++)
+			compute(&e, e.scratch, 1);
+		step_run(e.step, NULL, 1);
+		before = weights_spilled(&e);
+
+		step_choose(e.step);
+		CU(step_try_launch(e.step, 0, half, e.step->stream));
+		compute(&e, e.scratch, PROMPT);
+		CHECK_GE(weights_spilled(&e), before + GRANULE);
+		CU(step_try_launch(e.step, half, e.step->count, e.step->stream));
+		step_check(e.step);
+	}
+	finish(&e);
+}
+
 /* Graphs that are allocated only later, or that are another model's, say nothing of it. */
 static void undescribed(void)
 {
@@ -120,7 +143,7 @@ static void beside_a_cache(void)
 	finish(&e);
 }
 
-static const struct test_case cases[] = { CASE(follows_the_batch), CASE(undescribed),
-					  CASE(beside_a_cache) };
+static const struct test_case cases[] = { CASE(follows_the_batch), CASE(moves_within_a_step),
+					  CASE(undescribed), CASE(beside_a_cache) };
 
 TEST_MAIN(cases)

@@ -55,18 +55,27 @@ UNIT_CASE(small_unknowns_come_first_and_large_ones_after_weights)
 		assert_true(gb_rank_unknown(size, budget) < gb_rank_unknown(2 * size, budget));
 }
 
-UNIT_CASE(roles_in_order_of_heat)
+static void check_order(const enum gb_role *roles, size_t count)
 {
-	static const enum gb_role roles[] = { GB_ROLE_SMALL, GB_ROLE_KV, GB_ROLE_UNIQUE,
-					      GB_ROLE_MATRIX, GB_ROLE_EXPERTS };
 	struct gb_layout *layout = new_layout();
 	const uint64_t *ranks;
 
-	for (size_t i = 0; i < ARRAY_SIZE(roles); i++)
+	for (size_t i = 0; i < count; i++)
 		append(layout, roles[i], GRANULE);
 	ranks = rank(layout, GiB);
-	for (size_t i = 1; i < ARRAY_SIZE(roles); i++)
+	for (size_t i = 1; i < count; i++)
 		assert_true(ranks[i - 1] < ranks[i]);
+}
+
+UNIT_CASE(roles_in_order_of_heat)
+{
+	static const enum gb_role dense[] = { GB_ROLE_SMALL, GB_ROLE_KV, GB_ROLE_UNIQUE,
+					      GB_ROLE_MATRIX };
+	static const enum gb_role moe[] = { GB_ROLE_SMALL, GB_ROLE_UNIQUE, GB_ROLE_KV,
+					    GB_ROLE_MATRIX, GB_ROLE_EXPERTS };
+
+	check_order(dense, ARRAY_SIZE(dense));
+	check_order(moe, ARRAY_SIZE(moe));
 }
 
 UNIT_CASE(a_long_context_has_a_cold_tail)
