@@ -9,7 +9,9 @@
 #include "base/size.h"
 
 #define COPY_SIZE GiB
-#define COPIES 8
+#define COPIES 32
+/* An idle link trains down, and takes a moment to come back. */
+#define WARM_UP_COPIES 4
 #define STEP_NANOSECONDS 500000000
 /* The driver rounds large allocations up to this. */
 #define GRANULE (2 * MiB)
@@ -76,15 +78,14 @@ static double seconds(void)
 static void measure_link(void)
 {
 	CUdeviceptr device;
-	double best = 0;
+	double best = 0, total = 0;
 	void *host;
 
 	CALL(cuMemAlloc_v2, (CUdeviceptr *, size_t), &device, COPY_SIZE);
 	CALL(cuMemHostAlloc, (void **, size_t, unsigned int), &host, COPY_SIZE, 0);
 	memset(host, 0x5a, COPY_SIZE);
 
-	/* The best copy, because an idle link trains down and takes a moment to come back. */
-	for (int i = 0; i < COPIES; i++) {
+	for (int i = -WARM_UP_COPIES; i < COPIES; i++) {
 		double start = seconds(), speed;
 
 		CALL(cuMemcpyHtoD_v2, (CUdeviceptr, const void *, size_t), device, host, COPY_SIZE);
@@ -92,8 +93,10 @@ static void measure_link(void)
 		speed = (double)COPY_SIZE / (seconds() - start);
 		if (speed > best)
 			best = speed;
+		if (i >= 0)
+			total += 1 / speed;
 	}
-	printf("bytes_per_second %.0f\n", best);
+	printf("best %.0f\nmean %.0f\n", best, COPIES / total);
 }
 
 static void stay(void)

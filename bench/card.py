@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench import BenchError
@@ -13,6 +14,17 @@ from bench.units import GIB, size_option, size_text
 PROCESS_OVERHEAD = 3 * GIB // 2
 
 
+@dataclass(frozen=True)
+class Link:
+    """Bytes a second, from pinned RAM to VRAM. On a shared host the two can be far apart."""
+
+    best: float
+    mean: float
+
+    def __str__(self) -> str:
+        return f"{self.best / 1e9:.1f} GB/s at best, and {self.mean / 1e9:.1f} on average"
+
+
 class Card:
     def __init__(self, program: Path, spawner: Spawner) -> None:
         self._program = program
@@ -22,10 +34,9 @@ class Card:
         self.nvml = Nvml(facts["bus_id"])
         self.description = f"{facts['name']}, driver {self.nvml.driver_version()}"
 
-    def link_speed(self) -> float:
-        """In bytes a second, from pinned RAM to VRAM."""
-        output = self._spawner.run(Command("the link test", [self._program, "link"]))
-        return float(fields(output)["bytes_per_second"])
+    def link_speed(self) -> Link:
+        speeds = fields(self._spawner.run(Command("the link test", [self._program, "link"])))
+        return Link(float(speeds["best"]), float(speeds["mean"]))
 
     def require_room(self, weights: int) -> None:
         if weights + PROCESS_OVERHEAD > self.free:

@@ -65,7 +65,9 @@ CASES = (
     ),
     _three_ways("moe-parallel", "moe-skewed", Job(2048, sequences=4, steps=32), "4 sequences"),
     _three_ways("moe-32k", "moe-skewed", Job(32768, 32256, steps=48), "a full context"),
-    _three_ways("moe-128k", "moe-skewed", Job(131072, 130560, steps=8, rounds=2), "a full context"),
+    _three_ways(
+        "moe-128k", "moe-skewed", Job(131072, 130560, steps=48, rounds=2), "a full context"
+    ),
     Case("reserved", context_cases.reserved, ("moe-skewed",), "a long context, mostly empty"),
     Case("small-ram", logits_cases.small_ram, ("moe-skewed",), "logits with --ram 23G"),
     Case("small-ram-speed", speed_cases.small_ram_speed, ("moe-skewed",), "speed with --ram 23G"),
@@ -96,7 +98,7 @@ def _describe(suite: Suite) -> Result:
     setup = Result("setup")
     setup.figure("GPU", suite.rig.card.description)
     link = suite.rig.card.link_speed()
-    setup.figure("Link", f"{link / 1e9:.1f} GB/s", link=link)
+    setup.figure("Link", str(link), link=link.best, mean=link.mean)
     features = ", ".join(suite.rig.llama.vector_features) or "no vector instructions"
     setup.figure("CPU backend", f"{host.processors()} processors, {features}")
     setup.figure("Scale", f"{suite.scale:g}", scale=suite.scale)

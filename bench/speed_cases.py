@@ -4,6 +4,7 @@ import statistics
 from dataclasses import asdict
 
 from bench import limits, plan_cases
+from bench.card import Link
 from bench.digests import Subject
 from bench.jobs import Done, Job, all_in_vram, run_native, run_shim
 from bench.peer import time_peer
@@ -14,7 +15,8 @@ from bench.units import size_text
 
 # Long enough that the expert cache's cold start, which is timed too, counts for little.
 MOE = Job(512, prompt=512, steps=128)
-DENSE = Job(512, prompt=512, steps=12)
+# Long enough for the prompt's scratch to leave VRAM, which is timed too.
+DENSE = Job(512, prompt=512, steps=48)
 # A model that fits is fast, and its ratio has to be good to within a percent.
 FITS = Job(2048, prompt=512, steps=128, rounds=10)
 FITS_ROUNDS = 3
@@ -46,14 +48,14 @@ def show_ratios(result: Result, label: str, ours: Done, theirs: Done, form: str)
     result.figure(label, text, **ratios)
 
 
-def show_limit(result: Result, test: str, speed: float, step: limits.Step, link: float) -> None:
-    limit, crossing = step.limit(link), step.overflow + step.missed
+def show_limit(result: Result, test: str, speed: float, step: limits.Step, link: Link) -> None:
+    limit, crossing = step.limit(link.best), step.overflow + step.missed
     text = (
         f"**{speed / limit:.1%}** of {limit:.1f} tokens/s, with {size_text(crossing)} a step "
-        f"at {link / 1e9:.1f} GB/s"
+        f"at {link}"
     )
     label = f"{test.capitalize()}, share of the link's limit"
-    result.figure(label, text, share=speed / limit, link=link, bytes=crossing)
+    result.figure(label, text, share=speed / limit, link=link.best, mean=link.mean, bytes=crossing)
 
 
 def _step(job: Job, test: str, native: Done, overflow: int, stats: Stats) -> limits.Step:

@@ -61,7 +61,7 @@ elif name == "timed" and fault == "stopped":
     os.kill(os.getppid(), signal.SIGTERM)
     time.sleep(60)
 elif name == "card":
-    print("name Mock GPU\nbus_id 0000:01:00.0\nbytes_per_second 10000000000")
+    print("name Mock GPU\nbus_id 0000:01:00.0\nbest 10000000000\nmean 9000000000")
     if args[0] == "hold":
         open(state + "/held", "w").close()
     print("free", 80 << 30, flush=True)
