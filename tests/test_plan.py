@@ -24,8 +24,9 @@ pytestmark = pytest.mark.builds("asan")
 GIB = 1024 * MIB
 CATALOGUE = shapes.catalogue(1)
 DESKTOP = "--vram 10.5G --ram 48G --link-speed 24 --ram-speed 45"
-# That of docs/performance.md.
-H100 = "--vram 11.5G --ram 100G --link-speed 55.2 --ram-speed 151.5 --vram-speed 3352"
+# Those of docs/performance.md.
+HOST_A = "--vram 11.5G --ram 100G --link-speed 55.2 --ram-speed 151.5 --vram-speed 3352"
+HOST_B = "--vram 11.5G --ram 100G --link-speed 45.4 --ram-speed 88.4 --vram-speed 3352"
 
 
 @pytest.fixture(scope="module")
@@ -50,23 +51,40 @@ def refused(result: Result, status: int = 1) -> str:
 
 
 @pytest.mark.parametrize(
-    ("name", "flags", "hit_rate", "ours", "theirs"),
+    ("name", "flags", "hit_rate", "measured"),
     [
-        ("moe-skewed", "--context 512", 0.863, 114.4, 56.4),
-        ("moe-uniform", "--context 512", 0.308, 35.2, 56.2),
-        ("moe-skewed", "--context 32768", 0.75, 75.1, 44.0),
-        ("moe-skewed", "--context 131072", None, 7.6, 2.9),
-        ("dense", "--context 512", None, 8.3, 15.4),
-        ("dense", "--context 2048 --sequences 8", None, 62.9, 30.6),
+        ("moe-skewed", f"{HOST_A} --context 512", 0.863, 114.4),
+        ("moe-uniform", f"{HOST_A} --context 512", 0.308, 35.2),
+        ("moe-skewed", f"{HOST_A} --context 32768", 0.75, 75.1),
+        ("moe-skewed", f"{HOST_B} --context 131072", None, 9.0),
+        ("dense", f"{HOST_B} --context 512", None, 6.7),
+        ("dense", f"{HOST_B} --context 2048 --sequences 8", None, 50.4),
     ],
 )
-def test_the_constants_still_fit_what_was_measured(
-    run: Runner, models: dict, name: str, flags: str, hit_rate: float, ours: float, theirs: float
+def test_our_constants_still_fit_what_was_measured(
+    run: Runner, models: dict, name: str, flags: str, hit_rate: float, measured: float
 ) -> None:
-    sides = planned(run, models[name], f"{H100} {flags}")["full"]
-    speed, rates = (sides["greenboost"][key] for key in ("tokens_per_second", "hit_rates"))
-    assert (speed_at(rates, hit_rate) if hit_rate else speed) == pytest.approx(ours, rel=0.15)
-    assert sides["engine"]["tokens_per_second"] == pytest.approx(theirs, rel=0.15)
+    side = planned(run, models[name], flags)["full"]["greenboost"]
+    speed = speed_at(side["hit_rates"], hit_rate) if hit_rate else side["tokens_per_second"]
+    assert speed == pytest.approx(measured, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "measured"),
+    [
+        ("moe-skewed", "--context 512", 56.4),
+        ("moe-uniform", "--context 512", 56.2),
+        ("moe-skewed", "--context 32768", 44.0),
+        ("moe-skewed", "--context 131072", 2.9),
+        ("dense", "--context 512", 15.4),
+        ("dense", "--context 2048 --sequences 8", 30.6),
+    ],
+)
+def test_the_engines_constants_still_give_the_runs_that_they_were_fitted_to(
+    run: Runner, models: dict, name: str, flags: str, measured: float
+) -> None:
+    side = planned(run, models[name], f"{HOST_A} {flags}")["full"]["engine"]
+    assert side["tokens_per_second"] == pytest.approx(measured, rel=0.15)
 
 
 @pytest.mark.parametrize("ram_speed", [45, 75, 150, 300])
@@ -123,7 +141,7 @@ def test_a_long_context_costs_little_until_it_fills(run: Runner, models: dict) -
 
 
 def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
-    ours = planned(run, models["moe-skewed"], f"{H100} --context 512 --ram 23G")["empty"][
+    ours = planned(run, models["moe-skewed"], f"{HOST_A} --context 512 --ram 23G")["empty"][
         "greenboost"
     ]
     assert ours["ram_bytes"]["experts"] == 23 * GIB

@@ -69,7 +69,7 @@ static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, size_t b
 }
 
 /* For the largest tensor of @role that can be staged. */
-static size_t buffers_for(const struct gb_layout *layout, enum gb_role role, size_t budget)
+static size_t buffer_for(const struct gb_layout *layout, enum gb_role role, size_t budget)
 {
 	bool experts = role == GB_ROLE_EXPERTS;
 	size_t largest = 0;
@@ -78,7 +78,14 @@ static size_t buffers_for(const struct gb_layout *layout, enum gb_role role, siz
 		if (layout->tensors[i].role == role &&
 		    layout->tensors[i].size <= gb_largest_buffer(budget, experts))
 			largest = max_size(largest, layout->tensors[i].size);
-	return gb_buffer_count(budget, experts, largest) * round_up(largest, GRANULE);
+	return round_up(largest, GRANULE);
+}
+
+static size_t buffers_for(const struct gb_layout *layout, enum gb_role role, size_t budget)
+{
+	size_t size = buffer_for(layout, role, budget);
+
+	return gb_buffer_count(budget, role == GB_ROLE_EXPERTS, size) * size;
 }
 
 static struct gb_limits limits_for(const struct gb_needs *needs, const struct gb_room *room)
@@ -107,7 +114,7 @@ static void count_piece(struct gb_split *split, const struct gb_piece *piece, bo
 		share = &split->kv;
 	*(resident ? &share->vram : &share->ram) += piece->size;
 
-	/* Only the layers' matrices are staged, and they come after all the other weights. */
+	/* Of weights, only the layers' matrices are staged, and they come after the others. */
 	if (!resident && heat <= GB_HEAT_WEIGHTS)
 		*(piece->rank > gb_rank(GB_HEAT_WEIGHTS, 0) ? &split->staged : &split->in_place) +=
 			piece->size;
@@ -127,20 +134,38 @@ static void share_out(struct gb_split *split, const struct gb_limits *limits, si
 	split->cache = min_size(spare - split->buffers, split->experts.ram);
 }
 
+/* A layer's keys and its values each borrow one of the buffers for experts. */
+static bool stages_kv(const struct gb_needs *needs, const struct gb_limits *limits,
+		      const struct gb_split *split, size_t budget)
+{
+	size_t buffer = buffer_for(needs->weights.layout, GB_ROLE_EXPERTS, budget);
+
+	return limits->expert_buffers > buffer && split->buffers >= limits->expert_buffers &&
+	       needs->kv <= needs->kv_tensors * buffer;
+}
+
 bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, size_t kv_in_use,
 		   struct gb_split *split)
 {
 	struct gb_limits limits = limits_for(needs, room);
 	struct pieces pieces;
 	struct gb_plan plan;
+	size_t far_kv = 0;
 
 	if (!cut_up(&pieces, needs, room->vram, kv_in_use))
 		return false;
 	plan = gb_place(pieces.at, pieces.count, &limits);
 	*split = (struct gb_split){ .fits = plan.fits && limits.vram, .scratch = needs->scratch };
-	for (size_t i = 0; i < pieces.count; i++)
+	for (size_t i = 0; i < pieces.count; i++) {
 		count_piece(split, &pieces.at[i], i < plan.resident);
+		if (i >= plan.resident && gb_heat_of(pieces.at[i].rank) == GB_HEAT_KV)
+			far_kv += pieces.at[i].size;
+	}
 	share_out(split, &limits, plan.spare);
+	if (stages_kv(needs, &limits, split, room->vram)) {
+		split->in_place -= far_kv;
+		split->staged += far_kv;
+	}
 	free(pieces.at);
 	return true;
 }
