@@ -78,8 +78,13 @@ class Archive:
         cache.mkdir(parents=True, exist_ok=True)
 
     def apt(self, tool: str, *args: str, cwd: Path | None = None) -> str:
-        if not self.updated:
-            self.update()
+        """One at a time: an update replaces the lists and the cache under whoever reads them."""
+        with locked(self.state):
+            if not self.updated:
+                self._update()
+            return self._run(tool, *args, cwd=cwd)
+
+    def _run(self, tool: str, *args: str, cwd: Path | None = None) -> str:
         settings = {
             "Dir::Etc::SourceList": self.state / "sources.list",
             "Dir::Etc::SourceParts": self.state / "empty",
@@ -100,18 +105,15 @@ class Archive:
             last_line = str(error).splitlines()[-1]
             raise UnavailableError(f"apt failed on Debian {self.release}: {last_line}") from error
 
-    def update(self) -> None:
+    def _update(self) -> None:
+        for directory in ("empty", "lists/partial", "archives/partial"):
+            (self.state / directory).mkdir(parents=True, exist_ok=True)
+        (self.state / "status").touch()
+        source = f"deb [signed-by={KEYRING}] {mirror()}"
+        sources = "".join(f"{source} {suite} main\n" for suite in self.suites)
+        (self.state / "sources.list").write_text(sources)
+        self._run("apt-get", "update", "--error-on=any")
         self.updated = True
-        with locked(self.state):
-            for directory in ("empty", "lists/partial", "archives/partial"):
-                (self.state / directory).mkdir(parents=True, exist_ok=True)
-            (self.state / "status").touch()
-            source = f"deb [signed-by={KEYRING}] {mirror()}"
-            sources = "".join(f"{source} {suite} main\n" for suite in self.suites)
-            # Renamed into place, because another process's apt may be reading it.
-            (self.state / "sources.new").write_text(sources)
-            (self.state / "sources.new").replace(self.state / "sources.list")
-            self.apt("apt-get", "update", "--error-on=any")
 
     def dependencies(self, suite: str, package: str) -> list[str]:
         """What the package's version in `suite` depends on directly."""
