@@ -357,7 +357,7 @@ def test_a_matrix_may_move_after_it_was_copied_ahead(run):
 
 
 @pytest.mark.builds("release")
-@pytest.mark.parametrize("case, kind", [("undescribed", "dense"), ("beside_a_cache", "moe")])
+@pytest.mark.parametrize(("case", "kind"), [("undescribed", "dense"), ("beside_a_cache", "moe")])
 def test_other_scratch_stays_in_vram(run, case, kind):
     vram = {"dense": 88 * MIB, "moe": 136 * MIB}[kind]
     assert_all_fast(engine(run, "scratch", case, kind, vram=vram), kind)
