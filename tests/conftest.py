@@ -12,7 +12,7 @@ from tests.harness import BUILD, BUILDS, KERNELS, ON_GPU, USUAL_BUILDS, Runner, 
 # These touch no driver, and a GPU host may lack what they need.
 NO_DRIVER = ["test_abi.py", "test_bench*.py", "test_lint.py", "test_unit.py", "test_vm.py"]
 NO_DRIVER += ["test_old_libc.py", "test_swap_vm.py", "test_plan.py", "test_report.py"]
-NO_DRIVER += ["test_docs.py", "test_install.py", "test_packages.py"]
+NO_DRIVER += ["test_debian.py", "test_docs.py", "test_install.py", "test_packages.py"]
 collect_ignore_glob = NO_DRIVER if ON_GPU else []
 
 
