@@ -352,6 +352,11 @@ def test_idle_scratch_gives_its_vram_to_weights(run):
 
 
 @pytest.mark.builds("release")
+def test_weights_may_return_under_a_graph_that_stages_them(run):
+    assert_all_fast(engine(run, "scratch", "under_an_older_graph", "dense", vram=88 * MIB), "dense")
+
+
+@pytest.mark.builds("release")
 def test_a_matrix_may_move_after_it_was_copied_ahead(run):
     assert_all_fast(engine(run, "scratch", "moves_within_a_step", "dense", vram=80 * MIB), "dense")
 

@@ -1,4 +1,6 @@
 /* A compute buffer that is sized for a prompt, beside a model that spills. */
+#include <stdlib.h>
+
 #include "common/gpu.h"
 #include "step.h"
 
@@ -15,18 +17,18 @@ struct engine {
 	struct gpu gpu;
 	struct model *model;
 	struct step *step;
+	struct ggml_buffer *buffer;
 	CUdeviceptr scratch;
 };
 
 static struct engine start(void)
 {
 	struct engine e = { .model = model_start(0) };
-	static struct ggml_buffer *buffer;
 
 	e.gpu = gpu_attach();
-	buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cuda_buffer_type(0), SIZE);
-	CHECK(buffer);
-	e.scratch = buffer->base;
+	e.buffer = ggml_backend_buft_alloc_buffer(ggml_backend_cuda_buffer_type(0), SIZE);
+	CHECK(e.buffer);
+	e.scratch = e.buffer->base;
 	e.step = step_new(e.model, (struct step_shape){ .ids = 4 });
 	gpu_fill(&e.gpu, e.scratch, SIZE, 1);
 	return e;
@@ -36,6 +38,8 @@ static void finish(struct engine *e)
 {
 	CHECK(gpu_holds(&e->gpu, e->scratch, SIZE, 1));
 	step_free(e->step);
+	CU(cuMemFree_v2(e->scratch));
+	free(e->buffer);
 	model_free(e->model);
 }
 
@@ -73,13 +77,13 @@ static void follows_the_batch(void)
 	CUgraphExec graph;
 
 	step_run(e.step, NULL, 1);
-	graph = step_capture(e.step);
 	before = weights_spilled(&e);
 
 	compute(&e, e.scratch, 1);
 	check_in_vram(&e, 1);
 	decoding = gpu_bytes_in_ram(e.scratch, SIZE);
 	CHECK_GE(before, weights_spilled(&e) + 16 * MiB);
+	graph = step_capture(e.step);
 	step_run(e.step, graph, 1);
 
 	compute(&e, e.scratch, PROMPT);
@@ -94,6 +98,23 @@ static void follows_the_batch(void)
 	compute(&e, e.scratch, 1);
 	check_in_vram(&e, 1);
 	CHECK_EQ(gpu_bytes_in_ram(e.scratch, SIZE), decoding);
+	step_run(e.step, graph, 1);
+	finish(&e);
+}
+
+/* Not for registered memory, which cannot move once a graph copies from it. */
+static void under_an_older_graph(void)
+{
+	struct engine e = start();
+	CUgraphExec graph;
+	size_t before;
+
+	step_run(e.step, NULL, 1);
+	graph = step_capture(e.step);
+	before = weights_spilled(&e);
+
+	compute(&e, e.scratch, 1);
+	CHECK_GE(before, weights_spilled(&e) + 16 * MiB);
 	step_run(e.step, graph, 1);
 	finish(&e);
 }
@@ -143,7 +164,8 @@ static void beside_a_cache(void)
 	finish(&e);
 }
 
-static const struct test_case cases[] = { CASE(follows_the_batch), CASE(moves_within_a_step),
-					  CASE(undescribed), CASE(beside_a_cache) };
+static const struct test_case cases[] = { CASE(follows_the_batch), CASE(under_an_older_graph),
+					  CASE(moves_within_a_step), CASE(undescribed),
+					  CASE(beside_a_cache) };
 
 TEST_MAIN(cases)
