@@ -57,8 +57,10 @@ elif name == "timed" and "GREENBOOST_HEADROOM" in env:
     print("row 1 0 aa")
 elif name == "timed" and fault == "stopped":
     print("first_token 2.5\nrow 1 0 aa", flush=True)
-    signal.signal(signal.SIGTERM, lambda *_: (os.kill(os.getppid(), signal.SIGTERM), sys.exit()))
-    os.kill(os.getppid(), signal.SIGTERM)
+    # Asked once: an orphan's parent is whoever adopted it, which must not be signalled.
+    bench = os.getppid()
+    signal.signal(signal.SIGTERM, lambda *_: (os.kill(bench, signal.SIGTERM), sys.exit()))
+    os.kill(bench, signal.SIGTERM)
     time.sleep(60)
 elif name == "card":
     print("name Mock GPU\nbus_id 0000:01:00.0\nbest 10000000000\nmean 9000000000")
