@@ -267,6 +267,13 @@ def test_a_write_drops_the_copies(run, kind, way):
         assert stats["launches"]["prefetched"] > 0
 
 
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+@both_kinds
+def test_a_launch_whose_parameters_cannot_be_read_counts_as_a_write(run, kind):
+    assert accelerated(engine(run, "staleness", "written", kind, "undescribed_kernel")) > 0
+
+
 def test_integers_that_look_like_an_address_do_not_empty_the_cache(run):
     stats = engine(run, "staleness", "lookalike", "moe").stats
     assert (stats["expert_cache"]["misses"], stats["launches"]["in_place"]) == (2, 0)

@@ -125,6 +125,7 @@ def test_it_agrees_with_plan(machine: Machine) -> None:
         (f"llama-server {DENSE} -ngl 76", FAST, "real", ""),
         ("llama-server -m moe -ngl 99 --n-cpu-moe 12", FAST, "real", ""),
         ("llama-server -m moe -ot exps=CPU", FAST, "real", ""),
+        ("llama-server -m moe -c 512", FAST | {"GGML_VERSION": "1.0.0"}, "real", "does not know"),
         ("llama-server -m small -c 512", {}, "all", ""),
         ("llama-server -m small", {}, "real", ""),
         ("llama-server -m small -c 512 --mmproj dense", FAST, "real", "do not fit"),

@@ -29,8 +29,11 @@ bool gb_accel_reads_disk(const struct gb_launch *launch, struct gb_disk_read *re
 	signature = gb_signature_of(&signatures, launch->func);
 	if (signature)
 		gb_launch_words(launch, signature, look_at, &read->range);
-	if (signature && read->range.size)
-		snprintf(read->kernel, sizeof(read->kernel), "%s", signature->name);
+	else if (launch->func)
+		read->range = gb_disk_first();
+	if (read->range.size)
+		snprintf(read->kernel, sizeof(read->kernel), "%s",
+			 signature ? signature->name : "that the driver cannot describe");
 	pthread_mutex_unlock(&lock);
 	return read->range.size;
 }

@@ -220,6 +220,8 @@ enum gb_verdict gb_accel_launch(const struct gb_launch *launch)
 		verdict = known_launch(accel, &op);
 	else if (signature)
 		verdict = unknown_launch(accel, launch, signature);
+	else
+		verdict = GB_RUN_AND_REPORT;
 	pthread_mutex_unlock(&accel->lock);
 	return verdict;
 }

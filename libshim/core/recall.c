@@ -36,6 +36,15 @@ struct gb_range gb_disk_named(CUdeviceptr word, bool alone)
 	return range;
 }
 
+struct gb_range gb_disk_first(void)
+{
+	gb_for_each_device(dev)
+		gb_for_each_region(region, dev)
+			if (region->pager && gb_region_on_disk(region, 0, region->range.size))
+				return region->range;
+	return (struct gb_range){ 0 };
+}
+
 static bool is_wanted(const struct gb_region *region, const struct gb_extent *extent,
 		      struct gb_range range)
 {

@@ -11,6 +11,9 @@
  */
 struct gb_range gb_disk_named(CUdeviceptr word, bool alone);
 
+/* For a kernel that may read anything: a region with weights on disk, or none. Inside the gate. */
+struct gb_range gb_disk_first(void);
+
 /* With no lock held. On failure it says why, and that @kernel cannot run. */
 CUresult gb_recall(struct gb_range range, const char *kernel);
 

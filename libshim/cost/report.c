@@ -75,6 +75,16 @@ static bool ggml_is_hidden(const struct gb_engine_request *request)
 	return request->process == GB_PROCESS_LLAMA && !ggml_has("ggml_nbytes");
 }
 
+/* The matrix kernels of ggml 1.0 take other parameters than the fast path knows. */
+static bool ggml_is_too_new(void)
+{
+	const char *(*version)(void) = gb_lookup(RTLD_DEFAULT, "ggml_version");
+
+	if (!version)
+		version = gb_program_symbol("ggml_version");
+	return version && strtoul(version(), NULL, 10) >= 1;
+}
+
 static void warn_if_hidden(const struct gb_engine_request *request)
 {
 	if (gb_options.accel != GB_ACCEL_OFF && ggml_is_hidden(request))
@@ -167,6 +177,10 @@ static bool weigh(struct decision *d)
 			"the model and its context do not fit in %s of VRAM and %s of RAM (%s, or use --disk)",
 			GB_SIZE(d->room.vram), GB_SIZE(d->room.ram),
 			gb_options.ram == GB_UNSET ? gb_ram_advice() : "raise --ram");
+		return true;
+	}
+	if (choice != GB_CHOICE_FITS && ggml_is_too_new() && !obstacle(d)) {
+		stand_aside(d->total, GB_LOG_NOTICE, "the fast path does not know this llama.cpp");
 		return true;
 	}
 	return choice == GB_CHOICE_ENGINE && compare_speeds(d);

@@ -7,6 +7,7 @@
 
 /* Parameters, by their place. */
 enum {
+	CELL_LIST = 5, /* a bound for each sequence; in sparse attention, the cells to read */
 	HEAD_SIZE = 14,
 	QUERIES, /* as a divisor: the number is the last of three */
 	HEADS,
@@ -55,6 +56,9 @@ static void bound_outputs(struct gb_matmul *op)
 
 void gb_ggml_describe_attention(struct gb_matmul *op)
 {
+	/* With a list, CELLS is its length, and any cell may be read. */
+	if (word(op, CELL_LIST, 0) || word(op, CELL_LIST, 1))
+		return;
 	op->sequences = word(op, SEQUENCES, 0);
 	op->columns = word(op, QUERIES, 2);
 	if (!op->sequences || op->sequences > UINT16_MAX ||

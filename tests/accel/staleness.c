@@ -69,6 +69,14 @@ static void by_inner_pointer(const struct step *step, CUdeviceptr addr)
 			  NULL));
 }
 
+/* The driver cannot describe the kernel just then, so the shim does not see its arguments. */
+static void by_undescribed_kernel(const struct step *step, CUdeviceptr addr)
+{
+	sim_hide_kernels(true);
+	by_kernel(step, addr);
+	sim_hide_kernels(false);
+}
+
 /* The copies are made again between the capture and the replay. */
 static void by_graph(const struct step *step, CUdeviceptr addr)
 {
@@ -123,6 +131,7 @@ static void written(void)
 		{ "2d_copy", by_2d_copy },
 		{ "memset", by_memset },
 		{ "kernel", by_kernel },
+		{ "undescribed_kernel", by_undescribed_kernel },
 		{ "graph", by_graph },
 		{ "inner_pointer", by_inner_pointer },
 		{ "other_context", by_other_context },

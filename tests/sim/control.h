@@ -24,6 +24,9 @@ SIM_CONTROL size_t sim_peak_bytes_held(int device);
 SIM_CONTROL void sim_fail_at(unsigned long nth, bool lasting);
 SIM_CONTROL unsigned long sim_failures_injected(void);
 
+/* While @hidden, the driver gives no kernel's name. */
+SIM_CONTROL void sim_hide_kernels(bool hidden);
+
 /* While @stalled, cuCtxSynchronize waits, as for a kernel that is waiting for the host. */
 SIM_CONTROL void sim_stall(bool stalled);
 /* This thread's next call waits too, as a blocking copy behind that kernel does. */

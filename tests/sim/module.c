@@ -230,8 +230,17 @@ CUresult cuLibraryGetKernel(CUkernel *k, CUlibrary library, const char *name)
 	return err;
 }
 
+static _Thread_local bool names_hidden;
+
+void sim_hide_kernels(bool hidden)
+{
+	names_hidden = hidden;
+}
+
 static CUresult get_name(const char **name, const struct sim_kernel *kernel)
 {
+	if (names_hidden)
+		return CUDA_ERROR_OUT_OF_MEMORY;
 	if (!kernel || !name)
 		return name ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_INVALID_VALUE;
 	*name = kernel->name;
