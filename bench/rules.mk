@@ -49,7 +49,7 @@ bench-overhead: all $(BUILD)/bench/overhead $(DEMO)
 		$(BUILD)/greenboost run --vram 120M --log error -- $(BUILD)/bench/overhead
 
 $(call objects,bench/overhead.c): GB_CPPFLAGS += -Itests
-$(BUILD)/bench/overhead: $(call objects,bench/overhead.c tests/accel/model.c tests/accel/step.c) \
+$(BUILD)/bench/overhead: $(call objects,bench/overhead.c $(STEP_SOURCES)) \
 		$(BUILD)/tests/accel/libggml-stand-in.so $(BUILD)/tests/common.a \
 		| $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)

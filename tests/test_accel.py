@@ -31,6 +31,7 @@ def assert_all_fast(result, kind):
     launches = result.stats["launches"]
     assert launches["cached" if kind == "moe" else "staged"] > 0
     assert launches["in_place"] == 0
+    assert result.stats["probation"]["passed"] > result.stats["probation"]["failed"] == 0
 
 
 @both_kinds
@@ -70,14 +71,14 @@ def test_an_expert_misses_once_while_it_fits(run, way):
 @pytest.mark.builds("release", "asan")
 @both_kinds
 @both_ways
-def test_the_kernels_of_later_builds_take_the_fast_path(run, kind, way):
-    assert_all_fast(engine(run, "paths", "later_builds", kind, way), kind)
+def test_parameters_may_come_in_any_order_and_layout(run, kind, way):
+    assert_all_fast(engine(run, "paths", "every_layout", kind, way), kind)
 
 
 @pytest.mark.builds("release")
 @both_kinds
-def test_verify_finds_no_difference_in_later_builds(run, kind):
-    result = engine(run, "paths", "later_builds", kind, "live", accel="verify")
+def test_verify_finds_no_difference_in_any_layout(run, kind):
+    result = engine(run, "paths", "every_layout", kind, "live", accel="verify")
     assert result.stats["verify"]["launches"] == accelerated(result) > 0
     assert result.stats["verify"]["differences"] == 0
 
@@ -89,21 +90,41 @@ def test_tokens_of_one_launch_share_an_expert(run):
 
 
 @pytest.mark.builds("release")
-def test_a_launch_with_more_ids_than_slots_runs_in_place(run):
-    result = engine(run, "paths", "more_ids_than_slots", "moe", "live", vram=64 * MIB)
-    assert result.stats["launches"]["in_place"] > result.stats["launches"]["cached"] == 0
+def test_a_launch_with_more_ids_than_slots_is_gathered(run):
+    result = engine(run, "paths", "more_ids_than_slots", "moe", "live", vram=80 * MIB)
+    launches = result.stats["launches"]
+    assert launches["gathered"] > launches["cached"] == launches["in_place"] == 0
+
+
+@pytest.mark.builds("release", "asan")
+@both_ways
+def test_one_launch_takes_slots_and_stages_its_shared_expert(run, way):
+    assert_all_fast(engine(run, "paths", "shared_expert", "moe", way, vram=112 * MIB), "moe")
+
+
+@pytest.mark.builds("release")
+@both_ways
+def test_a_prompt_with_its_gate_apart_is_gathered(run, way):
+    launches = engine(run, "paths", "separate_prompts", "moe", way).stats["launches"]
+    assert launches["gathered"] > launches["in_place"] == 0
+
+
+@pytest.mark.builds("release", "asan")
+@both_kinds
+def test_a_graph_can_be_updated(run, kind):
+    assert_all_fast(engine(run, "paths", "updated_graph", kind), kind)
+
+
+@pytest.mark.builds("release")
+def test_experts_that_two_tensors_of_ids_index_run_in_place(run):
+    result = engine(run, "paths", "two_tensors_of_ids", "moe", "live")
+    assert result.stats["launches"]["in_place"] > accelerated(result) == 0
 
 
 @pytest.mark.builds("release")
 def test_converting_experts_for_cublas_leaves_the_cache_alone(run):
     cache = engine(run, "converting", "every_layer", "moe").stats["expert_cache"]
     assert (cache["lookups"], cache["misses"]) == (2 * LAYERS * 4, LAYERS)
-
-
-@pytest.mark.builds("release")
-def test_a_kernel_that_would_read_past_its_slot_runs_in_place(run):
-    launches = engine(run, "paths", "ragged_rows", "moe", "live").stats["launches"]
-    assert launches["in_place"] > launches["cached"] == 0
 
 
 @pytest.mark.builds("release")
@@ -226,11 +247,11 @@ def test_a_driver_that_cannot_describe_kernels_runs_in_place(run):
     assert result.stderr.count("need driver 550") == 1
 
 
-def test_a_kernel_with_a_known_name_and_other_parameters_runs_in_place(run):
-    result = engine(run, "paths", "grown_kernel", "moe", "live")
+def test_launches_outside_any_graph_run_in_place(run):
+    result = engine(run, "paths", "without_a_graph", "moe", "live")
     assert accelerated(result) == 0
     assert result.stats["launches"]["in_place"] > 0
-    assert result.stderr.count("is not recognised") == 1
+    assert result.stderr.count("are not recognised") == 1
     # The experts came back to the VRAM that the cache could not use.
     assert result.stats["moved_bytes"] > 0
 
@@ -255,6 +276,7 @@ def test_only_certified_weights_are_copied(run, kind):
         "memset",
         "kernel",
         "inner_pointer",
+        "node",
         "graph",
         "other_context",
     ],
@@ -326,7 +348,7 @@ def test_the_kv_boundary_follows_the_context(run, kind):
 
 @pytest.mark.builds("release", "asan-memfd")
 @both_ways
-@pytest.mark.parametrize("case", ["alone", "latent", "between_experts"])
+@pytest.mark.parametrize("case", ["alone", "latent", "listed", "between_experts"])
 def test_layers_of_the_kv_cache_that_have_spilled_are_staged(run, case, way):
     launches = engine(run, "attention", case, "moe", way, vram=160 * MIB).stats["launches"]
     assert launches["staged"] > launches["in_place"] == 0
@@ -336,12 +358,6 @@ def test_layers_of_the_kv_cache_that_have_spilled_are_staged(run, case, way):
 def test_staged_attention_is_verified(run):
     stats = engine(run, "attention", "alone", "moe", "live", vram=160 * MIB, accel="verify").stats
     assert stats["verify"]["launches"] > stats["verify"]["differences"] == 0
-
-
-@pytest.mark.builds("release")
-def test_attention_runs_in_place_with_one_buffer(run):
-    launches = engine(run, "attention", "latent", "moe", "live", vram=72 * MIB).stats["launches"]
-    assert launches["in_place"] > launches["staged"] == 0
 
 
 def test_transposed_v_gets_vram_when_much_of_it_is_read(run):

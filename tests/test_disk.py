@@ -54,7 +54,7 @@ def test_a_model_larger_than_memory_runs(run, disk, case, kind, way):
 
 @pytest.mark.builds("asan")
 @both_kinds
-@pytest.mark.parametrize("case", ["later_builds", "context_reset", "forked_capture"])
+@pytest.mark.parametrize("case", ["every_layout", "context_reset", "forked_capture"])
 def test_it_is_right_with(run, disk, case, kind):
     assert paged(run, disk, "paths", case, kind, "graph").stats["launches"]["in_place"] == 0
 
@@ -76,11 +76,25 @@ def test_two_models_share_the_disk(run, disk):
 
 
 @both_ways
-@pytest.mark.parametrize("case", ["ragged_rows", "more_ids_than_slots"])
-def test_experts_that_the_cache_cannot_serve_are_staged_whole(run, disk, case, way):
-    result = paged(run, disk, "paths", case, "moe", way, ram="40M")
-    assert result.stats["launches"]["staged"] > 0
+def test_experts_that_the_cache_cannot_serve_are_gathered(run, disk, way):
+    result = paged(run, disk, "paths", "more_ids_than_slots", "moe", way, ram="40M")
+    assert result.stats["launches"]["gathered"] > 0
     assert "have left the disk" not in result.stderr
+
+
+@both_ways
+@pytest.mark.parametrize(("case", "rung"), [("scans", "gathered"), ("peeks", "staged")])
+def test_a_kernel_that_fails_probation_is_still_served(run, disk, case, rung, way):
+    result = paged(run, disk, "probation", case, "moe", way)
+    launches = result.stats["launches"]
+    assert launches[rung] > launches["cached"] == launches["in_place"] == 0
+    assert result.stats["probation"]["failed"] > 0
+    assert "have left the disk" not in result.stderr
+
+
+def test_a_prompt_that_cannot_be_tried_is_staged_whole(run, disk):
+    stats = paged(run, disk, "probation", "prompt_captured_at_once", "moe", "graph").stats
+    assert stats["launches"]["staged"] > stats["launches"]["gathered"] == 0
 
 
 @both_kinds
@@ -99,12 +113,14 @@ def test_only_the_misses_are_read(run, disk):
     stats = paged(run, disk, "paths", "few_experts", "moe", "graph").stats
     # Each third of an expert is read in whole pages of 64 KiB.
     slack = stats["expert_cache"]["misses"] * 3 * 2 * 65536
+    # Probation has read one layer of each of the two shapes whole.
+    slack += stats["peak_bytes"]["disk"] // 3
     assert 0 < stats["disk"]["read_bytes"] <= stats["expert_cache"]["fetched_bytes"] + slack
 
 
 def test_ram_caches_experts(run, disk):
     small, large = (
-        paged(run, disk, "paths", "tokens", "moe", "graph", vram="64M", ram=ram).stats
+        paged(run, disk, "paths", "tokens", "moe", "graph", vram="74M", ram=ram).stats
         for ram in ("36M", "72M")
     )
     assert large["disk"]["cache_peak_bytes"] > small["disk"]["cache_peak_bytes"]
@@ -171,13 +187,13 @@ def test_an_access_that_was_not_seen_faults(run, disk):
 
 
 def test_the_cache_in_ram_yields_to_allocations(run, disk):
-    stats = paged(run, disk, "disk", "cache_yields", "moe", 36, vram="64M", ram="72M").stats
+    stats = paged(run, disk, "disk", "cache_yields", "moe", 36, vram="74M", ram="72M").stats
     assert stats["disk"]["cache_peak_bytes"] > 56 * MIB
     assert stats["refused_allocations"] == 0
 
 
 def test_the_cache_in_ram_yields_to_pinned_and_fixed_memory(run, disk):
-    settings = {"vram": "64M", "ram": "72M", "log": "info"}
+    settings = {"vram": "74M", "ram": "72M", "log": "info"}
     api = run.directory / "libgreenboost.so"
     result = paged(run, disk, "disk", "cache_yields_to_ram", "moe", 32, api, **settings)
     sizes = [float(mib) for mib in re.findall(r"of the disk holds (\S+) MiB", result.stderr)]

@@ -14,6 +14,8 @@ SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "python"]
 SOURCE_DIRS += ["swap", "tests", "tools"]
 # They include llama.h, which only `make bench` is given.
 NEEDS_LLAMA = ("bench/engine.c", "bench/logits.c", "bench/timed.c")
+# test_ggml.py compiles it, with every warning, once it has installed ggml's headers.
+NEEDS_GGML = ("tests/ggml/",)
 # test_vm.py checks these with each kernel's own tools.
 KERNEL_CODE = ("kmod/", "tests/vm/peer/")
 # How far clang's analyser follows each function. Its default takes four times as long.
@@ -26,7 +28,8 @@ def sources(pattern: str) -> list[str]:
 
 
 def user_space_sources() -> list[str]:
-    return [name for name in sources("*.c") if not name.startswith(NEEDS_LLAMA + KERNEL_CODE)]
+    elsewhere = NEEDS_LLAMA + NEEDS_GGML + KERNEL_CODE
+    return [name for name in sources("*.c") if not name.startswith(elsewhere)]
 
 
 def clang(tool: str) -> str:

@@ -125,7 +125,6 @@ def test_it_agrees_with_plan(machine: Machine) -> None:
         (f"llama-server {DENSE} -ngl 76", FAST, "real", ""),
         ("llama-server -m moe -ngl 99 --n-cpu-moe 12", FAST, "real", ""),
         ("llama-server -m moe -ot exps=CPU", FAST, "real", ""),
-        ("llama-server -m moe -c 512", FAST | {"GGML_VERSION": "1.0.0"}, "real", "does not know"),
         ("llama-server -m small -c 512", {}, "all", ""),
         ("llama-server -m small", {}, "real", ""),
         ("llama-server -m small -c 512 --mmproj dense", FAST, "real", "do not fit"),
@@ -204,14 +203,36 @@ def test_a_build_without_fit_is_only_advised(machine: Machine) -> None:
     assert "a lower -ngl" in result.stderr
 
 
-def test_a_stripped_build_is_judged_without_the_fast_path(machine: Machine) -> None:
+def test_a_stripped_build_keeps_its_own_offload(machine: Machine) -> None:
     line = "llama-server -m moe -c 512"
-    assert told(machine(line, GREENBOOST_LINK_SPEED=4)) == "all"
+    assert told(machine(line, **FAST)) == "all"
     without_symbol(machine, "ggml_nbytes")
-    assert told(machine(line, GREENBOOST_LINK_SPEED=4)) == "real"
-    for env in (FAST, {"GREENBOOST_REPORT": "all"}):
-        [message] = machine(line, **env).messages
-        assert "not recognised" in message
+    for more, env, size in (
+        ("", FAST, "real"),
+        (" -ngl 99", FAST, "all"),
+        ("", {"GREENBOOST_REPORT": "all"}, "all"),
+    ):
+        result = machine(line + more, **env)
+        assert (told(result), len(result.messages)) == (size, 1)
+        assert "not recognised" in result.stderr
+
+
+@pytest.mark.builds("release")
+def test_only_a_build_on_which_the_fast_path_failed_keeps_its_offload(machine: Machine) -> None:
+    run, line = machine.run, "llama-server -m moe -c 512"
+    library = machine.install("libggml-cuda.so", run.path("libs/libc10_cuda.so"))
+    env = {"GREENBOOST_VRAM": "96M", "LD_PRELOAD": f"{run.shim} {library}"}
+
+    run("accel/probation", "honest", "moe", "live", env=env).ok()
+    assert told(machine(line, LIBRARY=library, **FAST)) == "all"
+
+    assert "failed probation" in run("accel/probation", "peeks", "moe", "live", env=env).ok().stderr
+    result = machine(line, LIBRARY=library, **FAST)
+    assert told(result) == "real"
+    assert "has failed on this build" in result.stderr
+
+    os.utime(library, (1, 1))
+    assert told(machine(line, LIBRARY=library, **FAST)) == "all"
 
 
 def test_vllm_is_known_by_its_library(machine: Machine) -> None:

@@ -1,7 +1,7 @@
 /*
  * The fast path: the engine's own kernels run on VRAM copies of spilled weights, with pointers
- * changed and nothing else. All but gb_accel_register() are called inside the gate, with streams
- * that are explicit, never 0.
+ * changed and nothing else. Unless they say otherwise, these are called inside the gate, with
+ * streams that are explicit, never 0.
  */
 #ifndef GB_ACCEL_H
 #define GB_ACCEL_H
@@ -27,6 +27,9 @@ struct gb_disk_read {
 
 /* For a launch that is to run in place: finds one tensor that it names and that is on disk. */
 bool gb_accel_reads_disk(const struct gb_launch *launch, struct gb_disk_read *read);
+
+/* After a step has ended, with no lock held: frees what probation needed during it. */
+void gb_accel_rest(void);
 
 /* After work that may have written weights has been queued: drops the copies of them. */
 void gb_accel_launched(const struct gb_launch *launch);

@@ -20,7 +20,7 @@
 #define GB_MAX_IDS (GB_THREADS - GB_MAX_GUESSES)
 /* Room for the ids of 8 tokens, which lie as far apart as there are experts. */
 #define GB_IDS_SPAN (8 * GB_MAX_EXPERTS)
-#define GB_SCALES 2 /* of the matrix, and of its gate */
+#define GB_SCALES 2 /* of a matrix, and of its gate */
 #define GB_SLOT_BITS 24
 
 /* In the clock's units: after this long, a use of an expert counts half. */
@@ -89,11 +89,18 @@ struct gb_copy {
 	u64 size;
 };
 
+/* Counts the @columns of a batch that each expert has. */
+struct gb_count {
+	const u32 *ids;
+	u32 *columns;
+	u32 count, per_token, ids_stride, experts;
+};
+
 struct gb_route {
 	struct gb_table table;
 	struct gb_counting counting;
 	struct gb_forecast *forecast;
-	const u32 *ids, *bounds;      /* one of the two */
+	const u32 *ids, *columns;     /* one of the two; see gb_count */
 	const u32 *scales[GB_SCALES]; /* by expert, or NULL */
 	u64 slot_bytes;
 	u32 slot_tiles;
@@ -122,7 +129,7 @@ struct gb_gather {
 	struct gb_copy whole; /* the tensor with its tail */
 	struct gb_paging paging;
 	struct gb_counting counting;
-	const u32 *bounds;
+	const u32 *columns; /* see gb_count */
 	const u32 *slot_of; /* by expert; NULL if there is no cache */
 	const u8 *slots;
 	u64 stride;
@@ -206,6 +213,7 @@ GB_KERNEL gb_compare(struct gb_compare p);
 GB_KERNEL gb_tally(struct gb_compare p);
 
 /* table_kernels.c, with one block. */
+GB_KERNEL gb_count(struct gb_count p);
 GB_KERNEL gb_route(struct gb_route p);
 GB_KERNEL gb_admit(struct gb_route p);
 GB_KERNEL gb_drop(struct gb_edit p);

@@ -6,65 +6,34 @@
 
 /* Up to this many columns, a batch is taken for a few sequences decoding, and may evict. */
 #define SMALL_BATCH 128
-/* A batch does not say how many experts each token uses. */
-#define USUAL_PER_TOKEN 8
+/* A launch with this many for each token is a warm-up, which uses every expert. */
+#define MOST_PER_TOKEN 32
 /* On a trained model, 16 to 32 do equally well: see docs/performance.md. */
 #define HALF_LIFE_TOKENS 24
 
-static bool is_whole_experts(const struct gb_matmul *op, int operand,
-			     const struct gb_weight *weight)
+static unsigned int count_of(const struct gb_ids *ids)
 {
-	return weight && weight->addr == op->ptr[operand] &&
-	       weight->tensor->role == GB_ROLE_EXPERTS &&
-	       weight->tensor->stride == op->x_stride * weight->tensor->unit;
+	return ids->tokens * ids->per_token;
 }
 
-static bool is_whole_bias(const struct gb_matmul *op, int operand, const struct gb_weight *weight)
-{
-	return weight && weight->addr == op->ptr[operand] &&
-	       weight->tensor->role == GB_ROLE_EXPERT_BIAS &&
-	       weight->tensor->stride == op->bias_stride;
-}
-
-static bool ids_fit(const struct gb_matmul *op)
-{
-	size_t tokens = op->tokens;
-
-	return op->count && tokens && tokens * op->count <= GB_MAX_IDS &&
-	       (tokens - 1) * op->ids_stride + op->count <= (size_t)GB_IDS_SPAN;
-}
-
-bool gb_cache_matches(const struct gb_matmul *op, struct gb_weight *const weights[])
-{
-	const struct gb_group *group = weights[GB_OP_X] ? weights[GB_OP_X]->group : NULL;
-
-	if (!group || !group->spilled || !ids_fit(op))
-		return false;
-	for (int i = 0; i < GB_INDEXED_OPERANDS; i++) {
-		if (!op->ptr[i])
-			continue;
-		if (!(i <= GB_OP_GATE ? is_whole_experts : is_whole_bias)(op, i, weights[i]) ||
-		    weights[i]->group != group)
-			return false;
-	}
-	return true;
-}
-
-bool gb_cache_promise(struct gb_pool *pool, unsigned int ids)
+bool gb_cache_promise(struct gb_pool *pool, const struct gb_ids *ids)
 {
 	/* Ids may repeat, but never name more experts than there are. */
-	unsigned int needed = (unsigned int)min_size(ids, pool->experts);
+	unsigned int needed = (unsigned int)min_size(count_of(ids), pool->experts);
 	size_t usable = pool->slots - pool->spares;
 
-	if (needed > pool->floor) {
-		pool->floor = needed;
-		if (needed > usable)
-			gb_settle_soon();
+	if (needed <= usable) {
+		pool->promised = (unsigned int)max_size(pool->promised, needed);
+		pool->floor = (unsigned int)max_size(pool->floor, needed);
+		return true;
 	}
-	if (needed > usable)
-		return false;
-	pool->promised = (unsigned int)max_size(pool->promised, needed);
-	return true;
+	/* A batch can be gathered, so only one token is worth VRAM that others would lose. */
+	if (ids->per_token > pool->floor &&
+	    ids->per_token < min_size(pool->experts, MOST_PER_TOKEN)) {
+		pool->floor = ids->per_token;
+		gb_settle_soon();
+	}
+	return false;
 }
 
 /* Runs @decide, which lists jobs, and then carries them out for every member of the group. */
@@ -93,19 +62,29 @@ static size_t layers_in(const struct gb_pool *pool)
 	return max_size(pool->spilled / pool->experts, 1);
 }
 
+/* A layer has several launches with the same ids, and only the first is a use of its experts. */
+static bool is_first(struct gb_group *group, const struct gb_binding *binding)
+{
+	bool first = group->counted_step != binding->step->serial ||
+		     group->counted_ids != binding->ids->name;
+
+	group->counted_step = binding->step->serial;
+	group->counted_ids = binding->ids->name;
+	return first;
+}
+
 /*
- * Every launch does its own look-up. That the last one used the same ids buffer says nothing:
- * the engine reuses the buffer, and can run one layer twice in a row. Only the first after the
- * router waits for the guesses, so that the next layer's can be on their way during the others.
+ * Only the first look-up after the router waits for the guesses, so that the next layer's can be
+ * on their way during the others.
  */
 static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *turn,
-			struct gb_weight *const weights[], struct gb_route *route)
+			const struct gb_binding *binding, struct gb_group *group,
+			struct gb_route *route)
 {
-	struct gb_group *group = weights[GB_OP_X]->group;
-	unsigned int ids = group->routed * (route->ids ? route->per_token : USUAL_PER_TOKEN);
+	unsigned int ids = group->routed * binding->ids->per_token;
 	CUresult err = CUDA_SUCCESS;
 
-	route->counted = weights[GB_OP_X] == group->lead || weights[GB_OP_GATE] == group->lead;
+	route->counted = is_first(group, binding);
 	/* A token moves the clock once for each layer that uses the pool. */
 	route->tick = (u32)max_size(GB_HALF_LIFE / (HALF_LIFE_TOKENS * layers_in(group->pool)), 1);
 	route->takes_guesses = group->routed > 0;
@@ -120,81 +99,113 @@ static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *
 	return err;
 }
 
-CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		     struct gb_matmul *op, struct gb_weight *const weights[])
+static bool follows(const struct gb_lookup *now, const struct gb_lookup *latest)
 {
-	const struct gb_pool *pool = weights[GB_OP_X]->group->pool;
-	struct gb_route route = {
-		.ids = (const u32 *)op->ptr[GB_OP_IDS],
-		.count = op->count * op->tokens,
-		.per_token = op->count,
-		.ids_stride = op->ids_stride,
-	};
-
-	for (int s = 0; s < GB_SCALES; s++) {
-		CUdeviceptr *scale = &op->ptr[GB_OP_X_SCALE + s];
-
-		route.scales[s] = (const u32 *)*scale;
-		if (*scale)
-			*scale = (CUdeviceptr)pool->table.scales[s];
-	}
-	op->ptr[GB_OP_IDS] = (CUdeviceptr)pool->table.head + offsetof(struct gb_table_head, ids);
-	for (int i = 0; i < GB_INDEXED_OPERANDS; i++)
-		if (op->ptr[i])
-			op->ptr[i] = pool->arenas[weights[i]->member].base;
-	return look_up(helpers, turn, weights, &route);
+	return now->turn == latest->turn + 1 && now->group == latest->group &&
+	       now->step == latest->step && now->ids == latest->ids &&
+	       now->stream == latest->stream && now->capture == latest->capture;
 }
 
-bool gb_gather_takes(const struct gb_stage *stage, const struct gb_matmul *op,
-		     const struct gb_weight *x)
+CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		     struct gb_binding *binding, struct gb_lookup *latest, bool *queued)
 {
-	return is_whole_experts(op, GB_OP_X, x) && op->count == x->tensor->experts &&
-	       op->count <= GB_MAX_EXPERTS && gb_stage_takes(stage, x);
+	struct gb_group *group = gb_first_on(binding, GB_SLOTTED)->weight->group;
+	const struct gb_ids *ids = binding->ids;
+	const struct gb_pool *pool = group->pool;
+	struct gb_lookup now = { group,
+				 binding->step->serial,
+				 ids->name,
+				 turn->stream,
+				 turn->capture ? turn->capture->id : 0,
+				 turn->number };
+	struct gb_route route = { .ids = (const u32 *)ids->addr,
+				  .count = count_of(ids),
+				  .per_token = ids->per_token,
+				  .ids_stride = ids->stride };
+	CUresult err = CUDA_SUCCESS;
+	unsigned int scales = 0;
+
+	gb_for_each_operand(operand, binding)
+	{
+		if (operand->path == GB_SLOTTED)
+			operand->copy = pool->arenas[operand->weight->member].base;
+		if (operand->path == GB_IDS)
+			operand->copy =
+				(CUdeviceptr)pool->table.head + offsetof(struct gb_table_head, ids);
+		if (operand->path == GB_SCALED) {
+			operand->copy = (CUdeviceptr)pool->table.scales[scales];
+			route.scales[scales++] = (const u32 *)operand->word.value;
+		}
+	}
+	if (scales || !follows(&now, latest)) {
+		*queued = true;
+		err = look_up(helpers, turn, binding, group, &route);
+	}
+	*latest = err ? (struct gb_lookup){ 0 } : now;
+	return err;
 }
 
 /* False if the cache cannot be read for this launch. */
 static bool cache_batch(const struct gb_helpers *helpers, const struct gb_turn *turn,
-			const struct gb_matmul *op, struct gb_weight *const weights[])
+			const struct gb_binding *binding, struct gb_group *group)
 {
-	struct gb_route route = { .bounds = (const u32 *)op->ptr[GB_OP_BOUNDS] };
-	struct gb_group *group = weights[GB_OP_X]->group;
+	struct gb_route route = { .columns = helpers->columns };
 	size_t layers;
 
 	if (!group || !group->pool->table.head)
 		return false;
-	if (op->columns <= SMALL_BATCH)
-		return !look_up(helpers, turn, weights, &route);
+	if (count_of(binding->ids) <= SMALL_BATCH)
+		return !look_up(helpers, turn, binding, group, &route);
 
 	layers = layers_in(group->pool);
 	route.quota = (u32)((group->pool->slots - group->pool->spares + layers - 1) / layers);
 	group->routed = 0;
-	group->columns = op->columns;
+	group->columns = count_of(binding->ids);
 	return !update(helpers, turn->stream, group, GB_ADMIT, &route);
 }
 
-CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
-		      const struct gb_turn *turn, struct gb_matmul *op,
-		      struct gb_weight *const weights[])
+static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *stage,
+			   const struct gb_turn *turn, const struct gb_staged_set *set,
+			   struct gb_operand *operand, bool cached)
 {
-	struct gb_weight *x = weights[GB_OP_X];
+	struct gb_weight *x = operand->weight;
 	struct gb_gather gather = {
 		.paging = gb_model_paging(x->model),
 		.counting = helpers->counting,
-		.bounds = (const u32 *)op->ptr[GB_OP_BOUNDS],
+		.columns = helpers->columns,
 		.stride = x->tensor->stride,
 		.experts = x->tensor->experts,
 	};
 	CUresult err;
 
-	if (cache_batch(helpers, turn, op, weights)) {
+	if (cached) {
 		gather.slot_of = x->group->pool->table.slot_of + x->group->first;
 		gather.slots = (const u8 *)x->group->pool->arenas[x->member].base;
 	}
-	err = gb_stage_in(stage, helpers, turn, op, weights, &gather.present);
-	gather.whole = (struct gb_copy){ (u8 *)op->ptr[GB_OP_X], (const u8 *)x->addr, x->span };
+	err = gb_stage_in(stage, helpers, turn, set, x, &gather.present, &operand->copy);
+	gather.whole = (struct gb_copy){ (u8 *)operand->copy, (const u8 *)x->addr, x->span };
 	if (!err && x->paged)
 		err = gb_paged_gather(helpers, turn->stream, x, &gather);
 	return err ? err : gb_helper_launch(helpers, GB_GATHER, turn->stream, &gather);
+}
+
+/* The step's own ids say which experts are used, so it does not matter how the kernel is told. */
+CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
+		      const struct gb_turn *turn, struct gb_binding *binding,
+		      const struct gb_staged_set *set)
+{
+	const struct gb_ids *ids = binding->ids;
+	struct gb_group *group = set->weights[0]->group;
+	struct gb_count count = { (const u32 *)ids->addr, helpers->columns, count_of(ids),
+				  ids->per_token,	  ids->stride,	    GB_MAX_EXPERTS };
+	CUresult err = gb_helper_launch(helpers, GB_COUNT, turn->stream, &count);
+	bool cached = !err && cache_batch(helpers, turn, binding, group);
+
+	stage->columns = count.count;
+	gb_for_each_operand(operand, binding) if (!err && operand->path == GB_GATHERED) err =
+		gather_one(helpers, stage, turn, set, operand,
+			   cached && operand->weight->group == group);
+	return err;
 }
 
 CUresult gb_cache_drop(const struct gb_helpers *helpers, const struct gb_turn *turn,

@@ -2,27 +2,32 @@
 #ifndef GB_CACHE_H
 #define GB_CACHE_H
 
-#include "accel/stage.h"
+#include "accel/rungs.h"
 
-/* In all of these, @weights are the tensors that the first operands of @op point into. */
-
-/* Whether every operand that the ids index is a whole member of one group, at its stride. */
-bool gb_cache_matches(const struct gb_matmul *op, struct gb_weight *const weights[]);
+/* A look-up whose translated ids are still in the pool's table. All zeros is none. */
+struct gb_lookup {
+	const struct gb_group *group;
+	uint64_t step;
+	const void *ids;
+	CUstream stream;
+	cuuint64_t capture;
+	unsigned long turn; /* of the lane; any other that has come since may have undone it */
+};
 
 /* Whether the pool has a slot for each id. If so, it will always keep that many. */
-bool gb_cache_promise(struct gb_pool *pool, unsigned int ids);
+bool gb_cache_promise(struct gb_pool *pool, const struct gb_ids *ids);
 
-/* Brings the chosen experts in, and points @op at the slots and at translated ids. */
+/*
+ * For a binding that is planned for slots: brings the chosen experts in, and gives the operands
+ * their copies. Sets @queued unless @latest shows that the launch before has done the same.
+ */
 CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		     struct gb_matmul *op, struct gb_weight *const weights[]);
+		     struct gb_binding *binding, struct gb_lookup *latest, bool *queued);
 
-bool gb_gather_takes(const struct gb_stage *stage, const struct gb_matmul *op,
-		     const struct gb_weight *x);
-
-/* Copies the experts in use to their usual places in a buffer of @stage, and points @op at it. */
+/* For one planned for gathering: copies the experts in use to their usual places in buffers. */
 CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
-		      const struct gb_turn *turn, struct gb_matmul *op,
-		      struct gb_weight *const weights[]);
+		      const struct gb_turn *turn, struct gb_binding *binding,
+		      const struct gb_staged_set *set);
 
 /* Empties the slots of @group, in stream order. */
 CUresult gb_cache_drop(const struct gb_helpers *helpers, const struct gb_turn *turn,

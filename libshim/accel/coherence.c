@@ -1,6 +1,7 @@
 /* Keeps the copies true: drops them when their source is written, and orders graphs with them. */
 #include "accel/accel.h"
 #include "accel/cache.h"
+#include "accel/guess.h"
 #include "accel/state.h"
 #include "base/log.h"
 
@@ -103,33 +104,22 @@ void gb_accel_written(struct gb_range range, CUstream stream)
 	}
 }
 
-struct report {
-	struct gb_accel *accel;
-	CUstream stream;
-};
-
-static void pointed_at(CUdeviceptr word, bool alone, void *data)
-{
-	const struct report *report = data;
-	const struct gb_weight *weight = gb_weight_named(report->accel->models, word, alone);
-
-	if (gb_may_be_copied(weight))
-		written(report->accel, (struct gb_range){ word, 1 }, report->stream);
-}
-
 void gb_accel_launched(const struct gb_launch *launch)
 {
-	struct report report = { gb_accel_lock_current(), launch->config.hStream };
-	const struct gb_signature *signature;
+	struct gb_accel *accel = gb_accel_lock_current();
+	CUstream stream = launch->config.hStream;
+	struct gb_call call;
 
-	if (!report.accel)
+	if (!accel)
 		return;
-	signature = gb_signature_of(&report.accel->signatures, launch->func);
-	if (signature)
-		gb_launch_words(launch, signature, pointed_at, &report);
-	else
-		written(report.accel, (struct gb_range){ 0, SIZE_MAX }, report.stream);
-	pthread_mutex_unlock(&report.accel->lock);
+	if (gb_call_read(&call, &accel->signatures, launch)) {
+		gb_for_each_word(word, &call) if (gb_may_be_copied(gb_weight_named(
+							  accel->models, word.value, word.alone)))
+			written(accel, (struct gb_range){ word.value, 1 }, stream);
+	} else {
+		written(accel, (struct gb_range){ 0, SIZE_MAX }, stream);
+	}
+	pthread_mutex_unlock(&accel->lock);
 }
 
 static CUresult launch_in_turn(struct gb_accel *accel, CUresult (*real)(CUgraphExec, CUstream),
@@ -173,8 +163,15 @@ void gb_accel_end_capture(CUstream stream)
 	if (!gb_accels_started)
 		return;
 	gb_for_each_accel(accel) {
+		struct gb_lane_capture *capture;
+
 		pthread_mutex_lock(&accel->lock);
-		gb_lane_end_capture(&accel->lane, stream);
+		capture = gb_lane_capture_of(&accel->lane, stream);
+		/* The graph cannot end before its guesses, and the next one would wait for them. */
+		if (capture && capture->guesses.loose && accel->ctx == gb_current_context())
+			gb_guess_halt(&accel->helpers, stream);
+		if (capture)
+			gb_lane_end_capture(capture, stream);
 		pthread_mutex_unlock(&accel->lock);
 	}
 }

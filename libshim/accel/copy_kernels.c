@@ -143,7 +143,7 @@ GB_DEVICE u32 is_in(const struct gb_expert_set *set, u32 expert)
 
 GB_DEVICE u32 is_used(const struct gb_gather *p, u32 expert)
 {
-	return p->bounds[expert + 1] != p->bounds[expert];
+	return p->columns[expert] != 0;
 }
 
 GB_DEVICE u32 home_of(const struct gb_gather *p, u32 expert)

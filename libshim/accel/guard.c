@@ -10,30 +10,29 @@
 static struct gb_signatures signatures;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void look_at(CUdeviceptr word, bool alone, void *data)
+static struct gb_range named_by(const struct gb_call *call)
 {
-	struct gb_range *range = data;
+	gb_for_each_word(word, call)
+	{
+		struct gb_range range = gb_disk_named(word.value, word.alone);
 
-	if (!range->size)
-		*range = gb_disk_named(word, alone);
+		if (range.size)
+			return range;
+	}
+	return (struct gb_range){ 0 };
 }
 
 bool gb_accel_reads_disk(const struct gb_launch *launch, struct gb_disk_read *read)
 {
-	const struct gb_signature *signature;
+	struct gb_call call;
 
-	if (!gb_stats.disk.now)
+	if (!gb_stats.disk.now || !launch->func)
 		return false;
-	read->range.size = 0;
 	pthread_mutex_lock(&lock);
-	signature = gb_signature_of(&signatures, launch->func);
-	if (signature)
-		gb_launch_words(launch, signature, look_at, &read->range);
-	else if (launch->func)
-		read->range = gb_disk_first();
+	read->range = gb_call_read(&call, &signatures, launch) ? named_by(&call) : gb_disk_first();
 	if (read->range.size)
 		snprintf(read->kernel, sizeof(read->kernel), "%s",
-			 signature ? signature->name : "that the driver cannot describe");
+			 call.signature ? call.signature->name : "that the driver cannot describe");
 	pthread_mutex_unlock(&lock);
 	return read->range.size;
 }

@@ -18,8 +18,8 @@ static bool takes_guesses(const struct gb_group *group)
  * A layer changes its input little, so the next router, given this one's input, mostly chooses as
  * it will with its own. In the program's stream, where that input is known to be there.
  */
-void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_matmul *op,
-		      struct gb_group *group)
+void gb_guess_routing(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
+		      const struct gb_floats *input)
 {
 	struct gb_score score = { .forecast = helpers->forecast, .tokens = 1 };
 	const struct gb_group *next = takes_guesses(group->next) ? group->next : NULL;
@@ -29,14 +29,21 @@ void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_matmul *
 		return;
 	if (next) {
 		score.router = (const float *)next->router->addr;
-		score.input = (const float *)op->ptr[GB_OP_INPUT];
+		score.input = (const float *)input->range.start;
 		score.width = (u32)(next->router->tensor->stride / sizeof(float));
-		if (op->input_stride == score.width)
-			score.tokens = (u32)clamp_size(op->inputs, 1, SCORED_TOKENS);
+		if (input->stride == score.width)
+			score.tokens = (u32)clamp_size(input->columns, 1, SCORED_TOKENS);
 	}
 	err = gb_launch_own(helpers->kernels[GB_SCORE], next ? next->pool->experts : 1, GB_THREADS,
-			    op->launch->config.hStream, &score);
+			    stream, &score);
 	group->routed = err ? 0 : score.tokens;
+}
+
+void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream)
+{
+	struct gb_score score = { .forecast = helpers->forecast };
+
+	gb_launch_own(helpers->kernels[GB_SCORE], 1, GB_THREADS, stream, &score);
 }
 
 void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,

@@ -4,14 +4,17 @@
 
 #include "accel/lane.h"
 #include "accel/model.h"
-#include "engines/matmul.h"
+#include "engines/step.h"
 
 /*
  * Before a launch of the router of @group: halts the fetch of its guesses, and scores the next
- * group's experts for the same input. Needs no turn.
+ * group's experts for the same @input. Needs no turn.
  */
-void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_matmul *op,
-		      struct gb_group *group);
+void gb_guess_routing(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
+		      const struct gb_floats *input);
+
+/* Only halts. What has arrived of the guesses is still used. */
+void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream);
 
 /*
  * After the misses of @group have been queued: starts to fetch for the group that was scored.

@@ -35,6 +35,7 @@ static const struct {
 	[GB_ASK] = { "gb_ask", COPY, 1 },
 	[GB_COMPARE] = { "gb_compare", COPY, COPY_BLOCKS },
 	[GB_TALLY] = { "gb_tally", COPY, 1 },
+	[GB_COUNT] = { "gb_count", TABLE, 1 },
 	[GB_ROUTE] = { "gb_route", TABLE, 1 },
 	[GB_ADMIT] = { "gb_admit", TABLE, 1 },
 	[GB_DROP] = { "gb_drop", TABLE, 1 },
@@ -80,6 +81,7 @@ static CUresult start_counters(struct gb_helpers *helpers, struct gb_device *dev
 	helpers->counting =
 		(struct gb_counting){ &common->counters, &helpers->mirror_on_gpu->counters };
 	helpers->forecast = &common->forecast;
+	helpers->columns = common->columns;
 	err = gb_cu.cuMemcpyHtoDAsync_v2((CUdeviceptr)&common->counters, &mirror->counters,
 					 sizeof(mirror->counters), helpers->side);
 	return err ? err : gb_cu.cuStreamSynchronize(helpers->side);
@@ -127,4 +129,12 @@ CUresult gb_helper_launch(const struct gb_helpers *helpers, enum gb_helper which
 {
 	return gb_launch_own(helpers->kernels[which], kernels[which].blocks, GB_THREADS, stream,
 			     arg);
+}
+
+CUresult gb_helper_copy(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
+			CUdeviceptr src, size_t size)
+{
+	struct gb_paged_copy copy = { .whole = { (u8 *)dst, (const u8 *)src, size } };
+
+	return size ? gb_helper_launch(helpers, GB_COPY_PAGED, stream, &copy) : CUDA_SUCCESS;
 }

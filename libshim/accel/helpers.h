@@ -13,6 +13,7 @@ enum gb_helper {
 	GB_ASK,
 	GB_COMPARE,
 	GB_TALLY,
+	GB_COUNT,
 	GB_ROUTE,
 	GB_ADMIT,
 	GB_DROP,
@@ -30,6 +31,7 @@ enum gb_helper {
 struct gb_common {
 	struct gb_gpu_counters counters;
 	struct gb_forecast forecast;
+	u32 columns[GB_MAX_EXPERTS]; /* see gb_count */
 };
 
 /* The RAM that they write. */
@@ -47,6 +49,7 @@ struct gb_helpers {
 	struct gb_arena common;
 	struct gb_counting counting;
 	struct gb_forecast *forecast;
+	u32 *columns;
 	struct gb_mirror *mirror, *mirror_on_gpu;
 	size_t news_taken;
 };
@@ -63,5 +66,9 @@ size_t gb_helpers_take_news(struct gb_helpers *helpers, size_t count);
 /* @arg is the struct that accel_kernels.h gives for that kernel. */
 CUresult gb_helper_launch(const struct gb_helpers *helpers, enum gb_helper which, CUstream stream,
 			  void *arg);
+
+/* By a kernel, which reaches memory of any kind but the disk. @size may be 0. */
+CUresult gb_helper_copy(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
+			CUdeviceptr src, size_t size);
 
 #endif

@@ -73,7 +73,7 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 	cuuint64_t id;
 	CUresult err;
 
-	*turn = (struct gb_turn){ .stream = stream, .guesses = &lane->guesses };
+	*turn = (struct gb_turn){ stream, ++lane->turns, .guesses = &lane->guesses };
 	err = gb_cu.cuStreamGetCaptureInfo(stream, &status, &id);
 	if (err)
 		return err;
@@ -107,19 +107,23 @@ CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn)
 	return gb_cu.cuEventRecord(turn->capture->last, turn->stream);
 }
 
-void gb_lane_end_capture(struct gb_lane *lane, CUstream stream)
+struct gb_lane_capture *gb_lane_capture_of(struct gb_lane *lane, CUstream stream)
 {
 	CUstreamCaptureStatus status;
 	cuuint64_t id;
 
 	if (!lane->count || gb_cu.cuStreamGetCaptureInfo(stream, &status, &id) ||
 	    status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
-		return;
-	for (size_t i = 0; i < lane->count; i++) {
-		if (lane->captures[i].id != id)
-			continue;
-		gb_detour_join(&lane->captures[i].guesses, stream);
-		for_each_branch(branch, &lane->captures[i])
-			gb_detour_join(&branch->detour, stream);
-	}
+		return NULL;
+	for (size_t i = 0; i < lane->count; i++)
+		if (lane->captures[i].id == id)
+			return &lane->captures[i];
+	return NULL;
+}
+
+void gb_lane_end_capture(struct gb_lane_capture *capture, CUstream stream)
+{
+	gb_detour_join(&capture->guesses, stream);
+	for_each_branch(branch, capture)
+		gb_detour_join(&branch->detour, stream);
 }

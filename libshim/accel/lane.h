@@ -28,7 +28,8 @@ struct gb_lane_capture {
 
 /* All zeros is stopped. */
 struct gb_lane {
-	CUevent last;  /* the end of the last turn outside a capture */
+	CUevent last; /* the end of the last turn outside a capture */
+	unsigned long turns;
 	bool captured; /* some graph may use the shim's buffers */
 	struct gb_detour guesses;
 	size_t count;
@@ -37,6 +38,7 @@ struct gb_lane {
 
 struct gb_turn {
 	CUstream stream;
+	unsigned long number;		 /* one more than the last turn's */
 	struct gb_lane_capture *capture; /* NULL if the stream is not capturing */
 	struct gb_detour *guesses;	 /* the capture's, or the lane's */
 };
@@ -48,7 +50,10 @@ void gb_lane_stop(struct gb_lane *lane, bool alive);
 CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *turn);
 CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn);
 
-/* Before the capture of @stream ends: joins what is still loose in it. */
-void gb_lane_end_capture(struct gb_lane *lane, CUstream stream);
+/* The capture that @stream is in, if that has had a turn; or NULL. */
+struct gb_lane_capture *gb_lane_capture_of(struct gb_lane *lane, CUstream stream);
+
+/* Before @capture ends on @stream: joins what is still loose in it. */
+void gb_lane_end_capture(struct gb_lane_capture *capture, CUstream stream);
 
 #endif

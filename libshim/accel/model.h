@@ -27,8 +27,12 @@ struct gb_group {
 	unsigned int first; /* its first entry in the pool's table */
 	unsigned int count;
 	struct gb_weight *members[GB_MAX_MEMBERS];
-	struct gb_weight *lead; /* its first matrix, whose launches count as lookups */
+	struct gb_weight *lead; /* its first matrix */
 	bool spilled, paged;	/* some member is */
+
+	/* The step, and its ids, that last counted as a use of the experts. */
+	uint64_t counted_step;
+	const void *counted_ids;
 
 	/* For guesses alone. */
 	struct gb_weight *router; /* or NULL */
@@ -87,7 +91,7 @@ static inline bool gb_may_be_copied(const struct gb_weight *weight)
 /* The tensor that holds @addr, in any model of the list; or NULL. */
 struct gb_weight *gb_weight_at(struct gb_model *list, CUdeviceptr addr);
 
-/* The same for a word of an unknown kernel's arguments, if gb_word_names() it. */
+/* The same for a word of a kernel's arguments, if gb_word_names() it. */
 struct gb_weight *gb_weight_named(struct gb_model *list, CUdeviceptr word, bool alone);
 
 #endif

@@ -1,16 +1,17 @@
 #include "accel/pool.h"
 
 #include "base/stats.h"
+#include "core/layout.h"
 
 /* A small cache gives a guess no more than one slot in this many. */
 #define SLOTS_A_SPARE 16
 
 #define for_each_member(m, pool) for (unsigned int m = 0; (m) < (pool)->count; (m)++)
 
-/* A launch that would read past an expert runs in place. The tail is a second line of defence. */
+/* A kernel may read some rows past the last slot, and discard them. */
 static size_t bytes_for(const struct gb_pool *pool, unsigned int member, size_t slots)
 {
-	return slots ? slots * pool->strides[member] + GB_TAIL : 0;
+	return slots ? slots * pool->strides[member] + GB_OVERRUN : 0;
 }
 
 size_t gb_pool_slot_bytes(const struct gb_pool *pool)
@@ -101,7 +102,7 @@ static bool tell_gpu(struct gb_pool *pool, const struct gb_helpers *helpers, siz
 
 static size_t slots_in(const struct gb_pool *pool, unsigned int member, size_t bytes)
 {
-	return sub_floor(bytes, GB_TAIL) / pool->strides[member];
+	return sub_floor(bytes, GB_OVERRUN) / pool->strides[member];
 }
 
 void gb_pool_shrink(struct gb_pool *pool, const struct gb_helpers *helpers, size_t slots,

@@ -23,8 +23,8 @@ struct gb_pool {
 	size_t slots;
 	unsigned int spares;   /* of those, for guesses */
 	size_t limit;	       /* the most that the engine's kernels can address */
-	unsigned int floor;    /* the most ids of any launch */
-	unsigned int promised; /* the most of any that was rewritten, and may be in a graph */
+	unsigned int floor;    /* the ids of one token, or @promised if that is more */
+	unsigned int promised; /* the most ids of any launch on slots, which may be in a graph */
 };
 
 size_t gb_pool_slot_bytes(const struct gb_pool *pool);

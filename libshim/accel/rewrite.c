@@ -1,227 +1,256 @@
-/* Chooses a path for each launch, and takes it. */
+/* Binds each launch, finds the highest rung that it is allowed, and takes that. */
+#include <string.h>
+
 #include "accel/accel.h"
 #include "accel/attention.h"
-#include "accel/cache.h"
 #include "accel/guess.h"
 #include "accel/state.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
+#include "core/gate.h"
 #include "core/rebalance.h"
-#include "engines/ggml_matmul.h"
+#include "engines/ggml_build.h"
 
-static void want_cache(struct gb_accel *accel)
+/* The fast path has failed once it could not serve this many launches, and one in so many. */
+#define LEAST_UNSERVED 16
+#define UNSERVED_SHARE 5
+
+static bool has_slots(struct gb_accel *accel, const struct gb_binding *binding)
 {
 	if (accel->experts_foreign && !accel->cache_wanted)
 		gb_settle_soon();
 	accel->cache_wanted = true;
+	return gb_cache_promise(gb_first_on(binding, GB_SLOTTED)->weight->group->pool,
+				binding->ids);
 }
 
-enum path {
-	IN_PLACE,
-	STAGED,
-	CACHED,
-	GATHERED,
-	ATTENDED
-};
-
-/* NULL for a launch that stages no weights. */
-static struct gb_stage *stage_for(struct gb_accel *accel, enum path path,
-				  struct gb_weight *const weights[])
+/* Leaves the binding planned for it. Sets @demoted if the kernel has failed on a higher one. */
+static enum gb_rung highest_rung(struct gb_accel *accel, struct gb_binding *binding, bool *demoted)
 {
-	const struct gb_weight *one = weights[weights[GB_OP_X] ? GB_OP_X : GB_OP_GATE];
+	struct gb_workshop shop = { &accel->helpers, &accel->lane, accel->stages };
+	enum gb_rung rung = accel->broken ? GB_RUNG_IN_PLACE : GB_RUNG_SLOTS;
 
-	if (path == CACHED || !one)
-		return NULL;
-	return &accel->stages[gb_is_dense(one->tensor) ? GB_STAGED_MATRICES : GB_STAGED_EXPERTS];
+	for (; rung != GB_RUNG_IN_PLACE; rung--) {
+		enum gb_outcome outcome;
+
+		if (!gb_rung_plan(binding, rung, accel->stages))
+			continue;
+		outcome = gb_probation_of(&accel->probation, &shop, binding, rung);
+		*demoted |= outcome == GB_FAILED;
+		if (outcome == GB_PASSED && (rung != GB_RUNG_SLOTS || has_slots(accel, binding)))
+			return rung;
+	}
+	gb_rung_plan(binding, rung, accel->stages);
+	return rung;
 }
 
-/*
- * Leaves only what is to be staged whole: a dense launch's matrices, and otherwise what cannot be
- * read in place. That takes in a warm-up, which asks for more experts than the cache can name.
- */
-static bool can_stage(struct gb_accel *accel, const struct gb_matmul *op,
-		      struct gb_weight *weights[])
+static struct gb_staged_set staged_in(const struct gb_binding *binding, enum gb_staged kind)
 {
-	const struct gb_stage *stage = stage_for(accel, STAGED, weights);
+	struct gb_staged_set set = { 0 };
 	unsigned int count = 0;
 
-	for (int i = GB_OP_X; stage && i <= GB_OP_GATE; i++) {
-		bool paged = weights[i] && weights[i]->paged;
-		bool matrix = op->kind == GB_MATMUL_DENSE && stage->kind == GB_STAGED_MATRICES;
-
-		if ((paged || matrix) && gb_stage_takes(stage, weights[i]))
-			count++;
-		else if (paged)
-			return false;
-		else
-			weights[i] = NULL;
-	}
-	return count && count <= stage->count && gb_matmul_can_launch(op);
+	gb_for_each_operand(
+		operand,
+		binding) if ((operand->path == GB_STAGED || operand->path == GB_GATHERED) &&
+			     gb_is_dense(operand->weight->tensor) == (kind == GB_STAGED_MATRICES))
+		set.weights[count++] = operand->weight;
+	return set;
 }
 
-static enum path path_for(struct gb_accel *accel, const struct gb_matmul *op,
-			  struct gb_weight *weights[])
+static CUresult stage_whole(struct gb_accel *accel, const struct gb_turn *turn,
+			    const struct gb_staged_set sets[], struct gb_operand *operand)
 {
-	if (op->kind == GB_MATMUL_ATTENTION)
-		return gb_attention_fits(&accel->stages[GB_STAGED_EXPERTS], op) ? ATTENDED :
-										  IN_PLACE;
-	if (op->kind == GB_MATMUL_IDS && gb_cache_matches(op, weights)) {
-		want_cache(accel);
-		if (gb_cache_promise(weights[GB_OP_X]->group->pool, op->count * op->tokens))
-			return CACHED;
-	}
-	if (op->kind == GB_MATMUL_BOUNDS &&
-	    gb_gather_takes(&accel->stages[GB_STAGED_EXPERTS], op, weights[GB_OP_X]))
-		return GATHERED;
-	return can_stage(accel, op, weights) ? STAGED : IN_PLACE;
+	struct gb_weight *weight = operand->weight;
+	enum gb_staged kind = gb_is_dense(weight->tensor) ? GB_STAGED_MATRICES : GB_STAGED_EXPERTS;
+	CUresult err = gb_stage_in(&accel->stages[kind], &accel->helpers, turn, &sets[kind], weight,
+				   NULL, &operand->copy);
+
+	operand->copy += operand->word.value - weight->addr;
+	return err;
 }
 
-static CUresult bring_in(struct gb_accel *accel, enum path path, const struct gb_turn *turn,
-			 struct gb_matmul *op, struct gb_weight *const weights[])
+/* Gives each operand its copy. Sets @queued if that took any work on the GPU. */
+static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn,
+			 struct gb_binding *binding, const struct gb_staged_set sets[],
+			 bool *queued)
 {
-	struct gb_stage *stage = stage_for(accel, path, weights);
+	struct gb_stage *experts = &accel->stages[GB_STAGED_EXPERTS];
+	CUresult err = CUDA_SUCCESS;
 
-	if (path == STAGED)
-		return gb_stage_in(stage, &accel->helpers, turn, op, weights, NULL);
-	if (path == ATTENDED)
-		return gb_attention_in(&accel->stages[GB_STAGED_EXPERTS], turn, op);
-	if (path == CACHED)
-		return gb_cache_in(&accel->helpers, turn, op, weights);
-	return gb_gather_in(&accel->helpers, stage, turn, op, weights);
-}
-
-static void count_path(enum path path)
-{
-	gb_log_limited(1, GB_LOG_INFO, "the fast path is in use");
-	if (path == STAGED || path == ATTENDED)
-		gb_stats.staged++;
-	else if (path == CACHED)
-		gb_stats.cached++;
-	else
-		gb_stats.gathered++;
+	*queued = sets[GB_STAGED_MATRICES].weights[0] || sets[GB_STAGED_EXPERTS].weights[0] ||
+		  binding->attention;
+	if (gb_first_on(binding, GB_CELLS))
+		err = gb_attention_in(experts, turn, binding);
+	else if (gb_first_on(binding, GB_SLOTTED))
+		err = gb_cache_in(&accel->helpers, turn, binding, &accel->latest, queued);
+	else if (gb_first_on(binding, GB_GATHERED))
+		err = gb_gather_in(&accel->helpers, experts, turn, binding,
+				   &sets[GB_STAGED_EXPERTS]);
+	gb_for_each_operand(operand, binding) if (!err && operand->path == GB_STAGED) err =
+		stage_whole(accel, turn, sets, operand);
+	return err;
 }
 
 /* False if the launch was not made on copies; nothing of the program's has been written then. */
-static bool run_on_copies(struct gb_accel *accel, enum path path, const struct gb_matmul *op,
-			  struct gb_weight *const weights[], bool verify)
+static bool run_on_copies(struct gb_accel *accel, struct gb_binding *binding, bool verify)
 {
-	struct gb_stage *stage = stage_for(accel, path, weights);
-	struct gb_matmul rewritten = *op;
+	struct gb_staged_set sets[] = { staged_in(binding, GB_STAGED_MATRICES),
+					staged_in(binding, GB_STAGED_EXPERTS) };
 	struct gb_turn turn;
 	CUresult err, staged;
+	bool queued;
 
-	if (gb_lane_enter(&accel->lane, op->launch->config.hStream, &turn))
+	if (gb_lane_enter(&accel->lane, binding->call.launch->config.hStream, &turn))
 		return false;
-	err = staged = bring_in(accel, path, &turn, &rewritten, weights);
+	err = staged = bring_in(accel, &turn, binding, sets, &queued);
 	if (!err && verify)
-		err = gb_verify(&accel->verify, &accel->helpers, op, &rewritten);
+		err = gb_verify(&accel->verify, &accel->helpers, binding);
 	else if (!err)
-		err = gb_matmul_launch(&rewritten);
+		err = gb_binding_launch(binding, !queued);
 
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
-	if (stage && !staged && !turn.capture && !accel->broken)
-		gb_stage_ahead(stage, &accel->helpers, &accel->lane, turn.stream, weights);
-	else if (stage)
-		stage->behind = true;
-	if (!err)
-		count_path(path);
+	gb_for_each_stage(stage, accel) {
+		if (!sets[stage->kind].weights[0])
+			continue;
+		if (!staged && !turn.capture && !accel->broken)
+			gb_stage_ahead(stage, &accel->helpers, &accel->lane, turn.stream,
+				       &sets[stage->kind]);
+		else
+			stage->behind = true;
+	}
 	return !err;
 }
 
-/* Then its input has a float for each of the router's columns. */
-static bool is_routing(const struct gb_matmul *op, const struct gb_weight *x)
+/* A router's launch, if it is given the router's input too: then that is known to be there. */
+static void guess_if_routing(struct gb_accel *accel, const struct gb_binding *binding)
 {
-	return op->kind == GB_MATMUL_DENSE && op->ptr[GB_OP_INPUT] && x && x->routes &&
-	       op->ptr[GB_OP_X] == x->addr;
+	gb_for_each_operand(operand, binding)
+	{
+		const struct gb_use *use = operand->use;
+
+		if (use && operand->weight && operand->weight->routes &&
+		    use->input.range.size >= use->row &&
+		    gb_binding_names(binding, use->input.range.start)) {
+			gb_guess_routing(&accel->helpers, binding->call.launch->config.hStream,
+					 operand->weight->routes, &use->input);
+			return;
+		}
+	}
 }
 
-static enum gb_verdict known_launch(struct gb_accel *accel, const struct gb_matmul *op)
+static bool leaves_spilled(const struct gb_binding *binding, bool only_experts)
 {
-	bool verify = gb_options.accel == GB_ACCEL_VERIFY, spilled = false;
-	struct gb_weight *weights[GB_INDEXED_OPERANDS];
-	enum path path;
+	gb_for_each_operand(operand,
+			    binding) if (operand->path == GB_STAYS && operand->weight &&
+					 operand->weight->spilled &&
+					 (!only_experts || operand->weight->tensor->role ==
+								   GB_ROLE_EXPERTS)) return true;
+	return false;
+}
 
-	if (gb_may_be_copied(gb_weight_at(accel->models, op->ptr[GB_OP_DST])))
-		return GB_RUN_AND_REPORT;
-	for (int i = 0; i < GB_INDEXED_OPERANDS; i++) {
-		weights[i] = gb_weight_at(accel->models, op->ptr[i]);
-		spilled |= weights[i] && weights[i]->spilled;
-		/* There is no in-place result to compare with. */
-		verify &= !weights[i] || !weights[i]->paged;
-	}
-	if (!accel->broken && is_routing(op, weights[GB_OP_X]))
-		gb_guess_routing(&accel->helpers, op, weights[GB_OP_X]->routes);
-	if (op->kind == GB_MATMUL_ATTENTION)
-		spilled = gb_attention_is_far(op);
-	if (!spilled)
-		return GB_RUN_IN_PLACE;
-
-	path = accel->broken ? IN_PLACE : path_for(accel, op, weights);
-	if (path != IN_PLACE && (!verify || gb_verify_takes(&accel->verify, op)) &&
-	    run_on_copies(accel, path, op, weights, verify))
-		return verify ? GB_RUN_IN_PLACE : GB_LAUNCHED;
+static void count_in_place(const struct gb_binding *binding)
+{
 	gb_stats.in_place++;
+	gb_log_limited(20, GB_LOG_DEBUG, "reads spilled memory in place: %.200s",
+		       binding->call.signature->name);
+}
+
+static void count_rung(struct gb_accel *accel, const struct gb_binding *binding, enum gb_rung rung)
+{
+	gb_log_limited(1, GB_LOG_INFO, "the fast path is in use");
+	gb_stats.staged += rung == GB_RUNG_STAGE;
+	gb_stats.gathered += rung == GB_RUNG_GATHER;
+	gb_stats.cached += rung == GB_RUNG_SLOTS;
+	if (leaves_spilled(binding, false))
+		count_in_place(binding);
+	accel->served++;
+}
+
+/* Only what is due to the engine counts. A lack of memory, or a failed call, may pass. */
+static void count_unserved(struct gb_accel *accel, const struct gb_binding *binding,
+			   const char *cause)
+{
+	if (++accel->unserved < LEAST_UNSERVED || accel->unserved * UNSERVED_SHARE < accel->served)
+		return;
+	gb_ggml_build_fails(cause);
+	/* VRAM that was meant for the cache is better spent on resident experts. */
+	if (leaves_spilled(binding, true) && !accel->experts_foreign) {
+		accel->experts_foreign = true;
+		gb_settle_soon();
+	}
+}
+
+static enum gb_verdict serve(struct gb_accel *accel, struct gb_binding *binding)
+{
+	/* On disk there is no in-place result to compare with. */
+	bool verify = gb_options.accel == GB_ACCEL_VERIFY && !gb_names_paged(binding);
+	bool demoted = false;
+	enum gb_rung rung = highest_rung(accel, binding, &demoted);
+
+	/* A batch loses little by being gathered, but a token has every hit copied. */
+	if (demoted && binding->spilled && (rung != GB_RUNG_GATHER || binding->ids->tokens == 1))
+		count_unserved(accel, binding, "this engine's kernels have failed probation");
+	if (rung != GB_RUNG_IN_PLACE &&
+	    (!verify || (!binding->step->rehearsal && gb_verify_takes(&accel->verify, binding))) &&
+	    run_on_copies(accel, binding, verify)) {
+		count_rung(accel, binding, rung);
+		return verify ? GB_RUN_IN_PLACE : GB_LAUNCHED;
+	}
+	if (!binding->step || !binding->step->rehearsal)
+		count_in_place(binding);
 	return GB_RUN_IN_PLACE;
 }
 
-struct sighting {
-	struct gb_model *models;
-	bool copied, spilled, experts;
-};
-
-static void look_at(CUdeviceptr word, bool alone, void *data)
+static enum gb_verdict judge(struct gb_accel *accel, const struct gb_call *call)
 {
-	struct sighting *seen = data;
-	const struct gb_weight *weight = gb_weight_named(seen->models, word, alone);
+	struct gb_binding *binding = &accel->binding;
 
-	seen->copied |= gb_may_be_copied(weight);
-	if (weight && weight->spilled) {
-		seen->spilled = true;
-		seen->experts |= weight->tensor->role == GB_ROLE_EXPERTS;
+	gb_bind(binding, call, accel->models);
+	if (binding->writes) {
+		if (binding->spilled)
+			count_in_place(binding);
+		/* The name only tells a product from a kernel that is meant to write weights. */
+		if (binding->spilled && strstr(call->signature->name, "mul_mat"))
+			count_unserved(accel, binding, "this engine's graphs are not recognised");
+		return GB_RUN_AND_REPORT;
 	}
-}
-
-static enum gb_verdict unknown_launch(struct gb_accel *accel, const struct gb_launch *launch,
-				      const struct gb_signature *signature)
-{
-	struct sighting seen = { .models = accel->models };
-
-	gb_launch_words(launch, signature, look_at, &seen);
-	if (seen.spilled) {
-		gb_stats.in_place++;
-		gb_log_limited(20, GB_LOG_DEBUG, "reads spilled weights in place: %.200s",
-			       signature->name);
-	}
-	if (seen.spilled && gb_ggml_is_matmul(signature->name)) {
-		gb_notice_once("a matrix kernel of this engine is not recognised, so it reads "
-			       "spilled weights in place, which is slow: %.60s",
-			       signature->name);
-		/* VRAM that was meant for the cache is better spent on resident experts. */
-		if (seen.experts && !accel->experts_foreign) {
-			accel->experts_foreign = true;
-			gb_settle_soon();
-		}
-	}
-	return seen.copied ? GB_RUN_AND_REPORT : GB_RUN_IN_PLACE;
+	if (!accel->broken)
+		guess_if_routing(accel, binding);
+	if (binding->spilled || gb_attention_is_far(binding))
+		return serve(accel, binding);
+	return GB_RUN_IN_PLACE;
 }
 
 enum gb_verdict gb_accel_launch(const struct gb_launch *launch)
 {
 	struct gb_accel *accel = gb_accel_lock_current();
-	enum gb_verdict verdict = GB_RUN_IN_PLACE;
-	const struct gb_signature *signature;
-	struct gb_matmul op;
+	/* A launch whose parameters cannot be read may write anything. */
+	enum gb_verdict verdict = GB_RUN_AND_REPORT;
+	struct gb_call call;
 
 	if (!accel)
-		return verdict;
-	signature = gb_signature_of(&accel->signatures, launch->func);
-	if (signature && gb_matmul_parse(&op, launch, signature))
-		verdict = known_launch(accel, &op);
-	else if (signature)
-		verdict = unknown_launch(accel, launch, signature);
-	else
-		verdict = GB_RUN_AND_REPORT;
+		return GB_RUN_IN_PLACE;
+	if (gb_call_read(&call, &accel->signatures, launch))
+		verdict = judge(accel, &call);
 	pthread_mutex_unlock(&accel->lock);
 	return verdict;
+}
+
+void gb_accel_rest(void)
+{
+	if (!gb_accels_started)
+		return;
+	gb_gate_enter();
+	gb_for_each_accel(accel) {
+		if (!accel->ctx)
+			continue;
+		pthread_mutex_lock(&accel->lock);
+		if (accel->probation.trial.room && !gb_cu.cuCtxPushCurrent_v2(accel->ctx)) {
+			gb_trial_rest(&accel->probation.trial);
+			gb_pop_context();
+		}
+		pthread_mutex_unlock(&accel->lock);
+	}
+	gb_gate_leave();
 }

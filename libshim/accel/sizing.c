@@ -8,6 +8,7 @@
 #include "base/size.h"
 #include "core/disk.h"
 #include "core/rebalance.h"
+#include "engines/ggml_build.h"
 
 struct buffer_sizes {
 	size_t of[GB_STAGED_KINDS];
@@ -322,8 +323,7 @@ static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *s
 static void grow_stage(struct gb_accel *accel, struct gb_device *dev, size_t *spare, size_t kept,
 		       struct gb_stage *stage, size_t size)
 {
-	bool experts = stage->kind == GB_STAGED_EXPERTS;
-	unsigned int least = gb_least_buffers(experts);
+	unsigned int least = gb_least_buffers(stage->kind == GB_STAGED_EXPERTS);
 	unsigned int count = buffers_wanted(dev, stage->kind, size);
 
 	while (count >= least && stage_shortfall(stage, dev, size, count) + kept > *spare)
@@ -332,7 +332,7 @@ static void grow_stage(struct gb_accel *accel, struct gb_device *dev, size_t *sp
 		grow_arena(accel, dev, spare, &stage->buffers[i].arena, size);
 
 	stage->count = least;
-	while (stage->count < gb_most_buffers(experts) &&
+	while (stage->count < GB_STAGE_BUFFERS &&
 	       stage->buffers[stage->count].arena.size >= max_size(stage->buffers[0].arena.size, 1))
 		stage->count++;
 }
@@ -378,6 +378,7 @@ static void fit(struct gb_device *dev, size_t spare, bool grow)
 		gb_model_locate(model);
 	gb_for_each_stage(stage, accel)
 		gb_stage_empty(stage);
+	accel->latest = (struct gb_lookup){ 0 };
 	if (!accel->ctx || gb_cu.cuCtxPushCurrent_v2(accel->ctx))
 		return;
 	shrink_pools(accel, spare, dev->granule);
@@ -429,6 +430,7 @@ void gb_accel_register(void)
 			       "weights will be read in place, which is slow");
 		return;
 	}
+	gb_ggml_identify_build();
 	pthread_mutex_lock(&gb_core_lock);
 	gb_accel_ops = &ops;
 	pthread_mutex_unlock(&gb_core_lock);

@@ -37,9 +37,10 @@ void gb_stage_stop(struct gb_stage *stage, bool alive)
 	*stage = (struct gb_stage){ 0 };
 }
 
+/* Probation needs room for one expert more than there are. */
 size_t gb_stage_buffer_size(const struct gb_tensor *tensor)
 {
-	return GB_STAGE_ALIGNMENT + tensor->size + GB_TAIL + GB_OVERRUN;
+	return GB_STAGE_ALIGNMENT + tensor->size + tensor->stride + GB_TAIL + GB_OVERRUN;
 }
 
 bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight)
@@ -59,9 +60,17 @@ static CUdeviceptr place_in(const struct gb_stage_buffer *buffer, const struct g
 	return buffer->arena.base + weight->addr % GB_STAGE_ALIGNMENT;
 }
 
-/* The buffer that holds @weight, or else the longest unused that holds neither of @keep. */
+static bool is_in(const struct gb_staged_set *set, const struct gb_weight *weight)
+{
+	for (int i = 0; set->weights[i]; i++)
+		if (set->weights[i] == weight)
+			return true;
+	return false;
+}
+
+/* The buffer that holds @weight, or else the longest unused that holds none of @keep. */
 static struct gb_stage_buffer *buffer_for(struct gb_stage *stage, const struct gb_weight *weight,
-					  struct gb_weight *const keep[2])
+					  const struct gb_staged_set *keep)
 {
 	struct gb_stage_buffer *oldest = NULL;
 
@@ -70,7 +79,7 @@ static struct gb_stage_buffer *buffer_for(struct gb_stage *stage, const struct g
 
 		if (buffer->holds == weight)
 			return buffer;
-		if (buffer->holds && (buffer->holds == keep[0] || buffer->holds == keep[1]))
+		if (is_in(keep, buffer->holds))
 			continue;
 		if (!oldest || buffer->used < oldest->used)
 			oldest = buffer;
@@ -119,14 +128,6 @@ static CUresult fill(const struct gb_stage *stage, CUdeviceptr dst, CUstream str
 	return copy_experts(dst, weight, present, stream);
 }
 
-static CUresult copy_end(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
-			 CUdeviceptr src, size_t size)
-{
-	struct gb_paged_copy copy = { .whole = { (u8 *)dst, (const u8 *)src, size } };
-
-	return size ? gb_helper_launch(helpers, GB_COPY_PAGED, stream, &copy) : CUDA_SUCCESS;
-}
-
 /*
  * What fill() left out. A matrix's ends share their granules with its neighbours, and so are
  * mostly in VRAM: the link would be idle while the copy engine moved those.
@@ -135,11 +136,11 @@ static CUresult copy_ends(const struct gb_helpers *helpers, CUstream stream, CUd
 			  const struct gb_weight *weight)
 {
 	size_t head = weight->far.start - weight->addr, tail = head + weight->far.size;
-	CUresult err = copy_end(helpers, stream, dst, weight->addr, head);
+	CUresult err = gb_helper_copy(helpers, stream, dst, weight->addr, head);
 
 	return err ? err :
-		     copy_end(helpers, stream, dst + tail, weight->addr + tail,
-			      weight->span - tail);
+		     gb_helper_copy(helpers, stream, dst + tail, weight->addr + tail,
+				    weight->span - tail);
 }
 
 static bool has_any(const struct gb_expert_set *set)
@@ -214,40 +215,32 @@ static CUresult copy_from_disk(struct gb_stage *stage, const struct gb_helpers *
 }
 
 CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
-		     const struct gb_turn *turn, struct gb_matmul *op,
-		     struct gb_weight *const weights[2], struct gb_expert_set *present)
+		     const struct gb_turn *turn, const struct gb_staged_set *set,
+		     struct gb_weight *weight, struct gb_expert_set *present, CUdeviceptr *copy)
 {
-	stage->columns = op->columns;
-	for (int i = GB_OP_X; i <= GB_OP_GATE; i++) {
-		struct gb_weight *weight = weights[i];
-		struct gb_stage_buffer *buffer;
-		CUresult err;
+	struct gb_stage_buffer *buffer;
+	CUresult err;
 
-		if (!weight)
-			continue;
-		if (turn->capture)
-			buffer = &stage->buffers[turn->capture->branches[stage->kind].copies %
-						 stage->count];
-		else
-			buffer = buffer_for(stage, weight, weights);
+	if (turn->capture)
+		buffer =
+			&stage->buffers[turn->capture->branches[stage->kind].copies % stage->count];
+	else
+		buffer = buffer_for(stage, weight, set);
+	*copy = place_in(buffer, weight);
 
-		if (weight->paged && !present) {
-			err = copy_from_disk(stage, helpers, turn, buffer, weight);
-		} else if (turn->capture) {
-			err = copy_in_graph(stage, turn, (unsigned int)(buffer - stage->buffers),
-					    weight, present);
-		} else {
-			err = obtain(stage, buffer, turn->stream, weight);
-			if (present)
-				*present = buffer->present;
-		}
-		if (!err && !weight->paged && stage->kind == GB_STAGED_MATRICES)
-			err = copy_ends(helpers, turn->stream, place_in(buffer, weight), weight);
-		if (err)
-			return err;
-		op->ptr[i] += place_in(buffer, weight) - weight->addr;
+	if (weight->paged && !present) {
+		err = copy_from_disk(stage, helpers, turn, buffer, weight);
+	} else if (turn->capture) {
+		err = copy_in_graph(stage, turn, (unsigned int)(buffer - stage->buffers), weight,
+				    present);
+	} else {
+		err = obtain(stage, buffer, turn->stream, weight);
+		if (present)
+			*present = buffer->present;
 	}
-	return CUDA_SUCCESS;
+	if (!err && !weight->paged && stage->kind == GB_STAGED_MATRICES)
+		err = copy_ends(helpers, turn->stream, *copy, weight);
+	return err;
 }
 
 static bool prefetch(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUstream side,
@@ -280,13 +273,13 @@ static void note_use(struct gb_stage *stage, CUstream stream, struct gb_weight *
 }
 
 void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
-		    const struct gb_lane *lane, CUstream stream, struct gb_weight *const weights[2])
+		    const struct gb_lane *lane, CUstream stream, const struct gb_staged_set *set)
 {
-	struct gb_weight *next[GB_STAGE_BUFFERS] = { 0 }, *at;
+	struct gb_staged_set next = { 0 };
+	struct gb_weight *at;
 
-	for (int i = GB_OP_X; i <= GB_OP_GATE; i++)
-		if (weights[i])
-			note_use(stage, stream, weights[i]);
+	for (int i = 0; set->weights[i]; i++)
+		note_use(stage, stream, set->weights[i]);
 
 	if (stage->behind && gb_cu.cuStreamWaitEvent(helpers->side, lane->last, 0))
 		return;
@@ -294,10 +287,9 @@ void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
 
 	at = stage->last;
 	for (unsigned int i = 0; i + 1 < stage->count && gb_stage_takes(stage, at->successor); i++)
-		next[i] = at = at->successor;
-	for (int i = 0; next[i]; i++)
-		if (!next[i]->paged &&
-		    !prefetch(stage, buffer_for(stage, next[i], next), helpers->side, next[i]))
+		next.weights[i] = at = at->successor;
+	for (int i = 0; (at = next.weights[i]); i++)
+		if (!at->paged && !prefetch(stage, buffer_for(stage, at, &next), helpers->side, at))
 			return;
 }
 

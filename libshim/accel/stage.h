@@ -7,7 +7,6 @@
 
 #include "accel/lane.h"
 #include "accel/model.h"
-#include "engines/matmul.h"
 
 /* A copy keeps its address modulo this, as the engine chose its kernel for that alignment. */
 #define GB_STAGE_ALIGNMENT 256
@@ -39,19 +38,22 @@ void gb_stage_stop(struct gb_stage *stage, bool alive);
 size_t gb_stage_buffer_size(const struct gb_tensor *tensor);
 bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight);
 
+/* The weights that one launch has in the buffers of a stage. The list ends with NULL. */
+struct gb_staged_set {
+	struct gb_weight *weights[GB_STAGE_BUFFERS + 1];
+};
+
 /*
- * Points @op at copies of its x and its gate, which are given in that order and may be NULL. For
- * a gather, which has no gate, @present gets the set of experts that the copy has. Without
- * @present, experts must be paged, and are all copied.
+ * Sets @copy to the address of a copy of @weight, which is one of @set. For a gather, @present gets
+ * the experts that the copy has. Without @present, experts must be paged, and are all copied.
  */
 CUresult gb_stage_in(struct gb_stage *stage, const struct gb_helpers *helpers,
-		     const struct gb_turn *turn, struct gb_matmul *op,
-		     struct gb_weight *const weights[2], struct gb_expert_set *present);
+		     const struct gb_turn *turn, const struct gb_staged_set *set,
+		     struct gb_weight *weight, struct gb_expert_set *present, CUdeviceptr *copy);
 
 /* After that turn: starts to copy what came next last time. If this is not called, set @behind. */
 void gb_stage_ahead(struct gb_stage *stage, const struct gb_helpers *helpers,
-		    const struct gb_lane *lane, CUstream stream,
-		    struct gb_weight *const weights[2]);
+		    const struct gb_lane *lane, CUstream stream, const struct gb_staged_set *set);
 
 /* In a turn that may change weights, or write the buffers by other means. */
 CUresult gb_stage_discard(struct gb_stage *stage, const struct gb_turn *turn);

@@ -37,13 +37,15 @@ void gb_accel_stop(struct gb_accel *accel, bool alive)
 		gb_model_free(model);
 	}
 	gb_signatures_clear(&accel->signatures);
+	gb_probation_stop(&accel->probation, alive);
 	gb_arena_release(&accel->verify.arena);
 	gb_for_each_stage(stage, accel)
 		gb_stage_stop(stage, alive);
 	gb_lane_stop(&accel->lane, alive);
 	gb_helpers_stop(&accel->helpers, alive);
 
-	accel->verify.wanted = 0;
+	accel->verify.wanted = accel->served = accel->unserved = 0;
+	accel->latest = (struct gb_lookup){ 0 };
 	accel->broken = accel->cache_wanted = accel->experts_foreign = false;
 	accel->ctx = NULL;
 	gb_accels_started--;

@@ -4,7 +4,8 @@
 
 #include <stdatomic.h>
 
-#include "accel/stage.h"
+#include "accel/cache.h"
+#include "accel/probation.h"
 #include "accel/verify.h"
 
 /*
@@ -21,10 +22,16 @@ struct gb_accel {
 	struct gb_stage stages[GB_STAGED_KINDS];
 	struct gb_verify verify;
 	struct gb_signatures signatures;
+	struct gb_probation probation;
+	struct gb_lookup latest;
+	struct gb_binding binding; /* of the launch in hand, here to spare the caller's stack */
+
+	/* Launches that got the rung that they should, and that the engine's ways kept from it. */
+	unsigned long served, unserved;
 
 	bool broken;	      /* a copy may be stale, so none is used until the models are freed */
 	bool cache_wanted;    /* a launch could have used the cache */
-	bool experts_foreign; /* a matrix kernel that is not recognised has read spilled experts */
+	bool experts_foreign; /* too many launches that were unserved have read spilled experts */
 };
 
 extern struct gb_accel gb_accels[GB_MAX_DEVICES];

@@ -60,6 +60,25 @@ GB_DEVICE u64 with_use(u64 history, u64 now)
 	return gb_smaller(later, STAMP_NEEDED - 1);
 }
 
+/* An id that names no expert is one that the engine's kernels pass over. */
+GB_KERNEL gb_count(struct gb_count p)
+{
+	GB_SHARED u32 columns[GB_MAX_EXPERTS];
+
+	gb_for_each_item(e, p.experts)
+		columns[e] = 0;
+	gb_barrier();
+	gb_for_each_item(i, p.count) {
+		u32 id = p.ids[i / p.per_token * p.ids_stride + i % p.per_token];
+
+		if (id < p.experts)
+			gb_fetch_inc(&columns[id]);
+	}
+	gb_barrier();
+	gb_for_each_item(e, p.experts)
+		p.columns[e] = columns[e];
+}
+
 /* What the threads of gb_route share. */
 struct routing {
 	u64 stamps[GB_MAX_IDS], keys[GB_THREADS];
@@ -72,7 +91,7 @@ GB_DEVICE u32 id_position(struct gb_route p, u32 i)
 	return i / p.per_token * p.ids_stride + i % p.per_token;
 }
 
-/* Returns how many. The host promises a slot for each id; of bounds, only those that fit count. */
+/* Returns how many. The host promises a slot for each id; of columns, only those that fit count. */
 GB_DEVICE u32 list_wanted(struct gb_route p, struct routing *r)
 {
 	u32 room = (u32)gb_smaller(p.table.head->slots - p.table.head->guesses.spares, GB_MAX_IDS);
@@ -81,7 +100,7 @@ GB_DEVICE u32 list_wanted(struct gb_route p, struct routing *r)
 	gb_for_each_item(i, p.ids ? p.count : 0)
 		r->wanted[i] = p.first + (u32)gb_smaller(p.ids[id_position(p, i)], p.experts - 1);
 	gb_for_each_item(e, p.ids ? 0 : p.experts) {
-		u32 i = p.bounds[e + 1] != p.bounds[e] ? gb_fetch_inc(&r->count) : room;
+		u32 i = p.columns[e] ? gb_fetch_inc(&r->count) : room;
 
 		if (i < room)
 			r->wanted[i] = p.first + e;
@@ -160,7 +179,10 @@ GB_DEVICE void place_misses(struct gb_route p, struct routing *r)
 /* Gives the engine's kernel its @i-th id as a slot, and the scales that it will look up by that. */
 GB_DEVICE void translate(struct gb_route p, u32 i, u32 entry, u32 slot)
 {
-	p.table.head->ids[id_position(p, i)] = slot;
+	u32 id = p.ids[id_position(p, i)];
+
+	/* A negative id tells some engines' kernels to skip it. */
+	p.table.head->ids[id_position(p, i)] = (int)id < 0 ? id : slot;
 	if (p.scales[0])
 		p.table.scales[0][slot] = p.scales[0][entry - p.first];
 	if (p.scales[1])
@@ -234,7 +256,7 @@ GB_KERNEL gb_admit(struct gb_route p)
 	undo_unfetched(t);
 
 	gb_for_each_item(e, p.experts) {
-		u32 columns = p.bounds[e + 1] - p.bounds[e], slot = t.slot_of[p.first + e];
+		u32 columns = p.columns[e], slot = t.slot_of[p.first + e];
 
 		t.news[p.first + e].columns = (u8)gb_smaller(columns, 255);
 		demand[e] = slot ? 0 : columns;

@@ -4,59 +4,52 @@
 #include "core/rebalance.h"
 
 #define FIRST_SIZE (2 * MiB)
-#define ALIGNMENT 256
-
-/* The arena holds a flag, then for each run its result and its partial sums. */
-static size_t run_size(const struct gb_matmul *op)
-{
-	return round_up(op->dst_size, ALIGNMENT) + round_up(op->partial_size, ALIGNMENT);
-}
-
-static size_t total_size(const struct gb_matmul *op)
-{
-	return ALIGNMENT + 2 * run_size(op);
-}
+/* The arena holds a flag in this many bytes, and then the two sets. */
+#define HEAD 256
 
 size_t gb_verify_size(const struct gb_verify *verify)
 {
 	return gb_options.accel == GB_ACCEL_VERIFY ? max_size(verify->wanted, FIRST_SIZE) : 0;
 }
 
-bool gb_verify_takes(struct gb_verify *verify, const struct gb_matmul *op)
+bool gb_verify_takes(struct gb_verify *verify, const struct gb_binding *binding)
 {
-	if (total_size(op) <= verify->arena.size)
+	size_t size;
+
+	if (!gb_clones_find(&verify->clones, binding))
+		return false;
+	size = HEAD + 2 * verify->clones.size;
+	if (size <= verify->arena.size)
 		return true;
-	if (total_size(op) > verify->wanted) {
-		verify->wanted = total_size(op);
+	if (size > verify->wanted) {
+		verify->wanted = size;
 		gb_settle_soon();
 	}
 	return false;
 }
 
-static CUresult run_into(struct gb_matmul op, CUdeviceptr buffer)
-{
-	op.ptr[GB_OP_DST] = buffer;
-	if (op.ptr[GB_OP_PARTIAL])
-		op.ptr[GB_OP_PARTIAL] = buffer + round_up(op.dst_size, ALIGNMENT);
-	return gb_matmul_launch(&op);
-}
-
 CUresult gb_verify(const struct gb_verify *verify, const struct gb_helpers *helpers,
-		   const struct gb_matmul *in_place, const struct gb_matmul *accelerated)
+		   const struct gb_binding *binding)
 {
-	CUstream stream = in_place->launch->config.hStream;
-	CUdeviceptr a = verify->arena.base + ALIGNMENT, b = a + run_size(in_place);
-	struct gb_compare compare = { (const u32 *)a, (const u32 *)b,
-				      run_size(in_place) / sizeof(u32), (u32 *)verify->arena.base,
-				      helpers->counting };
+	const struct gb_clones *clones = &verify->clones;
+	CUstream stream = binding->call.launch->config.hStream;
+	CUdeviceptr a = verify->arena.base + HEAD, b = a + clones->size;
+	struct gb_compare compare = { (const u32 *)a, (const u32 *)b, clones->size / sizeof(u32),
+				      (u32 *)verify->arena.base, helpers->counting };
+	struct gb_binding in_place = *binding;
 	CUresult err;
 
-	/* A kernel need not write all of its buffers. */
-	err = gb_cu.cuMemsetD8Async(verify->arena.base, 0, total_size(in_place), stream);
+	gb_for_each_operand(operand, &in_place) operand->copy = 0;
+	err = gb_cu.cuMemsetD8Async(verify->arena.base, 0, HEAD, stream);
 	if (!err)
-		err = run_into(*in_place, a);
+		err = gb_clones_fill(clones, helpers, stream, a);
+	/* The second set comes from the first, as other streams may be writing the program's. */
 	if (!err)
-		err = run_into(*accelerated, b);
+		err = gb_helper_copy(helpers, stream, b, a, clones->size);
+	if (!err)
+		err = gb_clones_launch(clones, &in_place, stream, a);
+	if (!err)
+		err = gb_clones_launch(clones, binding, stream, b);
 	if (!err)
 		err = gb_helper_launch(helpers, GB_COMPARE, stream, &compare);
 	return err ? err : gb_helper_launch(helpers, GB_TALLY, stream, &compare);

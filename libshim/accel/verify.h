@@ -1,24 +1,24 @@
-/* --accel verify: runs a launch both ways, into private buffers, and compares them on the GPU. */
+/* --accel verify: runs every launch both ways, on clones, and compares them on the GPU. */
 #ifndef GB_VERIFY_H
 #define GB_VERIFY_H
 
-#include "accel/helpers.h"
-#include "engines/matmul.h"
+#include "accel/clones.h"
 
 /* All zeros is empty. */
 struct gb_verify {
 	struct gb_arena arena;
-	size_t wanted; /* by the largest launch so far */
+	size_t wanted;		 /* by the largest launch so far */
+	struct gb_clones clones; /* of the launch in hand */
 };
 
 /* The size that the arena should have: 0 unless verifying. */
 size_t gb_verify_size(const struct gb_verify *verify);
 
-/* Whether both results of @op fit. If not, asks for more room. */
-bool gb_verify_takes(struct gb_verify *verify, const struct gb_matmul *op);
+/* Whether two sets of clones for @binding fit. If not, asks for more room. */
+bool gb_verify_takes(struct gb_verify *verify, const struct gb_binding *binding);
 
-/* Leaves the program's own buffers alone: the launch has still to be made. */
+/* For the binding that was just taken, once it has its copies. The launch has still to be made. */
 CUresult gb_verify(const struct gb_verify *verify, const struct gb_helpers *helpers,
-		   const struct gb_matmul *in_place, const struct gb_matmul *accelerated);
+		   const struct gb_binding *binding);
 
 #endif

@@ -60,6 +60,8 @@ static void print_json(FILE *file)
 		"\"gathered\": %zu, \"in_place\": %zu},\n",
 		gb_stats.staged, gb_stats.prefetched, gb_stats.cached, gb_stats.gathered,
 		gb_stats.in_place);
+	fprintf(file, "  \"probation\": {\"passed\": %zu, \"failed\": %zu},\n",
+		gb_stats.probation_passed, gb_stats.probation_failed);
 	fprintf(file,
 		"  \"expert_cache\": {\"peak_bytes\": %zu, \"lookups\": %llu, \"misses\": %llu, "
 		"\"fetched_bytes\": %llu, \"guessed_bytes\": %llu, \"gathered_bytes\": %llu},\n",

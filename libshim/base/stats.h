@@ -16,6 +16,7 @@ struct gb_stats {
 	atomic_size_t disk_read, disk_written;
 	atomic_size_t moved_bytes, refused;
 	atomic_size_t staged, prefetched, cached, gathered, in_place;
+	atomic_size_t probation_passed, probation_failed;
 	const char *_Atomic backend;
 	/* Why --report auto has told the real size, in one line that is never freed; or NULL. */
 	const char *_Atomic aside;

@@ -93,7 +93,7 @@ static inline const struct gb_tensor *gb_tensor_at(const struct gb_layout *layou
 }
 
 /*
- * Whether a word of an unknown kernel's arguments, which is @offset bytes into @tensor, is taken
+ * Whether a word of a kernel's arguments, which is @offset bytes into @tensor, is taken
  * for a pointer. Unless it is a parameter @alone, it may be two small integers side by side, so
  * only the start of the tensor or of an expert counts.
  */

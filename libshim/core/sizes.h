@@ -6,8 +6,13 @@
 
 /* A fused launch reads two while the next is on its way. */
 #define GB_STAGE_BUFFERS 3
-/* Neither kind of buffer may take more of the budget than this. What is larger runs in place. */
+/*
+ * The buffers for matrices take at most this fraction of the budget, and so does each of those for
+ * experts. What is larger runs in place.
+ */
 #define GB_BUFFER_SHARE 4
+/* The third buffer for experts only speeds up prompts, so it has to cost the cache less. */
+#define GB_PREFETCH_SHARE 8
 
 /* Small enough to waste little at the boundary, large enough to keep handles few. */
 static inline size_t gb_extent_size(size_t budget, size_t granule)
@@ -21,28 +26,22 @@ static inline size_t gb_reserve_size(size_t budget, size_t granule)
 	return max_size(min_size(budget / 32, 128 * MiB), 4 * gb_extent_size(budget, granule));
 }
 
-/* With one buffer for experts there is no prefetch. Matrices need all of theirs. */
+/* With two buffers for experts, a fused launch leaves none to prefetch into. */
 static inline unsigned int gb_least_buffers(bool experts)
-{
-	return experts ? 1 : GB_STAGE_BUFFERS;
-}
-
-static inline unsigned int gb_most_buffers(bool experts)
 {
 	return experts ? 2 : GB_STAGE_BUFFERS;
 }
 
 static inline size_t gb_largest_buffer(size_t budget, bool experts)
 {
-	return budget / GB_BUFFER_SHARE / gb_least_buffers(experts);
+	return budget / GB_BUFFER_SHARE / (experts ? 1 : GB_STAGE_BUFFERS);
 }
 
 /* How many buffers of @size are wanted. */
 static inline unsigned int gb_buffer_count(size_t budget, bool experts, size_t size)
 {
-	unsigned int most = gb_most_buffers(experts);
-
-	return most * size <= budget / GB_BUFFER_SHARE ? most : gb_least_buffers(experts);
+	return GB_STAGE_BUFFERS * size <= budget / GB_PREFETCH_SHARE ? GB_STAGE_BUFFERS :
+								       gb_least_buffers(experts);
 }
 
 #endif

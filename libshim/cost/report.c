@@ -21,6 +21,7 @@
 #include "cost/estimate.h"
 #include "cost/request.h"
 #include "cost/room.h"
+#include "engines/ggml_build.h"
 
 /* What --fit sizes a model with. Build 6800 has neither, and builds 7700 and 9222 have both. */
 #define SIGN_OF_FIT "ggml_backend_alloc_ctx_tensors_from_buft_size"
@@ -75,21 +76,21 @@ static bool ggml_is_hidden(const struct gb_engine_request *request)
 	return request->process == GB_PROCESS_LLAMA && !ggml_has("ggml_nbytes");
 }
 
-/* The matrix kernels of ggml 1.0 take other parameters than the fast path knows. */
-static bool ggml_is_too_new(void)
+/* Why the fast path will not work with this engine; NULL if it should, as with any new release. */
+static const char *slow_path_cause(const struct gb_engine_request *request)
 {
-	const char *(*version)(void) = gb_lookup(RTLD_DEFAULT, "ggml_version");
-
-	if (!version)
-		version = gb_program_symbol("ggml_version");
-	return version && strtoul(version(), NULL, 10) >= 1;
+	if (ggml_is_hidden(request))
+		return "this llama.cpp is static and stripped, so its tensors are not recognised";
+	if (gb_ggml_build_has_failed())
+		return "the fast path has failed on this build of llama.cpp";
+	return NULL;
 }
 
-static void warn_if_hidden(const struct gb_engine_request *request)
+static void warn_if_slow(const struct gb_engine_request *request)
 {
-	if (gb_options.accel != GB_ACCEL_OFF && ggml_is_hidden(request))
-		gb_notice_once("this llama.cpp is static and stripped, so its tensors are not "
-			       "recognised; spilled weights will be read in place, which is slow");
+	if (gb_options.accel != GB_ACCEL_OFF && slow_path_cause(request))
+		gb_notice_once("%s; spilled weights may be read in place, which is slow",
+			       slow_path_cause(request));
 }
 
 static bool estimate(struct decision *d, const struct gb_speeds *speeds)
@@ -179,8 +180,8 @@ static bool weigh(struct decision *d)
 			gb_options.ram == GB_UNSET ? gb_ram_advice() : "raise --ram");
 		return true;
 	}
-	if (choice != GB_CHOICE_FITS && ggml_is_too_new() && !obstacle(d)) {
-		stand_aside(d->total, GB_LOG_NOTICE, "the fast path does not know this llama.cpp");
+	if (choice != GB_CHOICE_FITS && slow_path_cause(request) && !obstacle(d)) {
+		stand_aside(d->total, GB_LOG_NOTICE, "%s", slow_path_cause(request));
 		return true;
 	}
 	return choice == GB_CHOICE_ENGINE && compare_speeds(d);
@@ -198,13 +199,13 @@ static void decide_for_model(struct decision *d)
 	}
 	if (request->whole_context)
 		request->use.context = min_size(d->model->trained_context, GB_MAX_CONTEXT);
-	d->room.fast_path &= !ggml_is_hidden(request);
+	d->room.fast_path &= !slow_path_cause(request);
 	if (!estimate(d, NULL) || weigh(d))
 		return;
 	if (!request->use.context)
 		offer(d);
 	if (d->estimate.choice != GB_CHOICE_FITS)
-		warn_if_hidden(request);
+		warn_if_slow(request);
 }
 
 /* A whole page, as the fd may be for direct I/O. Opening the file again could drop its locks. */
@@ -243,7 +244,7 @@ static bool decide_for_engine(struct decision *d)
 	struct gb_gguf *model;
 
 	if (!gb_report_follows_estimate()) {
-		warn_if_hidden(&d->request);
+		warn_if_slow(&d->request);
 		return true;
 	}
 	if (!gb_driver_bind() || !gb_current_context() ||

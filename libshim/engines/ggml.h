@@ -5,13 +5,15 @@
 #include "base/util.h"
 
 #define GB_GGML_USAGE_WEIGHTS 1
+#define GB_GGML_TYPE_F32 0
 
 /* The start of struct ggml_tensor, unchanged since January 2025. */
 struct gb_ggml_tensor {
-	char before_shape[16];
+	int type;
+	void *buffer;
 	int64_t ne[4]; /* elements in each dimension */
 	size_t nb[4];  /* strides in bytes */
-	int op;
+	int op;	       /* 0 for a tensor that is not computed */
 	char before_sources[68];
 	struct gb_ggml_tensor *src[10];
 	struct gb_ggml_tensor *view_src; /* never itself a view */
@@ -30,14 +32,23 @@ struct gb_ggml {
 	size_t (*alignment)(void *buft);
 	size_t (*alloc_size)(void *buft, const void *tensor);
 
-	/* These may be NULL. */
+	/* For graphs. These may be NULL. */
 	int (*node_count)(void *graph);
 	struct gb_ggml_tensor **(*nodes)(void *graph);
 	const char *(*operation)(const void *tensor);
+	int (*usage)(void *buffer);
+	size_t (*room)(void *buffer, const void *tensor);
+	bool (*is_quantised)(int type);
 };
 
-/* Finds them in the library that contains @addr. */
-bool gb_ggml_bind(struct gb_ggml *ggml, const void *addr);
+/* In the library that contains @near, or with NULL in the program's own symbol table. */
+void *gb_ggml_find(const void *near, const char *name);
+
+/* Finds them all in that way. False if one that may not be NULL is missing. */
+bool gb_ggml_bind(struct gb_ggml *ggml, const void *near);
+
+/* The nodes of @graph, and their number; 0 if this ggml's graphs cannot be read. */
+int gb_ggml_nodes(const struct gb_ggml *ggml, void *graph, struct gb_ggml_tensor ***nodes);
 
 static inline bool gb_ggml_is_kv(const struct gb_ggml_tensor *t)
 {

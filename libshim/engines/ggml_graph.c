@@ -77,15 +77,10 @@ void gb_ggml_follow(const struct gb_ggml *ggml, void *graph)
 {
 	struct gb_range scratch[MAX_SCRATCH];
 	struct gb_ggml_tensor **nodes;
-	int count;
+	int count = gb_ggml_nodes(ggml, graph, &nodes);
 
-	if (!ggml->node_count || !ggml->nodes || !ggml->operation)
+	if (!count)
 		return;
-	count = ggml->node_count(graph);
-	nodes = ggml->nodes(graph);
-	if (!count || ggml->name(nodes[0]) != nodes[0]->name)
-		return;
-
 	for (int i = 0; i < count; i++)
 		if (nodes[i]->view_src && gb_ggml_is_kv(nodes[i]->view_src) &&
 		    !strcmp(ggml->operation(nodes[i]), "PERMUTE"))

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "engines/ggml_build.h"
 
 static bool is_router(const struct gb_ggml_tensor *t, size_t size)
 {
@@ -99,9 +99,7 @@ bool gb_ggml_is_known(const char *(*name)(const void *), const struct gb_ggml_te
 {
 	if (name(tensor) == tensor->name)
 		return true;
-	gb_notice_once(
-		"this build of ggml is not recognised; spilled weights will be read in place, "
-		"which is slow");
+	gb_ggml_build_fails("the tensors of this ggml are not recognised");
 	return false;
 }
 

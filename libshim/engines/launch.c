@@ -4,7 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engines/ggml_matmul.h"
+/* Of a launch that is made again, on the stack. Most drivers allow a kernel no more bytes. */
+#define MAX_PARAM_BYTES 4096
+#define MAX_PARAMS 96
+#define MAX_ATTRS 8
 
 bool gb_signatures_available(void)
 {
@@ -78,11 +81,10 @@ static const struct gb_signature *learn(struct gb_signatures *known, CUfunction 
 		free_signature(signature);
 		return NULL;
 	}
-	signature->ggml = gb_ggml_recognise(name, signature->params, signature->count);
 	return signature;
 }
 
-const struct gb_signature *gb_signature_of(struct gb_signatures *known, CUfunction func)
+static const struct gb_signature *signature_of(struct gb_signatures *known, CUfunction func)
 {
 	struct gb_signature key = { .func = func }, **node, *stale;
 	bool is_kernel;
@@ -109,31 +111,93 @@ void gb_signatures_clear(struct gb_signatures *known)
 	known->root = NULL;
 }
 
-static void visit_words(const char *bytes, size_t size,
-			void (*visit)(CUdeviceptr word, bool alone, void *data), void *data)
+static size_t param_bytes(const struct gb_signature *signature)
 {
-	CUdeviceptr word;
+	size_t end = 0;
 
-	for (size_t at = 0; bytes && at + sizeof(word) <= size; at += sizeof(word)) {
-		memcpy(&word, bytes + at, sizeof(word));
-		visit(word, size == sizeof(word), data);
-	}
+	for (size_t i = 0; i < signature->count; i++)
+		end = max_size(end, signature->params[i].offset + signature->params[i].size);
+	return end;
 }
 
-void gb_launch_words(const struct gb_launch *launch, const struct gb_signature *signature,
-		     void (*visit)(CUdeviceptr word, bool alone, void *data), void *data)
+bool gb_call_read(struct gb_call *call, struct gb_signatures *known, const struct gb_launch *launch)
 {
-	const char *buffer = NULL;
 	size_t size = 0;
 
-	for (size_t i = 0; launch->params && i < signature->count; i++)
-		visit_words(launch->params[i], signature->params[i].size, visit, data);
-
+	*call = (struct gb_call){ launch, signature_of(known, launch->func), NULL };
+	if (!call->signature || launch->params)
+		return call->signature;
 	for (void **extra = launch->extra; extra && *extra; extra += 2) {
 		if (*extra == CU_LAUNCH_PARAM_BUFFER_POINTER)
-			buffer = extra[1];
+			call->packed = extra[1];
 		else if (*extra == CU_LAUNCH_PARAM_BUFFER_SIZE)
 			size = *(size_t *)extra[1];
 	}
-	visit_words(buffer, size, visit, data);
+	return !call->signature->count || (call->packed && size >= param_bytes(call->signature));
+}
+
+static const char *param_of(const struct gb_call *call, size_t index)
+{
+	return call->packed ? call->packed + call->signature->params[index].offset :
+			      call->launch->params[index];
+}
+
+bool gb_call_next_word(const struct gb_call *call, struct gb_word *word)
+{
+	for (; word->param < call->signature->count; word->param++, word->end = 0) {
+		size_t size = call->signature->params[word->param].size;
+		const char *bytes = param_of(call, word->param);
+
+		word->alone = size == sizeof(word->value);
+		while (bytes && word->end + sizeof(word->value) <= size) {
+			memcpy(&word->value, bytes + word->end, sizeof(word->value));
+			word->end += sizeof(word->value);
+			if (word->value)
+				return true;
+		}
+	}
+	return false;
+}
+
+bool gb_call_can_launch(const struct gb_call *call)
+{
+	const struct gb_launch *launch = call->launch;
+
+	for (size_t i = 0; i < call->signature->count; i++)
+		if (!param_of(call, i))
+			return false;
+	return !launch->cooperative && launch->config.numAttrs <= MAX_ATTRS &&
+	       call->signature->count <= MAX_PARAMS &&
+	       param_bytes(call->signature) <= MAX_PARAM_BYTES;
+}
+
+CUresult gb_call_launch(const struct gb_call *call, struct gb_variant variant)
+{
+	const struct gb_signature *signature = call->signature;
+	CUlaunchConfig config = call->launch->config;
+	_Alignas(16) char bytes[MAX_PARAM_BYTES];
+	CUlaunchAttribute attrs[MAX_ATTRS];
+	void *params[MAX_PARAMS];
+
+	for (size_t i = 0; i < signature->count; i++)
+		params[i] = memcpy(bytes + signature->params[i].offset, param_of(call, i),
+				   signature->params[i].size);
+	gb_for_each_word(word, call)
+	{
+		CUdeviceptr value = variant.change(&word, variant.data);
+
+		memcpy((char *)params[word.param] + word.end - sizeof(value), &value,
+		       sizeof(value));
+	}
+
+	/* A kernel that starts early may read its weights before the shim's copy has ended. */
+	for (unsigned int i = 0; i < config.numAttrs; i++) {
+		attrs[i] = config.attrs[i];
+		if (attrs[i].id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION &&
+		    !variant.may_start_early)
+			attrs[i].value.programmaticStreamSerializationAllowed = 0;
+	}
+	config.attrs = config.numAttrs ? attrs : NULL;
+	config.hStream = variant.stream;
+	return gb_cu.cuLaunchKernelEx(&config, call->launch->func, params, NULL);
 }

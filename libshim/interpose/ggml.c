@@ -8,6 +8,7 @@
 #include "core/alloc.h"
 #include "engines/ggml_graph.h"
 #include "engines/ggml_layout.h"
+#include "engines/ggml_uses.h"
 #include "interpose/hooks.h"
 
 GB_EXPORT void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft);
@@ -88,6 +89,8 @@ int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 	} last;
 	const void *caller = __builtin_return_address(0);
 	unsigned long long generation = gb_loader_generation();
+	struct gb_step step;
+	int status;
 
 	if (last.caller != caller || last.generation != generation) {
 		last.caller = caller;
@@ -95,8 +98,15 @@ int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 		last.compute = REAL(ggml_backend_sched_graph_compute_async);
 		last.bound = gb_ggml_bind(&last.ggml, (void *)last.compute);
 	}
-	/* While all is in VRAM, no rank matters. */
-	if (last.bound && gb_has_spilled())
-		gb_ggml_follow(&last.ggml, graph);
-	return last.compute(sched, graph);
+	/* While all is in VRAM, neither ranks nor uses matter. */
+	if (!last.bound || !gb_has_spilled())
+		return last.compute(sched, graph);
+	gb_ggml_follow(&last.ggml, graph);
+
+	step = gb_ggml_step(&last.ggml, graph);
+	gb_step_begin(&step);
+	status = last.compute(sched, graph);
+	gb_step_end(&step);
+	gb_accel_rest();
+	return status;
 }

@@ -2,7 +2,7 @@
  * A program that has ggml linked in, as ollama before 0.30 and a static llama.cpp do, makes no call
  * that ggml.c could intercept. But it reaches the CUDA backend through tables of functions, and
  * three entries of those show the same: it asks the size of each tensor, allocates their sum, and
- * then announces each at its address.
+ * then announces each at its address. ggml_compute.c finds its graphs.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -15,6 +15,7 @@
 #include "base/shim.h"
 #include "base/symtab.h"
 #include "core/alloc.h"
+#include "engines/ggml_build.h"
 #include "engines/ggml_layout.h"
 #include "interpose/hooks.h"
 
@@ -159,12 +160,6 @@ static struct buffer *alloc_buffer(struct buffer_type *type, size_t size)
 	return buffer;
 }
 
-/* In the library that holds @near, or with NULL in the program itself. */
-static void *find(const void *near, const char *name)
-{
-	return near ? gb_lookup_near(near, name) : gb_program_symbol(name);
-}
-
 /* The disk counts as free memory only once there is an adapter, and the engine asks first. */
 static void offer_disk(void)
 {
@@ -175,17 +170,17 @@ static void offer_disk(void)
 /* The backend has registered itself. */
 static void watch(const void *near)
 {
-	const int *(*api_version)(void) = find(near, "ggml_backend_cuda_reg");
-	struct buffer_type *(*type_of)(int) = find(near, "ggml_backend_cuda_buffer_type");
+	const int *(*api_version)(void) = gb_ggml_find(near, "ggml_backend_cuda_reg");
+	struct buffer_type *(*type_of)(int) = gb_ggml_find(near, "ggml_backend_cuda_buffer_type");
 	struct buffer_type *type;
 
-	real.name = find(near, "ggml_get_name");
-	real.nbytes = find(near, "ggml_nbytes");
-	real.usage = find(near, "ggml_backend_buffer_get_usage");
+	real.name = gb_ggml_find(near, "ggml_get_name");
+	real.nbytes = gb_ggml_find(near, "ggml_nbytes");
+	real.usage = gb_ggml_find(near, "ggml_backend_buffer_get_usage");
 	if (!api_version || !type_of || !real.name || !real.nbytes || !real.usage ||
-	    *api_version() > LAST_API_VERSION) {
-		gb_notice_once("this program's ggml is not recognised; spilled weights will be "
-			       "read in place, which is slow");
+	    *api_version() > LAST_API_VERSION || !gb_watch_ggml_graphs(near, api_version())) {
+		gb_ggml_identify_build();
+		gb_ggml_build_fails("this program's ggml is not recognised");
 		return;
 	}
 	offer_disk();

@@ -55,4 +55,10 @@ void *gb_dlsym_ggml(void *handle, const char *symbol);
  */
 void gb_look_for_ggml(void);
 
+/*
+ * For a ggml that is linked in, as gb_ggml_find() finds it by @near, and before it has started a
+ * backend: has its graphs shown to the fast path. False if it lacks something for that.
+ */
+bool gb_watch_ggml_graphs(const void *near, const void *registration);
+
 #endif

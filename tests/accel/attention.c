@@ -16,6 +16,11 @@
 /* Short of the end, so that there is a gap between the sequences. */
 #define USED (CELLS - 256)
 #define RESULTS (SEQUENCES * USED)
+#define LISTED ((size_t)16)
+/* Where each input is in its allocation. */
+#define QUERIES 0
+#define MASK 1024
+#define LIST 2048
 
 GB_EMBED_TEXT(attention_ptx, "tests/accel/engine_kernels.ptx");
 
@@ -26,8 +31,9 @@ static struct {
 	struct ggml_buffer *buffer;
 	unsigned char *shadow;
 	CUfunction kernel;
-	CUdeviceptr out;
+	CUdeviceptr out, inputs;
 	bool latent; /* the values are the keys */
+	bool listed; /* it reads a few cells, through a list, from all over the view */
 } rig;
 
 static CUdeviceptr cells_of(size_t layer, bool values)
@@ -40,20 +46,46 @@ static unsigned char *shadow_at(CUdeviceptr addr)
 	return rig.shadow + (addr - rig.buffer->base);
 }
 
-/* As llama.cpp's graph does before a step. */
-static void announce(void)
+static size_t cells_read(void)
 {
-	struct ggml_tensor views[2 * KV_LAYERS];
-	struct ggml_cgraph graph = { 0 };
+	return rig.listed ? LISTED : USED;
+}
 
-	for (size_t i = 0; i < ARRAY_SIZE(views); i++) {
-		views[i] = (struct ggml_tensor){ .ne = { ROW / 2 / HEADS, USED, HEADS, SEQUENCES },
-						 .nb = { 2, ROW, ROW / HEADS, CELLS * ROW },
-						 .operation = "PERMUTE",
-						 .view_src = &rig.ctx.tensors[i] };
-		graph.nodes[graph.count++] = &views[i];
+static size_t cell_at(size_t i)
+{
+	return rig.listed ? USED - 1 - i * (USED / LISTED) : i;
+}
+
+static struct ggml_tensor *view_of(struct graph *graph, size_t layer, bool values)
+{
+	const struct ggml_tensor *t = &rig.ctx.tensors[2 * layer + values];
+	struct ggml_tensor *view = graph_view(graph, t);
+
+	memcpy(view->ne, (int64_t[]){ ROW / 2 / HEADS, USED, HEADS, SEQUENCES }, sizeof(view->ne));
+	memcpy(view->nb, (size_t[]){ 2, ROW, ROW / HEADS, CELLS * ROW }, sizeof(view->nb));
+	return graph_node(graph, GGML_OP_PERMUTE, view, t, NULL, NULL);
+}
+
+static struct graph *attention_graph(void)
+{
+	struct graph *graph = graph_new();
+
+	for (size_t layer = 0; layer < KV_LAYERS; layer++) {
+		CUdeviceptr out = rig.out + layer * RESULTS * sizeof(u32);
+		struct ggml_tensor *keys = view_of(graph, layer, false);
+		struct ggml_tensor *values = view_of(graph, layer, true);
+		struct ggml_tensor *node =
+			graph_node(graph, GGML_OP_FLASH_ATTN_EXT,
+				   graph_tensor(graph, GGML_TYPE_F32, out, RESULTS, 1),
+				   graph_tensor(graph, GGML_TYPE_F32, rig.inputs + QUERIES, 128, 1),
+				   keys, rig.latent ? keys : values);
+
+		node->src[3] = graph_tensor(graph, GGML_TYPE_F16, rig.inputs + MASK, 128, 1);
+		if (rig.listed)
+			node->src[5] =
+				graph_tensor(graph, GGML_TYPE_I32, rig.inputs + LIST, LISTED, 1);
 	}
-	ggml_backend_sched_graph_compute_async(NULL, &graph);
+	return graph;
 }
 
 static void start(void)
@@ -75,8 +107,11 @@ static void start(void)
 	CHECK(rig.buffer && (rig.shadow = malloc(rig.buffer->size)));
 	rig.prompt = step_new(rig.model, (struct step_shape){ .batch = true });
 	rig.out = gpu_alloc(KV_LAYERS * RESULTS * sizeof(u32));
+	rig.inputs = gpu_alloc(2 * LIST);
+	for (size_t i = 0; i < LISTED; i++)
+		CU(cuMemsetD32_v2(rig.inputs + LIST + i * sizeof(u32), (u32)cell_at(i), 1));
 	CU(cuModuleLoadData(&module, attention_ptx));
-	CU(cuModuleGetFunction(&rig.kernel, module, "_Z18flash_attn_ext_f16Iends"));
+	CU(cuModuleGetFunction(&rig.kernel, module, "flash_attn"));
 
 	/* The buffers are made at the first launch, while the context is empty. */
 	gpu_fill(&gpu, rig.buffer->base, rig.buffer->size, 1);
@@ -84,39 +119,41 @@ static void start(void)
 	CU(cuMemcpyDtoH_v2(rig.shadow, rig.buffer->base, rig.buffer->size));
 }
 
-/* A kernel that the shim does not know writes the last cell, and then attention reads them all. */
+/* The kernel that stores a cell is given the very address at which attention then reads. */
 static void launch_layer(size_t layer)
 {
-	CUdeviceptr k = cells_of(layer, false), v = cells_of(layer, true),
-		    last = k + (USED - 1) * ROW;
-	CUdeviceptr dst = rig.out + layer * RESULTS * sizeof(u32);
-	u32 width = 128, heads = 64, sequences = SEQUENCES, cells = USED, kv_heads = HEADS;
-	u32 cell = ROW, head = ROW / HEADS;
-	u64 sequence = CELLS * ROW, zero = 0;
-	struct triple queries = { 77, 77, 1 };
-	void *params[37] = { [1] = &k,	&v,	    [6] = &dst, [14] = &width,
-			     &queries,	&heads,	    &sequences, [22] = &cells,
-			     &kv_heads, &sequences, &cell,	&head,
-			     &sequence, &cell,	    &head,	&sequence };
+	struct attention_args args = { (float *)(rig.inputs + QUERIES),
+				       (u8 *)cells_of(layer, false),
+				       (u8 *)cells_of(layer, true),
+				       (u8 *)rig.inputs + MASK,
+				       rig.listed ? (u32 *)(rig.inputs + LIST) : NULL,
+				       (u32 *)rig.out + layer * RESULTS,
+				       CELLS * ROW,
+				       (u32)cells_read(),
+				       ROW };
 
-	for (size_t i = 0; i < ARRAY_SIZE(params); i++)
-		params[i] = params[i] ? params[i] : &zero;
-	CU(cuLaunchKernel(rig.prompt->bump, 1, 1, 1, 64, 1, 1, 0, rig.prompt->stream,
-			  (void *[]){ &last, &cell }, NULL));
-	CU(cuLaunchKernel(rig.kernel, SEQUENCES, 1, 1, 256, 1, 1, 0, rig.prompt->stream, params,
-			  NULL));
+	step_scribble(rig.prompt,
+		      (struct scribble){ cells_of(layer, false), (USED - 1) * ROW, ROW });
+	CU(cuLaunchKernel(rig.kernel, SEQUENCES, 1, 1, 256, 1, 1, 0, rig.prompt->stream,
+			  (void *[]){ &args }, NULL));
 }
 
 /* With @experts, a part of the prompt follows each layer's attention, and wants the buffers too. */
-static void launch_step(bool experts)
+static int launch_layers(void *experts)
 {
-	size_t count = experts ? rig.prompt->count : 0;
+	size_t count = *(bool *)experts ? rig.prompt->count : 0;
 
 	for (size_t layer = 0; layer < KV_LAYERS; layer++) {
 		launch_layer(layer);
 		CU(step_try_launch(rig.prompt, count * layer / KV_LAYERS,
 				   count * (layer + 1) / KV_LAYERS, rig.prompt->stream));
 	}
+	return 0;
+}
+
+static void launch_step(bool experts)
+{
+	CU(graph_compute(attention_graph(), NULL, launch_layers, &experts));
 }
 
 static void check_layer(size_t layer)
@@ -127,8 +164,8 @@ static void check_layer(size_t layer)
 	for (size_t i = 0; i < ROW; i++)
 		k[(USED - 1) * ROW + i]++;
 	CU(cuMemcpyDtoH_v2(found, rig.out + layer * sizeof(found), sizeof(found)));
-	for (size_t i = 0; i < RESULTS; i++) {
-		size_t at = (i / USED * CELLS + i % USED) * ROW;
+	for (size_t i = 0; i < SEQUENCES * cells_read(); i++) {
+		size_t at = (i / cells_read() * CELLS + cell_at(i % cells_read())) * ROW;
 
 		CHECK_EQ(found[i], attend(k + at, v + at, ROW));
 	}
@@ -140,7 +177,6 @@ static void run_steps(bool experts)
 
 	start();
 	for (int step = 0; step < 3; step++) {
-		announce();
 		step_choose(rig.prompt);
 		if (step == 1 && !strcmp(case_arg(1), "graph")) {
 			CU(cuStreamBeginCapture_v2(rig.prompt->stream,
@@ -174,11 +210,18 @@ static void latent(void)
 	run_steps(false);
 }
 
+static void listed(void)
+{
+	rig.listed = true;
+	run_steps(false);
+}
+
 static void between_experts(void)
 {
 	run_steps(true);
 }
 
-static const struct test_case cases[] = { CASE(alone), CASE(latent), CASE(between_experts) };
+static const struct test_case cases[] = { CASE(alone), CASE(latent), CASE(listed),
+					  CASE(between_experts) };
 
 TEST_MAIN(cases)

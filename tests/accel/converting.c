@@ -6,18 +6,37 @@
 
 #define MOST_BLOCKS 4096
 
+struct conversion {
+	const struct step *step;
+	const struct ggml_tensor *t;
+	CUdeviceptr out;
+};
+
+static int convert(void *data)
+{
+	const struct conversion *c = data;
+	size_t blocks = c->t->nb[2] / CONVERTED_BYTES;
+
+	for (size_t e = 0; e < (size_t)c->t->ne[2]; e++) {
+		CUdeviceptr x = c->t->data + e * c->t->nb[2], y = c->out + e * blocks * sizeof(u32);
+
+		CU(cuLaunchKernel(c->step->convert, (unsigned int)blocks, 1, 1, 1, 1, 1, 0,
+				  c->step->stream, (void *[]){ &x, &y }, NULL));
+	}
+	return 0;
+}
+
 static void convert_and_check(const struct step *step, const struct ggml_tensor *t, CUdeviceptr out)
 {
 	size_t experts = (size_t)t->ne[2], blocks = t->nb[2] / CONVERTED_BYTES;
+	struct graph *graph = graph_new();
 	static u32 found[MOST_BLOCKS];
 
 	CHECK(blocks && experts * blocks <= MOST_BLOCKS);
-	for (size_t e = 0; e < experts; e++) {
-		CUdeviceptr x = t->data + e * t->nb[2], y = out + e * blocks * sizeof(u32);
-
-		CU(cuLaunchKernel(step->convert, (unsigned int)blocks, 1, 1, 1, 1, 1, 0,
-				  step->stream, (void *[]){ &x, &y }, NULL));
-	}
+	/* The engine has read the ids on the host, so the shim is told of none. */
+	graph_node(graph, GGML_OP_MUL_MAT_ID,
+		   graph_tensor(graph, GGML_TYPE_I32, out, experts * blocks, 1), t, NULL, NULL);
+	CU(graph_compute(graph, NULL, convert, &(struct conversion){ step, t, out }));
 	CU(cuMemcpyDtoHAsync_v2(found, out, experts * blocks * sizeof(u32), step->stream));
 	CU(cuStreamSynchronize(step->stream));
 	for (size_t i = 0; i < experts * blocks; i++) {

@@ -259,11 +259,11 @@ static void refusals(void)
 	model_free(model);
 }
 
-/* No kernel is known, and memory cannot hold all that they read. */
+/* No graph is shown, and memory cannot hold all that the kernels read. */
 static void too_much_to_recall(void)
 {
 	struct model *model = model_start(0);
-	struct step *step = step_new(model, (struct step_shape){ BUILD_UNKNOWN, .ids = 4 });
+	struct step *step = step_new(model, (struct step_shape){ .ids = 4, .unseen = true });
 
 	step_choose(step);
 	CHECK_EQ(step_try_launch(step, 0, step->count, step->stream), CUDA_ERROR_OUT_OF_MEMORY);

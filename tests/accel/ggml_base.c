@@ -84,6 +84,47 @@ struct ggml_buffer_type *ggml_backend_cuda_buffer_type(int device)
 	return device ? NULL : &buft;
 }
 
+static int compute(struct ggml_backend *backend, struct ggml_cgraph *graph, int batch)
+{
+	(void)backend;
+	(void)batch;
+	return graph->launch ? graph->launch(graph->data) : graph->count;
+}
+
+static struct ggml_backend *init_backend(struct ggml_device *device, const char *params)
+{
+	struct ggml_backend *backend = malloc(sizeof(*backend));
+
+	(void)params;
+	if (backend)
+		*backend = (struct ggml_backend){ .compute = compute,
+						  .reserve = compute,
+						  .device = device };
+	return backend;
+}
+
+size_t ggml_backend_reg_dev_count(const int *registration)
+{
+	return registration != NULL;
+}
+
+struct ggml_device *ggml_backend_reg_dev_get(const int *registration, size_t index)
+{
+	static struct ggml_device device = { .init_backend = init_backend };
+
+	return registration && !index ? &device : NULL;
+}
+
+struct ggml_backend *ggml_backend_dev_init(struct ggml_device *device, const char *params)
+{
+	return device->init_backend(device, params);
+}
+
+bool ggml_is_quantized(int type)
+{
+	return type == GGML_TYPE_MXFP4;
+}
+
 size_t ggml_backend_buft_get_alignment(const struct ggml_buffer_type *buft)
 {
 	return buft->get_alignment(buft);
@@ -122,6 +163,7 @@ struct ggml_buffer *ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context
 		struct ggml_tensor *t = &ctx->tensors[(i + ctx->shift) % ctx->count];
 		size_t room = room_for(buft, t);
 
+		t->buffer = buffer;
 		t->data = buffer->base + size;
 		size += room;
 		if (buffer->init_tensor(buffer, t))
@@ -140,6 +182,13 @@ int ggml_backend_buffer_get_usage(const struct ggml_buffer *buffer)
 	return buffer->usage;
 }
 
+size_t ggml_backend_buffer_get_alloc_size(const struct ggml_buffer *buffer,
+					  const struct ggml_tensor *t)
+{
+	(void)buffer;
+	return ggml_nbytes(t);
+}
+
 int ggml_graph_n_nodes(const struct ggml_cgraph *graph)
 {
 	return graph->count;
@@ -152,13 +201,22 @@ struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *graph)
 
 const char *ggml_op_desc(const struct ggml_tensor *t)
 {
-	return t->operation;
+#define NAME(name) #name,
+	static const char *const names[] = { GGML_OPS(NAME) };
+
+	return names[t->op];
+}
+
+int ggml_backend_graph_compute_async(struct ggml_backend *backend, struct ggml_cgraph *graph,
+				     int batch)
+{
+	return backend->compute(backend, graph, batch);
 }
 
 int ggml_backend_sched_graph_compute_async(void *sched, struct ggml_cgraph *graph)
 {
 	(void)sched;
-	return graph->count;
+	return compute(NULL, graph, 0);
 }
 
 void stand_in_set_shape(struct ggml_tensor *t, size_t unit, size_t ne0, size_t ne1, size_t ne2)

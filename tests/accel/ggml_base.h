@@ -6,11 +6,31 @@
 
 #define GGML_USAGE_WEIGHTS 1
 
+#define GGML_TYPE_F32 0
+#define GGML_TYPE_F16 1
+#define GGML_TYPE_I32 26
+#define GGML_TYPE_MXFP4 39
+
+/* In another order than any real ggml's, as only their names are stable. */
+#define GGML_OPS(X)   \
+	X(NONE)       \
+	X(SET_ROWS)   \
+	X(PERMUTE)    \
+	X(MUL_MAT_ID) \
+	X(VIEW) X(ADD_ID) X(MUL_MAT) X(REPEAT) X(RESHAPE) X(GET_ROWS) X(FLASH_ATTN_EXT) X(ADD)
+#define GGML_OP_NUMBER(name) GGML_OP_##name,
+
+enum ggml_op {
+	GGML_OPS(GGML_OP_NUMBER)
+};
+
 struct ggml_tensor {
-	char type_and_buffer[16];
+	int type;
+	struct ggml_buffer *buffer;
 	int64_t ne[4];
 	size_t nb[4];
-	char operation[72]; /* its name here */
+	enum ggml_op op;
+	char params_and_flags[68];
 	struct ggml_tensor *src[10];
 	struct ggml_tensor *view_src;
 	size_t view_offs;
@@ -26,7 +46,25 @@ struct ggml_context {
 
 struct ggml_cgraph {
 	int count;
-	struct ggml_tensor *nodes[128];
+	struct ggml_tensor *nodes[256];
+	/* What computing it does, and returns. If this is NULL, it returns the number of nodes. */
+	int (*launch)(void *data);
+	void *data;
+};
+
+/* The table is ollama's, with two entries more at its start, as in later releases. */
+struct ggml_backend {
+	void *guid, *earlier[12];
+	int (*compute)(struct ggml_backend *backend, struct ggml_cgraph *graph, int batch);
+	void *events_and_optimise[3];
+	int (*reserve)(struct ggml_backend *backend, struct ggml_cgraph *graph, int batch);
+	void *size_and_reset[2];
+	struct ggml_device *device;
+};
+
+struct ggml_device {
+	void *earlier[5];
+	struct ggml_backend *(*init_backend)(struct ggml_device *device, const char *params);
 };
 
 struct ggml_buffer {
@@ -49,7 +87,13 @@ struct ggml_buffer_type {
 GB_EXPORT int *ggml_backend_init(void);
 GB_EXPORT int *ggml_backend_cuda_reg(void);
 GB_EXPORT struct ggml_buffer_type *ggml_backend_cuda_buffer_type(int device);
+GB_EXPORT size_t ggml_backend_reg_dev_count(const int *registration);
+GB_EXPORT struct ggml_device *ggml_backend_reg_dev_get(const int *registration, size_t index);
+/* The caller frees it. */
+GB_EXPORT struct ggml_backend *ggml_backend_dev_init(struct ggml_device *device,
+						     const char *params);
 
+GB_EXPORT bool ggml_is_quantized(int type);
 GB_EXPORT struct ggml_tensor *ggml_get_first_tensor(struct ggml_context *ctx);
 GB_EXPORT struct ggml_tensor *ggml_get_next_tensor(struct ggml_context *ctx, struct ggml_tensor *t);
 GB_EXPORT const char *ggml_get_name(const struct ggml_tensor *t);
@@ -66,11 +110,14 @@ ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
 					 const struct ggml_buffer_type *buft);
 GB_EXPORT void ggml_backend_buffer_set_usage(struct ggml_buffer *buffer, int usage);
 GB_EXPORT int ggml_backend_buffer_get_usage(const struct ggml_buffer *buffer);
+GB_EXPORT size_t ggml_backend_buffer_get_alloc_size(const struct ggml_buffer *buffer,
+						    const struct ggml_tensor *t);
 
 GB_EXPORT int ggml_graph_n_nodes(const struct ggml_cgraph *graph);
 GB_EXPORT struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *graph);
 GB_EXPORT const char *ggml_op_desc(const struct ggml_tensor *t);
-/* Computes nothing, and returns the number of nodes. */
+GB_EXPORT int ggml_backend_graph_compute_async(struct ggml_backend *backend,
+					       struct ggml_cgraph *graph, int batch);
 GB_EXPORT int ggml_backend_sched_graph_compute_async(void *sched, struct ggml_cgraph *graph);
 
 /* Gives @t the strides of a contiguous tensor. */

@@ -56,7 +56,7 @@ static struct ggml_tensor attention_view(const struct cache *c, struct ggml_tens
 	struct ggml_tensor view = {
 		.ne = { ROW / 2 / HEADS, (int64_t)used, HEADS, (int64_t)count },
 		.nb = { 2, ROW, ROW / HEADS, sequence },
-		.operation = "PERMUTE",
+		.op = GGML_OP_PERMUTE,
 		.view_src = t,
 		.view_offs = first * sequence,
 	};
@@ -79,7 +79,7 @@ static void compute(struct cache *c, size_t first, size_t count, size_t used)
 	for (size_t i = 0; i < 2; i++) {
 		nodes[i] = c->ctx.tensors[i];
 		nodes[i].view_src = &c->ctx.tensors[i];
-		snprintf(nodes[i].operation, sizeof(nodes[i].operation), "SET_ROWS");
+		nodes[i].op = GGML_OP_SET_ROWS;
 		nodes[2 + i] = attention_view(c, &c->ctx.tensors[i], first, count, used);
 	}
 	for (; graph.count < 4; graph.count++)

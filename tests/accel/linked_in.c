@@ -11,7 +11,22 @@ static bool is_odd(const char *how)
 	return !strcmp(case_arg(1), how);
 }
 
-static void load_and_run(const struct ggml_buffer_type *buft)
+/* ollama captures a step and throws it away before its first, to size its scratch. */
+static void rehearse(struct step *step)
+{
+	struct ggml_backend rehearsing = { .compute = step->backend->reserve };
+	struct ggml_backend *backend = step->backend;
+	CUgraph graph;
+
+	step->backend = &rehearsing;
+	CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	step_launch(step);
+	CU(cuStreamEndCapture(step->stream, &graph));
+	CU(cuGraphDestroy(graph));
+	step->backend = backend;
+}
+
+static void load_and_run(const struct ggml_buffer_type *buft, struct ggml_device *device)
 {
 	unsigned int flags = (strcmp(case_arg(0), "moe") ? MODEL_DENSE : MODEL_MOE) |
 			     (is_odd("shuffled") ? MODEL_SHUFFLED : 0) |
@@ -29,7 +44,11 @@ static void load_and_run(const struct ggml_buffer_type *buft)
 	CHECK(activations);
 
 	step = step_new(model, (struct step_shape){ .ids = 4 });
+	step->backend = ggml_backend_dev_init(device, NULL);
+	CHECK(step->backend);
+	rehearse(step);
 	step_run(step, NULL, 3);
+	free(step->backend);
 	step_free(step);
 	CU(cuMemFree_v2(activations->base));
 	free(activations);
@@ -42,17 +61,19 @@ static void loaded_backend(void)
 	void *backend = dlopen(case_arg(2), RTLD_NOW | RTLD_LOCAL);
 	typeof(ggml_backend_cuda_buffer_type) *type_of;
 	typeof(ggml_backend_init) *init, *registration;
+	typeof(ggml_backend_reg_dev_get) *device_of;
 
 	CHECK(backend);
 	gpu_open(0);
 	registration = dlsym(backend, "ggml_backend_cuda_reg");
 	type_of = dlsym(backend, "ggml_backend_cuda_buffer_type");
+	device_of = dlsym(backend, "ggml_backend_reg_dev_get");
 	init = dlsym(backend, "ggml_backend_init");
-	CHECK(registration && type_of && init && !dlerror());
+	CHECK(registration && type_of && device_of && init && !dlerror());
 	*registration() += is_odd("newer");
 	CHECK(init() == registration() && init() == registration());
-	load_and_run(type_of(0));
-	load_and_run(type_of(0));
+	load_and_run(type_of(0), device_of(init(), 0));
+	load_and_run(type_of(0), device_of(init(), 0));
 }
 
 /* As a static llama.cpp. */
@@ -64,7 +85,8 @@ static void static_backend(void)
 	CU(cuMemGetInfo_v2(&avail, &total));
 	*ggml_backend_cuda_reg() += is_odd("newer");
 	CU(cuMemGetInfo_v2(&avail, &total));
-	load_and_run(ggml_backend_cuda_buffer_type(0));
+	load_and_run(ggml_backend_cuda_buffer_type(0),
+		     ggml_backend_reg_dev_get(ggml_backend_cuda_reg(), 0));
 }
 
 static const struct test_case cases[] = { CASE(loaded_backend), CASE(static_backend) };

@@ -16,17 +16,18 @@ static const char *const names[PARTS] = {
 };
 
 /* Even layers are 2880 wide. Odd ones have another shape, whose experts are not even aligned. */
-static void describe(struct ggml_tensor *t, bool moe, int layer, enum part part)
+static void describe(struct ggml_tensor *t, bool narrow, int layer, enum part part)
 {
 	size_t blocks = layer % 2 ? 45 : 90, rows = layer % 2 ? 191 : 192;
 
 	snprintf(t->name, sizeof(t->name), "blk.%d.%s", layer, names[part]);
+	t->type = part == NORM || part >= GATE_BIAS ? GGML_TYPE_F32 : GGML_TYPE_MXFP4;
 	if (part == NORM)
 		stand_in_set_shape(t, sizeof(u32), 2880, 1, 1);
 	else if (part == ROUTER)
 		stand_in_set_shape(t, sizeof(float), EXPERTS, EXPERTS, 1);
 	else if (part < GATE)
-		stand_in_set_shape(t, BLOCK_BYTES, 90, moe ? 16 : 2400 + layer, 1);
+		stand_in_set_shape(t, BLOCK_BYTES, 90, narrow ? 16 : 2400 + layer, 1);
 	else if (part < GATE_BIAS)
 		stand_in_set_shape(t, BLOCK_BYTES, blocks, rows, EXPERTS);
 	else
@@ -78,7 +79,8 @@ struct model *model_try_load(const struct ggml_buffer_type *buft, unsigned int f
 	for (int layer = 0; layer < LAYERS; layer++) {
 		for (enum part part = 0; part < (model->moe ? PARTS : GATE); part++) {
 			model->parts[layer][part] = &model->ctx.tensors[model->ctx.count++];
-			describe(model->parts[layer][part], model->moe, layer, part);
+			describe(model->parts[layer][part], model->moe && !(flags & MODEL_WIDE),
+				 layer, part);
 		}
 	}
 	model->buffer = ggml_backend_alloc_ctx_tensors_from_buft(&model->ctx, buft);

@@ -37,6 +37,7 @@ enum model_flags {
 	MODEL_UNCERTIFIED = 2, /* the engine never says that the buffer holds weights */
 	MODEL_SHUFFLED = 4,    /* the tensors are not where ggml would put them */
 	MODEL_EMPTY = 8,       /* nothing is uploaded */
+	MODEL_WIDE = 16,       /* a mixture of experts has the dense model's matrices too */
 };
 
 /* NULL if there is no memory for it. */

@@ -83,6 +83,11 @@ static void separate_gate(void)
 	one_shape((struct step_shape){ .ids = 4, .separate = true }, 4);
 }
 
+static void separate_prompts(void)
+{
+	one_shape((struct step_shape){ .batch = true, .separate = true }, 3);
+}
+
 static void same_layer_again(void)
 {
 	one_shape((struct step_shape){ .ids = 4, .repeat = true }, 4);
@@ -98,38 +103,79 @@ static void few_experts(void)
 	one_shape((struct step_shape){ .ids = 4, .among = 2 }, 8);
 }
 
-static void grown_kernel(void)
-{
-	one_shape((struct step_shape){ BUILD_UNKNOWN, .ids = 4 }, 3);
-}
-
-static void ragged_rows(void)
-{
-	one_shape((struct step_shape){ BUILD_2026_08, .ids = 4, .ragged = true }, 2);
-}
-
-/* A prompt, then one token at a time, then several: in each build that came after the first. */
-static void later_builds(void)
+/* A prompt, then one token at a time, then several: with each layout of the parameters. */
+static void every_layout(void)
 {
 	struct model *model = model_start(0);
 	bool graph = !strcmp(case_arg(1), "graph");
 
-	for (enum build build = BUILD_7925; build <= BUILD_2026_08; build++) {
-		run_alone(model, (struct step_shape){ build, .batch = true }, graph, 1);
-		run_alone(model, (struct step_shape){ build, .ids = 4 }, graph, 2);
-		run_alone(model, (struct step_shape){ build, .ids = 2, .tokens = 3 }, graph, 2);
+	for (enum layout layout = 0; layout < LAYOUTS; layout++) {
+		run_alone(model, (struct step_shape){ layout, .batch = true }, graph, 1);
+		run_alone(model, (struct step_shape){ layout, .ids = 4, .scales = true }, graph, 2);
+		run_alone(model, (struct step_shape){ layout, .ids = 2, .tokens = 3 }, graph, 2);
 	}
+	model_free(model);
+}
+
+/* One launch names cached experts, and dense matrices that have spilled. */
+static void shared_expert(void)
+{
+	struct model *model = model_start(MODEL_WIDE);
+
+	run_alone(model, (struct step_shape){ .ids = 4, .shared = true },
+		  !strcmp(case_arg(1), "graph"), 3);
+	model_free(model);
+}
+
+static void without_a_graph(void)
+{
+	one_shape((struct step_shape){ .ids = 4, .unseen = true }, 3);
+}
+
+static void two_tensors_of_ids(void)
+{
+	one_shape((struct step_shape){ .ids = 4, .repeat = true, .one_graph = true }, 2);
+}
+
+/* As ggml does whenever a step's shape changes: it captures again, and updates what it has. */
+static void updated_graph(void)
+{
+	struct model *model = model_start(0);
+	struct step *steps[] = { step_new(model, TOKEN), step_new(model, TOKEN) };
+	CUgraphExec exec = step_capture(steps[0]);
+
+	step_run(steps[0], exec, 2);
+	for (int i = 1; i < 5; i++) {
+		CUgraphExecUpdateResultInfo info;
+		struct step *step = steps[i % 2];
+		CUgraph graph;
+
+		CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+		step_launch(step);
+		CU(cuStreamEndCapture(step->stream, &graph));
+		/* Probation has made each step's first capture a little longer. */
+		if (cuGraphExecUpdate_v2(exec, graph, &info)) {
+			CHECK_GE(2, i);
+			CU(cuGraphExecDestroy(exec));
+			CU(cuGraphInstantiateWithFlags(&exec, graph, 0));
+		}
+		CU(cuGraphDestroy(graph));
+		step_run(step, exec, 2);
+	}
+	CU(cuGraphExecDestroy(exec));
+	step_free(steps[0]);
+	step_free(steps[1]);
 	model_free(model);
 }
 
 static void tokens_share_experts(void)
 {
-	one_shape((struct step_shape){ BUILD_8931, .ids = 2, .tokens = 3, .among = 2 }, 4);
+	one_shape((struct step_shape){ .ids = 2, .tokens = 3, .among = 2 }, 4);
 }
 
 static void more_ids_than_slots(void)
 {
-	one_shape((struct step_shape){ BUILD_8931, .ids = 10, .tokens = 3 }, 3);
+	one_shape((struct step_shape){ .ids = 10, .tokens = 3 }, 3);
 }
 
 static void after_a_prompt(void)
@@ -319,10 +365,13 @@ static const struct test_case cases[] = {
 	CASE(prompt_after_prompt),
 	CASE(graph_of_one_layer),
 	CASE(separate_gate),
+	CASE(separate_prompts),
 	CASE(same_layer_again),
 	CASE(many_ids),
 	CASE(few_experts),
-	CASE(grown_kernel),
+	CASE(without_a_graph),
+	CASE(two_tensors_of_ids),
+	CASE(updated_graph),
 	CASE(after_a_prompt),
 	CASE(streams_at_once),
 	CASE(forked_capture),
@@ -332,8 +381,8 @@ static const struct test_case cases[] = {
 	CASE(reload),
 	CASE(context_reset),
 	CASE(shuffled),
-	CASE(ragged_rows),
-	CASE(later_builds),
+	CASE(shared_expert),
+	CASE(every_layout),
 	CASE(tokens_share_experts),
 	CASE(more_ids_than_slots),
 };

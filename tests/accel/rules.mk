@@ -1,11 +1,12 @@
 # The fast path's programs. The stand-in for ggml is a library of its own, as the real one is, so
 # that the shim can come between it and its callers.
 
-ACCEL_PROGRAMS := $(addprefix tests/accel/,attention converting disk giving kv paths scratch \
-	staleness)
+STEP_SOURCES := $(addprefix tests/accel/,graph.c model.c step.c step_graph.c)
+ACCEL_PROGRAMS := $(addprefix tests/accel/,attention converting disk giving kv paths probation \
+	scratch staleness)
 TEST_PROGRAMS += $(ACCEL_PROGRAMS)
 
-$(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,tests/accel/model.c tests/accel/step.c) \
+$(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,$(STEP_SOURCES)) \
 	$(BUILD)/tests/accel/libggml-stand-in.so
 $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): private override LDFLAGS += -Wl,-rpath,'$$ORIGIN'
 
@@ -14,7 +15,7 @@ $(BUILD)/tests/accel/libggml-stand-in.so: $(call objects,tests/accel/ggml_base.c
 	$(LINK) -shared -Wl,-soname,$(@F) $^
 
 TEST_PROGRAMS += tests/accel/linked_in
-$(BUILD)/tests/accel/linked_in: $(call objects,$(addprefix tests/accel/,ggml_base.c model.c step.c))
+$(BUILD)/tests/accel/linked_in: $(call objects,tests/accel/ggml_base.c $(STEP_SOURCES))
 
 TEST_PROGRAMS += tests/accel/products
 $(BUILD)/tests/accel/products: $(BUILD)/tests/libs/blas.so

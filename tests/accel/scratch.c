@@ -48,7 +48,7 @@ static void compute(struct engine *e, CUdeviceptr base, size_t tokens)
 {
 	struct ggml_tensor input = { .data = base + INPUT }, result = { .data = base + RESULT };
 	struct ggml_tensor view = { .data = input.data, .view_src = &input, .src = { &input } };
-	struct ggml_cgraph graph = { 2, { &view, &result } };
+	struct ggml_cgraph graph = { .count = 2, .nodes = { &view, &result } };
 
 	stand_in_set_shape(&input, 4, TOKEN / 4, tokens, 1);
 	stand_in_set_shape(&result, 4, TOKEN / 4, tokens, 1);

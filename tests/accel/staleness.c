@@ -69,6 +69,33 @@ static void by_inner_pointer(const struct step *step, CUdeviceptr addr)
 			  NULL));
 }
 
+struct write {
+	const struct step *step;
+	CUdeviceptr addr;
+};
+
+static int launch_write(void *data)
+{
+	const struct write *write = data;
+
+	by_kernel(write->step, write->addr);
+	return 0;
+}
+
+/* The graph also reads the tensor as a matrix, which alone would let it be copied. */
+static void by_node(const struct step *step, CUdeviceptr addr)
+{
+	struct graph *graph = step_graph(step, 0, step->count / LAYERS);
+
+	for (enum part part = 0; part < PARTS; part++) {
+		const struct ggml_tensor *t = step->model->parts[0][part];
+
+		if (t && t->data == addr)
+			graph_node(graph, GGML_OP_ADD, graph_view(graph, t), t, NULL, NULL);
+	}
+	CU(graph_compute(graph, NULL, launch_write, &(struct write){ step, addr }));
+}
+
 /* The driver cannot describe the kernel just then, so the shim does not see its arguments. */
 static void by_undescribed_kernel(const struct step *step, CUdeviceptr addr)
 {
@@ -132,6 +159,7 @@ static void written(void)
 		{ "memset", by_memset },
 		{ "kernel", by_kernel },
 		{ "undescribed_kernel", by_undescribed_kernel },
+		{ "node", by_node },
 		{ "graph", by_graph },
 		{ "inner_pointer", by_inner_pointer },
 		{ "other_context", by_other_context },
@@ -241,12 +269,15 @@ static void corrupt_slot(void)
 	u64 trace[2] = { model->parts[LAYERS - 1][DOWN]->data, 0 };
 
 	step_run(step, NULL, 2);
+	step->trace = gpu_alloc(sizeof(trace));
 	CU(cuMemcpyHtoDAsync_v2(step->trace, trace, sizeof(trace), step->stream));
 	CU(step_try_launch(step, step->count - 1, step->count, step->stream));
 	CU(cuMemcpyDtoHAsync_v2(trace, step->trace, sizeof(trace), step->stream));
 	CU(cuStreamSynchronize(step->stream));
 	CHECK(trace[1] - model->buffer->base >= model->buffer->size && trace[1]);
 
+	CU(cuMemFree_v2(step->trace));
+	step->trace = 0;
 	step_scribble(step, (struct scribble){ trace[1], 0, 1 });
 	step_run(step, NULL, 1);
 	step_free(step);

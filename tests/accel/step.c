@@ -11,14 +11,10 @@
 
 GB_EMBED_TEXT(engine_ptx, "tests/accel/engine_kernels.ptx");
 
-static const struct {
-	const char *vector, *tiled;
-} kernel_names[] = {
-	[BUILD_7700] = { "_Z13mul_mat_vec_qIfirst", "_Z9mul_mat_qIfirst" },
-	[BUILD_7925] = { "_Z13mul_mat_vec_qIstrided", "_Z9mul_mat_qIfirst" },
-	[BUILD_8931] = { "_Z13mul_mat_vec_qIstrided", "_Z9mul_mat_qIdivisors" },
-	[BUILD_2026_08] = { "_Z13mul_mat_vec_qIscaled", "_Z9mul_mat_qIscaled" },
-	[BUILD_UNKNOWN] = { "_Z13mul_mat_vec_qIgrown", "_Z9mul_mat_qIfirst" },
+static const char *const kernel_names[LAYOUTS][2] = {
+	[LAYOUT_LISTED] = { "mul_mat_vector_listed", "mul_mat_tiled_listed" },
+	[LAYOUT_REORDERED] = { "mul_mat_vector_reordered", "mul_mat_tiled_reordered" },
+	[LAYOUT_PACKED] = { "mul_mat_vector_packed", "mul_mat_tiled_packed" },
 };
 
 /* The runtime launches by CUkernel, and other programs by CUfunction: both are used. */
@@ -29,12 +25,11 @@ static void load_kernels(struct step *step)
 
 	CU(cuLibraryLoadData(&library, engine_ptx, NULL, NULL, 0, NULL, NULL, 0));
 	CU(cuLibraryGetKernel((CUkernel *)&step->vector, library,
-			      kernel_names[step->shape.build].vector));
-	CU(cuLibraryGetKernel((CUkernel *)&step->tokens, library, "_Z17mul_mat_vec_q_moeIfirst"));
+			      kernel_names[step->shape.layout][0]));
 	CU(cuModuleLoadData(&module, engine_ptx));
-	CU(cuModuleGetFunction(&step->tiled, module, kernel_names[step->shape.build].tiled));
-	CU(cuModuleGetFunction(&step->router, module, "_Z13mul_mat_vec_fIffLi2Erouter"));
-	CU(cuModuleGetFunction(&step->convert, module, "_Z22dequantize_block_iq1_mIrows"));
+	CU(cuModuleGetFunction(&step->tiled, module, kernel_names[step->shape.layout][1]));
+	CU(cuModuleGetFunction(&step->router, module, "mul_mat_router"));
+	CU(cuModuleGetFunction(&step->convert, module, "dequantize"));
 	CU(cuModuleGetFunction(&step->scribble, module, SCRIBBLE_KERNEL));
 	CU(cuModuleGetFunction(&step->bump, module, BUMP_KERNEL));
 }
@@ -44,45 +39,52 @@ static size_t rows_of(const struct product *product)
 	return (size_t)product->x->ne[1];
 }
 
-static u32 repeats(const struct step *step)
+unsigned int step_repeats(const struct step *step)
 {
 	return step->shape.few ? 1 : PROMPT_REPEATS;
 }
 
-static size_t columns_of(const struct step *step, const struct product *product)
+size_t step_columns(const struct step *step, const struct product *product)
 {
 	if (step->shape.batch)
-		return product->choice < 0 ? 2 : BATCH_IDS * repeats(step);
+		return product->choice < 0 ? 2 : BATCH_IDS * step_repeats(step);
 	return product->choice < 0 ? 1 : (size_t)step->shape.ids * step->shape.tokens;
 }
 
 static void add(struct step *step, struct product product)
 {
 	product.at = step->words;
-	step->words += rows_of(&product) * columns_of(step, &product);
+	step->words += rows_of(&product) * step_columns(step, &product);
 	step->products[step->count++] = product;
+}
+
+static void add_experts(struct step *step, struct ggml_tensor *const *t, int choice)
+{
+	bool biased = !step->shape.batch;
+
+	if (step->shape.separate) {
+		for (enum part part = GATE; part <= DOWN; part++)
+			add(step, (struct product){ .x = t[part],
+						    .choice = choice,
+						    .router = part == GATE ? t[ROUTER] : NULL });
+		return;
+	}
+	add(step, (struct product){ t[UP], t[GATE], biased ? t[UP_BIAS] : NULL,
+				    biased ? t[GATE_BIAS] : NULL, choice, .router = t[ROUTER],
+				    .shares = step->shape.shared });
+	add(step,
+	    (struct product){ t[DOWN], .x_bias = biased ? t[DOWN_BIAS] : NULL, .choice = choice });
 }
 
 static void add_layer(struct step *step, struct ggml_tensor *const *t, int choice)
 {
-	bool fused = !step->shape.batch && !step->shape.separate && step->shape.tokens == 1;
-
 	add(step, (struct product){ .x = t[ATTENTION], .choice = -1 });
-	add(step, (struct product){ t[SHARED_UP], fused ? t[SHARED_GATE] : NULL, .choice = -1 });
-	if (!fused)
+	if (step->shape.separate)
 		add(step, (struct product){ .x = t[SHARED_GATE], .choice = -1 });
-	if (!step->model->moe)
-		return;
-	if (fused) {
-		add(step, (struct product){ t[UP], t[GATE], t[UP_BIAS], t[GATE_BIAS], choice, 0,
-					    t[ROUTER] });
-		add(step, (struct product){ t[DOWN], .x_bias = t[DOWN_BIAS], .choice = choice });
-		return;
-	}
-	for (enum part part = GATE; part <= DOWN; part++)
-		add(step, (struct product){ .x = t[part],
-					    .choice = choice,
-					    .router = part == GATE ? t[ROUTER] : NULL });
+	add(step, (struct product){ t[SHARED_UP], step->shape.separate ? NULL : t[SHARED_GATE],
+				    .choice = -1, .skipped = step->shape.shared });
+	if (step->model->moe)
+		add_experts(step, t, choice);
 }
 
 struct step *step_new(const struct model *model, struct step_shape shape)
@@ -98,8 +100,6 @@ struct step *step_new(const struct model *model, struct step_shape shape)
 		add_layer(step, model->parts[shape.repeat ? 0 : layer], layer);
 	step->gpu_choices = gpu_alloc(sizeof(step->choices));
 	step->out = gpu_alloc(step->words * sizeof(u32));
-	step->trace = gpu_alloc(2 * sizeof(u64));
-	CU(cuMemsetD8Async(step->trace, 0, 2 * sizeof(u64), step->stream));
 	return step;
 }
 
@@ -107,14 +107,8 @@ void step_free(struct step *step)
 {
 	CU(cuMemFree_v2(step->gpu_choices));
 	CU(cuMemFree_v2(step->out));
-	CU(cuMemFree_v2(step->trace));
 	CU(cuStreamDestroy_v2(step->stream));
 	free(step);
-}
-
-static bool is_scaled(const struct step *step)
-{
-	return step->shape.build == BUILD_2026_08 && step->shape.tokens == 1;
 }
 
 void step_choose(struct step *step)
@@ -127,12 +121,17 @@ void step_choose(struct step *step)
 		*choice = (struct choice){ 0 };
 		for (int token = 0; token < (int)step->shape.tokens; token++)
 			for (int i = 0; i < MOST_IDS; i++)
-				choice->ids[token][i] = (u32)random_below(&step->random, among);
-		for (int i = 0; is_scaled(step) && i < 2 * EXPERTS; i++)
+				choice->ids[token][i] =
+					step->shape.from +
+					(u32)random_below(&step->random, among - step->shape.from);
+		for (unsigned int token = 1; step->shape.batch && token < step_repeats(step);
+		     token++)
+			memcpy(choice->ids[token], choice->ids[0], sizeof(choice->ids[0]));
+		for (int i = 0; step->shape.scales && i < 2 * EXPERTS; i++)
 			choice->scales[i % 2][i / 2] = (u32)random_next(&step->random);
 		for (int i = 0; i < BATCH_IDS; i++)
 			for (u32 e = choice->ids[0][i]; e < EXPERTS; e++)
-				choice->bounds[e + 1] += repeats(step);
+				choice->bounds[e + 1] += step_repeats(step);
 		for (int i = 0; layer && i < 4; i += 2)
 			choice[-1].input[step->shape.foreteller][choice->ids[0][i]] = 1;
 	}
@@ -146,95 +145,132 @@ static CUdeviceptr address(const struct ggml_tensor *t)
 	return t ? t->data : 0;
 }
 
-static CUdeviceptr choice_at(const struct step *step, const struct product *p, size_t offset)
+CUdeviceptr step_choice_at(const struct step *step, const struct product *p, size_t offset)
 {
 	return p->choice < 0 ? 0 : step->gpu_choices + p->choice * sizeof(struct choice) + offset;
 }
 
-/* Room for any form of the fusion arguments. */
-static struct scaled_fusion fusion_of(const struct step *step, const struct product *p)
+static u32 *result_of(const struct step *step, const struct product *p)
 {
-	struct scaled_fusion fusion = { .x_bias = (u32 *)address(p->x_bias),
-					.gate = (u8 *)address(p->gate),
-					.gate_bias = (u32 *)address(p->gate_bias) };
-
-	if (is_scaled(step))
-		fusion.x_scale = (u32 *)choice_at(step, p, offsetof(struct choice, scales[0]));
-	if (is_scaled(step) && p->gate)
-		fusion.gate_scale = (u32 *)choice_at(step, p, offsetof(struct choice, scales[1]));
-	return fusion;
+	return (u32 *)step->out + p->at;
 }
 
-static CUresult launch_vector(const struct step *step, const struct product *p, CUstream stream)
+static struct sizes sizes_of(const struct step *step, const struct product *p)
 {
-	CUdeviceptr x = p->x->data, ids = choice_at(step, p, offsetof(struct choice, ids));
-	CUdeviceptr dst = step->out + p->at * sizeof(u32), trace = step->trace;
-	struct scaled_fusion fusion = fusion_of(step, p);
-	u32 blocks = (u32)p->x->ne[0], rows = (u32)rows_of(p), channel = blocks * rows, zero = 0;
-	u32 used = ids ? step->shape.ids : 1, tokens = ids ? step->shape.tokens : 1;
-	u32 column = used * rows, stride = MOST_IDS, grid = step->shape.ragged ? 5 : 1;
-	struct triple none = { 0 };
-	void *params[] = { &x,	    &trace, &ids,    &fusion, &dst,	&zero, &none,
-			   &blocks, &zero,  &column, &none,   &channel, &zero, &rows,
-			   &none,   &zero,  &zero,   &zero,   &stride };
-	void *for_tokens[] = { &x,    &trace,  &ids,	 &dst,	&zero, &none,	&rows,	&blocks,
-			       &zero, &column, &channel, &zero, &rows, &tokens, &stride };
+	struct sizes sizes = { (u32)rows_of(p), (u32)p->x->nb[1], (u32)p->x->ne[2], 1,
+			       MOST_IDS,	step->shape.quirk };
 
-	if (tokens > 1 && step->shape.build >= BUILD_8931)
-		return cuLaunchKernel(step->tokens, grid, used, 1, THREADS, 1, 1, 0, stream,
-				      for_tokens, NULL);
-	return cuLaunchKernel(step->vector, grid, used, tokens, THREADS, 1, 1, 0, stream, params,
-			      NULL);
+	if (step->shape.batch)
+		sizes.per_token = (u32)step_columns(step, p);
+	else if (p->choice >= 0)
+		sizes.per_token = step->shape.ids;
+	return sizes;
+}
+
+static struct product_args args_of(const struct step *step, const struct product *p)
+{
+	size_t ids =
+		step->shape.batch ? offsetof(struct choice, bounds) : offsetof(struct choice, ids);
+	struct product_args args = {
+		sizes_of(step, p),
+		(u8 *)p->x->data,
+		(u32 *)step_choice_at(step, p, ids),
+		result_of(step, p),
+		{ (u32 *)address(p->x_bias), (u8 *)address(p->gate), (u32 *)address(p->gate_bias),
+		  NULL, NULL },
+		.hidden_trace = step->trace ? ~step->trace : 0,
+	};
+
+	if (step->shape.scales)
+		args.fusion.x_scale =
+			(u32 *)step_choice_at(step, p, offsetof(struct choice, scales[0]));
+	if (step->shape.scales && p->gate)
+		args.fusion.gate_scale =
+			(u32 *)step_choice_at(step, p, offsetof(struct choice, scales[1]));
+	if (p->shares)
+		args.shared = (struct shared){ (u8 *)p[-1].x->data, (u8 *)p[-1].gate->data,
+					       result_of(step, p - 1), (u32)rows_of(p - 1),
+					       (u32)p[-1].x->nb[1] };
+	return args;
+}
+
+static CUresult launch_product(const struct step *step, const struct product *p, CUstream stream)
+{
+	struct product_args a = args_of(step, p);
+	struct padded padded = { { 1, 2, 3 },	   a.fusion.gate_scale, a.fusion.gate,	 4, a.dst,
+				 a.fusion.x_scale, a.fusion.gate_bias,	a.fusion.x_bias, 5 };
+	struct triple ratio = { 77, 3, 1 };
+	size_t size = sizeof(a);
+	u32 seven = 7;
+	void *params[LAYOUTS][9] = {
+		[LAYOUT_LISTED] = { &a.x, &a.hidden_trace, &a.ids, &a.fusion, &a.dst, &seven,
+				    &ratio, &a.sizes, &a.shared },
+		[LAYOUT_REORDERED] = { &seven, &a.shared, &a.sizes, &a.ids, &seven, &padded, &ratio,
+				       &a.hidden_trace, &a.x },
+		[LAYOUT_PACKED] = { CU_LAUNCH_PARAM_BUFFER_POINTER, &a, CU_LAUNCH_PARAM_BUFFER_SIZE,
+				    &size },
+	};
+	bool packed = step->shape.layout == LAYOUT_PACKED;
+	void **listed = packed ? NULL : params[step->shape.layout];
+	void **extra = packed ? params[LAYOUT_PACKED] : NULL;
+	CUlaunchConfig config = { a.sizes.experts, 1, 1, THREADS, 1, 1, .hStream = stream };
+
+	if (step->shape.batch)
+		return cuLaunchKernelEx(&config, step->tiled, listed, extra);
+	return cuLaunchKernel(step->vector, 1, a.sizes.per_token + p->shares,
+			      a.ids ? step->shape.tokens : 1, THREADS, 1, 1, 0, stream, listed,
+			      extra);
 }
 
 static CUresult launch_router(const struct step *step, const struct product *p, CUstream stream)
 {
-	CUdeviceptr x = p->router->data, y = choice_at(step, p, offsetof(struct choice, input));
-	struct scaled_fusion zeros = { 0 };
-	void *params[19] = { &x, &y };
-	u32 pairs = EXPERTS / 2;
+	CUdeviceptr x = p->router->data,
+		    y = step_choice_at(step, p, offsetof(struct choice, input));
 
-	for (size_t i = 2; i < ARRAY_SIZE(params); i++)
-		params[i] = &zeros;
-	params[8] = &pairs;
-	return cuLaunchKernel(step->router, 1, 1, 1, 1, 1, 1, 0, stream, params, NULL);
+	return cuLaunchKernel(step->router, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){ &x, &y },
+			      NULL);
 }
 
-/* A count as the tiled kernel takes it: alone, or last of three. */
-static void *count_param(const struct step *step, struct triple *count)
+struct part_of_step {
+	const struct step *step;
+	size_t first, end;
+	CUstream stream;
+};
+
+static int launch_part(void *data)
 {
-	return step->shape.build >= BUILD_8931 ? (void *)count : &count->z;
+	const struct part_of_step *part = data;
+	const struct step *step = part->step;
+	CUresult err = CUDA_SUCCESS;
+
+	for (size_t i = part->first; !err && i < part->end; i++) {
+		const struct product *p = &step->products[i];
+
+		if (p->router)
+			err = launch_router(step, p, part->stream);
+		if (!err && !p->skipped)
+			err = launch_product(step, p, part->stream);
+	}
+	return (int)err;
 }
 
-static CUresult launch_tiled(const struct step *step, const struct product *p, CUstream stream)
+static CUresult compute(struct part_of_step part)
 {
-	CUdeviceptr x = p->x->data, bounds = choice_at(step, p, offsetof(struct choice, bounds));
-	CUdeviceptr dst = step->out + p->at * sizeof(u32), null = 0;
-	u32 blocks = (u32)p->x->ne[0], rows = (u32)rows_of(p), channel = blocks * rows;
-	u32 columns = (u32)columns_of(step, p), zero = 0;
-	struct triple unit = { 77, 77, 1 }, experts = { 77, 77, (u32)p->x->ne[2] };
-	void *one = count_param(step, &unit), *channels = count_param(step, &experts);
-	CUlaunchConfig config = { experts.z, 1, 1, THREADS, 1, 1, .hStream = stream };
-	void *params[24] = { &x, &null, &null, &bounds, &dst, &null, &null };
-	void *numbers[] = { one, &rows,	   &columns, &blocks, &zero, &rows,
-			    one, channels, &channel, &zero,   &zero, one,
-			    one, &zero,	   &zero,    &zero,   one };
-
-	memcpy(params + (step->shape.build == BUILD_2026_08 ? 7 : 6), numbers, sizeof(numbers));
-	return cuLaunchKernelEx(&config, step->tiled, params, NULL);
+	if (part.step->shape.unseen)
+		return (CUresult)launch_part(&part);
+	return graph_compute(step_graph(part.step, part.first, part.end), part.step->backend,
+			     launch_part, &part);
 }
 
 CUresult step_try_launch(const struct step *step, size_t first, size_t end, CUstream stream)
 {
+	bool by_layer = step->shape.repeat && !step->shape.one_graph;
+	size_t most = by_layer ? step->count / LAYERS : step->count;
 	CUresult err = CUDA_SUCCESS;
 
-	for (const struct product *p = step->products + first; !err && p < step->products + end;
-	     p++) {
-		if (p->router)
-			err = launch_router(step, p, stream);
-		if (!err)
-			err = (step->shape.batch ? launch_tiled : launch_vector)(step, p, stream);
-	}
+	for (; !err && first < end; first += most)
+		err = compute(
+			(struct part_of_step){ step, first, min_size(first + most, end), stream });
 	return err;
 }
 
@@ -243,8 +279,10 @@ void step_launch(const struct step *step)
 	CU(step_try_launch(step, 0, step->count, step->stream));
 }
 
-CUgraphExec step_capture(const struct step *step)
+CUgraphExec step_capture(struct step *step)
 {
+	if (step->shape.batch && step->model->moe && !step->shape.at_once)
+		step_run(step, NULL, 1);
 	CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
 	step_launch(step);
 	return gpu_instantiate(step->stream);
@@ -271,19 +309,22 @@ static u32 expert_of(const struct step *step, const struct product *p, size_t co
 
 static u32 expected(const struct step *step, const struct product *p, size_t expert, size_t row)
 {
-	struct scaled_fusion fusion = { .x_bias = on_host(step, p->x_bias),
-					.gate = on_host(step, p->gate),
-					.gate_bias = on_host(step, p->gate_bias) };
+	struct fusion fusion = { .x_bias = on_host(step, p->x_bias),
+				 .gate = on_host(step, p->gate),
+				 .gate_bias = on_host(step, p->gate_bias) };
 	const u8 *x = on_host(step, p->x);
 	size_t at = expert * p->x->nb[2], size = p->x->nb[1];
+	u32 quirk = p->skipped ? 0 : quirk_of(sizes_of(step, p), x, p->x->data);
 
 	if (step->shape.batch)
-		return tiled_row(x + at, row, rows_of(p), size);
-	if (is_scaled(step) && p->choice >= 0) {
+		return tiled_row(x + at, row, rows_of(p), size) + quirk +
+		       (p->gate ? 5 * tiled_row(fusion.gate + at, row, rows_of(p), size) : 0);
+	if (step->shape.scales && p->choice >= 0) {
 		fusion.x_scale = step->choices[p->choice].scales[0];
 		fusion.gate_scale = p->gate ? step->choices[p->choice].scales[1] : NULL;
 	}
-	return vector_row(x, fusion, expert, at + row * size, size, expert * rows_of(p) + row);
+	return vector_row(x, fusion, expert, at + row * size, size, expert * rows_of(p) + row) +
+	       quirk;
 }
 
 void step_check(const struct step *step)
@@ -294,7 +335,7 @@ void step_check(const struct step *step)
 	CU(cuMemcpyDtoHAsync_v2(out, step->out, step->words * sizeof(*out), step->stream));
 	CU(cuStreamSynchronize(step->stream));
 	for (const struct product *p = step->products; p < step->products + step->count; p++) {
-		for (size_t column = 0; column < columns_of(step, p); column++) {
+		for (size_t column = 0; column < step_columns(step, p); column++) {
 			u32 expert = expert_of(step, p, column);
 			const u32 *got = out + p->at + column * rows_of(p);
 

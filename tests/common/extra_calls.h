@@ -19,6 +19,8 @@
 	X(cuEventSynchronize, , 2000, (CUevent event)) \
 	X(cuGraphDestroy, , 10000, (CUgraph graph)) \
 	X(cuGraphExecDestroy, , 10000, (CUgraphExec exec)) \
+	X(cuGraphExecUpdate, _v2, 12000, \
+	  (CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *info)) \
 	X(cuGraphInstantiateWithFlags, , 11040, \
 	  (CUgraphExec *exec, CUgraph graph, unsigned long long flags)) \
 	X(cuInit, , 2000, (unsigned int flags)) \

@@ -13,13 +13,6 @@
 /* By these the shim knows a llama.cpp that has ggml linked in, and one that has --fit. */
 const char ggml_nbytes = 1, ggml_backend_alloc_ctx_tensors_from_buft_size = 1;
 
-const char *ggml_version(void);
-
-const char *ggml_version(void)
-{
-	return getenv("GGML_VERSION") ? getenv("GGML_VERSION") : "0.9.5";
-}
-
 #define NVML(name) ((typeof(&(name)))dlsym(nvml, #name))
 
 static void check_nvml_agrees(size_t total)

@@ -191,6 +191,39 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned 
 	return CUDA_SUCCESS;
 }
 
+static bool same_topology(const struct graph *a, const struct graph *b)
+{
+	if (a->work.count != b->work.count || a->end != b->end)
+		return false;
+	for (size_t i = 0; i < a->work.count; i++) {
+		const struct sim_work *x = &a->work.items[i], *y = &b->work.items[i];
+
+		if (x->run != y->run || x->after[0] != y->after[0] || x->after[1] != y->after[1])
+			return false;
+	}
+	return true;
+}
+
+/* Launches that are queued have their own copy of the work, and keep the old parameters. */
+CUresult cuGraphExecUpdate_v2(CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *info)
+{
+	SIM_ENTER(0);
+	struct graph *target = sim_object_find(SIM_OBJECT_EXEC, exec);
+	struct graph *source = sim_object_find(SIM_OBJECT_GRAPH, graph);
+
+	if (!target || !source || !info)
+		return CUDA_ERROR_INVALID_VALUE;
+	*info = (CUgraphExecUpdateResultInfo){ CU_GRAPH_EXEC_UPDATE_SUCCESS, NULL, NULL };
+	if (!same_topology(target, source)) {
+		info->result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+		return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+	}
+	sim_work_clear(&target->work);
+	target->work.retired = 0;
+	sim_work_splice(&target->work, &source->work, 0);
+	return CUDA_SUCCESS;
+}
+
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream stream)
 {
 	SIM_ENTER(0);

@@ -1,0 +1,60 @@
+/* Kernels that do what the graph does not tell. Every result must still be the host's. */
+#include <string.h>
+
+#include "common/gpu.h"
+#include "step.h"
+
+static void run(struct step_shape shape)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, shape);
+	CUgraphExec graph = strcmp(case_arg(1), "graph") ? NULL : step_capture(step);
+
+	step_run(step, graph, 3);
+	if (graph)
+		CU(cuGraphExecDestroy(graph));
+	step_free(step);
+	model_free(model);
+}
+
+static void honest(void)
+{
+	run((struct step_shape){ .ids = 4 });
+}
+
+static void scans(void)
+{
+	run((struct step_shape){ .quirk = QUIRK_SCANS, .ids = 4 });
+}
+
+/* The first expert is never in use, so no trial can pass by luck. */
+static void peeks(void)
+{
+	run((struct step_shape){ .quirk = QUIRK_PEEKS, .ids = 4, .from = 1 });
+}
+
+static void peeks_in_a_prompt(void)
+{
+	run((struct step_shape){ .quirk = QUIRK_PEEKS, .batch = true, .from = 1 });
+}
+
+static void uses_the_address(void)
+{
+	run((struct step_shape){ .quirk = QUIRK_ADDRESS, .ids = 4 });
+}
+
+static void prompt_captured_at_once(void)
+{
+	run((struct step_shape){ .batch = true, .at_once = true });
+}
+
+static const struct test_case cases[] = {
+	CASE(honest),
+	CASE(scans),
+	CASE(peeks),
+	CASE(peeks_in_a_prompt),
+	CASE(uses_the_address),
+	CASE(prompt_captured_at_once),
+};
+
+TEST_MAIN(cases)
