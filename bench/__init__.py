@@ -3,3 +3,7 @@
 
 class BenchError(Exception):
     """A failure whose message tells the user the cause."""
+
+
+class NoAnswer(BenchError):
+    """A server's failure, whose cause is in what that server has printed."""

@@ -1,10 +1,12 @@
 """Child processes, each with a time limit and none left behind."""
 
 import os
+import re
 import shlex
 import signal
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,13 +15,16 @@ from pathlib import Path
 from types import TracebackType
 from typing import IO
 
-from bench import BenchError
+from bench import BenchError, NoAnswer
 from bench.report import progress
 
 # Short against the life of a timed run, whose VRAM is sampled at this pace.
 POLL_SECONDS = 0.02
 GRACE_SECONDS = 5
-ERROR_LINES = 12
+ERROR_LINES = 8
+ERROR_COLUMNS = 200
+# ggml follows its reason for aborting with a backtrace, which would fill those lines.
+_FRAME = re.compile(r"\[0x[0-9a-f]+\]$|^#\d+ ")
 
 
 @dataclass(frozen=True)
@@ -46,12 +51,13 @@ def _contents(file: IO[bytes]) -> str:
 class Child:
     """A context manager. Output goes to files, which unlike pipes never fill."""
 
-    def __init__(self, command: Command, timeout: float, log: Path | None) -> None:
+    def __init__(self, command: Command, timeout: float, spawner: "Spawner") -> None:
         self._command = command
         self._timeout = timeout
-        self._log = log
+        self._spawner = spawner
 
     def __enter__(self) -> "Child":
+        self._heed_stop()
         self._stdout = tempfile.TemporaryFile()
         self._stderr = tempfile.TemporaryFile()
         self._start = time.monotonic()
@@ -80,9 +86,12 @@ class Child:
             self._process.kill()
             self._process.wait(self._timeout)
         with self._stdout, self._stderr:
-            if self._log:
-                with self._log.open("a") as log:
+            if self._spawner.log:
+                with self._spawner.log.open("a") as log:
                     log.write(self._record())
+            # A server that has crashed shows as a request that failed, which says nothing of why.
+            if isinstance(error, NoAnswer):
+                raise self._failure(f"failed a request: {error}") from error
 
     def _record(self) -> str:
         """With the output, which says how far a child came that was stopped; not the digests."""
@@ -123,12 +132,15 @@ class Child:
             raise self._failure(f"was killed by a signal: {signal.strsignal(-status)}")
         if status:
             raise self._failure(f"exited with status {status}")
+        if not self._spawner.quiet:
+            self._show_end()
+        return _contents(self._stdout)
 
+    def _show_end(self) -> None:
         progress(f"  ran {self._command.label} in {time.monotonic() - self._start:.1f} s")
         for line in _contents(self._stderr).splitlines():
             if line.lower().startswith("greenboost"):
                 progress(f"    {line}")
-        return _contents(self._stdout)
 
     def stop(self) -> None:
         """Asks it to end, and gives it time: freeing a large model comes before writing stats."""
@@ -140,7 +152,12 @@ class Child:
         if self._process.stdin:
             self._process.stdin.close()
 
+    def _heed_stop(self) -> None:
+        if self._spawner.stopped.is_set():
+            raise BenchError(f"{self._command.label} was interrupted")
+
     def _running(self) -> bool:
+        self._heed_stop()
         if self._process.poll() is not None:
             return False
         if time.monotonic() - self._start > self._timeout:
@@ -149,17 +166,23 @@ class Child:
         return True
 
     def _failure(self, what: str) -> BenchError:
-        tail = _contents(self._stderr).splitlines()[-ERROR_LINES:]
-        return BenchError("\n".join([f"{self._command.label} {what}", *tail]))
+        lines = _contents(self._stderr).splitlines()
+        tail = [line[:ERROR_COLUMNS] for line in lines if not _FRAME.search(line)][-ERROR_LINES:]
+        rows = [line for line in _contents(self._stdout).splitlines() if line.startswith("row ")]
+        reached = f", after {rows[-1].rpartition(' ')[0]}" if rows else ""
+        return BenchError("\n".join([f"{self._command.label} {what}{reached}", *tail]))
 
 
 @dataclass(frozen=True)
 class Spawner:
     timeout: float
     log: Path | None = None
+    quiet: bool = False
+    # Ends the children of other threads, which no KeyboardInterrupt reaches.
+    stopped: threading.Event = field(default_factory=threading.Event)
 
     def start(self, command: Command, timeouts: int = 1) -> Child:
-        return Child(command, self.timeout * timeouts, self.log)
+        return Child(command, self.timeout * timeouts, self)
 
     def run(self, command: Command, sample: Callable[[], None] | None = None) -> str:
         with self.start(command) as child:

@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from bench import BenchError, shapes
+from bench import BenchError, catalogue
 from bench.child import Spawner
 from bench.digests import Digests
 from bench.rig import Rig
 from bench.runner import CASES, run_cases
-from bench.store import Store
+from bench.store import DEFAULT_DIRECTORY, Store
 from bench.suite import Suite
 from bench.units import parse_size
 
 
-def _up_to(limit: float) -> Callable[[str], float]:
+def up_to(limit: float) -> Callable[[str], float]:
     def number(text: str) -> float:
         if not 0 < float(text) <= limit:
             raise argparse.ArgumentTypeError(f"{text} is not above 0 and at most {limit:g}")
@@ -50,13 +50,13 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("cases", nargs="*", metavar="CASE", help="cases to run (default: all)")
     add("--llama", "DIR", Path, "llama.cpp's install prefix or source tree", "")
     add("--build", "DIR", Path, "GreenBoost's build directory", "build")
-    add("--scale", "SHARE", _up_to(1), "share of the large models' layers and budgets", "1")
+    add("--scale", "SHARE", up_to(1), "share of the large models' layers and budgets", "1")
     add("--vram", "SIZE", _size, "use this budget, unscaled, in place of each case's own", "")
     add("--text-model", "FILE", Path, "a trained GGUF model, for the text case", "")
     add("--ollama", "FILE", Path, "ollama's program, for its cases", "")
     add("--disk", "DIR", Path, "on a fast disk, with room for two copies of a model", "")
-    add("--models", "DIR", Path, "where models are written", "/dev/shm/greenboost-bench")
-    add("--timeout", "SECONDS", _up_to(86400), "limit for each child process", "240")
+    add("--models", "DIR", Path, "where models are written", DEFAULT_DIRECTORY)
+    add("--timeout", "SECONDS", up_to(86400), "limit for each child process", "240")
     add("--json", "FILE", Path, "also write the results here", "")
     add("--log", "FILE", Path, "write each child's command line, speeds and stderr here", "")
     parser.add_argument("--keep", action="store_true", help="leave the models for the next run")
@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--write",
-        choices=shapes.catalogue(1),
+        choices=catalogue.catalogue(1),
         metavar="MODEL",
         help="only write this model and print its path: %(choices)s",
     )
@@ -94,7 +94,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _run(args: argparse.Namespace) -> bool:
-    models = shapes.catalogue(args.scale)
+    models = catalogue.catalogue(args.scale)
     store = Store(args.models)
     if args.write:
         with redirect_stdout(sys.stderr):
@@ -130,12 +130,11 @@ def _stop(number: int, frame: object) -> None:
     raise KeyboardInterrupt
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def exit_status(run: Callable[[], bool]) -> int:
     """Returns 0 if no case failed, 1 if one did, and 2 if none could be run."""
-    args = _parse(argv)
     previous = signal.signal(signal.SIGTERM, _stop)
     try:
-        return 0 if _run(args) else 1
+        return 0 if run() else 1
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 2
@@ -144,3 +143,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(argv)
+    return exit_status(lambda: _run(args))

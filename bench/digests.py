@@ -39,8 +39,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class Output:
-    rows: list[str]  # "PROMPT_LENGTH POSITION DIGEST"
-    text: str
+    rows: list[str]  # "WHERE: VALUE"
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Outcome:
 
 def parse_output(stdout: str) -> Output:
     head, _, text = stdout.partition("\ntext\n")
-    rows = [line.removeprefix("row ") for line in head.splitlines() if line.startswith("row ")]
+    words = (line.split() for line in head.splitlines() if line.startswith("row "))
+    rows = [f"position {at} in a batch of {size}: {digest}" for _, size, at, digest in words]
     if not rows:
         raise BenchError("the logits program printed no digests")
     return Output(rows, text.removesuffix("\n"))
@@ -62,11 +63,8 @@ def difference(reference: Output, other: Output) -> str:
     pairs = zip(reference.rows, other.rows, strict=False)
     wrong = [expected for expected, found in pairs if expected != found]
     if wrong:
-        prompt, position, _ = wrong[0].split()
-        return (
-            f"{len(wrong)} of {len(reference.rows)} rows differ, the first at position "
-            f"{position} after a prompt of {prompt}"
-        )
+        where = wrong[0].partition(":")[0]
+        return f"{len(wrong)} of {len(reference.rows)} rows differ, the first at {where}"
     if len(reference.rows) != len(other.rows):
         return f"{len(other.rows)} rows instead of {len(reference.rows)}"
     return ""
@@ -128,7 +126,7 @@ class Digests:
 
     def _command(self, subject: Subject, label: str, graphs: bool) -> Command:
         argv: list[str | Path] = [self._rig.llama.logits, self._rig.llama.programs, subject.model]
-        argv += [subject.prompt] if subject.prompt else []
+        argv += [f"prompt={subject.prompt}"] if subject.prompt else []
         return Command(f"logits, {label}", argv, {NO_GRAPHS: None if graphs else "1"})
 
     def _run_together(self, subject: Subject, jobs: list[Variant | None], reference: Path) -> None:

@@ -50,7 +50,7 @@ static uint64_t digest(const float *row, int count)
 }
 
 /* Degenerate logits would match whatever the GPU had read, so they end the run. */
-void engine_print_row(const float *row, int vocab_size, int prompt_length, int position)
+void engine_print_row(const float *row, int vocab_size, int batch_size, int position)
 {
 	static uint64_t last;
 	uint64_t hash = digest(row, vocab_size);
@@ -58,13 +58,12 @@ void engine_print_row(const float *row, int vocab_size, int prompt_length, int p
 
 	for (int i = 0; i < vocab_size; i++) {
 		if (!isfinite(row[i]))
-			errx(1, "prompt of %d, position %d: logit %d is not finite", prompt_length,
+			errx(1, "batch of %d, position %d: logit %d is not finite", batch_size,
 			     position, i);
 		varies |= row[i] != row[0];
 	}
 	if (!varies || hash == last)
-		errx(1, "prompt of %d, position %d: the logits are constant", prompt_length,
-		     position);
+		errx(1, "batch of %d, position %d: the logits are constant", batch_size, position);
 	last = hash;
-	printf("row %d %d %016" PRIx64 "\n", prompt_length, position, hash);
+	printf("row %d %d %016" PRIx64 "\n", batch_size, position, hash);
 }

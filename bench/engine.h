@@ -11,7 +11,7 @@ void engine_stop(void);
 /* The next of a fixed sequence. Greedy decoding can settle on one token and one set of experts. */
 llama_token engine_token(int vocab_size);
 
-/* Prints "row PROMPT_LENGTH POSITION DIGEST". */
-void engine_print_row(const float *row, int vocab_size, int prompt_length, int position);
+/* Prints "row BATCH_SIZE POSITION DIGEST". */
+void engine_print_row(const float *row, int vocab_size, int batch_size, int position);
 
 #endif

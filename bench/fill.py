@@ -24,11 +24,9 @@ CONSTANT_DIMENSIONS = 32
 # Each fp16 scale in a block: its offset and its relative size. The second one multiplies the
 # minima, and is half the range of the quants so as to centre them.
 _SCALES = {
-    Type.Q4_0: {0: 1.0},
-    Type.Q5_0: {0: 1.0},
     Type.Q8_0: {0: 1.0},
-    Type.IQ4_NL: {0: 1.0},
-    Type.Q3_K: {108: 1.0},
+    Type.IQ4_XS: {0: 1.0},
+    Type.IQ3_S: {0: 1.0},
     Type.Q4_K: {0: 1.0, 2: 7.5},
     Type.Q5_K: {0: 1.0, 2: 15.5},
     Type.Q6_K: {208: 1.0},
@@ -113,8 +111,8 @@ class Filler:
     def _floats(self, tensor: Tensor) -> NDArray[np.float32]:
         if tensor.fill == Fill.ROUTER:
             return router(tensor, self._skew)
-        if tensor.fill == Fill.ONES:
-            return np.ones(tensor.blocks, np.float32)
+        if tensor.fill == Fill.CONSTANT:
+            return np.full(tensor.blocks, tensor.deviation, np.float32)
         values = _generator(tensor.name).standard_normal(tensor.blocks, np.float32)
         values *= tensor.deviation
         return values

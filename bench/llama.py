@@ -40,6 +40,12 @@ class Llama:
         found = (path for place in places for name in patterns for path in place.glob(name))
         return sorted(path for path in found if path.exists())
 
+    def knows(self, architecture: str) -> bool:
+        """The library has no call that lists them, but it holds each one's name."""
+        name = architecture.encode() + b"\0"
+        files = {path.resolve() for path in self.libraries() if path.name.startswith("libllama.")}
+        return any(name in path.read_bytes() for path in files)
+
     def require_vector_cpu(self) -> None:
         if not self.vector_features:
             raise BenchError(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bench.child import Child, Command
 from bench.rig import Rig
@@ -18,6 +19,15 @@ class Server:
     client: Client
     child: Child
     stats: Path | None  # under GreenBoost; it is written when the server stops
+
+
+def answer_rows(label: str, reply: Any) -> list[str]:
+    """For each token of an answer, the likeliest few with their log-probabilities."""
+    return [
+        f"{label}, token {at}: {token['id']} "
+        + " ".join(f"{other['id']}={other['logprob']!r}" for other in token["top_logprobs"])
+        for at, token in enumerate(reply["completion_probabilities"])
+    ]
 
 
 @contextmanager

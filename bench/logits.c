@@ -8,29 +8,53 @@
 #include <string.h>
 
 #include "engine.h"
+#include "settings.h"
 
-#define SEEDED_CONTEXT 1024
-#define SEEDED_MICRO_BATCH 512
-#define SEEDED_DECODES 14
+#define MICRO_BATCH 512
+/* Room for the batches below. */
+#define SEEDED_CONTEXT 1536
+/* Up to this many tokens, each has logits. Beyond, the last layer runs on the last token alone. */
+#define ALL_ROWS 33
 
 /* Small, so that the scratch buffers of a small model do not outweigh its weights. */
 #define TEXT_CONTEXT 256
 #define TEXT_MICRO_BATCH 64
 #define TEXT_DECODES 48
 
-struct prompt {
-	int length;
-	/* Otherwise llama.cpp runs the last layer on the last token alone. */
-	bool all_rows;
+static struct {
+	const char *prompt, *adapter, *kv_type;
+	int filled, threads;
+} job = { .kv_type = "f16" };
+
+static const struct setting settings[] = {
+	{ "prompt", "a text to continue, in place of seeded tokens", .text = &job.prompt },
+	{ "adapter", "a LoRA file", .text = &job.adapter },
+	{ "kv-type", "as -ctk and -ctv", .text = &job.kv_type },
+	{ "filled", "seeded tokens to read first, in whole micro-batches", .number = &job.filled },
+	{ "threads", "as -t", .number = &job.threads },
+	{ 0 },
 };
 
-/* Matrix-vector kernels with one and several columns, small and large tiles, two micro-batches. */
-static const struct prompt prompts[] = {
-	{ 1, false },
-	{ 5, false },
-	{ 33, true },
-	{ 200, false },
-	{ SEEDED_MICRO_BATCH + 88, false },
+/*
+ * Two micro-batches, matrix-vector kernels with one and several columns, and small and large
+ * tiles. ggml captures a graph that it has seen twice, so the fourth of a size is a replay.
+ */
+static const struct batches {
+	int tokens, count;
+} seeded[] = {
+	{ MICRO_BATCH + 88, 1 },
+	{ 1, 12 },
+	{ 2, 4 },
+	{ 3, 4 },
+	{ 4, 4 },
+	{ 8, 4 },
+	{ 1, 4 },
+	{ 17, 4 },
+	{ 24, 1 },
+	{ 32, 4 },
+	{ 33, 1 },
+	{ 200, 1 },
+	{ 1, 6 },
 };
 
 struct run {
@@ -38,12 +62,13 @@ struct run {
 	const struct llama_vocab *vocab;
 	struct llama_batch batch;
 	int vocab_size;
-	int prompt_length, position;
+	int position;
 };
 
 /* Returns the last token's logits. */
-static const float *decode(struct run *run, const llama_token *tokens, int count, bool all_rows)
+static const float *decode(struct run *run, const llama_token *tokens, int count)
 {
+	bool all_rows = count <= ALL_ROWS;
 	const float *row = NULL;
 	int status;
 
@@ -63,33 +88,28 @@ static const float *decode(struct run *run, const llama_token *tokens, int count
 		row = llama_get_logits_ith(run->ctx, i);
 		if (!row)
 			errx(1, "no logits for position %d", run->position + i);
-		engine_print_row(row, run->vocab_size, run->prompt_length, run->position + i);
+		engine_print_row(row, run->vocab_size, count, run->position + i);
 	}
 	run->position += count;
 	return row;
 }
 
-static const float *start_prompt(struct run *run, const llama_token *tokens, struct prompt prompt)
+static void decode_seeded(struct run *run, int count)
 {
-	llama_memory_clear(llama_get_memory(run->ctx), true);
-	run->prompt_length = prompt.length;
-	run->position = 0;
-	return decode(run, tokens, prompt.length, prompt.all_rows);
+	llama_token tokens[SEEDED_CONTEXT];
+
+	for (int i = 0; i < count; i++)
+		tokens[i] = engine_token(run->vocab_size);
+	decode(run, tokens, count);
 }
 
 static void run_seeded(struct run *run)
 {
-	llama_token tokens[SEEDED_CONTEXT];
-
-	for (size_t p = 0; p < sizeof(prompts) / sizeof(prompts[0]); p++) {
-		for (int i = 0; i < prompts[p].length; i++)
-			tokens[i] = engine_token(run->vocab_size);
-		start_prompt(run, tokens, prompts[p]);
-		for (int i = 0; i < SEEDED_DECODES; i++) {
-			tokens[0] = engine_token(run->vocab_size);
-			decode(run, tokens, 1, false);
-		}
-	}
+	while (run->position + MICRO_BATCH <= job.filled)
+		decode_seeded(run, MICRO_BATCH);
+	for (size_t i = 0; i < sizeof(seeded) / sizeof(seeded[0]); i++)
+		for (int done = 0; done < seeded[i].count; done++)
+			decode_seeded(run, seeded[i].tokens);
 }
 
 static llama_token likeliest(const float *row, int count)
@@ -118,7 +138,7 @@ static void run_text(struct run *run, const char *prompt)
 {
 	llama_token tokens[TEXT_CONTEXT];
 	int count = tokenize(run, prompt, tokens, TEXT_CONTEXT - TEXT_DECODES);
-	const float *row = start_prompt(run, tokens, (struct prompt){ count, false });
+	const float *row = decode(run, tokens, count);
 	char text[TEXT_DECODES * 256];
 	int length;
 
@@ -126,7 +146,7 @@ static void run_text(struct run *run, const char *prompt)
 		tokens[count] = likeliest(row, run->vocab_size);
 		if (llama_vocab_is_eog(run->vocab, tokens[count]))
 			break;
-		row = decode(run, &tokens[count], 1, false);
+		row = decode(run, &tokens[count], 1);
 	}
 	length = llama_detokenize(run->vocab, tokens, count, text, sizeof(text), false, false);
 	if (length < 0)
@@ -135,20 +155,41 @@ static void run_text(struct run *run, const char *prompt)
 	printf("text\n%.*s\n", length, text);
 }
 
-static struct llama_context *new_context(struct llama_model *model, bool text)
+static enum ggml_type type_named(const char *name)
+{
+	for (int type = 0; type < GGML_TYPE_COUNT; type++)
+		if (ggml_type_name(type) && !strcmp(ggml_type_name(type), name))
+			return type;
+	errx(2, "bad type \"%s\": expected one of ggml's, such as f16 or q8_0", name);
+}
+
+static struct llama_context *new_context(struct llama_model *model)
 {
 	struct llama_context_params params = llama_context_default_params();
 
-	params.n_ctx = text ? TEXT_CONTEXT : SEEDED_CONTEXT;
-	params.n_batch = params.n_ctx;
-	params.n_ubatch = text ? TEXT_MICRO_BATCH : SEEDED_MICRO_BATCH;
+	params.n_ctx = job.prompt ? TEXT_CONTEXT : job.filled + SEEDED_CONTEXT;
+	params.n_batch = job.prompt ? TEXT_CONTEXT : SEEDED_CONTEXT;
+	params.n_ubatch = job.prompt ? TEXT_MICRO_BATCH : MICRO_BATCH;
 	params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
+	params.type_k = params.type_v = type_named(job.kv_type);
+	if (job.threads)
+		params.n_threads = params.n_threads_batch = job.threads;
 	return llama_init_from_model(model, params);
 }
 
-static void run_model(const char *path, const char *prompt)
+static bool apply(struct llama_context *ctx, struct llama_adapter_lora *adapter)
+{
+#ifdef HAVE_SET_ADAPTERS
+	return !llama_set_adapters_lora(ctx, &adapter, 1, &(float){ 1 });
+#else
+	return !llama_set_adapter_lora(ctx, adapter, 1);
+#endif
+}
+
+static void run_model(const char *path)
 {
 	struct llama_model_params params = llama_model_default_params();
+	struct llama_adapter_lora *adapter;
 	struct llama_model *model;
 	struct run run = { 0 };
 
@@ -156,15 +197,19 @@ static void run_model(const char *path, const char *prompt)
 	model = llama_model_load_from_file(path, params);
 	if (!model)
 		errx(1, "cannot load %s", path);
-	run.ctx = new_context(model, prompt);
+	/* Before the context, as in llama.cpp's programs. It is freed with the model. */
+	adapter = job.adapter ? llama_adapter_lora_init(model, job.adapter) : NULL;
+	run.ctx = new_context(model);
 	if (!run.ctx)
 		errx(1, "cannot create a context for %s", path);
+	if (job.adapter && (!adapter || !apply(run.ctx, adapter)))
+		errx(1, "cannot apply %s", job.adapter);
 	run.vocab = llama_model_get_vocab(model);
 	run.vocab_size = llama_vocab_n_tokens(run.vocab);
 	run.batch = llama_batch_init(SEEDED_CONTEXT, 0, 1);
 
-	if (prompt)
-		run_text(&run, prompt);
+	if (job.prompt)
+		run_text(&run, job.prompt);
 	else
 		run_seeded(&run);
 
@@ -175,21 +220,23 @@ static void run_model(const char *path, const char *prompt)
 
 int main(int argc, char **argv)
 {
-	if (argc < 2 || argc > 4 || argv[1][0] == '-') {
-		fputs("usage: logits BIN               print what this llama.cpp can use\n"
-		      "       logits BIN MODEL         print digests for seeded tokens\n"
-		      "       logits BIN MODEL PROMPT  print digests and the greedy continuation\n"
-		      "BIN is llama-bench's directory, where some builds keep their backends.\n",
-		      stderr);
-		return 2;
-	}
+	if (argc < 2 || argv[1][0] == '-')
+		settings_usage(
+			settings,
+			"usage: logits BIN                        print what llama.cpp can use\n"
+			"       logits BIN MODEL [NAME=VALUE]...  print digests of its logits\n"
+			"BIN is llama-bench's directory, where some builds keep their backends.\n");
+	for (int i = 3; i < argc; i++)
+		settings_parse(settings, argv[i]);
 
+	/* So that a crash shows which batch caused it. */
+	setlinebuf(stdout);
 	engine_start(argv[1]);
 	if (argc == 2)
 		printf("gpu %d\nfeatures %s\n", llama_supports_gpu_offload(),
 		       llama_print_system_info());
 	else
-		run_model(argv[2], argv[3]);
+		run_model(argv[2]);
 	engine_stop();
 	return 0;
 }

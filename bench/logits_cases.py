@@ -12,8 +12,6 @@ SEEDED_SCRATCH = 224 * MIB
 TEXT_SCRATCH = 32 * MIB
 # Gate, up and down.
 STAGED_TENSORS = 3
-# A cache that fetches this many times its own size is evicting constantly.
-CONSTANT_EVICTION = 10
 BUSY_CARD_FREE = 12 * GIB
 # CUDA's context and the default headroom, which do not shrink with the model.
 BUSY_CARD_FIXED = GIB
@@ -35,40 +33,6 @@ def _check_mostly_spilled(result: Result, label: str, ram: int, size: int, budge
     share = min(1.0, ram / size)
     text = f"{share:.0%} of {size_text(size)} in RAM, with {size_text(budget)} of VRAM"
     result.check(label, share > 0.5, text, share=share)
-
-
-def architectures(suite: Suite, result: Result, *names: str) -> None:
-    for name in names:
-        with result.catching(name):
-            model, weights = suite.model(name)
-            budget = suite.budget(small_budget(weights, tokens=1.5))
-            variants = graphs_on_and_off(Settings(vram=budget))
-            prefix = f"{name}: "
-            _, outcomes = suite.check_logits(result, Subject(model, weights.gpu), variants, prefix)
-            runs = [outcome.stats for outcome in outcomes]
-            ram = min(stats.peak_ram for stats in runs)
-            _check_mostly_spilled(result, f"{prefix}Mostly spilled", ram, weights.gpu, budget)
-            check_fast_path(result, f"{prefix}Cache and staging used", True, *runs)
-
-
-def verify(suite: Suite, result: Result, name: str) -> None:
-    model, weights = suite.model(name)
-    settings = Settings(vram=suite.budget(small_budget(weights, tokens=1.25)), verify=True)
-    variants = graphs_on_and_off(settings)
-    _, outcomes = suite.check_logits(result, Subject(model, weights.gpu), variants)
-    for variant, outcome in zip(variants, outcomes, strict=True):
-        stats = outcome.stats
-        result.check(
-            f"No launch differs, {variant.label}",
-            stats.verified > 0 and stats.differences == 0,
-            f"{stats.differences} of {stats.verified}",
-        )
-        turnover = stats.fetched_bytes / stats.cache_bytes if stats.cache_bytes else 0.0
-        result.check(
-            f"Cache evicts constantly, {variant.label}",
-            stats.used_cache and turnover >= CONSTANT_EVICTION,
-            f"{stats.misses} misses refilled {size_text(stats.cache_bytes)} {turnover:.0f} times",
-        )
 
 
 def small_ram(suite: Suite, result: Result, name: str) -> None:

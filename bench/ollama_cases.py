@@ -9,7 +9,7 @@ from typing import Any
 from bench import host, peer
 from bench.ollama import Ollama, serving
 from bench.report import Result
-from bench.shim import Settings
+from bench.shim import FAST_PATH_SAID, Settings
 from bench.suite import Suite
 from bench.units import MIB, size_text
 
@@ -121,7 +121,7 @@ def _timed(
         tokens = _tokens(ollama.generate("timed", PROMPT, TOKENS, True, **options))
         reply = ollama.generate("timed", PROMPT[::-1], count, False, **options)
         vram = suite.rig.card.nvml.used() - idle
-        fast_path = ollama.server.has_said("the fast path is in use")
+        fast_path = ollama.server.has_said(FAST_PATH_SAID)
         ollama.unload("timed")
     return Timed(tokens, reply["eval_count"] / reply["eval_duration"] * 1e9, vram, fast_path)
 

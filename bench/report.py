@@ -14,7 +14,8 @@ _START = time.monotonic()
 
 
 def progress(message: str) -> None:
-    print(f"[{time.monotonic() - _START:4.0f} s] {message}", flush=True)
+    # With the newline in it, so that the lines of two threads do not mix.
+    print(f"[{time.monotonic() - _START:4.0f} s] {message}\n", end="", flush=True)
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Result:
 
 def _line(*cells: str) -> str:
     return "| " + " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in cells) + " |"
+
+
+def tally(cases: list[Result]) -> str:
+    statuses = [case.status for case in cases]
+    return ", ".join(f"{statuses.count(name)} {name}" for name in ("passed", "failed", "skipped"))
 
 
 def markdown(setup: Result, cases: list[Result]) -> str:

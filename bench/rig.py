@@ -1,6 +1,8 @@
 """The machine and the programs that every measurement needs."""
 
+import copy
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 from bench import BenchError
@@ -19,7 +21,7 @@ class Rig:
             if not (build / name).exists():
                 raise BenchError(f"{build / name} is missing; make bench LLAMA={llama} builds it")
         self._build = build.absolute()
-        self._stats_files = (scratch / f"stats-{number}.json" for number in itertools.count())
+        self._runs = itertools.count()
         self.scratch = scratch
         self.greenboost = self._build / "greenboost"
         self.timed = self._build / "bench/timed"
@@ -28,7 +30,13 @@ class Rig:
         self.card = Card(self._build / "bench/card", spawner)
         self.llama = Llama(programs, self._build / "bench/logits", spawner)
 
+    def logging_to(self, log: Path | None) -> "Rig":
+        """The same rig, for children that have a log of their own."""
+        rig = copy.copy(self)
+        rig.spawner = replace(self.spawner, log=log)
+        return rig
+
     def under_shim(self, command: Command, settings: Settings) -> tuple[Command, Path]:
         """The command under GreenBoost, and the file in which it will leave its stats."""
-        stats = next(self._stats_files)
+        stats = self.scratch / f"stats-{next(self._runs)}.json"
         return wrap(command, settings, self._build, stats), stats

@@ -1,18 +1,25 @@
 # make bench LLAMA=DIR [BENCH_ARGS=...]. `python3 -m bench --help` lists the arguments.
+# make test-engines LLAMA=DIR [ENGINES_ARGS=...]. Likewise `python3 -m bench.engines --help`.
 
 PYTHON ?= python3
 LLAMA ?=
 BENCH_ARGS ?=
+ENGINES_ARGS ?=
 
 # LLAMA is an install prefix, or a source tree with its programs and libraries in build/bin.
 llama_find = $(firstword $(wildcard $(addprefix $(abspath $(wildcard $(LLAMA)))/,$(1))))
 llama_library = $(call llama_find,$(addsuffix /lib$(1).so*,lib lib64 build/bin))
 llama_require = $(if $(1),,$(error LLAMA=$(LLAMA) is not a llama.cpp directory: $(strip $(2))))
 LLAMA_LIBRARIES = $(foreach name,llama ggml ggml-base,$(call llama_library,$(name)))
+# Defines the macro $(2) if llama.h has the text $(1).
+llama_has = $$(grep -q '$(1)' $(call llama_find,include/llama.h) && echo -D$(2))
 
-.PHONY: bench bench-programs bench-find-llama
+.PHONY: bench test-engines bench-programs bench-find-llama
 bench: bench-find-llama all bench-programs
 	$(PYTHON) -m bench --llama $(LLAMA) --build $(BUILD) $(BENCH_ARGS)
+
+test-engines: bench-find-llama all bench-programs
+	$(PYTHON) -m bench.engines --llama $(LLAMA) --build $(BUILD) $(ENGINES_ARGS)
 
 bench-programs: $(BUILD)/bench/logits $(BUILD)/bench/timed $(BUILD)/bench/card
 
@@ -28,13 +35,15 @@ bench-find-llama:
 
 # Rebuilt every time, because llama.h's structs change from build to build. RPATH, unlike
 # RUNPATH, beats LD_LIBRARY_PATH. CUDA's libraries need only be there when it runs.
+# The newest builds deprecate llama_batch, and the oldest have nothing else.
 $(BUILD)/bench/logits $(BUILD)/bench/timed: $(BUILD)/%: %.c bench-find-llama
 	@mkdir -p $(@D)
 	$(LINK) -std=gnu11 -Wall -Wextra $(if $(WERROR),-Werror) -isystem $(call llama_find,include) \
 		$(addprefix -isystem ,$(call llama_find,ggml/include)) \
-		$$(grep -q 'bool use_mmap' $(call llama_find,include/llama.h) && echo -DHAVE_USE_MMAP) \
-		$$(grep -q 'bool use_direct_io' $(call llama_find,include/llama.h) && echo -DHAVE_DIRECT_IO) \
-		$< bench/engine.c $(LLAMA_LIBRARIES) \
+		$(call llama_has,bool use_mmap,HAVE_USE_MMAP) \
+		$(call llama_has,bool use_direct_io,HAVE_DIRECT_IO) \
+		$(call llama_has,llama_set_adapters_lora,HAVE_SET_ADAPTERS) \
+		-Wno-deprecated-declarations $< bench/engine.c bench/settings.c $(LLAMA_LIBRARIES) \
 		-Wl,--disable-new-dtags,-rpath,$(dir $(call llama_library,llama)) \
 		-Wl,--allow-shlib-undefined
 

@@ -15,7 +15,6 @@ from bench import (
     ollama_cases,
     plan_cases,
     rival_case,
-    server_case,
     speed_cases,
     torch_case,
 )
@@ -39,15 +38,7 @@ def _three_ways(name: str, model: str, job: Job, summary: str) -> Case:
 # The quick ones first. Those that share a model are together, so that it is written once.
 CASES = (
     Case("text", logits_cases.text, (), "a trained model, mostly spilled, says the same"),
-    Case(
-        "architectures",
-        logits_cases.architectures,
-        ("deepseek2", "gpt-oss", "mixed"),
-        "logits of three small MoE models, mostly spilled",
-    ),
-    Case("verify", logits_cases.verify, ("mixed",), "--accel verify with a tiny cache"),
     Case("disk-types", disk_case.for_cublas, ("for-cublas",), "logits of IQ1_M and F16, on disk"),
-    Case("server", server_case.llama_server, ("mixed",), "llama-server's slots, mostly spilled"),
     Case(
         "ollama-reloads",
         ollama_cases.reloads,

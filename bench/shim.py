@@ -9,6 +9,8 @@ from bench import BenchError
 from bench.child import Command
 from bench.units import size_option
 
+FAST_PATH_SAID = "the fast path is in use"
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -20,6 +22,7 @@ class Settings:
     report: str | None = "all"
     link_speed: int | None = None
     disk: Path | None = None
+    log: str | None = None
     # LD_PRELOAD alone, without the greenboost command or any option.
     bare: bool = False
 
@@ -30,6 +33,7 @@ class Settings:
         flags += ["--backend", self.backend] if self.backend else []
         flags += ["--report", self.report] if self.report else []
         flags += ["--link-speed", str(self.link_speed)] if self.link_speed else []
+        flags += ["--log", self.log] if self.log else []
         return flags + (["--accel", "verify"] if self.verify else [])
 
 
@@ -64,6 +68,7 @@ class Stats:
     gathered_bytes: int
     verified: int
     differences: int
+    probation: dict[str, int]  # empty for a GreenBoost that has none, as when two are compared
 
     @property
     def hit_rate(self) -> float:
@@ -80,6 +85,9 @@ class Stats:
     def launches_text(self) -> str:
         counts = (f"{count} {path.replace('_', ' ')}" for path, count in self.launches.items())
         return ", ".join(counts)
+
+    def probation_text(self) -> str:
+        return "probation " + ", ".join(f"{count} {end}" for end, count in self.probation.items())
 
 
 def read_stats(path: Path) -> Stats:
@@ -101,6 +109,7 @@ def read_stats(path: Path) -> Stats:
             gathered_bytes=cache["gathered_bytes"],
             verified=stats["verify"]["launches"],
             differences=stats["verify"]["differences"],
+            probation=stats.get("probation", {}),
         )
     except FileNotFoundError as error:
         raise BenchError("GreenBoost wrote no stats, so it was not in use") from error

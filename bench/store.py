@@ -10,6 +10,8 @@ from bench.report import progress
 from bench.shapes import Model
 from bench.units import size_text
 
+DEFAULT_DIRECTORY = "/dev/shm/greenboost-bench"
+
 
 def _stem(model: Model) -> str:
     """Names the family, and changes with anything but the skew that changes its bytes."""

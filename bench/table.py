@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from bench import shapes
+from bench.catalogue import catalogue
 from bench.outline import write_outline
 
 # A 12 GB card that drives a desktop, in a machine with 64 GB.
@@ -37,7 +37,7 @@ def _break_even(plan: Any) -> str:
 
 def table(greenboost: Path) -> str:
     lines = ["| Link | RAM | 32 GB MoE | Its break-even hit rate | 19 GB dense |", "|---" * 5 + "|"]
-    models = shapes.catalogue(1)
+    models = catalogue(1)
     with tempfile.TemporaryDirectory() as scratch:
         paths = [write_outline(models[n], Path(scratch, n)) for n in ("moe-skewed", "dense")]
         for link_name, link in LINKS.items():

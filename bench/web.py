@@ -5,7 +5,7 @@ import socket
 from http.client import HTTPConnection, HTTPException
 from typing import Any
 
-from bench import BenchError
+from bench import NoAnswer
 
 HOST = "127.0.0.1"
 
@@ -25,16 +25,16 @@ class Client:
             reply = connection.getresponse()
             text = reply.read().decode(errors="replace")
             if reply.status != 200:
-                raise BenchError(f"{path} answered {reply.status}: {text[:500]}")
+                raise NoAnswer(f"{path} answered {reply.status}: {text[:500]}")
             return json.loads(text)
         except (OSError, HTTPException, ValueError) as error:
-            raise BenchError(f"{path} gave no answer: {error!r}") from error
+            raise NoAnswer(f"{path} gave no answer: {error!r}") from error
         finally:
             connection.close()
 
     def answers(self, path: str) -> bool:
         try:
             self.ask(path)
-        except BenchError:
+        except NoAnswer:
             return False
         return True

@@ -36,19 +36,20 @@ def _weights(sizes: Mapping[str, int], number: Callable[[str], int]) -> Weights:
     # The embedding stays on the CPU, but the GPU gets a copy if it is also the output matrix.
     on_cpu = sizes.get("token_embd.weight", 0) if "output.weight" in sizes else 0
     head = number("attention.key_length") + number("attention.value_length")
+    attending = sum(name.endswith((".attn_k.weight", ".attn_kv_a_mqa.weight")) for name in sizes)
     return Weights(
         gpu=sum(sizes.values()) - on_cpu,
         layers=by_layer(sizes),
         experts=by_layer(experts),
         largest_expert_tensor=max(experts.values(), default=0),
         used_share=number("expert_used_count") / max(1, number("expert_count")),
-        kv_token=2 * head * number("attention.head_count_kv") * number("block_count"),
+        kv_token=2 * head * number("attention.head_count_kv") * attending,
     )
 
 
 def weights_of(model: Model) -> Weights:
     sizes = {tensor.name: tensor.size for tensor in model.tensors}
-    return _weights(sizes, lambda key: int(model.metadata.get(key, 0)))
+    return _weights(sizes, model.number)
 
 
 def read_weights(path: Path) -> Weights:

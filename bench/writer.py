@@ -28,10 +28,16 @@ def _add_tokenizer(writer: GGUFWriter, size: int) -> None:
 def write_header(model: Model, path: Path) -> None:
     writer = GGUFWriter(path, model.architecture)
     writer.add_name(model.family)
-    _add_tokenizer(writer, int(model.metadata["vocab_size"]))
+    if model.adapter:
+        writer.add_type("adapter")
+        writer.add_string("adapter.type", "lora")
+    else:
+        _add_tokenizer(writer, model.number("vocab_size"))
     for key, value in model.metadata.items():
         name = f"{model.architecture}.{key}"
-        if isinstance(value, bool):
+        if isinstance(value, list):
+            writer.add_array(name, value)
+        elif isinstance(value, bool):
             writer.add_bool(name, value)
         elif isinstance(value, int):
             writer.add_uint32(name, value)

@@ -1,4 +1,9 @@
-"""Sources of the stand-ins under which the bench runs without a GPU or llama.cpp."""
+"""The stand-ins under which the bench runs without a GPU or llama.cpp."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 # One script plays every program, by the name that it is called. $MOCK is the directory of the
 # state that they share, and $FAULT names something for them to get wrong.
@@ -27,12 +32,48 @@ def write_stats():
         peak_bytes=dict(vram=1, ram=MIB if spills else 0,
                         disk=3 * 10**7 * ("GREENBOOST_DISK" in env)),
         disk=dict(cache_peak_bytes=10**7, read_bytes=MIB, written_bytes=0),
-        launches=dict(staged=0, prefetched=0, cached=5 * fast, gathered=3 * gathers, in_place=1),
+        launches=dict(staged=0, prefetched=0, cached=5 * fast, gathered=3 * gathers,
+                      in_place=int(fault in ("in-place", "one-in-place"))),
+        probation=dict(passed=4, failed=int(fault == "probation")),
         expert_cache=dict(peak_bytes=MIB if "GREENBOOST_RAM" in env else 2 * MIB,
                           lookups=400 * fast, misses=100, fetched_bytes=386 * 10**8,
                           gathered_bytes=0),
         verify=dict(launches=8 * ("GREENBOOST_ACCEL" in env), differences=int(fault == "verify")),
     ), open(stats, "w"))
+
+def serve(flags):
+    from http.server import BaseHTTPRequestHandler, HTTPServer
+
+    def answer(request, prompt, slot):
+        wrong = stats and fault == "logits" and len(prompt) > 6000
+        top = [dict(id=7, logprob=-len(prompt) - 1e-6 * bool(wrong))]
+        speed = 50 if stats else 100
+        return dict(id_slot=slot, timings=dict(predicted_per_second=speed, prompt_per_second=900),
+                    completion_probabilities=[dict(id=7, top_logprobs=top)] * request["n_predict"])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self, reply={}):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if stats and fault == "crash":
+                sys.exit("illegal address")
+            if "filename" in request:
+                open(flags["--slot-save-path"] + request["filename"], "a").close()
+                return self.do_GET()
+            prompt = request["prompt"]
+            if isinstance(prompt[0], list):
+                return self.do_GET([answer(request, one, slot) for slot, one in enumerate(prompt)])
+            self.do_GET(answer(request, prompt, request.get("id_slot", 0)))
+
+        def log_message(self, *_):
+            pass
+
+    signal.signal(signal.SIGTERM, lambda *_: (stats and write_stats(), os._exit(0)))
+    HTTPServer((flags["--host"], int(flags["--port"])), Handler).serve_forever()
 
 if name == "greenboost" and args[0] == "plan":
     rates = [dict(hit_rate=0.5, tokens_per_second=25), dict(hit_rate=1, tokens_per_second=100)]
@@ -70,14 +111,17 @@ elif name == "card":
     if args[0] == "hold":
         sys.stdin.read()
         os.unlink(state + "/held")
+elif name == "llama-server":
+    serve(dict(zip(args, args[1:])))
 elif name == "logits" and len(args) == 1:
     print("gpu", int(fault != "no-gpu"))
     print("features CUDA : X = 1 | CPU : SSE3 = 1 |", "" if fault == "scalar" else "AVX2 = 1 |")
 elif name == "logits":
     if stats and graphs and fault == "crash" and "gpt-oss" in args[1]:
         sys.exit("illegal address")
-    print("row 5 4 aa\nrow 5 5", "cc" if stats and not graphs and fault == "logits" else "bb")
-    if len(args) == 3:
+    wrong = not graphs and fault in ("logits" if stats else None, "unsteady")
+    print("row 5 4 aa\nrow 5 5", "cc" if wrong else "bb")
+    if args[-1].startswith("prompt="):
         print("text\n see the | Louvre")
 else:
     pairs = [argument.split("=") for argument in args[2:]]
@@ -131,3 +175,19 @@ int nvmlDeviceGetMemoryInfo(void *device, unsigned long long *memory)
 	return device == &gpu && found == 1 ? 0 : 2;
 }
 """
+
+
+def install_mocks(top: Path) -> Path:
+    """Makes llama/, build/ and nvml.so in `top`."""
+    programs = ["llama/bin/llama-bench", "llama/bin/llama-server", "build/greenboost"]
+    programs += [f"build/bench/{name}" for name in ("card", "logits", "timed")]
+    for name in programs:
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_text(f"#!{sys.executable} -IS\n{MOCK_PROGRAM}")
+        (top / name).chmod(0o755)
+    (top / "llama/bin/libllama.so").write_text("qwen3\0qwen3moe\0gpt-oss\0deepseek2\0")
+    compile_it = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", str(top / "nvml.so")]
+    subprocess.run(compile_it, input=MOCK_NVML, text=True, check=True)
+    # Any library will do for the one that is preloaded.
+    shutil.copy(top / "nvml.so", top / "build/libgreenboost_cuda.so")
+    return top

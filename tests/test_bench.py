@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import subprocess
-import sys
 import time
 from collections import OrderedDict
 from pathlib import Path
@@ -12,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import pytest
+from gguf import GGML_QUANT_SIZES, GGUFReader, dequantize
 from gguf import GGMLQuantizationType as Type
-from gguf import GGUFReader, dequantize
 
 from bench import (
     BenchError,
+    catalogue,
     child,
     cli,
     digests,
@@ -32,11 +31,12 @@ from bench import (
     shapes,
 )
 from bench.child import Command, Spawner
+from bench.engines.cases import CASES
 from bench.shapes import Experts, Heads, Model
 from bench.store import Store
 from bench.units import MIB, parse_size
 from bench.weights import Weights, read_weights, weights_of
-from tests.bench_mocks import MOCK_NVML, MOCK_PROGRAM
+from tests.bench_mocks import install_mocks
 
 TOP = Path(__file__).resolve().parent.parent
 
@@ -52,7 +52,7 @@ def arrays(path: Path) -> dict[str, Any]:
 
 
 def test_models_have_the_stated_sizes() -> None:
-    full, quarter = shapes.catalogue(1), shapes.catalogue(0.25)
+    full, quarter = catalogue.catalogue(1), catalogue.catalogue(0.25)
     assert round(full["moe-skewed"].size / 1e9, 1) == 32.5
     assert round(full["dense"].size / 1e9, 1) == 18.8
     assert quarter["moe-skewed"].metadata["block_count"] == 12
@@ -60,13 +60,13 @@ def test_models_have_the_stated_sizes() -> None:
     assert full["moe-quarter"] == quarter["moe-skewed"]
 
 
-@pytest.mark.parametrize("name", ["deepseek2", "gpt-oss", "mixed"])
-def test_small_models_are_mostly_experts(name: str) -> None:
-    model = shapes.catalogue(1)[name]
-    assert sum(t.size for t in model.tensors if "_exps." in t.name) > 0.8 * model.size
+MODELS = [*catalogue.catalogue(1).values(), *(model for case in CASES for model in case.files)]
+QUANTISED = {tensor.type for model in MODELS for tensor in model.tensors} - {Type.F32}
 
 
-QUANTISED = {t.type for m in shapes.catalogue(1).values() for t in m.tensors} - {Type.F32}
+def test_every_row_is_whole_blocks() -> None:
+    tensors = (tensor for model in MODELS for tensor in model.tensors)
+    assert not [tensor for tensor in tensors if tensor.shape[0] % GGML_QUANT_SIZES[tensor.type][0]]
 
 
 @pytest.mark.parametrize("kind", sorted(QUANTISED), ids=lambda kind: kind.name)
@@ -214,22 +214,8 @@ def test_a_server_gets_time_to_end(tmp_path: Path, monkeypatch: pytest.MonkeyPat
 
 @pytest.fixture(scope="module")
 def mocks(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    top = tmp_path_factory.mktemp("mocks")
-    programs = (
-        "llama/bin/llama-bench",
-        "build/greenboost",
-        "build/bench/card",
-        "build/bench/logits",
-        "build/bench/timed",
-    )
-    for name in programs:
-        (top / name).parent.mkdir(parents=True, exist_ok=True)
-        (top / name).write_text(f"#!{sys.executable} -IS\n{MOCK_PROGRAM}")
-        (top / name).chmod(0o755)
-    compile_it = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", str(top / "nvml.so")]
-    subprocess.run(compile_it, input=MOCK_NVML, text=True, check=True)
-    # Any library will do for the one that is preloaded.
-    shutil.copy(top / "nvml.so", top / "build/libgreenboost_cuda.so")
+    top = install_mocks(tmp_path_factory.mktemp("mocks"))
+    (top / "llama/bin/llama-server").unlink()
     return top
 
 
@@ -266,13 +252,10 @@ class Bench:
 
 @pytest.fixture
 def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench:
-    models = {
-        name: tiny_moe(name)
-        for name in ("moe-quarter", "dense-quarter", "deepseek2", "gpt-oss", "mixed", "for-cublas")
-    }
+    models = {name: tiny_moe(name) for name in ("moe-quarter", "dense-quarter", "for-cublas")}
     models["moe-skewed"], models["moe-uniform"] = tiny_moe("moe", 1.0), tiny_moe("moe")
     models["dense"] = shapes.qwen3(Model("dense", "qwen3", 256), 2, Heads(2, 1, 128), 256, 64)
-    monkeypatch.setattr(shapes, "catalogue", lambda scale: models)
+    monkeypatch.setattr(catalogue, "catalogue", lambda scale: models)
     monkeypatch.setattr(fill, "POOL_BLOCKS", 251)
     monkeypatch.setattr(nvml, "LIBRARY", str(mocks / "nvml.so"))
     monkeypatch.setattr(host, "processors", lambda: 16)
@@ -286,7 +269,7 @@ def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench
 def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.run("--scale", "0.25") == 0
     output = capsys.readouterr().out
-    assert "\n20 passed, 0 failed, 11 skipped (text, disk-types, server, ollama-reloads, " in output
+    assert "\n18 passed, 0 failed, 10 skipped (text, disk-types, ollama-reloads, " in output
     assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
 
     rows = bench.rows("moe-skewed")
@@ -302,8 +285,8 @@ def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
     assert bench.rows("fits")["Prompt, share of native speed"]["values"]["ratio"] == 0.992
 
     # No model is run all in VRAM twice, and the uniform one is made from the skewed one.
-    assert bench.reference_runs() == 6
-    assert (output.count("] wrote "), output.count("changed the routers")) == (6, 1)
+    assert bench.reference_runs() == 3
+    assert (output.count("] wrote "), output.count("changed the routers")) == (3, 1)
     assert not list(bench.models.iterdir())
 
 
@@ -348,7 +331,7 @@ def test_runs_side_by_side_each_have_their_own_ram(bench: Bench) -> None:
 
 
 def test_write_prints_only_the_path(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
-    assert bench.run("--write", "mixed") == 0
+    assert bench.run("--write", "dense") == 0
     assert capsys.readouterr().out == f"{next(bench.models.glob('*.gguf'))}\n"
 
 
@@ -363,7 +346,7 @@ def test_reference_is_cached_until_something_changes(
     bench: Bench, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     def references_after_a_run() -> int:
-        assert bench.run("verify", "--keep") == 0
+        assert bench.run("small-ram", "--keep") == 0
         return bench.reference_runs()
 
     assert [references_after_a_run(), references_after_a_run()] == [1, 1]
@@ -393,7 +376,6 @@ def test_peer_that_got_less_vram_runs_again(bench: Bench, monkeypatch: pytest.Mo
         ("in-place", "dense", ["Fast path used"]),
         ("in-place", "moe-parallel", ["Fast path used"]),
         ("cache-alone", "moe-long-prompt", ["Fast path used"]),
-        ("verify", "verify", ["No launch differs, graphs on", "No launch differs, graphs off"]),
     ],
 )
 def test_a_fault_fails_its_check(
@@ -429,17 +411,6 @@ def test_peer_is_not_guessed_without_a_vram_figure(
     monkeypatch.setenv("FAULT", "blind-nvml")
     assert bench.run("dense") == 1
     assert "NVML showed no VRAM" in bench.cases()["dense"]["errors"][0]
-
-
-def test_a_crash_loses_no_other_result(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setenv("FAULT", "crash")
-    assert bench.run("architectures", "verify") == 1
-    cases, rows = bench.cases(), bench.rows("architectures")
-    expected = "gpt-oss: logits, GreenBoost, graphs on exited with status 1\nillegal address"
-    assert cases["architectures"]["errors"] == [expected]
-    assert rows["gpt-oss: Logits match, graphs off"]["passed"]
-    assert rows["mixed: Logits match, graphs on"]["passed"]
-    assert cases["verify"]["status"] == "passed"
 
 
 def test_unfit_llama_is_refused(

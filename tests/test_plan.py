@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from gguf import GGML_QUANT_SIZES, GGUFWriter
 
-from bench import shapes
+from bench import architectures, shapes
+from bench.catalogue import catalogue
 from bench.ollama import _stock
 from bench.outline import write_outline
 from bench.plan_cases import speed_at
-from bench.shapes import Fill, Heads, Model, Tensor, Type
+from bench.shapes import Experts, Fill, Heads, Model, Tensor, Type
 from bench.table import table
 from tests.harness import MIB, TOP, Result, Runner
 from tests.test_host import with_memory
@@ -22,7 +23,14 @@ from tests.test_host import with_memory
 pytestmark = pytest.mark.builds("asan")
 
 GIB = 1024 * MIB
-CATALOGUE = shapes.catalogue(1)
+CATALOGUE = catalogue(1) | {
+    "deepseek2": architectures.deepseek2(
+        Model("deepseek2", "deepseek2", 2048), 13, Experts(64, 4, 512), 8192
+    ),
+    "gpt-oss": architectures.gpt_oss(
+        Model("gpt-oss", "gpt-oss", 2880), 9, Heads(16, 2, 64), Experts(16, 2, 2880), 8192
+    ),
+}
 DESKTOP = "--vram 10.5G --ram 48G --link-speed 24 --ram-speed 45"
 # Those of docs/performance.md.
 HOST_A = "--vram 11.5G --ram 100G --link-speed 55.2 --ram-speed 151.5 --vram-speed 3352"
@@ -180,7 +188,7 @@ def test_each_type_has_the_size_that_gguf_gives_it(run: Runner) -> None:
 
 
 def test_a_model_of_a_terabyte(run: Runner) -> None:
-    model = shapes.catalogue(21)["moe-skewed"]
+    model = catalogue(21)["moe-skewed"]
     model = replace(model, tensors=[t for t in model.tensors if "norm" not in t.name][:8000])
     found = planned(run, write_outline(model, run.home / "huge"), f"{DESKTOP} --ram 1T")
     assert found["empty"]["greenboost"]["ram_bytes"]["experts"] > 500 * GIB

@@ -1,0 +1,95 @@
+"""The table of cases."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from bench.engines import models
+from bench.shapes import Model
+from bench.units import MIB
+from bench.weights import weights_of
+
+# A buffer for weights may take a quarter of the budget. With these multiples of the largest
+# tensor, GreenBoost has as many buffers as on a real card: two for experts, three for matrices.
+EXPERT_BUDGET = 8.25
+MATRIX_BUDGET = 12.5
+LONG_CONTEXT = 12288
+
+
+class Program(Enum):
+    LOGITS = auto()
+    SERVER = auto()
+    OLLAMA = auto()
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    summary: str
+    model: Model
+    program: Program = Program.LOGITS
+    adapter: Model | None = None
+    kv_type: str = "f16"
+    # If it is set, the context is filled until its KV cache alone is larger than this budget.
+    kv_budget: int = 0
+    disk: bool = False
+    verify: bool = False
+    # Batched products are left to read their weights in place.
+    batched: bool = False
+
+    @property
+    def budget(self) -> int:
+        largest = max(tensor.size for tensor in self.model.tensors if "blk." in tensor.name)
+        factor = EXPERT_BUDGET if weights_of(self.model).is_moe else MATRIX_BUDGET
+        return self.kv_budget or int(largest * factor) // MIB * MIB
+
+    @property
+    def graphs(self) -> tuple[bool, ...]:
+        """With which the model is run under GreenBoost. A server has its default alone."""
+        return (True, False) if self.program == Program.LOGITS else (True,)
+
+    @property
+    def files(self) -> list[Model]:
+        return [self.model, self.adapter] if self.adapter else [self.model]
+
+
+_DEEP_BUDGET, _SPARSE_BUDGET = 384 * MIB, 512 * MIB
+
+# The slowest are first, so that the quick ones run beside them.
+CASES = (
+    Case(
+        "sparse",
+        "sparse attention, with the KV cache spilled",
+        models.SPARSE,
+        kv_budget=_SPARSE_BUDGET,
+    ),
+    Case(
+        "server-sparse",
+        "the same in llama-server's four slots",
+        models.SPARSE,
+        Program.SERVER,
+        kv_budget=_SPARSE_BUDGET,
+    ),
+    Case(
+        "server",
+        "llama-server's unified cache, spilled, with four uneven slots",
+        models.DEEP,
+        Program.SERVER,
+        kv_budget=_DEEP_BUDGET,
+    ),
+    Case("kv-f16", "a spilled KV cache", models.DEEP, kv_budget=_DEEP_BUDGET),
+    Case("kv-q8", "the same in Q8_0", models.DEEP, kv_type="q8_0", kv_budget=_DEEP_BUDGET),
+    Case("ollama", "qwen3moe under ollama: tokens and probabilities", models.MOE, Program.OLLAMA),
+    Case("disk", "qwen3moe with --disk", models.MOE, disk=True),
+    Case("disk-dense", "qwen3 with --disk", models.DENSE, disk=True),
+    Case("verify", "qwen3moe with --accel verify", models.MOE, verify=True),
+    Case("qwen4exp", "512 experts, and several residual streams", models.QWEN4),
+    Case("gemma4", "gate and up in one tensor, and a scale for each expert", models.GEMMA4),
+    Case("qwen35moe", "recurrent layers, and a shared expert", models.HYBRID),
+    Case("qwen3moe", "plain experts", models.MOE),
+    Case("qwen3", "dense matrices", models.DENSE),
+    Case("gpt-oss", "MXFP4 experts with biases", models.GPT_OSS),
+    Case("deepseek2", "latent attention", models.DEEPSEEK2, batched=True),
+    Case("mixed", "Q5_K and IQ types, which differ from layer to layer", models.MIXED),
+    Case("lora", "qwen3 with an F16 adapter", models.DENSE, adapter=models.DENSE_LORA),
+    Case("lora-experts", "an adapter for the experts too", models.MOE, adapter=models.MOE_LORA),
+)
