@@ -185,6 +185,7 @@ def gemma4(model: Model, sliding: list[int], experts: Experts, vocabulary: int) 
         "embedding_length_per_layer_input": 0,
         "feed_forward_length": 3 * experts.length,
         "final_logit_softcapping": 30.0,
+        "rope.dimension_count_swa": local.size,
     }
     model.norm("output_norm", model.width, 1 / math.sqrt(model.width))
     model.norm("rope_freqs", whole.size // 2)
