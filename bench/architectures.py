@@ -82,7 +82,7 @@ def qwen35moe(model: Model, layers: int, experts: Experts, vocabulary: int) -> M
             _delta_net(model, layer, Type.Q8_0)
         else:
             _gated_attention(model, layer, Type.Q8_0, heads)
-        model.norm(f"{layer}.post_attention_norm", model.width)
+        shapes.router_norm(model, f"{layer}.post_attention_norm")
         shapes.routed_experts(model, layer, (Type.Q4_K,) * 3, experts)
         _shared_expert(model, layer, experts)
     return model

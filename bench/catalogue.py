@@ -2,18 +2,31 @@
 
 from gguf import GGMLQuantizationType as Type
 
-from bench.shapes import Experts, Heads, Model, qwen3, qwen3moe
+from bench.architectures import qwen35moe
+from bench.shapes import Experts, Heads, Model, Routing, qwen3, qwen3moe
 
 QWEN_VOCABULARY = 151936
+HYBRID_VOCABULARY = 248320
 # The logits are the largest scratch buffer, and must not crowd a small model's budget.
 SMALL_VOCABULARY = 8192
 
+# These are fitted to the published figures that bench/recency.py shows beside what it measures.
+QWEN3_ROUTING = Routing(0.2, 0.48, 0.18, slow_tokens=80, fast_tokens=2.5, likeness=0.9925)
+HYBRID_ROUTING = Routing(0.04, 0.51, 0.34, slow_tokens=120, fast_tokens=2.5, likeness=0.982)
 
-def _moe(scale: float, skew: float) -> Model:
+
+def _moe(scale: float) -> Model:
     layers = max(1, round(48 * scale))
-    model = Model(f"moe-{layers}", "qwen3moe", 2048, skew)
+    model = Model(f"moe-{layers}", "qwen3moe", 2048, QWEN3_ROUTING)
     types = [(Type.Q8_0,) * 3] * layers
     return qwen3moe(model, types, Heads(32, 4, 128), Experts(128, 8, 768), QWEN_VOCABULARY)
+
+
+def _hybrid(scale: float) -> Model:
+    # Only every fourth layer has attention.
+    layers = max(4, round(40 * scale))
+    model = Model(f"hybrid-{layers}", "qwen35moe", 2048, HYBRID_ROUTING)
+    return qwen35moe(model, layers, Experts(256, 8, 512), HYBRID_VOCABULARY)
 
 
 def _dense(scale: float) -> Model:
@@ -32,9 +45,9 @@ def _for_cublas() -> Model:
 def catalogue(scale: float) -> dict[str, Model]:
     """Every model, by name. `scale` is the share of their layers that the large ones keep."""
     return {
-        "moe-skewed": _moe(scale, skew=1.0),
-        "moe-uniform": _moe(scale, skew=0.0),
-        "moe-quarter": _moe(min(scale, 0.25), skew=1.0),
+        "moe": _moe(scale),
+        "moe-quarter": _moe(min(scale, 0.25)),
+        "hybrid": _hybrid(scale),
         "dense": _dense(scale),
         "dense-quarter": _dense(min(scale, 0.25)),
         "for-cublas": _for_cublas(),

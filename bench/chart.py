@@ -24,7 +24,8 @@ class Bar:
 def bars(page: str) -> list[Bar]:
     table = page[page.index("| Case |") :].partition("\n\n")[0]
     head, _, *rows = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
-    return [Bar(row[1], row[head.index("GreenBoost")], row[head.index(PEER)]) for row in rows]
+    found = (Bar(row[1], row[head.index("GreenBoost")], row[head.index(PEER)]) for row in rows)
+    return [bar for bar in found if bar.theirs]
 
 
 def _text(x: float, y: float, words: str, anchor: str = "start") -> str:

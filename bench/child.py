@@ -91,7 +91,8 @@ class Child:
                     log.write(self._record())
             # A server that has crashed shows as a request that failed, which says nothing of why.
             if isinstance(error, NoAnswer):
-                raise self._failure(f"failed a request: {error}") from error
+                what = f"failed a request, and ended with status {self._process.returncode}"
+                raise self._failure(f"{what}: {error}") from error
 
     def _record(self) -> str:
         """With the output, which says how far a child came that was stopped; not the digests."""
@@ -104,6 +105,21 @@ class Child:
         """Returns the output so far, once it has a whole line with `text`. The child runs on."""
         self.wait_until(lambda: "\n" in _contents(self._stdout).partition(text)[2])
         return _contents(self._stdout)
+
+    def ask(self, line: str, end: str, sample: Callable[[], None]) -> str:
+        """Writes a line to it, and calls `sample` until its answer ends with `end`."""
+        assert self._process.stdin
+        known = len(_contents(self._stdout))
+        # If it has ended, the wait says why.
+        with suppress(BrokenPipeError):
+            os.write(self._process.stdin.fileno(), f"{line}\n".encode())
+
+        def answered() -> bool:
+            sample()
+            return _contents(self._stdout)[known:].endswith(end)
+
+        self.wait_until(answered)
+        return _contents(self._stdout)[known:]
 
     def wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():

@@ -12,7 +12,7 @@ from bench import BenchError, catalogue
 from bench.child import Spawner
 from bench.digests import Digests
 from bench.rig import Rig
-from bench.runner import CASES, run_cases
+from bench.runner import CASES, HEADLINE, run_cases
 from bench.store import DEFAULT_DIRECTORY, Store
 from bench.suite import Suite
 from bench.units import parse_size
@@ -37,7 +37,7 @@ def _size(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python3 -m bench",
-        description="Measures GreenBoost against llama.cpp's own offload, on the first GPU.",
+        description="Measures GreenBoost against llama.cpp's best own settings, on the first GPU.",
         epilog="cases, in the order in which they run:\n"
         + "\n".join(f"  {case.name:17}{case.summary}" for case in CASES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -47,7 +47,8 @@ def _parser() -> argparse.ArgumentParser:
         text += f" (default: {default})" if default else ""
         parser.add_argument(flag, metavar=value, type=kind, default=default or None, help=text)
 
-    parser.add_argument("cases", nargs="*", metavar="CASE", help="cases to run (default: all)")
+    text = f'cases to run, or "all" (default: {" ".join(HEADLINE)})'
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=text)
     add("--llama", "DIR", Path, "llama.cpp's install prefix or source tree", "")
     add("--build", "DIR", Path, "GreenBoost's build directory", "build")
     add("--scale", "SHARE", up_to(1), "share of the large models' layers and budgets", "1")
@@ -64,8 +65,9 @@ def _parser() -> argparse.ArgumentParser:
         "--skip",
         action="append",
         default=[],
-        choices=("peer", "logits"),
-        help="leave out llama.cpp's offload, or the untimed comparisons; can be repeated",
+        choices=("peer", "cache", "offload", "routing", "plan"),
+        help="leave out both of the engine's own ways or one of them, the measurement of the "
+        "routing, or the cost model's figures; can be repeated",
     )
     parser.add_argument(
         "--write",
@@ -80,6 +82,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     args = parser.parse_intermixed_args(argv)
     known = [case.name for case in CASES]
+    args.cases = known if args.cases == ["all"] else args.cases or HEADLINE
     for name in args.cases:
         if name not in known:
             parser.error(f'unknown case "{name}": expected one of {", ".join(known)}')

@@ -9,10 +9,10 @@ from bench import disk
 from bench.digests import Subject
 from bench.jobs import Done, Job, run_native, run_shim
 from bench.logits_cases import small_budget
-from bench.peer import time_peer
+from bench.peer import time_offload
 from bench.report import Result
 from bench.shim import Settings
-from bench.speed_cases import show_ratios, show_speeds
+from bench.speed_cases import fastest, show_peers, show_ratios, show_speeds
 from bench.suite import Suite, check_fast_path, check_same, graphs_on_and_off
 from bench.units import MIB, size_text
 from bench.weights import Weights
@@ -48,9 +48,9 @@ def _against_paging(
         return
     suite.rig.llama.require_vector_cpu()
     disk.drop_from_cache(model)
-    peer = time_peer(suite.rig, model, weights, MOE, native.peak_vram, shim.peak_vram, limiter)
-    show_speeds(result, f"{label}, `{peer.flags}`", peer.done)
-    show_ratios(result, "GreenBoost over llama.cpp's paging", shim, peer.done, "{:.2f}x")
+    peers = time_offload(suite.rig, model, weights, MOE, native.peak_vram, shim.peak_vram, limiter)
+    show_peers(result, peers, label)
+    show_ratios(result, "GreenBoost over llama.cpp's paging", shim, fastest(peers), "{:.2f}x")
 
 
 def half_on_disk(suite: Suite, result: Result, name: str) -> None:

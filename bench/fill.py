@@ -3,23 +3,20 @@
 import math
 import zlib
 from collections.abc import Iterator
-from statistics import NormalDist
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, dequantize, quantize
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-from bench.shapes import Fill, Tensor
+from bench.shapes import STORY, Fill, Model, Tensor
+from bench.story import Floats, Story
 
 Bytes = NDArray[np.uint8]
 
-# A prime, and above the vocabulary's size. Runs of equal length that are cut one after another
+# A prime, and above a vocabulary's size. Runs of equal length that are cut one after another
 # from a ring of this many blocks all start at different places, so no two are the same.
 POOL_BLOCKS = 262147
-# These dimensions of the embedding, one Q8_0 block, are 1 for every token. A router's weights for
-# them act as a bias, for which qwen3moe has no tensor.
-CONSTANT_DIMENSIONS = 32
 
 # Each fp16 scale in a block: its offset and its relative size. The second one multiplies the
 # minima, and is half the range of the quants so as to centre them.
@@ -81,52 +78,43 @@ class _Ring:
             yield piece
 
 
-def router(tensor: Tensor, skew: float) -> NDArray[np.float32]:
-    """Weights that score each expert with unit noise from the token, plus its fixed bias."""
-    width, experts = tensor.shape
-    rng = _generator(tensor.name)
-    weights = rng.standard_normal((experts, width), np.float32)
-    weights /= math.sqrt(width - CONSTANT_DIMENSIONS)
-    # Quantiles, not draws, so that every layer is as skewed as every other.
-    biases = [NormalDist().inv_cdf((rank + 0.5) / experts) for rank in range(experts)]
-    weights[:, :CONSTANT_DIMENSIONS] = skew * rng.permutation(biases)[:, None] / CONSTANT_DIMENSIONS
-    return weights
+def random_floats(tensor: Tensor) -> Floats:
+    values = _generator(tensor.name).standard_normal(tensor.shape[::-1], np.float32)
+    values *= tensor.deviation
+    return values
 
 
 class Filler:
     """Makes one model's weights. The same tensors in the same order get the same bytes."""
 
-    def __init__(self, skew: float) -> None:
-        self._skew = skew
+    def __init__(self, model: Model) -> None:
         self._rings: dict[tuple[int, float, int], _Ring] = {}
+        tokens = min(STORY, model.number("vocab_size"))
+        rng = _generator("story")
+        self._story = Story(model.routing, tokens, model.width, rng) if model.routing else None
 
-    def pieces(self, tensor: Tensor) -> Iterator[memoryview]:
+    def pieces(self, tensor: Tensor) -> Iterator[Bytes]:
         if tensor.type == Type.F32:
-            yield self._floats(tensor).data
-        elif tensor.fill == Fill.EMBEDDING:
-            yield self._embedding(tensor).data
-        else:
-            yield from (piece.data for piece in self._blocks(tensor))
+            yield self._floats(tensor).view(np.uint8)
+            return
+        blocks = tensor.blocks
+        if self._story and tensor.fill in (Fill.EMBEDDING, Fill.OUTPUT):
+            rows = self._story.outputs if tensor.fill == Fill.OUTPUT else self._story.embeddings
+            yield quantize(rows, tensor.type)
+            blocks -= rows.size // GGML_QUANT_SIZES[tensor.type][0]
+        yield from self._ring(tensor).take(blocks)
 
-    def _floats(self, tensor: Tensor) -> NDArray[np.float32]:
-        if tensor.fill == Fill.ROUTER:
-            return router(tensor, self._skew)
-        if tensor.fill == Fill.CONSTANT:
-            return np.full(tensor.blocks, tensor.deviation, np.float32)
-        values = _generator(tensor.name).standard_normal(tensor.blocks, np.float32)
-        values *= tensor.deviation
-        return values
+    def _floats(self, tensor: Tensor) -> Floats:
+        if tensor.fill == Fill.RANDOM:
+            return random_floats(tensor)
+        if tensor.fill == Fill.ROUTER_NORM and self._story:
+            return self._story.next_norm()
+        return np.full(tensor.blocks, tensor.deviation, np.float32)
 
-    def _blocks(self, tensor: Tensor) -> Iterator[Bytes]:
-        # A ring for each size of matrix, so that the runs cut from it are of equal length.
+    def _ring(self, tensor: Tensor) -> _Ring:
+        # One for each size of matrix, so that the runs cut from it are of equal length.
         key = (int(tensor.type), tensor.deviation, math.prod(tensor.shape[:2]))
         if key not in self._rings:
             pool = random_blocks(tensor.type, tensor.deviation, POOL_BLOCKS, _generator(key))
             self._rings[key] = _Ring(pool)
-        return self._rings[key].take(tensor.blocks)
-
-    def _embedding(self, tensor: Tensor) -> Bytes:
-        rows = np.concatenate(list(self._blocks(tensor))).reshape(tensor.shape[1], -1)
-        constant = quantize(np.ones(CONSTANT_DIMENSIONS, np.float32), tensor.type)
-        rows[:, : constant.size] = constant
-        return rows
+        return self._rings[key]

@@ -1,15 +1,16 @@
 """Runs of the program built from timed.c, each of which gives speeds and digests."""
 
-import functools
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench import BenchError
 from bench.child import Command, fields
 from bench.digests import Output, parse_output
 from bench.rig import Rig
+from bench.shapes import STORY
 from bench.shim import Settings, Stats, read_stats
 
 
@@ -25,24 +26,30 @@ class Job:
     steps: int = 0
     rounds: int = 3
     mapped: int = 0
+    warm: int = 1
+    story: int = STORY
+    threads: int = 0
+    cache: int = 0
+    cpu_share: int = 0
+    trace: str = ""
 
     def steps_run(self, test: str) -> int:
         """Passes over the weights, with those of warm-up."""
         if test == "prompt":
             return (self.rounds + 1) * -(-self.prompt // self.micro_batch)
-        return self.rounds * self.steps + 2
+        return self.rounds * self.steps + self.warm + 1
 
     def step_tokens(self, test: str) -> int:
         return min(self.prompt, self.micro_batch) if test == "prompt" else self.sequences
 
     def arguments(self) -> list[str]:
-        return [f"{name.replace('_', '-')}={value}" for name, value in asdict(self).items()]
+        settings = {name: value for name, value in asdict(self).items() if value != ""}
+        return [f"{name.replace('_', '-')}={value}" for name, value in settings.items()]
 
 
 @dataclass(frozen=True)
 class Speed:
     samples: tuple[float, ...]  # tokens a second, in each round
-    threads: int  # 0 for llama.cpp's default
 
     @property
     def mean(self) -> float:
@@ -59,50 +66,78 @@ class Done:
 
 
 def parse_speeds(output: str) -> dict[str, Speed]:
-    """Each test's speed at the count of threads that is best for it."""
-    samples: dict[tuple[str, int], list[float]] = {}
+    samples: dict[str, list[float]] = {}
     for line in output.splitlines():
         if line.startswith("speed "):
-            _, test, threads, value = line.split()
-            samples.setdefault((test, int(threads)), []).append(float(value))
-    best: dict[str, Speed] = {}
-    for (test, count), values in samples.items():
-        speed = Speed(tuple(values), count)
-        if test not in best or speed.mean > best[test].mean:
-            best[test] = speed
-    if not best:
+            _, test, value = line.split()
+            samples.setdefault(test, []).append(float(value))
+    if not samples:
         raise BenchError("the timed program printed no speed")
-    return best
+    return {test: Speed(tuple(values)) for test, values in samples.items()}
+
+
+class Meter:
+    """VRAM in use, beyond what was in use before."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._nvml = rig.card.nvml
+        self._idle = self._nvml.used()
+        self._peak = 0
+
+    def sample(self) -> None:
+        used = self._nvml.used()
+        # The driver may still have been freeing the last run's memory.
+        self._peak = max(self._peak, used) if self._peak > self._idle else used
+        self._idle = min(self._idle, used)
+
+    def take_peak(self) -> int:
+        """Since the last call."""
+        peak, self._peak = self._peak, 0
+        return max(0, peak - self._idle)
+
+
+def _done(output: str, meter: Meter) -> Done:
+    speeds, first_token = parse_speeds(output), float(fields(output)["first_token"])
+    return Done(speeds, first_token, meter.take_peak(), parse_output(output))
 
 
 def run_timed(rig: Rig, command: Command) -> Done:
-    used = [rig.card.nvml.used()]
-    output = rig.spawner.run(command, lambda: used.append(rig.card.nvml.used()))
-    # The least sample is the baseline: the driver may still be freeing the last run's memory.
-    lowest = used.index(min(used[: len(used) // 2 + 1]))
-    peak = max(used[lowest:]) - used[lowest]
-    speeds = parse_speeds(output)
-    return Done(speeds, float(fields(output)["first_token"]), peak, parse_output(output))
+    meter = Meter(rig)
+    return _done(rig.spawner.run(command, meter.sample), meter)
 
 
-def _command(rig: Rig, label: str, model: Path, arguments: Sequence[str]) -> Command:
-    return Command(f"timed, {label}", [rig.timed, rig.llama.programs, model, *arguments])
+def _argv(rig: Rig, model: Path, arguments: Sequence[str]) -> list[str | Path]:
+    return [rig.timed, rig.llama.programs, model, *arguments]
 
 
-def run_native(
-    rig: Rig, model: Path, job: Job, offload: Sequence[str] = (), prefix: Sequence[str] = ()
-) -> Done:
-    label = "llama.cpp's offload" if offload else "all in VRAM"
-    command = _command(rig, label, model, [*job.arguments(), *offload])
-    return run_timed(rig, replace(command, argv=[*prefix, *command.argv]))
+@contextmanager
+def loaded(
+    rig: Rig, label: str, model: Path, loading: Sequence[str] = (), prefix: Sequence[str] = ()
+) -> Iterator[Callable[[Job], Done]]:
+    """Loads a model without GreenBoost, and yields a function that runs a job on it."""
+    meter = Meter(rig)
+    command = Command(f"timed, {label}", [*prefix, *_argv(rig, model, [*loading, "more=1"])])
+    answered = True
+
+    def run(job: Job) -> Done:
+        nonlocal answered
+        answered = False
+        output = child.ask("\t".join(job.arguments()), "done\n", meter.sample)
+        answered = True
+        return _done(output, meter)
+
+    with rig.spawner.start(command) as child:
+        yield run
+        # A caller that has caught a job's failure is not told of it again.
+        if answered:
+            child.finish()
 
 
-@functools.cache
-def all_in_vram(rig: Rig, model: Path, job: Job) -> Done:
-    """For cases that share a job. Loading the model takes longer than the rest of a run."""
-    return run_native(rig, model, job)
+def run_native(rig: Rig, model: Path, job: Job) -> Done:
+    return run_timed(rig, Command("timed, all in VRAM", _argv(rig, model, job.arguments())))
 
 
 def run_shim(rig: Rig, model: Path, job: Job, settings: Settings) -> tuple[Done, Stats]:
-    command, stats = rig.under_shim(_command(rig, "GreenBoost", model, job.arguments()), settings)
+    command = Command("timed, GreenBoost", _argv(rig, model, job.arguments()))
+    command, stats = rig.under_shim(command, settings)
     return run_timed(rig, command), read_stats(stats)

@@ -33,6 +33,7 @@ class Llama:
         if facts["gpu"] != "1" or "CUDA" not in facts["features"]:
             raise BenchError(f"the llama.cpp in {programs} finds no CUDA device")
         self.vector_features = vector_features(facts["features"])
+        self.has_expert_cache = "expert_cache" in facts
 
     def libraries(self) -> list[Path]:
         places = (self.programs, self.programs.parent / "lib", self.programs.parent / "lib64")

@@ -218,6 +218,14 @@ static void run_model(const char *path)
 	llama_model_free(model);
 }
 
+static void describe(void)
+{
+	printf("gpu %d\nfeatures %s\n", llama_supports_gpu_offload(), llama_print_system_info());
+#ifdef HAVE_MOE_CACHE
+	puts("expert_cache 1");
+#endif
+}
+
 int main(int argc, char **argv)
 {
 	if (argc < 2 || argv[1][0] == '-')
@@ -233,8 +241,7 @@ int main(int argc, char **argv)
 	setlinebuf(stdout);
 	engine_start(argv[1]);
 	if (argc == 2)
-		printf("gpu %d\nfeatures %s\n", llama_supports_gpu_offload(),
-		       llama_print_system_info());
+		describe();
 	else
 		run_model(argv[2]);
 	engine_stop();

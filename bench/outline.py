@@ -4,19 +4,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from gguf import GGUF_DEFAULT_ALIGNMENT
-
 from bench.shapes import Model
-from bench.writer import write_header
-
-
-def _padded(size: int) -> int:
-    return size + -size % GGUF_DEFAULT_ALIGNMENT
+from bench.writer import padded, write_header
 
 
 def write_outline(model: Model, path: Path) -> Path:
     # A whole vocabulary takes seconds to write.
     write_header(replace(model, metadata=model.metadata | {"vocab_size": 64}), path)
-    data = sum(_padded(tensor.size) for tensor in model.tensors)
-    os.truncate(path, _padded(path.stat().st_size) + data)
+    data = sum(padded(tensor.size) for tensor in model.tensors)
+    os.truncate(path, padded(path.stat().st_size) + data)
     return path

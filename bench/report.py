@@ -30,12 +30,37 @@ class Row:
         return ": ".join(part for part in (verdict, self.text) if part)
 
 
+@dataclass(frozen=True)
+class Headline:
+    """A row of the first table in docs/performance.md. Speeds are in tokens a second."""
+
+    title: str
+    native: float
+    ours: float
+    identical: bool
+    peer: float | None = None
+    flags: str = ""  # the peer's
+
+    def cells(self) -> list[str]:
+        def speed(value: float) -> str:
+            return f"{value:.0f}" if value >= 1000 else f"{value:.1f}"
+
+        peer, ratio = "", ""
+        if self.peer:
+            # A peer without flags is the engine as it is, and then a percent matters.
+            form = "**{:.2f}x**" if self.flags else "**{:.1%}**"
+            peer, ratio = speed(self.peer), form.format(self.ours / self.peer)
+        flags, same = f"`{self.flags}`" * bool(self.flags), "yes" if self.identical else "**NO**"
+        return [speed(self.native), peer, speed(self.ours), ratio, same, flags]
+
+
 @dataclass
 class Result:
     """One case's rows. They are added as they are measured, so that an error loses none."""
 
     name: str
     rows: list[Row] = field(default_factory=list)
+    headlines: list[Headline] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     skipped: str = ""
     seconds: float = 0.0
@@ -75,6 +100,13 @@ def _line(*cells: str) -> str:
     return "| " + " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in cells) + " |"
 
 
+def headlines(cases: list[Result]) -> list[str]:
+    head = ["Case", "`BENCH_ARGS`", "All in VRAM", "Own offload", "GreenBoost", "Ratio"]
+    head += ["Same logits", "The engine's best settings"]
+    rows = [_line(h.title, f"`{case.name}`", *h.cells()) for case in cases for h in case.headlines]
+    return [_line(*head), "|---" * len(head) + "|", *rows, ""] if rows else []
+
+
 def tally(cases: list[Result]) -> str:
     statuses = [case.status for case in cases]
     return ", ".join(f"{statuses.count(name)} {name}" for name in ("passed", "failed", "skipped"))
@@ -94,7 +126,7 @@ def markdown(setup: Result, cases: list[Result]) -> str:
         names = [case.name for case in cases if case.status == status]
         listed = f" ({', '.join(names)})" if names and status != "passed" else ""
         counts.append(f"{len(names)} {status}{listed}")
-    return "\n".join([*lines, "", ", ".join(counts)])
+    return "\n".join([*lines, "", *headlines(cases), ", ".join(counts)])
 
 
 def write_json(path: Path, setup: Result, cases: list[Result]) -> None:

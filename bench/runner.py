@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from bench import (
     ollama_cases,
     plan_cases,
     rival_case,
+    server_case,
     speed_cases,
     torch_case,
 )
@@ -31,9 +32,13 @@ class Case:
     summary: str
 
 
-def _three_ways(name: str, model: str, job: Job, summary: str) -> Case:
-    return Case(name, partial(speed_cases.three_ways, job=job), (model,), f"speed: {summary}")
+def _three_ways(name: str, model: str, job: Job, title: str, summary: str) -> Case:
+    run = partial(speed_cases.three_ways, job=job, title=title)
+    return Case(name, run, (model,), f"speed: {summary}")
 
+
+# The rows of the first table in docs/performance.md, which are run unless others are named.
+HEADLINE = ("fits", "moe", "moe-server", "hybrid", "dense")
 
 # The quick ones first. Those that share a model are together, so that it is written once.
 CASES = (
@@ -47,35 +52,66 @@ CASES = (
     ),
     Case("overfull", context_cases.overfull, ("moe-quarter",), "a KV cache of twice the VRAM"),
     Case("fits", speed_cases.fits, ("moe-quarter",), "the shim's cost when nothing spills"),
-    _three_ways("moe-skewed", "moe-skewed", speed_cases.MOE, "a prompt, and decode"),
+    _three_ways("moe", "moe", speed_cases.MOE, "MoE {}", "a prompt, and decode"),
+    Case("moe-server", server_case.llama_server, ("moe",), "speed and answers: llama-server"),
+    _three_ways(
+        "moe-uniform",
+        "moe",
+        replace(speed_cases.MOE, story=0),
+        "MoE {}, no recency",
+        "tokens in no order",
+    ),
     _three_ways(
         "moe-long-prompt",
-        "moe-skewed",
+        "moe",
         Job(4096, prompt=4096, micro_batch=4096, rounds=2),
+        "MoE {}, 4,096 tokens",
         "4,096 tokens in one micro-batch",
     ),
-    _three_ways("moe-parallel", "moe-skewed", Job(2048, sequences=4, steps=32), "4 sequences"),
-    _three_ways("moe-32k", "moe-skewed", Job(32768, 32256, steps=48), "a full context"),
     _three_ways(
-        "moe-128k", "moe-skewed", Job(131072, 130560, steps=48, rounds=2), "a full context"
+        "moe-parallel",
+        "moe",
+        Job(2048, sequences=4, warm=32, steps=32),
+        "MoE {}, 4 sequences",
+        "4 sequences",
     ),
-    Case("reserved", context_cases.reserved, ("moe-skewed",), "a long context, mostly empty"),
-    Case("small-ram", logits_cases.small_ram, ("moe-skewed",), "logits with --ram 23G"),
-    Case("small-ram-speed", speed_cases.small_ram_speed, ("moe-skewed",), "speed with --ram 23G"),
+    _three_ways(
+        "moe-32k",
+        "moe",
+        Job(32768, 32256, warm=128, steps=48),
+        "MoE {}, 32k filled",
+        "a full context",
+    ),
+    _three_ways(
+        "moe-128k",
+        "moe",
+        Job(131072, 130560, steps=48, rounds=2),
+        "MoE {}, 128k filled",
+        "a full context",
+    ),
+    Case("reserved", context_cases.reserved, ("moe",), "a long context, mostly empty"),
+    Case("small-ram", logits_cases.small_ram, ("moe",), "logits with --ram 23G"),
+    Case("small-ram-speed", speed_cases.small_ram_speed, ("moe",), "speed with --ram 23G"),
     Case(
         "busy-card",
         logits_cases.busy_card,
-        ("moe-skewed",),
+        ("moe",),
         "logits under a bare LD_PRELOAD, with all but 12 GiB of the card taken",
     ),
-    Case("moe-rival", rival_case.rival, ("moe-skewed",), "another program takes 2 GiB, and exits"),
-    Case("ollama", ollama_cases.speed, ("moe-skewed",), "speed: decode, against its own offload"),
-    Case("moe-defaults", plan_cases.defaults, ("moe-skewed",), "speed: llama-server, no flags"),
-    Case("moe-memfd", speed_cases.backends, ("moe-skewed",), "--backend memfd against driver"),
-    Case("moe-disk", disk_case.half_on_disk, ("moe-skewed",), "half of the model on disk"),
-    _three_ways("moe-uniform", "moe-uniform", speed_cases.MOE, "a prompt, and decode"),
-    _three_ways("dense", "dense", speed_cases.DENSE, "a prompt, and decode"),
-    _three_ways("dense-parallel", "dense", Job(2048, sequences=8, steps=8), "8 sequences"),
+    Case("moe-rival", rival_case.rival, ("moe",), "another program takes 2 GiB, and exits"),
+    Case("ollama", ollama_cases.speed, ("moe",), "speed: decode, against its own offload"),
+    Case("moe-defaults", plan_cases.defaults, ("moe",), "speed: llama-server, no flags"),
+    Case("moe-memfd", speed_cases.backends, ("moe",), "--backend memfd against driver"),
+    Case("moe-disk", disk_case.half_on_disk, ("moe",), "half of the model on disk"),
+    _three_ways("hybrid", "hybrid", speed_cases.MOE, "Hybrid MoE {}", "a prompt, and decode"),
+    _three_ways("dense", "dense", speed_cases.DENSE, "Dense {}", "a prompt, and decode"),
+    _three_ways(
+        "dense-parallel",
+        "dense",
+        Job(2048, sequences=8, steps=8),
+        "Dense {}, 8 sequences",
+        "8 sequences",
+    ),
     Case("dense-rival", rival_case.rival, ("dense",), "another program takes 2 GiB, and exits"),
     Case("dense-defaults", plan_cases.defaults, ("dense",), "speed: llama-server, no flags"),
     Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
@@ -103,9 +139,17 @@ def _remove_unneeded(suite: Suite, done: Case, later: list[Case]) -> None:
             suite.store.remove(suite.models[name])
 
 
+def _run_case(suite: Suite, case: Case, result: Result) -> None:
+    for architecture in (suite.models[name].architecture for name in case.models):
+        if not suite.rig.llama.knows(architecture):
+            result.skipped = f"this llama.cpp has no {architecture}"
+            return
+    case.run(suite, result, *case.models)
+
+
 def run_cases(suite: Suite, names: Collection[str], keep: bool, json_path: Path | None) -> bool:
-    """Runs the named cases, or all of them, and prints the table. True if none failed."""
-    pending = [case for case in CASES if not names or case.name in names]
+    """Runs the named cases, and prints the tables. True if none failed."""
+    pending = [case for case in CASES if case.name in names]
     setup = _describe(suite)
     results: list[Result] = []
     while pending:
@@ -116,7 +160,7 @@ def run_cases(suite: Suite, names: Collection[str], keep: bool, json_path: Path 
         start = time.monotonic()
         try:
             with result.catching(case.name):
-                case.run(suite, result, *case.models)
+                _run_case(suite, case, result)
         except KeyboardInterrupt:
             result.fail(f"{case.name}: interrupted")
             results += [Result(later.name, skipped="interrupted") for later in pending]

@@ -10,6 +10,8 @@ from gguf import GGMLQuantizationType as Type
 # What each block adds to the residual stream. It is small so that the embedding, and hence the
 # token, decides the routing in every layer; otherwise deep layers pick the same experts forever.
 BLOCK_OUTPUT = 0.03
+# The first so many token ids, taken in order, are routed as real text is.
+STORY = 8192
 
 Value = int | float | list[int]
 
@@ -18,7 +20,26 @@ class Fill(Enum):
     RANDOM = auto()
     CONSTANT = auto()
     EMBEDDING = auto()
-    ROUTER = auto()
+    OUTPUT = auto()
+    ROUTER_NORM = auto()
+
+
+@dataclass(frozen=True)
+class Routing:
+    """How a model's embeddings and norms make random routers behave as trained ones do.
+
+    Over the tokens of the story, an embedding is the sum of a part that never changes, two that
+    wander at different speeds, and noise. The numbers are their shares of the variance.
+    """
+
+    fixed: float
+    slow: float
+    fast: float
+    # The time constants of the two that wander, in tokens.
+    slow_tokens: float
+    fast_tokens: float
+    # The correlation between the inputs of two successive routers.
+    likeness: float
 
 
 @dataclass(frozen=True)
@@ -40,12 +61,10 @@ class Tensor:
 
 @dataclass
 class Model:
-    # Models of one family differ in their routers alone.
     family: str
     architecture: str
     width: int
-    # The spread of the experts' fixed biases, in units of the spread that the token causes.
-    skew: float = 0.0
+    routing: Routing | None = None  # without one, each token is routed on its own
     metadata: dict[str, Value] = field(default_factory=dict)
     tensors: list[Tensor] = field(default_factory=list)
     adapter: bool = False
@@ -106,7 +125,9 @@ def begin(model: Model, layers: int, heads: Heads, vocabulary: int) -> None:
 
 def output(model: Model, kind: Type) -> None:
     model.norm("output_norm", model.width)
-    model.matrix("output", kind, model.width, model.number("vocab_size"))
+    shape = (model.width, model.number("vocab_size"))
+    deviation = 1 / math.sqrt(model.width)
+    model.tensors.append(Tensor("output.weight", shape, kind, Fill.OUTPUT, deviation))
 
 
 def declare_experts(model: Model, experts: Experts) -> None:
@@ -131,7 +152,6 @@ def _qwen_attention(model: Model, layer: str, kind: Type, heads: Heads) -> None:
     attention(model, layer, kind, heads)
     model.norm(f"{layer}.attn_q_norm", heads.size)
     model.norm(f"{layer}.attn_k_norm", heads.size)
-    model.norm(f"{layer}.ffn_norm", model.width)
 
 
 # The types of the gate, up and down matrices.
@@ -145,9 +165,12 @@ def feed_forward(model: Model, pattern: str, types: Types, length: int, *count: 
     model.matrix(pattern.format("down"), down, length, model.width, *count, gain=BLOCK_OUTPUT)
 
 
+def router_norm(model: Model, name: str) -> None:
+    model.tensors.append(Tensor(f"{name}.weight", (model.width,), Type.F32, Fill.ROUTER_NORM))
+
+
 def router(model: Model, layer: str, experts: Experts) -> None:
-    shape = (model.width, experts.count)
-    model.tensors.append(Tensor(f"{layer}.ffn_gate_inp.weight", shape, Type.F32, Fill.ROUTER))
+    model.matrix(f"{layer}.ffn_gate_inp", Type.F32, model.width, experts.count)
 
 
 def routed_experts(model: Model, layer: str, types: Types, experts: Experts) -> None:
@@ -163,6 +186,7 @@ def qwen3moe(
     declare_experts(model, experts)
     for index, types in enumerate(layers):
         _qwen_attention(model, f"blk.{index}", types[0], heads)
+        router_norm(model, f"blk.{index}.ffn_norm")
         routed_experts(model, f"blk.{index}", types, experts)
     return model
 
@@ -173,5 +197,6 @@ def qwen3(model: Model, layers: int, heads: Heads, length: int, vocabulary: int)
     model.metadata["feed_forward_length"] = length
     for index in range(layers):
         _qwen_attention(model, f"blk.{index}", Type.Q4_K, heads)
+        model.norm(f"blk.{index}.ffn_norm", model.width)
         feed_forward(model, f"blk.{index}.ffn_{{}}", (Type.Q4_K,) * 3, length)
     return model

@@ -1,20 +1,22 @@
 """The cases that time llama.cpp. Nothing else runs on the GPU while they do."""
 
 import statistics
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
 
-from bench import limits, plan_cases
+from bench import limits, peer, plan_cases, recency
 from bench.card import Link
-from bench.digests import Subject
-from bench.jobs import Done, Job, all_in_vram, run_native, run_shim
-from bench.peer import time_peer
-from bench.report import Result
+from bench.digests import difference
+from bench.jobs import Done, Job, loaded, run_native, run_shim
+from bench.peer import Peer
+from bench.report import Headline, Result
 from bench.shim import Settings, Stats
-from bench.suite import DESKTOP_RAM, Suite, check_fast_path, check_same, graphs_on_and_off
+from bench.suite import DESKTOP_RAM, Suite, check_fast_path, check_same
 from bench.units import size_text
 
-# Long enough that the expert cache's cold start, which is timed too, counts for little.
-MOE = Job(512, prompt=512, steps=128)
+# Both expert caches are full, and past their first evictions, before any step is timed.
+MOE = Job(1024, prompt=512, warm=128, steps=128)
 # Long enough for the prompt's scratch to leave VRAM, which is timed too.
 DENSE = Job(512, prompt=512, steps=48)
 # A model that fits is fast, and its ratio has to be good to within a percent.
@@ -23,10 +25,7 @@ FITS_ROUNDS = 3
 
 
 def show_speeds(result: Result, label: str, done: Done) -> None:
-    parts = [
-        f"{test} {speed.mean:.1f} tokens/s" + (f" ({speed.threads} threads)" * bool(speed.threads))
-        for test, speed in done.speeds.items()
-    ]
+    parts = [f"{test} {speed.mean:.1f} tokens/s" for test, speed in done.speeds.items()]
     parts += [f"first token {done.first_token:.1f} s", f"peak VRAM {size_text(done.peak_vram)}"]
     result.figure(
         label,
@@ -64,53 +63,117 @@ def _step(job: Job, test: str, native: Done, overflow: int, stats: Stats) -> lim
     return limits.Step(job.step_tokens(test), speed, overflow, missed / job.steps_run(test))
 
 
-def three_ways(suite: Suite, result: Result, name: str, job: Job) -> None:
-    """Under GreenBoost, all in VRAM, and with llama.cpp's offload."""
+def show_peers(result: Result, peers: Sequence[Peer], label: str = "llama.cpp") -> None:
+    """Only those that are best at something."""
+    bests = [peer.best(peers, test) for test in peers[0].done.speeds]
+    for flags, done in {best.flags: best.done for best in bests}.items():
+        show_speeds(result, f"{label}, `{flags}`", done)
+
+
+def fastest(peers: Sequence[Peer]) -> Done:
+    """With each test's speed from the peer that is best at it."""
+    speeds = {test: peer.best(peers, test).done.speeds[test] for test in peers[0].done.speeds}
+    return replace(peers[0].done, speeds=speeds)
+
+
+def _all_in_vram(suite: Suite, result: Result, name: str, job: Job) -> Done:
+    """The routing is traced after the timed job, because tracing stops the GPU in every layer."""
+    model, trace = suite.models[name], suite.rig.scratch / "trace"
+    traced = job == MOE and model.routing and "routing" not in suite.skip
+    with loaded(suite.rig, "all in VRAM", suite.store.path_of(model)) as run:
+        done = run(job)
+        show_speeds(result, "All in VRAM", done)
+        if traced:
+            with result.catching("the routing"):
+                run(replace(recency.TRACED, trace=str(trace)))
+                found = recency.measure(model, trace)
+                text = f"{found}; published: {recency.PUBLISHED[model.architecture]}"
+                result.figure("Routing", text, **asdict(found))
+    return done
+
+
+def _time_peers(
+    suite: Suite, result: Result, name: str, job: Job, native: Done, shim: Done
+) -> tuple[list[Peer], list[Peer]]:
+    """The runs with llama.cpp's expert cache, and those with its offload."""
+    path, weights = suite.model(name)
+    peaks = (native.peak_vram, shim.peak_vram)
+    cached: list[Peer] = []
+    offloaded: list[Peer] = []
+    if weights.is_moe and suite.rig.llama.has_expert_cache and "cache" not in suite.skip:
+        with result.catching("llama.cpp's cache"):
+            # One at a time, so that a failure late in the search leaves the runs before it.
+            for run in peer.time_cache(suite.rig, path, weights, job, *peaks):
+                cached.append(run)
+    if cached and job == MOE:
+        best = peer.best(cached, "decode").job
+        scratch = peer.room_for_cache(weights, *peaks) - best.cache
+        suite.tuned[name] = peer.Tuning(scratch, best.cpu_share, best.threads)
+    if "offload" not in suite.skip:
+        with result.catching("llama.cpp's offload"):
+            offloaded = peer.time_offload(suite.rig, path, weights, job, *peaks)
+    for peers in filter(None, (cached, offloaded)):
+        show_peers(result, peers)
+    return cached, offloaded
+
+
+def _headline(title: str, test: str, runs: tuple[Done, Done], peers: Sequence[Peer]) -> Headline:
+    native, shim = runs
+    same = not difference(native.output, shim.output)
+    row = Headline(title.format(test), native.speeds[test].mean, shim.speeds[test].mean, same)
+    if not peers:
+        return row
+    best = peer.best(peers, test)
+    return replace(row, peer=best.done.speeds[test].mean, flags=best.flags)
+
+
+def _show_plan(
+    suite: Suite,
+    result: Result,
+    model: Path,
+    job: Job,
+    run: tuple[Done, Stats],
+    offloaded: Sequence[Peer],
+) -> None:
+    shim, stats = run
+    plan = plan_cases.ask_plan(suite, model, job, suite.budget())
+    plan_cases.show_ours(result, plan, job, shim.speeds["decode"].mean, stats)
+    if offloaded:
+        plan_cases.show_peer(result, plan, job, fastest(offloaded).speeds["decode"].mean)
+
+
+def three_ways(suite: Suite, result: Result, name: str, job: Job, title: str) -> None:
+    """Under GreenBoost, all in VRAM, and in llama.cpp's own ways. `title` has {} for the test."""
     rig = suite.rig
     if "peer" not in suite.skip:
         rig.llama.require_vector_cpu()
     model, weights = suite.model(name)
     rig.card.require_room(weights.gpu + job.context * weights.kv_token)
     budget = suite.budget()
-    settings = Settings(vram=budget)
 
     # Next to the run that it bounds, because a shared host's link varies.
     link = rig.card.link_speed()
-    plan = plan_cases.ask_plan(suite, model, job, budget) if job.steps else None
-    shim, stats = run_shim(rig, model, job, settings)
+    shim, stats = run_shim(rig, model, job, Settings(vram=budget))
     show_speeds(result, f"GreenBoost in {size_text(budget)}", shim)
     check_fast_path(result, "Fast path used", weights.is_moe, stats, prompt=bool(job.prompt))
     result.check("Budget kept", stats.peak_vram <= budget, size_text(stats.peak_vram))
     if weights.is_moe and job.steps:
         _show_cache(result, stats)
-    if plan:
-        plan_cases.show_ours(result, plan, job, shim.speeds["decode"].mean, stats)
 
-    native = all_in_vram(rig, model, job)
-    show_speeds(result, "All in VRAM", native)
+    native = _all_in_vram(suite, result, name, job)
     check_same(result, native.output, shim.output, stats)
     context = shim.peak_vram - stats.peak_vram
     overflow = limits.overflow(native.peak_vram, context, sum(weights.experts), budget)
     for test, speed in shim.speeds.items():
         show_limit(result, test, speed.mean, _step(job, test, native, overflow, stats), link)
 
-    if "peer" in suite.skip:
-        result.figure("llama.cpp's offload", "skipped")
-    else:
-        peer = time_peer(rig, model, weights, job, native.peak_vram, shim.peak_vram)
-        show_speeds(result, f"llama.cpp, `{peer.flags}`", peer.done)
-        show_ratios(result, "GreenBoost over llama.cpp's offload", shim, peer.done, "{:.2f}x")
-        if plan:
-            plan_cases.show_peer(result, plan, job, peer.done.speeds["decode"].mean)
-    if job in (MOE, DENSE):
-        _check_other_batches(suite, result, Subject(model, weights.gpu), settings)
-
-
-def _check_other_batches(suite: Suite, result: Result, subject: Subject, how: Settings) -> None:
-    if "logits" in suite.skip:
-        result.figure("Logits of other batches", "skipped")
-    else:
-        suite.check_logits(result, subject, graphs_on_and_off(how))
+    skipped = "peer" in suite.skip
+    cached, offloaded = ([], []) if skipped else _time_peers(suite, result, name, job, native, shim)
+    if peers := cached + offloaded:
+        show_ratios(result, "GreenBoost over llama.cpp's best", shim, fastest(peers), "{:.2f}x")
+    result.headlines += [_headline(title, test, (native, shim), peers) for test in shim.speeds]
+    if job.steps and "plan" not in suite.skip:
+        _show_plan(suite, result, model, job, (shim, stats), offloaded)
 
 
 def fits(suite: Suite, result: Result, name: str) -> None:
@@ -129,18 +192,23 @@ def fits(suite: Suite, result: Result, name: str) -> None:
             spilled = max(spilled, stats.peak_ram)
 
     result.check("Nothing spilled", not spilled, size_text(spilled) if spilled else "")
+    found = max(difference(native[0].output, done.output) for done in shim)
+    result.check("Logits match", not found, found or f"{len(native[0].output.rows)} rows")
     for test in ("prompt", "decode"):
         theirs, ours = (
             [statistics.median(done.speeds[test].samples) for done in runs]
             for runs in (native, shim)
         )
-        ratio = statistics.median(ours) / statistics.median(theirs)
+        with_shim, without = statistics.median(ours), statistics.median(theirs)
+        ratio = with_shim / without
         text = (
             f"**{ratio:.1%}**: {', '.join(f'{speed:.0f}' for speed in ours)} against "
             f"{', '.join(f'{speed:.0f}' for speed in theirs)} tokens/s"
         )
         label = f"{test.capitalize()}, share of native speed"
         result.figure(label, text, ratio=ratio, greenboost=ours, native=theirs)
+        title = f"A model that fits, {test}"
+        result.headlines.append(Headline(title, without, with_shim, not found, without))
 
 
 def small_ram_speed(suite: Suite, result: Result, name: str) -> None:
@@ -156,7 +224,7 @@ def backends(suite: Suite, result: Result, name: str) -> None:
     """Registered memory, which the pool also is, beside the driver's own."""
     model, weights = suite.model(name)
     job = MOE if weights.is_moe else DENSE
-    native = all_in_vram(suite.rig, model, job)
+    native = run_native(suite.rig, model, job)
     runs = {}
     for backend in ("driver", "memfd"):
         settings = Settings(vram=suite.budget(), backend=backend)
@@ -166,4 +234,3 @@ def backends(suite: Suite, result: Result, name: str) -> None:
         check_same(result, native.output, runs[backend].output, stats, f"Logits match, {backend}")
     label = "memfd, share of the driver backend's speed"
     show_ratios(result, label, runs["memfd"], runs["driver"], "{:.1%}")
-    _check_other_batches(suite, result, Subject(model, weights.gpu), settings)

@@ -1,11 +1,12 @@
 """What the cases share: models, budgets and the checks that several of them make."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bench import BenchError
 from bench.digests import Digests, Outcome, Output, Subject, Variant, difference
+from bench.peer import Tuning
 from bench.report import Result
 from bench.rig import Rig
 from bench.shapes import Model
@@ -32,6 +33,8 @@ class Suite:
     skip: frozenset[str] = frozenset()
     ollama: Path | None = None
     disk: Path | None = None
+    # By model, so that a later case need not search again.
+    tuned: dict[str, Tuning] = field(default_factory=dict)
 
     def model(self, name: str) -> tuple[Path, Weights]:
         return self.store.provide(self.models[name]), weights_of(self.models[name])
@@ -44,7 +47,7 @@ class Suite:
         return self.vram or own or self.scaled(FULL_BUDGET)
 
     def check_logits(
-        self, result: Result, subject: Subject, variants: Sequence[Variant], prefix: str = ""
+        self, result: Result, subject: Subject, variants: Sequence[Variant]
     ) -> tuple[Output, list[Outcome]]:
         reference = self.digests.run(subject, variants)
         for variant in variants:
@@ -53,19 +56,20 @@ class Suite:
                 outcome = self.digests.outcome(subject, variant)
             except BenchError:
                 continue
-            label = f"{prefix}Logits match, {variant.label}"
+            label = f"Logits match, {variant.label}"
             check_same(result, reference, outcome.output, outcome.stats, label)
         return reference, [self.digests.outcome(subject, variant) for variant in variants]
 
 
 def check_same(
     result: Result, reference: Output, output: Output, stats: Stats, label: str = "Logits match"
-) -> None:
+) -> bool:
     found = difference(reference, output)
     # A run that spilled nothing would match, and prove nothing.
     if not found and not stats.peak_ram:
         found = "nothing spilled"
     result.check(label, not found, found or f"{len(reference.rows)} rows", stats=asdict(stats))
+    return not found
 
 
 def graphs_on_and_off(settings: Settings) -> list[Variant]:
@@ -79,4 +83,5 @@ def check_fast_path(
     staging = prompt or not moe
     slow = [s for s in runs if (staging and not s.used_staging) or (moe and not s.used_cache)]
     shown = (slow or runs)[0]
-    result.check(label, not slow, shown.launches_text(), stats=asdict(shown))
+    text = shown.launches_text() + f"; {shown.probation_text()}" * bool(shown.probation)
+    result.check(label, not slow, text, stats=asdict(shown))

@@ -39,7 +39,7 @@ def table(greenboost: Path) -> str:
     lines = ["| Link | RAM | 32 GB MoE | Its break-even hit rate | 19 GB dense |", "|---" * 5 + "|"]
     models = catalogue(1)
     with tempfile.TemporaryDirectory() as scratch:
-        paths = [write_outline(models[n], Path(scratch, n)) for n in ("moe-skewed", "dense")]
+        paths = [write_outline(models[n], Path(scratch, n)) for n in ("moe", "dense")]
         for link_name, link in LINKS.items():
             for ram_name, ram in RAMS.items():
                 moe, dense = (_plan(greenboost, path, link, ram) for path in paths)

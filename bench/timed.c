@@ -9,33 +9,45 @@
 #include <time.h>
 
 #include "engine.h"
+#include "settings.h"
+#include "trace.h"
 
-#define MAX_THREAD_COUNTS 8
 /* A context is filled with copies of this many tokens. Computing them all would take minutes. */
 #define BLOCK 512
 
-static struct {
-	int context, filled, sequences, prompt, micro_batch, steps, rounds, cpu_experts, gpu_layers;
-	int mapped;
-	int threads[MAX_THREAD_COUNTS], thread_counts;
-} job = { .context = 1024, .sequences = 1, .micro_batch = 512, .rounds = 1, .gpu_layers = 9999 };
+static struct job {
+	int cpu_experts, gpu_layers, mapped, pinned, more;
+	int context, filled, sequences, prompt, micro_batch, warm, steps, rounds, story;
+	int threads, cache, cpu_share;
+	const char *trace;
+} job = {
+	.gpu_layers = 9999,
+	.context = 1024,
+	.sequences = 1,
+	.micro_batch = 512,
+	.warm = 1,
+	.rounds = 1,
+};
 
-static const struct setting {
-	const char *name;
-	int *value;
-	const char *help;
-} settings[] = {
-	{ "context", &job.context, "tokens reserved, for all sequences together" },
-	{ "filled", &job.filled, "tokens in the context before decoding; only with one sequence" },
-	{ "sequences", &job.sequences, "decoded at once" },
-	{ "prompt", &job.prompt, "its length; only with one sequence" },
-	{ "micro-batch", &job.micro_batch, "as -ub" },
-	{ "steps", &job.steps, "of decoding in a round" },
-	{ "rounds", &job.rounds, "for each count of threads" },
-	{ "cpu-experts", &job.cpu_experts, "as --n-cpu-moe" },
-	{ "gpu-layers", &job.gpu_layers, "as -ngl" },
-	{ "mapped", &job.mapped, "1 maps the file, and leaves offloaded weights in it" },
-	{ "threads", NULL, "can be repeated" },
+static const struct setting settings[] = {
+	{ "cpu-experts", "as --n-cpu-moe", .number = &job.cpu_experts },
+	{ "gpu-layers", "as -ngl", .number = &job.gpu_layers },
+	{ "mapped", "1 maps the file, where direct I/O is the default", .number = &job.mapped },
+	{ "pinned", "1 maps nothing, so weights left in RAM are pinned", .number = &job.pinned },
+	{ "more", "1 runs each line of stdin, of settings between tabs", .number = &job.more },
+	{ "context", "tokens reserved, for all sequences together", .number = &job.context },
+	{ "filled", "tokens in the context before decoding", .number = &job.filled },
+	{ "sequences", "decoded at once", .number = &job.sequences },
+	{ "prompt", "its length", .number = &job.prompt },
+	{ "micro-batch", "as -ub", .number = &job.micro_batch },
+	{ "warm", "steps of decoding before any is timed", .number = &job.warm },
+	{ "steps", "of decoding in a round", .number = &job.steps },
+	{ "rounds", "of each test", .number = &job.rounds },
+	{ "story", "tokens are the ids below this, in order; with 0, any", .number = &job.story },
+	{ "threads", "as -t", .number = &job.threads },
+	{ "cache", "as --moe-cache-mib", .number = &job.cache },
+	{ "cpu-share", "as --moe-cache-cpu-share, in percent", .number = &job.cpu_share },
+	{ "trace", "a file for what the routers read and score", .text = &job.trace },
 	{ 0 },
 };
 
@@ -43,6 +55,7 @@ struct run {
 	struct llama_context *ctx;
 	struct llama_batch batch;
 	int vocab_size, position;
+	int told; /* the place in the story */
 };
 
 static double now(void)
@@ -62,6 +75,14 @@ static void *allocate(size_t size)
 	return memset(memory, 0xff, size);
 }
 
+/* The sequences are spread evenly over the story. */
+static llama_token token_at(const struct run *run, int sequence, int offset)
+{
+	if (!job.story)
+		return engine_token(run->vocab_size);
+	return (run->told + sequence * (job.story / job.sequences) + offset) % job.story;
+}
+
 /* Adds @length tokens to each sequence. The last one's logits go to @rows, if that is not NULL. */
 static void step(struct run *run, int length, float *rows)
 {
@@ -69,7 +90,7 @@ static void step(struct run *run, int length, float *rows)
 
 	run->batch.n_tokens = job.sequences * length;
 	for (int i = 0; i < run->batch.n_tokens; i++) {
-		run->batch.token[i] = engine_token(run->vocab_size);
+		run->batch.token[i] = token_at(run, i / length, i % length);
 		run->batch.pos[i] = run->position + i % length;
 		run->batch.n_seq_id[i] = 1;
 		run->batch.seq_id[i][0] = i / length;
@@ -84,6 +105,7 @@ static void step(struct run *run, int length, float *rows)
 		       llama_get_logits_ith(run->ctx, (s + 1) * length - 1),
 		       run->vocab_size * sizeof(*rows));
 	run->position += length;
+	run->told += length;
 }
 
 /* Each copy is restored as sequence 1, shifted to its position, and handed to sequence 0. */
@@ -114,25 +136,23 @@ static void clear(struct run *run)
 	run->position = 0;
 }
 
-/* Rounds of @steps steps of @length tokens, after one step of warm-up, at each count of threads. */
-static void measure(struct run *run, const char *test, int steps, int length)
+/* Rounds of @steps steps of @length tokens, after @warm such steps. */
+static void measure(struct run *run, const char *test, int warm, int steps, int length)
 {
 	size_t size = run->vocab_size, count = (size_t)steps * job.sequences;
 	float *rows = allocate(count * size * sizeof(*rows));
 
-	step(run, length, NULL);
-	for (int i = 0; i < job.rounds * (job.thread_counts ? job.thread_counts : 1); i++) {
-		int threads = job.threads[i / job.rounds];
+	for (int i = 0; i < warm; i++)
+		step(run, length, NULL);
+	for (int i = 0; i < job.rounds; i++) {
 		double start;
 
-		if (threads)
-			llama_set_n_threads(run->ctx, threads, threads);
 		if (length > 1)
 			clear(run);
 		start = now();
 		for (size_t row = 0; row < count; row += job.sequences)
 			step(run, length, rows + row * size);
-		printf("speed %s %d %f\n", test, threads, (double)count * length / (now() - start));
+		printf("speed %s %f\n", test, (double)count * length / (now() - start));
 		for (int row = 0; row < (int)count; row++)
 			engine_print_row(rows + row * size, run->vocab_size, length,
 					 run->position - steps + row / job.sequences);
@@ -159,15 +179,13 @@ static struct llama_model *load(const char *path)
 	params.tensor_buft_overrides = job.cpu_experts ? overrides : NULL;
 	params.n_gpu_layers = job.gpu_layers;
 
-	/* Without mmap, the weights that llama.cpp leaves in RAM are pinned, which is faster. */
-	if (job.thread_counts && !job.mapped)
+	if (job.pinned)
 #ifdef HAVE_USE_MMAP
 		params.use_mmap = false;
 #else
 		params.load_mode = LLAMA_LOAD_MODE_NONE;
 #endif
 #ifdef HAVE_DIRECT_IO
-	/* Some builds prefer it to a mapping. */
 	if (job.mapped)
 		params.use_direct_io = false;
 #endif
@@ -178,12 +196,9 @@ static struct llama_model *load(const char *path)
 	return model;
 }
 
-static void run_model(const char *path)
+static struct llama_context *new_context(struct llama_model *model)
 {
 	struct llama_context_params params = llama_context_default_params();
-	double start = now();
-	struct llama_model *model = load(path);
-	struct run run = { .vocab_size = llama_vocab_n_tokens(llama_model_get_vocab(model)) };
 
 	params.n_ctx = job.context;
 	params.n_batch = job.prompt > BLOCK ? job.prompt : BLOCK;
@@ -191,64 +206,91 @@ static void run_model(const char *path)
 	params.n_seq_max = job.filled ? 2 : job.sequences;
 	params.kv_unified = job.filled;
 	params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
-	run.ctx = llama_init_from_model(model, params);
+	if (job.threads)
+		params.n_threads = params.n_threads_batch = job.threads;
+#ifdef HAVE_MOE_CACHE
+	params.moe_cache_size = (size_t)job.cache << 20;
+	params.moe_cache_cpu_share = (float)job.cpu_share / 100;
+#else
+	if (job.cache)
+		errx(2, "this llama.cpp has no expert cache");
+#endif
+	if (job.trace)
+		trace_start(&params, job.trace);
+	return llama_init_from_model(model, params);
+}
+
+/* In a context of its own, so that it inherits neither a cache nor VRAM from the job before. */
+static void run_job(struct llama_model *model, double start)
+{
+	struct run run = { .vocab_size = llama_vocab_n_tokens(llama_model_get_vocab(model)) };
+
+	if (!job.sequences || (job.sequences > 1 && (job.filled || job.prompt)))
+		errx(2, "a prompt or a filled context takes exactly one sequence");
+	if (job.story > run.vocab_size)
+		errx(2, "a story of %d tokens: the model has %d", job.story, run.vocab_size);
+	run.ctx = new_context(model);
 	if (!run.ctx)
-		errx(1, "cannot create a context for %s", path);
-	run.batch = llama_batch_init((int)params.n_batch * job.sequences, 0, 1);
+		errx(1, "cannot create a context");
+	run.batch = llama_batch_init((int)llama_n_batch(run.ctx) * job.sequences, 0, 1);
 
 	step(&run, 1, NULL);
 	printf("first_token %f\n", now() - start);
 	clear(&run);
 	if (job.prompt)
-		measure(&run, "prompt", 1, job.prompt);
+		measure(&run, "prompt", 1, 1, job.prompt);
 	clear(&run);
 	if (job.filled)
 		fill(&run);
+	/* So that every job decodes the same tokens, whatever it has read before. */
+	run.told = job.story / 2;
 	if (job.steps)
-		measure(&run, "decode", job.steps, 1);
+		measure(&run, "decode", job.warm, job.steps, 1);
 
 	llama_batch_free(run.batch);
 	llama_free(run.ctx);
-	llama_model_free(model);
+	if (job.trace)
+		trace_stop();
+	puts("done");
 }
 
-static void parse(const char *argument)
+/* Loading takes longer than a job, so a search for the best settings loads only once. */
+static void run_lines(struct llama_model *model, double loading)
 {
-	size_t length = strcspn(argument, "=");
-	const struct setting *setting = settings;
-	char *end = NULL;
-	long value = argument[length] ? strtol(argument + length + 1, &end, 10) : -1;
+	const struct job given = job;
+	char *line = NULL;
+	size_t size;
 
-	while (setting->name &&
-	       (strlen(setting->name) != length || strncmp(setting->name, argument, length)))
-		setting++;
-	if (!setting->name || value < 0 || value > 1 << 24 || *end || end == argument + length + 1)
-		errx(2, "bad setting \"%s\": expected a known NAME=NUMBER", argument);
-	if (setting->value)
-		*setting->value = (int)value;
-	else if (job.thread_counts < MAX_THREAD_COUNTS)
-		job.threads[job.thread_counts++] = (int)value;
-	else
-		errx(2, "more than %d counts of threads", MAX_THREAD_COUNTS);
+	while (getline(&line, &size, stdin) > 0) {
+		job = given;
+		/* Tabs, because a path may have spaces. */
+		for (char *word = strtok(line, "\t\n"); word; word = strtok(NULL, "\t\n"))
+			settings_parse(settings, word);
+		run_job(model, now() - loading);
+	}
+	free(line);
 }
 
 int main(int argc, char **argv)
 {
-	if (argc < 3 || argv[1][0] == '-') {
-		fputs("usage: timed BIN MODEL [NAME=NUMBER]...\n", stderr);
-		for (const struct setting *setting = settings; setting->name; setting++)
-			fprintf(stderr, "  %-12s %s\n", setting->name, setting->help);
-		return 2;
-	}
+	struct llama_model *model;
+	double start;
+
+	if (argc < 3 || argv[1][0] == '-')
+		settings_usage(settings, "usage: timed BIN MODEL [NAME=VALUE]...\n");
 	for (int i = 3; i < argc; i++)
-		parse(argv[i]);
-	if (!job.sequences || (job.sequences > 1 && (job.filled || job.prompt)))
-		errx(2, "a prompt or a filled context takes exactly one sequence");
+		settings_parse(settings, argv[i]);
 
 	/* So that whoever started it can follow the rounds. */
 	setlinebuf(stdout);
 	engine_start(argv[1]);
-	run_model(argv[2]);
+	start = now();
+	model = load(argv[2]);
+	if (job.more)
+		run_lines(model, now() - start);
+	else
+		run_job(model, start);
+	llama_model_free(model);
 	engine_stop();
 	return 0;
 }

@@ -44,7 +44,7 @@ def measure(test: str, tokens: int, rounds: int, run: Callable[[], list[Any]]) -
         torch.cuda.synchronize()
         start = time.perf_counter()
         rows = run()
-        print(f"speed {test} 0 {tokens / (time.perf_counter() - start)}")
+        print(f"speed {test} {tokens / (time.perf_counter() - start)}")
         for position, row in enumerate(rows):
             if not row.isfinite().all() or row.min() == row.max():
                 sys.exit("the logits are degenerate, so they would match anything")

@@ -1,13 +1,16 @@
 """Writes a model as a GGUF file."""
 
+import mmap
 import string
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from gguf import GGUF_DEFAULT_ALIGNMENT, GGUFWriter, TokenType
 
-from bench.fill import Filler, router
-from bench.shapes import Fill, Model
+from bench import host
+from bench.fill import Bytes, Filler
+from bench.shapes import Model
 
 
 def _add_tokenizer(writer: GGUFWriter, size: int) -> None:
@@ -54,24 +57,29 @@ def write_header(model: Model, path: Path) -> None:
     writer.close()
 
 
+def padded(size: int) -> int:
+    return size + -size % GGUF_DEFAULT_ALIGNMENT
+
+
+def _copy(descriptor: int, offset: int, pieces: list[Bytes]) -> None:
+    """Through a mapping, because writes to one file take turns."""
+    at = offset % mmap.ALLOCATIONGRANULARITY
+    size = at + sum(piece.size for piece in pieces)
+    flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+    target = np.frombuffer(mmap.mmap(descriptor, size, flags, offset=offset - at), np.uint8)
+    for piece in pieces:
+        target[at : at + piece.size] = piece.reshape(-1)
+        at += piece.size
+
+
 def write_model(model: Model, path: Path) -> None:
     write_header(model, path)
-    filler = Filler(model.skew)
+    filler, offset, copies = Filler(model), padded(path.stat().st_size), []
     # GGUFWriter wants each tensor as one array, which would cost a second copy of every byte.
-    with path.open("ab") as file:
+    with path.open("r+b") as file, ThreadPoolExecutor(host.processors()) as pool:
+        file.truncate(offset + sum(padded(tensor.size) for tensor in model.tensors))
         for tensor in model.tensors:
-            file.write(bytes(-file.tell() % GGUF_DEFAULT_ALIGNMENT))
-            file.writelines(filler.pieces(tensor))
-        file.write(bytes(-file.tell() % GGUF_DEFAULT_ALIGNMENT))
-
-
-def write_routers(model: Model, path: Path) -> None:
-    """Turns the file of another model of the same family into this one's."""
-    # From the end, because parsing the header's vocabulary takes seconds.
-    offset = path.stat().st_size
-    with path.open("r+b") as file:
-        for tensor in reversed(model.tensors):
-            offset -= tensor.size + -tensor.size % GGUF_DEFAULT_ALIGNMENT
-            if tensor.fill == Fill.ROUTER:
-                file.seek(offset)
-                file.write(router(tensor, model.skew).data)
+            copies.append(pool.submit(_copy, file.fileno(), offset, list(filler.pieces(tensor))))
+            offset += padded(tensor.size)
+    for copy in copies:
+        copy.result()

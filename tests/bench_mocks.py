@@ -20,12 +20,12 @@ with open(state + "/calls", "a") as file:
     file.write(json.dumps(call) + "\n")
 
 def use_vram(size):
-    with open(state + "/next", "w") as file:
+    with open(f"{state}/{os.getpid()}", "w") as file:
         file.write(str(700 * MIB + size))
-    os.rename(state + "/next", state + "/used")
+    os.rename(f"{state}/{os.getpid()}", state + "/used")
 
 def write_stats():
-    spills = "GREENBOOST_VRAM" in env or call["held"]
+    spills = "GREENBOOST_VRAM" in env or call["held"] and "GREENBOOST_LINK_SPEED" not in env
     fast = spills and fault != "in-place"
     gathers = fast and fault != "cache-alone"
     json.dump(dict(
@@ -45,10 +45,11 @@ def serve(flags):
     from http.server import BaseHTTPRequestHandler, HTTPServer
 
     def answer(request, prompt, slot):
-        wrong = stats and fault == "logits" and len(prompt) > 6000
+        wrong = stats and fault == "logits" and len(prompt) > 500 and slot == 0
         top = [dict(id=7, logprob=-len(prompt) - 1e-6 * bool(wrong))]
-        speed = 50 if stats else 100
-        return dict(id_slot=slot, timings=dict(predicted_per_second=speed, prompt_per_second=900),
+        speed = 50 if stats else 40 if "--cpu-moe" in args else 100
+        return dict(id_slot=slot, content="w7",
+                    timings=dict(predicted_per_second=speed, prompt_per_second=900),
                     completion_probabilities=[dict(id=7, top_logprobs=top)] * request["n_predict"])
 
     class Handler(BaseHTTPRequestHandler):
@@ -60,7 +61,8 @@ def serve(flags):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             if stats and fault == "crash":
-                sys.exit("illegal address")
+                print("illegal address", file=sys.stderr)
+                os._exit(1)
             if "filename" in request:
                 open(flags["--slot-save-path"] + request["filename"], "a").close()
                 return self.do_GET()
@@ -72,8 +74,35 @@ def serve(flags):
         def log_message(self, *_):
             pass
 
-    signal.signal(signal.SIGTERM, lambda *_: (stats and write_stats(), os._exit(0)))
+    if "GREENBOOST_LINK_SPEED" in env:
+        print("greenboost: reporting the real size", file=sys.stderr)
+    use_vram((2000 if stats else 2100) * MIB)
+    signal.signal(signal.SIGTERM, lambda *_: (use_vram(0), stats and write_stats(), os._exit(0)))
     HTTPServer((flags["--host"], int(flags["--port"])), Handler).serve_forever()
+
+def run_job(words):
+    job = {key: int(value) for key, value in (word.split("=") for word in words) if key != "trace"}
+    offloaded = job.get("cpu-experts", 0) + 3 - job.get("gpu-layers", 3)
+    vram = 2000 if stats else 2100 - 10 * offloaded
+    vram -= 200 * (fault == "short-peer" and offloaded == 2)
+    threads, share = job["threads"], job["cpu-share"]
+    if share and fault == "share-crash":
+        sys.exit("no share")
+    if job["cache"]:
+        vram = 1700 + job["cache"]
+        gain = 10 - abs(share - 50) / 5 - abs(threads - 12) if fault == "slow-link" else -5
+        speeds = 900, 30 + gain * bool(share)
+    elif offloaded:
+        speeds = 1000 - threads, 25 - abs(threads - 12)
+    else:
+        speeds = (1984, 50) if stats else (2000, 100)
+    use_vram(vram * MIB * (fault != "blind-nvml"))
+    time.sleep(0.2)
+    use_vram(0)
+    print("first_token 2.5\nrow 1 0", "cc" if stats and fault == "timed-logits" else "aa")
+    for test, key, speed in zip(("prompt", "decode"), ("prompt", "steps"), speeds):
+        print(f"speed {test} {speed}\n" * job["rounds"] * bool(job[key]), end="")
+    print("done", flush=True)
 
 if name == "greenboost" and args[0] == "plan":
     rates = [dict(hit_rate=0.5, tokens_per_second=25), dict(hit_rate=1, tokens_per_second=100)]
@@ -83,7 +112,7 @@ if name == "greenboost" and args[0] == "plan":
 elif name == "greenboost":
     end = args.index("--")
     for flag, value in zip(args[1:end:2], args[2:end:2]):
-        env["GREENBOOST_" + flag[2:].upper()] = value
+        env["GREENBOOST_" + flag[2:].upper().replace("-", "_")] = value
     os.execv(args[end + 1], args[end + 1:])
 elif name == "card" and args[0] == "take":
     open(state + "/taken", "w").close()
@@ -94,7 +123,7 @@ elif name == "timed" and "GREENBOOST_HEADROOM" in env:
     for taken, rounds, speed in (False, 6, 50), (True, 8, 30), (False, 10, 49):
         while os.path.exists(state + "/taken") != taken:
             time.sleep(0.01)
-        print(f"speed decode 0 {speed}\n" * rounds, end="", flush=True)
+        print(f"speed decode {speed}\n" * rounds, end="", flush=True)
     print("row 1 0 aa")
 elif name == "timed" and fault == "stopped":
     print("first_token 2.5\nrow 1 0 aa", flush=True)
@@ -115,6 +144,7 @@ elif name == "llama-server":
     serve(dict(zip(args, args[1:])))
 elif name == "logits" and len(args) == 1:
     print("gpu", int(fault != "no-gpu"))
+    print("expert_cache 1" * (fault != "no-cache"))
     print("features CUDA : X = 1 | CPU : SSE3 = 1 |", "" if fault == "scalar" else "AVX2 = 1 |")
 elif name == "logits":
     if stats and graphs and fault == "crash" and "gpt-oss" in args[1]:
@@ -123,23 +153,11 @@ elif name == "logits":
     print("row 5 4 aa\nrow 5 5", "cc" if wrong else "bb")
     if args[-1].startswith("prompt="):
         print("text\n see the | Louvre")
+elif "more=1" in args:
+    for line in sys.stdin:
+        run_job([*args[2:], *line.split()])
 else:
-    pairs = [argument.split("=") for argument in args[2:]]
-    job = {key: int(value) for key, value in pairs}
-    offloaded = job.get("cpu-experts", 0) + 3 - job.get("gpu-layers", 3)
-    vram = 2000 * MIB if stats else (2100 - 10 * offloaded) * MIB
-    vram *= fault != "blind-nvml"
-    use_vram(vram - 200 * MIB * (fault == "short-peer" and offloaded == 2))
-    time.sleep(0.2)
-    use_vram(0)
-    print("first_token 2.5\nrow 1 0", "cc" if stats and fault == "timed-logits" else "aa")
-    for threads in [int(value) for key, value in pairs if key == "threads"] or [0]:
-        if offloaded:
-            speeds = 1000 - threads, 25 - abs(threads - 12)
-        else:
-            speeds = (1984, 50) if stats else (2000, 100)
-        for test, key, speed in zip(("prompt", "decode"), ("prompt", "steps"), speeds):
-            print(f"speed {test} {threads} {speed}\n" * 3 * bool(job[key]), end="")
+    run_job(args[2:])
 if stats:
     write_stats()
 """
@@ -185,7 +203,7 @@ def install_mocks(top: Path) -> Path:
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(f"#!{sys.executable} -IS\n{MOCK_PROGRAM}")
         (top / name).chmod(0o755)
-    (top / "llama/bin/libllama.so").write_text("qwen3\0qwen3moe\0gpt-oss\0deepseek2\0")
+    (top / "llama/bin/libllama.so").write_text("qwen3\0qwen3moe\0gpt-oss\0deepseek2\0qwen35moe\0")
     compile_it = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", str(top / "nvml.so")]
     subprocess.run(compile_it, input=MOCK_NVML, text=True, check=True)
     # Any library will do for the one that is preloaded.

@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import time
-from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from gguf import GGMLQuantizationType as Type
 from bench import (
     BenchError,
     catalogue,
+    chart,
     child,
     cli,
     digests,
@@ -28,6 +28,7 @@ from bench import (
     llama,
     nvml,
     peer,
+    runner,
     shapes,
 )
 from bench.child import Command, Spawner
@@ -41,8 +42,8 @@ from tests.bench_mocks import install_mocks
 TOP = Path(__file__).resolve().parent.parent
 
 
-def tiny_moe(family: str, skew: float = 0.0, experts: int = 8, vocabulary: int = 64) -> Model:
-    model = Model(family, "qwen3moe", 512, skew)
+def tiny_moe(family: str, experts: int = 8, vocabulary: int = 64) -> Model:
+    model = Model(family, "qwen3moe", 512)
     layers = [(Type.Q8_0,) * 3] * 2
     return shapes.qwen3moe(model, layers, Heads(2, 1, 32), Experts(experts, 2, 32), vocabulary)
 
@@ -53,11 +54,12 @@ def arrays(path: Path) -> dict[str, Any]:
 
 def test_models_have_the_stated_sizes() -> None:
     full, quarter = catalogue.catalogue(1), catalogue.catalogue(0.25)
-    assert round(full["moe-skewed"].size / 1e9, 1) == 32.5
+    assert round(full["moe"].size / 1e9, 1) == 32.5
+    assert round(full["hybrid"].size / 1e9, 1) == 20.8
     assert round(full["dense"].size / 1e9, 1) == 18.8
-    assert quarter["moe-skewed"].metadata["block_count"] == 12
+    assert quarter["moe"].metadata["block_count"] == 12
     assert quarter["dense"].metadata["block_count"] == 16
-    assert full["moe-quarter"] == quarter["moe-skewed"]
+    assert full["moe-quarter"] == quarter["moe"]
 
 
 MODELS = [*catalogue.catalogue(1).values(), *(model for case in CASES for model in case.files)]
@@ -104,34 +106,12 @@ def test_model_reads_back_with_no_two_matrices_alike(
     assert weights == weights_of(model)
 
 
-@pytest.mark.parametrize(("skew", "expected"), [(1.0, 0.77), (0.0, 0.30)])
-def test_routing_gives_the_stated_hit_rate(tmp_path: Path, skew: float, expected: float) -> None:
-    tensors = arrays(Store(tmp_path).provide(tiny_moe("wide", skew, 128, 1500)))
-    scores = tensors["token_embd.weight"] @ tensors["blk.0.ffn_gate_inp.weight"].T
-    cache: OrderedDict[int, None] = OrderedDict()
-    hits = 0
-    for chosen in np.argsort(scores)[:, -8:]:
-        hits += sum(expert in cache for expert in chosen)
-        for expert in chosen:
-            cache[expert] = None
-            cache.move_to_end(expert)
-        while len(cache) > 38:
-            cache.popitem(last=False)
-    assert hits / (8 * len(scores)) == pytest.approx(expected, abs=0.03)
-
-
-def test_store_reuses_patches_and_replaces(tmp_path: Path) -> None:
+def test_store_reuses_and_replaces(tmp_path: Path) -> None:
     store = Store(tmp_path / "models")
-    skewed = store.provide(tiny_moe("tiny", 1.0))
-    before, original = skewed.stat(), skewed.read_bytes()
-    assert store.provide(tiny_moe("tiny", 1.0)).stat().st_mtime_ns == before.st_mtime_ns
-
-    uniform = store.provide(tiny_moe("tiny"))
-    assert list(store.directory.iterdir()) == [uniform]
-    assert uniform.stat().st_ino == before.st_ino
-    assert (
-        original != uniform.read_bytes() == Store(tmp_path).provide(tiny_moe("tiny")).read_bytes()
-    )
+    first = store.provide(tiny_moe("tiny"))
+    before = first.stat()
+    assert store.provide(tiny_moe("tiny")).stat().st_mtime_ns == before.st_mtime_ns
+    assert first.read_bytes() == Store(tmp_path).provide(tiny_moe("tiny")).read_bytes()
 
     bystander = store.directory / "tiny-mine.gguf"
     bystander.touch()
@@ -214,9 +194,7 @@ def test_a_server_gets_time_to_end(tmp_path: Path, monkeypatch: pytest.MonkeyPat
 
 @pytest.fixture(scope="module")
 def mocks(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    top = install_mocks(tmp_path_factory.mktemp("mocks"))
-    (top / "llama/bin/llama-server").unlink()
-    return top
+    return install_mocks(tmp_path_factory.mktemp("mocks"))
 
 
 class Bench:
@@ -226,13 +204,16 @@ class Bench:
         self.models = state / "models"
 
     def run(self, *args: str) -> int:
+        """The mock has no routers to trace."""
         places = {
             "--llama": self.mocks / "llama",
             "--build": self.mocks / "build",
             "--models": self.models,
             "--json": self.state / "results.json",
         }
-        return cli.main([*(f"{flag}={path}" for flag, path in places.items()), *args])
+        return cli.main(
+            [*(f"{flag}={path}" for flag, path in places.items()), "--skip=routing", *args]
+        )
 
     def cases(self) -> dict[str, Any]:
         results = json.loads((self.state / "results.json").read_text())
@@ -252,8 +233,8 @@ class Bench:
 
 @pytest.fixture
 def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench:
-    models = {name: tiny_moe(name) for name in ("moe-quarter", "dense-quarter", "for-cublas")}
-    models["moe-skewed"], models["moe-uniform"] = tiny_moe("moe", 1.0), tiny_moe("moe")
+    names = ("moe", "hybrid", "moe-quarter", "dense-quarter", "for-cublas")
+    models = {name: tiny_moe(name) for name in names}
     models["dense"] = shapes.qwen3(Model("dense", "qwen3", 256), 2, Heads(2, 1, 128), 256, 64)
     monkeypatch.setattr(catalogue, "catalogue", lambda scale: models)
     monkeypatch.setattr(fill, "POOL_BLOCKS", 251)
@@ -266,28 +247,87 @@ def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench
     return Bench(mocks, tmp_path)
 
 
-def test_whole_suite(bench: Bench, capsys: pytest.CaptureFixture[str]) -> None:
-    assert bench.run("--scale", "0.25") == 0
-    output = capsys.readouterr().out
-    assert "\n18 passed, 0 failed, 10 skipped (text, disk-types, ollama-reloads, " in output
-    assert "| GreenBoost over llama.cpp's offload | prompt **2.00x**, decode **2.00x** |" in output
+@pytest.fixture
+def roomy(monkeypatch: pytest.MonkeyPatch) -> None:
+    """The tiny models' experts would leave no room for llama.cpp's cache."""
+    monkeypatch.setattr(peer, "room_for_cache", lambda *arguments: 500)
 
-    rows = bench.rows("moe-skewed")
-    assert rows["GreenBoost in 2.88 GiB"]["values"]["peak_vram"] == 2000 * MIB
+
+@pytest.mark.usefixtures("roomy")
+def test_the_default_cases_print_the_table_that_the_chart_draws(
+    bench: Bench, capsys: pytest.CaptureFixture[str]
+) -> None:
+    assert bench.run() == 0
+    output = capsys.readouterr().out
+    assert output.endswith("\n5 passed, 0 failed, 0 skipped\n")
+    cache, offload = "`--cpu-moe --moe-cache-mib 300`", "`--n-cpu-moe 2 -ngl 1 -t 8`"
+    for row in (
+        "| A model that fits, prompt | `fits` | 2000 | 2000 | 1984 | **99.2%** | yes |  |",
+        f"| MoE prompt | `moe` | 2000 | 992.0 | 1984 | **2.00x** | yes | {offload} |",
+        f"| MoE decode | `moe` | 100.0 | 30.0 | 50.0 | **1.67x** | yes | {cache} |",
+        f"| `moe-server` | 100.0 | 40.0 | 50.0 | **1.25x** | yes | {cache} |",
+        "| Dense decode | `dense` | 100.0 | 25.0 | 50.0 | **2.00x** | yes | `-ngl 1 -t 12` |",
+    ):
+        assert f"{row}\n" in output
+    bars = chart.bars(output[output.rindex("| Case |") :])
+    assert (len(bars), bars[3]) == (9, chart.Bar("MoE decode", "50.0", "30.0"))
+
+    rows = bench.rows("moe")
+    assert rows["GreenBoost in 11.50 GiB"]["values"]["peak_vram"] == 2000 * MIB
+    assert rows[f"llama.cpp, {cache}"]["values"]["peak_vram"] == 2000 * MIB
     assert rows["Expert cache"]["values"]["hit_rate"] == 0.75
-    assert rows["Decode, share of the link's limit"]["values"]["share"] == pytest.approx(1.0)
-    offload = rows["llama.cpp, `--n-cpu-moe 2 -ngl 1`"]["values"]["speeds"]
-    assert (offload["prompt"]["threads"], offload["decode"]["threads"]) == (8, 12)
     planned = ("GreenBoost", "GreenBoost at the measured hit rate", "llama.cpp's offload")
     errors = [rows[f"Plan, {label}"]["values"]["error"] for label in planned]
     assert errors == pytest.approx([0.2, -0.2, -0.2])
-    assert "llama.cpp, `-ngl 1`" in bench.rows("dense")
-    assert bench.rows("fits")["Prompt, share of native speed"]["values"]["ratio"] == 0.992
-
-    # No model is run all in VRAM twice, and the uniform one is made from the skewed one.
-    assert bench.reference_runs() == 3
-    assert (output.count("] wrote "), output.count("changed the routers")) == (3, 1)
+    # A MoE model is loaded once for each side, and once for each of the two peers.
+    assert sum("/hybrid-" in call["args"][1] for call in bench.calls("timed")) == 4
+    assert output.count("] wrote ") == 4
     assert not list(bench.models.iterdir())
+
+
+def test_the_other_cases_run_without_peers(
+    bench: Bench, capsys: pytest.CaptureFixture[str]
+) -> None:
+    assert (
+        bench.run(*({case.name for case in runner.CASES} - set(runner.HEADLINE)), "--skip=peer")
+        == 0
+    )
+    output = capsys.readouterr().out
+    assert "\n17 passed, 0 failed, 8 skipped (text, disk-types, ollama-reloads, " in output
+    assert "| MoE decode, no recency | `moe-uniform` | 100.0 |  | 50.0 |  | yes |  |" in output
+    assert not chart.bars(output[output.rindex("| Case |") :])
+    share = bench.rows("moe-parallel")["Decode, share of the link's limit"]["values"]["share"]
+    assert share == pytest.approx(50 / 4 * (4 / 100 + 3.86 / (3 * 32 + 32 + 1)))
+
+
+@pytest.mark.usefixtures("roomy")
+@pytest.mark.parametrize(
+    ("fault", "flags", "speed"),
+    [
+        ("slow-link", "--cpu-moe --moe-cache-mib 300 --moe-cache-cpu-share 0.5 -t 12", 40),
+        ("no-cache", "--n-cpu-moe 2 -ngl 1 -t 12", 25),
+    ],
+)
+def test_the_peer_has_its_best_settings(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch, fault: str, flags: str, speed: float
+) -> None:
+    monkeypatch.setenv("FAULT", fault)
+    assert bench.run("moe", "moe-server") == 0
+    decode = bench.cases()["moe"]["headlines"][1]
+    (server,) = bench.cases()["moe-server"]["headlines"]
+    assert (decode["flags"], decode["peer"]) == (flags, speed)
+    assert server["flags"] == ("" if fault == "no-cache" else flags)
+
+
+@pytest.mark.usefixtures("roomy")
+def test_a_crash_in_the_search_loses_no_other_run(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("FAULT", "share-crash")
+    assert bench.run("moe") == 1
+    (error,) = bench.cases()["moe"]["errors"]
+    assert error.endswith("\nno share")
+    assert [row["peer"] for row in bench.cases()["moe"]["headlines"]] == [992, 30]
 
 
 def test_busy_card_runs_only_the_bare_shim_beside_the_holder(
@@ -360,17 +400,16 @@ def test_peer_that_got_less_vram_runs_again(bench: Bench, monkeypatch: pytest.Mo
     monkeypatch.setenv("FAULT", "short-peer")
     monkeypatch.setattr(peer, "offloads_within", lambda *arguments: 2)
     monkeypatch.setattr(peer, "savings", lambda *arguments: [200 * MIB] * 2)
-    assert bench.run("moe-skewed", "--skip", "logits") == 0
-    sweeps = [call["args"][-4:] for call in bench.calls("timed") if "threads=8" in call["args"]]
-    threads = ["threads=8", "threads=12", "threads=16"]
-    assert sweeps == [[f"cpu-experts={layers}", *threads] for layers in "21"]
-    assert bench.rows("moe-skewed")["Logits of other batches"]["text"] == "skipped"
+    assert bench.run("moe") == 0
+    loads = [call["args"][2:] for call in bench.calls("timed") if "pinned=1" in call["args"]]
+    assert loads == [[f"cpu-experts={layers}", "pinned=1", "more=1"] for layers in "21"]
 
 
 @pytest.mark.parametrize(
     ("fault", "case", "failed"),
     [
-        ("logits", "moe-uniform", ["Logits match, graphs off"]),
+        ("logits", "moe-server", ["Same tokens and probabilities"]),
+        ("timed-logits", "fits", ["Logits match"]),
         ("timed-logits", "moe-parallel", ["Logits match"]),
         ("timed-logits", "overfull", ["Logits match"]),
         ("in-place", "dense", ["Fast path used"]),
@@ -389,11 +428,6 @@ def test_a_fault_fails_its_check(
 def test_decoding_may_need_only_the_cache(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("FAULT", "cache-alone")
     assert bench.run("moe-parallel", "moe-rival", "--skip", "peer") == 0
-
-
-def test_cases_share_a_run_all_in_vram(bench: Bench) -> None:
-    assert bench.run("moe-skewed", "moe-memfd", "--skip", "peer", "--skip", "logits") == 0
-    assert ["GREENBOOST_STATS" in call["env"] for call in bench.calls("timed")].count(False) == 1
 
 
 def test_a_run_that_is_stopped_twice_says_how_far_it_came(
@@ -430,7 +464,7 @@ def test_unfit_llama_is_refused(
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        (["moe"], 'unknown case "moe"'),
+        (["skewed"], 'unknown case "skewed"'),
         (["--scale", "0"], "0 is not above 0"),
         (["--scale", "nan"], "nan is not above 0"),
         (["--vram", "12"], 'bad size "12"'),

@@ -25,7 +25,7 @@ def mocks(tmp_path_factory):
 @pytest.fixture
 def engines(mocks, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(store.writer, "write_model", lambda model, path: path.touch())
-    monkeypatch.setattr(store.Store, "_require_room", lambda *_: None)
+    monkeypatch.setattr(store.Store, "require_room", lambda *_: None)
     monkeypatch.setattr(nvml, "LIBRARY", str(mocks / "nvml.so"))
     for name in [name for name in os.environ if name.startswith("GREENBOOST_")]:
         monkeypatch.delenv(name)
@@ -42,21 +42,21 @@ def engines(mocks, tmp_path, monkeypatch, capsys):
 def test_every_case_runs_or_says_why_not(engines, tmp_path):
     status, output = engines(f"--logs={tmp_path}/logs")
     assert status == 0
-    assert output.endswith("\n13 passed, 0 failed, 6 skipped\n")
+    assert output.endswith("\n14 passed, 0 failed, 5 skipped\n")
     assert "gemma4: skipped: this llama.cpp has no gemma4\n" in output
     assert "0 in place; 75% hits; probation 4 passed, 0 failed" in output
     assert "--log debug" in (tmp_path / "logs/lora.graphs-off.log").read_text()
     assert json.loads((tmp_path / "logs/server.graphs-on.json").read_text())["probation"]
     assert not list((tmp_path / "models").iterdir())
     # Those with --disk and --accel verify share the plain cases' runs.
-    assert len(list(tmp_path.glob("logs/*.vram.log"))) == 13 - 3
+    assert len(list(tmp_path.glob("logs/*.vram.log"))) == 14 - 3
 
 
 @pytest.mark.parametrize(
     ("fault", "case", "message"),
     [
         ("logits", "qwen3", "off: **NO**: 1 of 2 rows differ, the first at position 5 in a batch"),
-        ("logits", "server", "rows differ, the first at request 4, slot 0, token 0; 145 rows"),
+        ("logits", "server", "rows differ, the first at request 1, slot 0, token 0; 145 rows"),
         ("unsteady", "qwen3", "so do two runs without GreenBoost"),
         ("in-place", "qwen3", "nothing was staged or gathered"),
         ("in-place", "deepseek2", "the expert cache was not used"),

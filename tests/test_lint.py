@@ -13,7 +13,7 @@ from tests.harness import BUILD, TOP, cuda_include
 SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "python"]
 SOURCE_DIRS += ["swap", "tests", "tools"]
 # They include llama.h, which only `make bench` is given.
-NEEDS_LLAMA = ("bench/engine.c", "bench/logits.c", "bench/timed.c")
+NEEDS_LLAMA = ("bench/engine.c", "bench/logits.c", "bench/timed.c", "bench/trace.c")
 # test_ggml.py compiles it, with every warning, once it has installed ggml's headers.
 NEEDS_GGML = ("tests/ggml/",)
 # test_vm.py checks these with each kernel's own tools.

@@ -61,10 +61,10 @@ def refused(result: Result, status: int = 1) -> str:
 @pytest.mark.parametrize(
     ("name", "flags", "hit_rate", "measured"),
     [
-        ("moe-skewed", f"{HOST_A} --context 512", 0.863, 114.4),
-        ("moe-uniform", f"{HOST_A} --context 512", 0.308, 35.2),
-        ("moe-skewed", f"{HOST_A} --context 32768", 0.75, 75.1),
-        ("moe-skewed", f"{HOST_B} --context 131072", None, 9.0),
+        ("moe", f"{HOST_A} --context 512", 0.863, 114.4),
+        ("moe", f"{HOST_A} --context 512", 0.308, 35.2),
+        ("moe", f"{HOST_A} --context 32768", 0.75, 75.1),
+        ("moe", f"{HOST_B} --context 131072", None, 9.0),
         ("dense", f"{HOST_B} --context 512", None, 6.7),
         ("dense", f"{HOST_B} --context 2048 --sequences 8", None, 50.4),
     ],
@@ -80,10 +80,10 @@ def test_our_constants_still_fit_what_was_measured(
 @pytest.mark.parametrize(
     ("name", "flags", "measured"),
     [
-        ("moe-skewed", "--context 512", 56.4),
-        ("moe-uniform", "--context 512", 56.2),
-        ("moe-skewed", "--context 32768", 44.0),
-        ("moe-skewed", "--context 131072", 2.9),
+        ("moe", "--context 512", 56.4),
+        ("moe", "--context 512", 56.2),
+        ("moe", "--context 32768", 44.0),
+        ("moe", "--context 131072", 2.9),
         ("dense", "--context 512", 15.4),
         ("dense", "--context 2048 --sequences 8", 30.6),
     ],
@@ -99,7 +99,7 @@ def test_the_engines_constants_still_give_the_runs_that_they_were_fitted_to(
 def test_the_two_are_as_fast_at_the_break_even_rate(
     run: Runner, models: dict, ram_speed: int
 ) -> None:
-    sides = planned(run, models["moe-skewed"], f"{DESKTOP} --ram-speed {ram_speed}")["empty"]
+    sides = planned(run, models["moe"], f"{DESKTOP} --ram-speed {ram_speed}")["empty"]
     speed = speed_at(sides["greenboost"]["hit_rates"], sides["greenboost"]["break_even_hit_rate"])
     assert speed == pytest.approx(sides["engine"]["tokens_per_second"], rel=0.03)
 
@@ -117,7 +117,7 @@ def test_the_table_in_the_docs_is_current(run: Runner, monkeypatch: pytest.Monke
     [
         ("dense", "", 17159, 1024),
         ("dense", "--context 131072 --kv-type Q8_0", 17159, 32768 * 34 // 64),
-        ("moe-skewed", "--context 131072 --sequences 4", 30658, 12288),
+        ("moe", "--context 131072 --sequences 4", 30658, 12288),
         ("gpt-oss", "--context 131072", 1906, 257),
         ("deepseek2", "", 1699, 58),
     ],
@@ -138,8 +138,7 @@ def test_every_byte_is_in_one_tier(
 
 def test_a_long_context_costs_little_until_it_fills(run: Runner, models: dict) -> None:
     short, long = (
-        planned(run, models["moe-skewed"], f"{DESKTOP} --context {tokens}")
-        for tokens in (4096, 131072)
+        planned(run, models["moe"], f"{DESKTOP} --context {tokens}") for tokens in (4096, 131072)
     )
     usual, empty, full = (
         side["greenboost"]["tokens_per_second"]
@@ -149,9 +148,7 @@ def test_a_long_context_costs_little_until_it_fills(run: Runner, models: dict) -
 
 
 def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
-    ours = planned(run, models["moe-skewed"], f"{HOST_A} --context 512 --ram 23G")["empty"][
-        "greenboost"
-    ]
+    ours = planned(run, models["moe"], f"{HOST_A} --context 512 --ram 23G")["empty"]["greenboost"]
     assert ours["ram_bytes"]["experts"] == 23 * GIB
     assert ours["vram_bytes"]["expert_cache"] == pytest.approx(3.82 * GIB, rel=0.05)
 
@@ -159,11 +156,11 @@ def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
 @pytest.mark.parametrize(
     ("name", "flags", "choice", "words"),
     [
-        ("moe-skewed", "", "greenboost", "break even at 39% hits"),
-        ("moe-skewed", "--accel off", "engine", "expert cache are off"),
-        ("moe-skewed", "--ram 8G", "too_large", "does not fit"),
-        ("moe-skewed", "--ram 8G --disk /mnt", "too_large", "together.\nThat leaves out --disk"),
-        ("moe-skewed", "--ram 8G --peer 1", "too_large", "is told of all memory"),
+        ("moe", "", "greenboost", "break even at 39% hits"),
+        ("moe", "--accel off", "engine", "expert cache are off"),
+        ("moe", "--ram 8G", "too_large", "does not fit"),
+        ("moe", "--ram 8G --disk /mnt", "too_large", "together.\nThat leaves out --disk"),
+        ("moe", "--ram 8G --peer 1", "too_large", "is told of all memory"),
         ("dense", "--report all", "engine", "as fast.\n--report is set"),
         ("dense", "--disk /mnt --disk none", "engine", "so --report auto stands aside"),
         ("dense", "", "engine", "own offload should be 1.3 times as fast"),
@@ -188,7 +185,7 @@ def test_each_type_has_the_size_that_gguf_gives_it(run: Runner) -> None:
 
 
 def test_a_model_of_a_terabyte(run: Runner) -> None:
-    model = catalogue(21)["moe-skewed"]
+    model = catalogue(21)["moe"]
     model = replace(model, tensors=[t for t in model.tensors if "norm" not in t.name][:8000])
     found = planned(run, write_outline(model, run.home / "huge"), f"{DESKTOP} --ram 1T")
     assert found["empty"]["greenboost"]["ram_bytes"]["experts"] > 500 * GIB

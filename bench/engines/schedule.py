@@ -124,6 +124,7 @@ class Schedule:
             if result.skipped:
                 progress(f"  {result.name}: skipped: {result.skipped}")
         models = {model.family: model for case, _ in wanted for model in case.files}
+        self._runner.store.require_room(models.values())
         # Most of these threads only wait, for a file or for room.
         with ThreadPoolExecutor(len(models) + 3 * len(wanted) + 1) as pool:
             try:

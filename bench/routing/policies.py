@@ -1,5 +1,6 @@
 """A cache whose slots all layers share, under policies that each give an expert a stamp."""
 
+import itertools
 import math
 from collections.abc import Callable, Container, Iterator
 
@@ -63,9 +64,11 @@ def _contents(wanted: list[list[int]], slots: int, policy: Policy) -> Iterator[C
             by_slot[slot_of[entry]] = stamps[entry]
 
 
-def misses(wanted: list[list[int]], slots: int, policy: Policy) -> int:
-    held = _contents(wanted, slots, policy)
-    return sum(e not in cache for entries, cache in zip(wanted, held, strict=True) for e in entries)
+def misses(wanted: list[list[int]], slots: int, policy: Policy, uncounted: int = 0) -> int:
+    """In all but the first `uncounted` launches."""
+    held = zip(wanted, _contents(wanted, slots, policy), strict=True)
+    counted = itertools.islice(held, uncounted, None)
+    return sum(entry not in cache for entries, cache in counted for entry in entries)
 
 
 def foreseen(
