@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/output.h"
+
 int gb_log_level = GB_LOG_NOTICE;
 
 void gb_log(int level, const char *fmt, ...)
@@ -24,7 +26,6 @@ void gb_log(int level, const char *fmt, ...)
 	va_end(args);
 	length = strlen(line);
 	line[length++] = '\n';
-	while (write(STDERR_FILENO, line, length) < 0 && errno == EINTR)
-		;
+	gb_output(STDERR_FILENO, line, length);
 	errno = saved_errno;
 }

@@ -9,7 +9,7 @@
 /* Set once, before any other thread can log. */
 extern int gb_log_level;
 
-/* One write(2) from a fixed buffer: takes no lock, and keeps errno. */
+/* Takes no lock, and keeps errno. A line that stderr cannot take is dropped. */
 void gb_log(int level, const char *fmt, ...) GB_PRINTF(2, 3);
 
 /* Says it the first @times that this line is reached. */

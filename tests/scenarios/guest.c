@@ -1,0 +1,78 @@
+/* The shim as a guest in a process whose descriptors, signals and settings are the program's. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "scenarios/card.h"
+
+static void spill(void)
+{
+	struct gpu gpu = gpu_open(0);
+	CUdeviceptr addr = gpu_alloc(BIG);
+
+	gpu_fill(&gpu, addr, BIG, 1);
+	CHECK(gpu_holds(&gpu, addr, BIG, 1));
+	CHECK_GE(gpu_bytes_in_ram(addr, BIG), BIG - CARD_VRAM);
+}
+
+static void fill_up(int fd)
+{
+	CHECK(!fcntl(fd, F_SETFL, O_NONBLOCK));
+	while (write(fd, "12345678", 8) > 0)
+		;
+	CHECK(!fcntl(fd, F_SETFL, 0));
+}
+
+/* A descriptor to which a write would raise a signal, or wait for ever. */
+static int bad_output(const char *how)
+{
+	struct rlimit limit = { GiB, GiB };
+	int ends[2];
+
+	if (!strcmp(how, "large_file")) {
+		ends[1] = open("large", O_WRONLY | O_CREAT, 0600);
+		CHECK(lseek(ends[1], GiB, SEEK_SET) > 0 && !setrlimit(RLIMIT_FSIZE, &limit));
+		return ends[1];
+	}
+	CHECK(!(strstr(how, "pipe") ? pipe(ends) : socketpair(AF_UNIX, SOCK_STREAM, 0, ends)));
+	if (starts_with(how, "full"))
+		fill_up(ends[1]);
+	else
+		close(ends[0]);
+	return ends[1];
+}
+
+static void with_bad_stderr(void)
+{
+	sigset_t blocked;
+
+	CHECK_EQ(dup2(bad_output(case_arg(0)), STDERR_FILENO), STDERR_FILENO);
+	spill();
+	CHECK(!(fcntl(STDERR_FILENO, F_GETFL) & O_NONBLOCK));
+	CHECK(!sigprocmask(SIG_BLOCK, NULL, &blocked) && !sigismember(&blocked, SIGPIPE));
+}
+
+static void own_signal_stays_pending(void)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGPIPE);
+	CHECK(!sigprocmask(SIG_BLOCK, &signals, NULL) && !raise(SIGPIPE));
+	CHECK_EQ(dup2(bad_output("closed_pipe"), STDERR_FILENO), STDERR_FILENO);
+	spill();
+	CHECK(!sigpending(&signals) && sigismember(&signals, SIGPIPE));
+}
+
+static const struct test_case cases[] = {
+	CASE(with_bad_stderr),
+	CASE(own_signal_stays_pending),
+};
+
+TEST_MAIN(cases)
