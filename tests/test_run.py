@@ -181,12 +181,6 @@ def test_an_existing_preload_is_kept(run: Runner) -> None:
     assert result.stdout.strip().split(":") == [str(other), str(run.shim.resolve())]
 
 
-@execs_system_program
-def test_stats_exist_without_cuda(run: Runner) -> None:
-    result = greenboost(run, "run", "--stats", "stats.json", "true").ok()
-    assert result.stats["peak_bytes"] == {"vram": 0, "ram": 0, "disk": 0, "peer": 0}
-
-
 @pytest.mark.sim_only
 @single_threaded
 def test_a_flag_beats_a_variable_which_beats_the_file(run: Runner) -> None:
@@ -203,9 +197,9 @@ def test_a_flag_beats_a_variable_which_beats_the_file(run: Runner) -> None:
 
 @execs_system_program
 def test_the_programs_section_applies_to_what_run_prepares(run: Runner) -> None:
-    write_user_file(run, "[program true]\nstats = stats.json\n")
-    assert greenboost(run, "run", "sh", "-c", ":").ok().stats is None
-    assert greenboost(run, "run", "true").ok().stats["backend"] == "none"
+    write_user_file(run, "[program true]\nstats = missing/stats.json\n")
+    greenboost(run, "run", "sh", "-c", ":").ok()
+    assert "--stats: cannot write missing" in greenboost(run, "run", "true").stderr
 
 
 @execs_system_program

@@ -7,7 +7,7 @@
 
 #include "base/config.h"
 #include "base/diskdir.h"
-#include "base/stats.h"
+#include "base/summary.h"
 #include "cards.h"
 #include "commands.h"
 #include "engines/ollama.h"
@@ -57,16 +57,13 @@ static int pass_path(const char *name, char path[PATH_MAX])
 	return gb_set_variable(gb_option_find(name)->variable, path);
 }
 
-/*
- * An empty summary now shows that the file can be written before a long run, and stands if the
- * program never uses CUDA.
- */
+/* A mistake is found before a long run, and a run that is killed leaves no earlier summary. */
 static int prepare_stats(char path[PATH_MAX])
 {
-	int err = path[0] ? gb_stats_write(path) : 0;
+	int err = path[0] ? gb_summary_prepare(path) : 0;
 
 	if (err)
-		return gb_fail(EXIT_USAGE, "--stats: cannot write %s: %s", path, strerror(-err));
+		return gb_fail(EXIT_USAGE, "--stats: cannot write %s: %s", path, strerror(err));
 	return pass_path("stats", path);
 }
 

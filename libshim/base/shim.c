@@ -8,11 +8,30 @@
 #include "base/driver.h"
 #include "base/log.h"
 #include "base/stats.h"
+#include "base/summary.h"
 
 struct gb_options gb_options;
 
-/* The process that read the options. A forked child has its parent's figures, not its own. */
+/* The process whose figures gb_stats holds, or 0 while the shim is not configured. */
 static _Atomic pid_t owner;
+
+static bool has_figures(void)
+{
+	return gb_stats.vram.peak || gb_stats.ram.peak || gb_stats.peer.peak ||
+	       gb_stats.disk.peak || gb_stats.refused;
+}
+
+/* A child that inherits no figures will have only its own, as a server's worker does. */
+static void after_fork(void)
+{
+	if (owner && !has_figures())
+		owner = getpid();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, after_fork);
+}
 
 static void configure(void)
 {
@@ -69,10 +88,9 @@ __attribute__((destructor)) static void finish(void)
 		       gpu.differences, gpu.verified);
 
 	/* A helper process that allocated nothing must not overwrite the worker's summary. */
-	if (!gb_options.stats[0] ||
-	    (!gb_stats.vram.peak && !gb_stats.ram.peak && !gb_stats.peer.peak && !gb_stats.refused))
+	if (!gb_options.stats[0] || !has_figures())
 		return;
-	err = gb_stats_write(gb_options.stats);
+	err = gb_summary_write(gb_options.stats);
 	if (err)
-		gb_log(GB_LOG_ERROR, "cannot write %s: %s", gb_options.stats, strerror(-err));
+		gb_log(GB_LOG_ERROR, "cannot write %s: %s", gb_options.stats, strerror(err));
 }

@@ -1,7 +1,7 @@
 #include "base/stats.h"
 
-#include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 struct gb_stats gb_stats;
 
@@ -75,12 +75,17 @@ static void print_json(FILE *file)
 		gpu.verified, gpu.differences);
 }
 
-int gb_stats_write(const char *path)
+char *gb_stats_json(void)
 {
-	FILE *file = fopen(path, "we");
+	char *text = NULL;
+	size_t size;
+	FILE *file = open_memstream(&text, &size);
 
 	if (!file)
-		return -errno;
+		return NULL;
 	print_json(file);
-	return fclose(file) ? -errno : 0;
+	if (!fclose(file))
+		return text;
+	free(text);
+	return NULL;
 }

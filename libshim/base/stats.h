@@ -38,7 +38,7 @@ void gb_gauge_sub(struct gb_gauge *gauge, size_t bytes);
 /* The sum over all devices. */
 struct gb_gpu_counters gb_stats_gpu(void);
 
-/* Returns 0, or a negative errno. */
-int gb_stats_write(const char *path);
+/* The summary, for the caller to free; NULL if there is no memory for it. */
+char *gb_stats_json(void);
 
 #endif

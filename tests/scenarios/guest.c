@@ -70,9 +70,69 @@ static void own_signal_stays_pending(void)
 	CHECK(!sigpending(&signals) && sigismember(&signals, SIGPIPE));
 }
 
+/* Its output is still in stdio's buffer when it exits. */
+static void talks(void)
+{
+	spill();
+	puts("out");
+	fputs("err\n", stderr);
+}
+
+static void killed(void)
+{
+	spill();
+	raise(SIGKILL);
+}
+
+static void await(pid_t child)
+{
+	int status;
+
+	CHECK(waitpid(child, &status, 0) == child && !status);
+}
+
+/* The parent's question has the shim read its options, and the child does all the work. */
+static void forked_worker(void)
+{
+	size_t total;
+	pid_t child;
+
+	CHECK_EQ(cuDeviceTotalMem_v2(&total, 0), CUDA_ERROR_NOT_INITIALIZED);
+	child = fork();
+	if (child)
+		await(child);
+	else
+		spill();
+}
+
+/* The child has a copy of figures that are out of date by the time that it exits. */
+static void forked_helper(void)
+{
+	pid_t child;
+
+	gpu_open(0);
+	child = fork();
+	if (!child)
+		return;
+	await(child);
+	spill();
+	raise(SIGKILL);
+}
+
+static void with_small_files(void)
+{
+	spill();
+	CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 100, 100 }));
+}
+
 static const struct test_case cases[] = {
 	CASE(with_bad_stderr),
 	CASE(own_signal_stays_pending),
+	CASE(talks),
+	CASE(killed),
+	CASE(forked_worker),
+	CASE(forked_helper),
+	CASE(with_small_files),
 };
 
 TEST_MAIN(cases)
