@@ -7,9 +7,7 @@
 /* Swap is cut into this many devices, the exports "0" and up, so that some can be given back. */
 #define GB_SWAP_PARTS 4
 
-/* The threads of each of them, and its largest request. Their buffers are set aside at the start.
- */
-#define GB_SWAP_THREADS 4
+/* The largest request to each of them. Its buffer is set aside at the start. */
 #define GB_SWAP_REQUEST_KIB 128
 
 /*

@@ -19,7 +19,7 @@
 /* Every thread's whole stack is locked. */
 #define STACK (512 * KiB)
 /* nbdkit grows a buffer for each thread, and what it outgrows is not reused at once. */
-#define HEAP (4 * KiB * GB_SWAP_PARTS * GB_SWAP_THREADS * GB_SWAP_REQUEST_KIB)
+#define HEAP (16 * KiB * GB_SWAP_PARTS * GB_SWAP_REQUEST_KIB)
 /* nbdkit has 192 MiB of static buffers, for requests that swap never makes. */
 #define UNUSED_BUFFERS (64 * MiB)
 

@@ -4,7 +4,12 @@
  * up its VRAM when its last client leaves, and it ends with the last of them.
  */
 #define NBDKIT_API_VERSION 2
-#define THREAD_MODEL NBDKIT_THREAD_MODEL_PARALLEL
+/*
+ * One thread for each connection. When a client dies, the first of several threads to notice closes
+ * the socket under the others, and nbdkit 1.32 then aborts, with every device's contents.
+ * Connections still run side by side.
+ */
+#define THREAD_MODEL NBDKIT_THREAD_MODEL_SERIALIZE_REQUESTS
 
 #include <errno.h>
 #include <fcntl.h>

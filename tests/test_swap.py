@@ -5,6 +5,7 @@ import random
 import shutil
 import socket
 import stat
+import struct
 import subprocess
 import time
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from tests.nbd import Client
 # nbdkit is not built with the sanitizers.
 pytestmark = pytest.mark.builds("release")
 
+NBD_READ, NBD_WRITE = 0, 1
 PLUGIN = BUILD / "nbdkit-greenboost-plugin.so"
 needs_server = pytest.mark.skipif(
     not PLUGIN.exists() or not shutil.which("nbdkit"), reason="needs nbdkit, and its header"
@@ -80,6 +82,34 @@ def test_several_connections_against_a_model(run: Runner) -> None:
         with client(run) as disk:
             assert disk.call("can_multi_conn")
             assert disk.read(0, clients * size) == b"".join(models)
+
+
+def vanish(run: Runner, last_words: bytes) -> None:
+    """A client that ends as a killed one does, with requests unanswered."""
+    with socket.socket(socket.AF_UNIX) as peer, peer.makefile("rb") as answers:
+        peer.connect(str(run.home / "s"))
+        # The shortest handshake: fixed newstyle with no zeros, and NBD_OPT_EXPORT_NAME.
+        assert answers.read(18).startswith(b"NBDMAGIC")
+        peer.sendall(struct.pack(">I8sII", 3, b"IHAVEOPT", 1, 0))
+        assert len(answers.read(10)) == 10
+        peer.sendall(b"".join(request(NBD_READ, MIB // 4) for _ in range(64)) + last_words)
+        assert answers.read(1)
+
+
+def request(kind: int, size: int) -> bytes:
+    return struct.pack(">IHHQQI", 0x25609513, 0, kind, 0, 0, size)
+
+
+@needs_server
+def test_the_device_outlives_clients_that_are_killed(run: Runner) -> None:
+    data = random.Random(1).randbytes(MIB)
+    endings = [b"", request(NBD_READ, 1)[:9], request(NBD_WRITE, MIB) + bytes(4096)]
+    with server(run, "--size", "8M") as process, client(run) as disk:
+        disk.write(0, data)
+        for last_words in endings * 50:
+            vanish(run, last_words)
+        assert disk.read(0, MIB) == data
+        assert process.poll() is None
 
 
 @needs_server

@@ -29,9 +29,6 @@
 #define START_SECONDS 120
 #define STOP_SECONDS 30
 
-#define TEXT(number) #number
-#define AS_TEXT(number) TEXT(number)
-
 /* A socket that a killed server left behind. Anything else at the path is not ours to remove. */
 static bool is_abandoned(const struct sockaddr_un *address)
 {
@@ -88,8 +85,6 @@ static void become_server(const char *socket_path, size_t size, size_t gpu, bool
 	snprintf(size_arg, sizeof(size_arg), "size=%zuB", size);
 	snprintf(gpu_arg, sizeof(gpu_arg), "gpu=%zu", gpu);
 
-	if (for_swap)
-		argv[count++] = "--threads=" AS_TEXT(GB_SWAP_THREADS);
 	argv[count++] = plugin;
 	argv[count++] = socket_arg;
 	argv[count++] = gpu_arg;
