@@ -80,6 +80,13 @@ def test_it_needs_only_public_libc(run: Runner) -> None:
 
 
 @pytest.mark.builds("release")
+def test_it_reads_no_text_by_the_programs_locale(run: Runner) -> None:
+    imports = binutil("nm", "-D", "--undefined-only", run.shim)
+    assert "strtoull" in imports
+    assert re.findall(r"casecmp|strcasestr|ctype|to(?:upper|lower)|strto[df]|scanf", imports) == []
+
+
+@pytest.mark.builds("release")
 def test_it_loads_no_cuda_runtime(run: Runner) -> None:
     result = run(PROGRAM, "allocate_by", "resolver", env=SMALL_CARD | {"LD_DEBUG": "files"}).ok()
     loaded = set(re.findall(r"file=(\S+) .*generating link map", result.stderr))

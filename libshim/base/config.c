@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/program.h"
 #include "base/spelling.h"
@@ -75,7 +74,7 @@ static char *section_name(char *line)
 	*end = '\0';
 	end = trim(end + 1);
 	line = trim(line + 1);
-	if ((*end && *end != '#') || strncasecmp(line, word, strlen(word)) != 0 ||
+	if ((*end && *end != '#') || !same_letters(line, word, strlen(word)) ||
 	    !blank_at(line + strlen(word)))
 		return NULL;
 	name = bare_value(line + strlen(word));
@@ -102,7 +101,7 @@ static bool refuse_name(const char *name, const char *origin, char *error)
 	static const char prefix[] = "GREENBOOST_";
 	struct gb_spelling spelling = { .typed = name };
 
-	if (!strncasecmp(name, prefix, strlen(prefix)))
+	if (same_letters(name, prefix, strlen(prefix)))
 		spelling.typed += strlen(prefix);
 	for (const struct gb_option *option = gb_option_table; option->name; option++)
 		gb_spelling_offer(&spelling, option->name);

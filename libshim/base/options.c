@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "base/size.h"
@@ -73,7 +72,7 @@ void gb_options_init(struct gb_options *opts)
 const struct gb_option *gb_option_find(const char *name)
 {
 	for (const struct gb_option *option = gb_option_table; option->name; option++)
-		if (!strcasecmp(option->name, name))
+		if (same_word(option->name, name))
 			return option;
 	return NULL;
 }
@@ -83,7 +82,7 @@ static bool parse_gpus(const char *text, unsigned int *gpus)
 {
 	unsigned int found = 0;
 
-	if (!strcasecmp(text, "none")) {
+	if (same_word(text, "none")) {
 		*gpus = 0;
 		return true;
 	}
@@ -117,13 +116,13 @@ static bool store(char *opts, const struct gb_option *option, const char *value)
 		if (!*value || strlen(value) >= PATH_MAX)
 			return false;
 		/* So that a flag or a section can undo what a config file has set. */
-		if (!strcmp(option->fallback, "none") && !strcasecmp(value, "none"))
+		if (!strcmp(option->fallback, "none") && same_word(value, "none"))
 			value = "";
 		memcpy(opts + option->path_at, value, strlen(value) + 1);
 		return true;
 	}
 
-	while (option->words && option->words[word] && strcasecmp(option->words[word], value) != 0)
+	while (option->words && option->words[word] && !same_word(option->words[word], value))
 		word++;
 	if (!option->words || !option->words[word]) {
 		if (option->size_at < 0 ||

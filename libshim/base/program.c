@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #define LINE_MAX_BYTES (64 * KiB)
@@ -106,16 +105,16 @@ static bool goes_by(const char *process, char *const *argv, const char *name)
 	const char *script;
 	bool module;
 
-	if (!strcasecmp(basename(argv[0]), name))
+	if (same_word(basename(argv[0]), name))
 		return true;
 	script = is_interpreter(basename(argv[0])) ? script_of(argv, &module) : NULL;
 	if (!script)
 		return false;
 	if (module)
-		return !strncasecmp(script, name, length) &&
+		return same_letters(script, name, length) &&
 		       (!script[length] || script[length] == '.');
-	return !strcasecmp(basename(script), name) ||
-	       (!strcasecmp(name, "comfyui") && is_comfyui(process, script));
+	return same_word(basename(script), name) ||
+	       (same_word(name, "comfyui") && is_comfyui(process, script));
 }
 
 bool gb_program_is(const char *name, char *const *argv)

@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 static const char units[] = "BKMGT";
 
@@ -11,25 +10,17 @@ static bool is_digit(char c)
 	return c >= '0' && c <= '9';
 }
 
-/* Not toupper(): in a Turkish locale that does not map i to I. */
-static char upper(char c)
-{
-	if (c >= 'a' && c <= 'z')
-		return (char)(c - 'a' + 'A');
-	return c;
-}
-
 /* The power of two that @text names, or -1. */
 static int unit_shift(const char *text)
 {
-	const char *unit = *text ? strchr(units, upper(*text)) : NULL;
+	const char *unit = *text ? strchr(units, to_upper(*text)) : NULL;
 
 	if (!unit)
 		return -1;
 	text++;
 	if (unit != units) {
-		text += upper(*text) == 'I';
-		text += upper(*text) == 'B';
+		text += to_upper(*text) == 'I';
+		text += to_upper(*text) == 'B';
 	}
 	return *text ? -1 : 10 * (int)(unit - units);
 }
@@ -80,7 +71,7 @@ bool gb_parse_speed(const char *text, size_t *speed)
 
 	text = parse_decimal(text, &number);
 	/* That spelling means bits. */
-	if (!text || (*text && strcasecmp(text, "GB/s") != 0) || starts_with(text, "Gb"))
+	if (!text || (*text && !same_word(text, "GB/s")) || starts_with(text, "Gb"))
 		return false;
 	bytes = number.digits * 1000000000 / number.scale;
 	if (bytes < GB_SPEED_LEAST || bytes > GB_SPEED_LIMIT)

@@ -3,7 +3,6 @@
 #define GB_SPELLING_H
 
 #include <string.h>
-#include <strings.h>
 
 #include "base/util.h"
 
@@ -28,7 +27,7 @@ static inline size_t gb_slips(const char *a, size_t a_length, const char *b, siz
 			if (i && j)
 				best = min_size(min_size(table[i - 1][j], table[i][j - 1]) + 1,
 						table[i - 1][j - 1] +
-							!!strncasecmp(a + i - 1, b + j - 1, 1));
+							!same_letters(a + i - 1, b + j - 1, 1));
 			if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
 				best = min_size(best, table[i - 2][j - 2] + 1);
 			table[i][j] = (unsigned char)best;
@@ -47,7 +46,7 @@ static inline void gb_spelling_offer(struct gb_spelling *spelling, const char *k
 	if (a_length < 2 || a_length > GB_WORD_MAX || b_length > GB_WORD_MAX)
 		return;
 	slips = gb_slips(a, a_length, b, b_length);
-	if (slips > max_size(b_length / 3, 1) && (a_length < 3 || strncasecmp(a, b, a_length) != 0))
+	if (slips > max_size(b_length / 3, 1) && (a_length < 3 || !same_letters(a, b, a_length)))
 		return;
 	if (!spelling->meant || slips < spelling->slips) {
 		spelling->meant = known;

@@ -66,4 +66,29 @@ static inline bool starts_with(const char *text, const char *prefix)
 	return true;
 }
 
+/*
+ * These three fold the case of ASCII alone. The C library's follow the program's locale, and in a
+ * Turkish one, I is not the capital of i.
+ */
+static inline char to_upper(char c)
+{
+	if (c >= 'a' && c <= 'z')
+		return (char)(c - 'a' + 'A');
+	return c;
+}
+
+/* Whether the first @length bytes, or all if there are fewer, are the same in any case. */
+static inline bool same_letters(const char *a, const char *b, size_t length)
+{
+	for (; length && (*a || *b); length--)
+		if (to_upper(*a++) != to_upper(*b++))
+			return false;
+	return true;
+}
+
+static inline bool same_word(const char *a, const char *b)
+{
+	return same_letters(a, b, SIZE_MAX);
+}
+
 #endif

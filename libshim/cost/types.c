@@ -1,7 +1,5 @@
 #include "cost/types.h"
 
-#include <strings.h>
-
 /* The gaps are types that were withdrawn, or that only ever hold activations. */
 static const struct gb_type types[] = {
 	[0] = { "f32", 1, 4 },	       [1] = { "f16", 1, 2 },	      [2] = { "q4_0", 32, 18 },
@@ -25,7 +23,7 @@ const struct gb_type *gb_type_numbered(uint64_t number)
 const struct gb_type *gb_type_named(const char *name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++)
-		if (types[i].name && !strcasecmp(types[i].name, name))
+		if (types[i].name && same_word(types[i].name, name))
 			return &types[i];
 	return NULL;
 }

@@ -1,5 +1,6 @@
 /* The shim as a guest in a process whose descriptors, signals and settings are the program's. */
 #include <fcntl.h>
+#include <locale.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -125,6 +126,13 @@ static void with_small_files(void)
 	CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 100, 100 }));
 }
 
+/* As Python does at its start. */
+static void in_the_users_locale(void)
+{
+	CHECK(setlocale(LC_ALL, ""));
+	spill();
+}
+
 static const struct test_case cases[] = {
 	CASE(with_bad_stderr),
 	CASE(own_signal_stays_pending),
@@ -133,6 +141,7 @@ static const struct test_case cases[] = {
 	CASE(forked_worker),
 	CASE(forked_helper),
 	CASE(with_small_files),
+	CASE(in_the_users_locale),
 };
 
 TEST_MAIN(cases)
