@@ -19,3 +19,13 @@ def test_options_are_read_alike_in_a_turkish_locale(run):
     (run.home / "big").symlink_to(run.path("scenarios/guest"))
     env = SMALL_CARD | {"LOCPATH": run.home, "LC_ALL": "tr", "GREENBOOST_ACCEL": "VERIFY"}
     assert "of a budget of" in run(run.home / "big", "in_the_users_locale", env=env).ok().stderr
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release", "memfd")
+def test_a_thread_with_the_smallest_stack_can_spill(run):
+    (run.home / "config").mkdir()
+    (run.home / "config/greenboost.conf").write_text("[program other]\nstats = none\n")
+    env = {"SIM_VRAM": "64M", "GREENBOOST_STATS": "stats.json", "GREENBOOST_LOG": "debug"}
+    result = run("scenarios/guest", "on_a_small_stack", 16384, env=env).ok()
+    assert result.stats["peak_bytes"]["ram"] > 0

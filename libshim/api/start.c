@@ -6,7 +6,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "base/config.h"
 #include "base/loader.h"
 #include "base/shim.h"
 #include "core/fixed.h"
@@ -34,18 +33,13 @@ bool gb_shim_preloaded(void)
 
 int gb_api_configure(struct gb_api_error *error)
 {
-	char problem[GB_ERROR_MAX];
-	struct gb_options again;
-
 	if (gb_shim_configured())
 		return 0;
 	if (gb_options.enable == GB_ENABLE_OFF)
 		return gb_api_fail(
 			error, ENOTSUP,
 			"GreenBoost is turned off, by GREENBOOST_ENABLE or a config file");
-	if (gb_config_load(&again, GB_SYSTEM_CONFIG, problem))
-		return gb_api_fail(error, EINVAL, "the options were bad when they were first read");
-	return gb_api_fail(error, EINVAL, "%s", problem);
+	return gb_api_fail(error, EINVAL, "%s", gb_shim_problem);
 }
 
 /* The driver is never closed. The shim's table has no cuInit, so that no hook can call it. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/program.h"
 #include "base/spelling.h"
 
@@ -16,7 +17,7 @@ struct reading {
 	char *const *argv; /* as for gb_program_is() */
 	char *error;
 	/* What another program's section sets is checked, and then dropped here. */
-	struct gb_options *target, dropped;
+	struct gb_options *target, *dropped;
 };
 
 /* Settings that were copied from a web page come with no-break spaces. */
@@ -87,7 +88,7 @@ static bool enter_section(struct reading *reading, char *line, const char *origi
 
 	if (name)
 		reading->target =
-			gb_program_is(name, reading->argv) ? reading->opts : &reading->dropped;
+			gb_program_is(name, reading->argv) ? reading->opts : reading->dropped;
 	else
 		snprintf(reading->error, GB_ERROR_MAX,
 			 "%.300s: expected \"[program NAME]\", with one name and no directory, as "
@@ -184,7 +185,7 @@ static const char *read_text(FILE *file, char *text)
 
 static bool read_file(struct reading *reading, const char *path)
 {
-	FILE *file = fopen(path, "re");
+	FILE *file = gb_open_text("%s", path);
 	const char *problem;
 	char *text = NULL;
 	bool ok;
@@ -211,16 +212,21 @@ static const char *variable(const char *name)
 	return value && *value ? value : NULL;
 }
 
-static bool read_user_file(struct reading *reading)
+static bool read_files(struct reading *reading, const char *system_file)
 {
 	const char *dir = variable("XDG_CONFIG_HOME"), *home = variable("HOME");
-	char path[PATH_MAX];
+	const char *top = dir ? dir : home;
+	char *path = gb_path("%s%s/greenboost.conf", top ? top : "", dir ? "" : "/.config");
+	bool ok = false;
 
-	if (!dir && !home)
-		return true;
-	snprintf(path, sizeof(path), "%s%s/greenboost.conf", dir ? dir : home,
-		 dir ? "" : "/.config");
-	return read_file(reading, path);
+	reading->dropped = calloc(1, sizeof(*reading->dropped));
+	if (path && reading->dropped)
+		ok = read_file(reading, system_file) && (!top || read_file(reading, path));
+	else
+		snprintf(reading->error, GB_ERROR_MAX, "there is no memory to read the options");
+	free(reading->dropped);
+	free(path);
+	return ok;
 }
 
 bool gb_config_load_for(char *const *argv, struct gb_options *opts, const char *system_file,
@@ -229,7 +235,7 @@ bool gb_config_load_for(char *const *argv, struct gb_options *opts, const char *
 	struct reading reading = { .opts = opts, .argv = argv, .error = error };
 
 	gb_options_init(opts);
-	if (!read_file(&reading, system_file) || !read_user_file(&reading))
+	if (!read_files(&reading, system_file))
 		return false;
 
 	for (const struct gb_option *option = gb_option_table; option->name; option++) {

@@ -9,19 +9,20 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "base/file.h"
+
 /* A disk with nothing free breaks a desktop. */
 #define RESERVE GiB
 
 /* For a file system without O_TMPFILE. Only a kill between the two calls leaves a file, empty. */
 static int open_and_unlink(const char *dir)
 {
-	char path[PATH_MAX + 32];
-	int fd;
+	char *path = gb_path("%s/.greenboost-XXXXXX", dir);
+	int fd = path ? mkostemp(path, O_CLOEXEC) : -1;
 
-	snprintf(path, sizeof(path), "%s/.greenboost-XXXXXX", dir);
-	fd = mkostemp(path, O_CLOEXEC);
 	if (fd >= 0)
 		unlink(path);
+	free(path);
 	return fd;
 }
 

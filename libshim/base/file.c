@@ -2,14 +2,51 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+GB_PRINTF(1, 0) static char *format_path(const char *fmt, va_list args)
+{
+	char *path;
+
+	return vasprintf(&path, fmt, args) < 0 ? NULL : path;
+}
+
+char *gb_path(const char *fmt, ...)
+{
+	va_list args;
+	char *path;
+
+	va_start(args, fmt);
+	path = format_path(fmt, args);
+	va_end(args);
+	return path;
+}
+
+FILE *gb_open_text(const char *fmt, ...)
+{
+	va_list args;
+	FILE *file;
+	char *path;
+	int err;
+
+	va_start(args, fmt);
+	path = format_path(fmt, args);
+	va_end(args);
+	file = path ? fopen(path, "re") : NULL;
+	err = errno;
+	free(path);
+	errno = err;
+	return file;
+}
+
 bool gb_read_line(const char *path, int index, char *line, size_t size)
 {
-	FILE *file = fopen(path, "re");
+	FILE *file = gb_open_text("%s", path);
 	bool found = file;
 
 	for (int i = 0; found && i <= index; i++)

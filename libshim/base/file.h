@@ -2,7 +2,18 @@
 #ifndef GB_FILE_H
 #define GB_FILE_H
 
+#include <stdio.h>
+
 #include "base/util.h"
+
+/*
+ * A path for the caller to free, or NULL. A buffer of PATH_MAX bytes is too much for the stack of
+ * a thread that the program has made small.
+ */
+char *gb_path(const char *fmt, ...) GB_PRINTF(1, 2);
+
+/* Opens such a path for reading, or returns NULL and sets errno. */
+FILE *gb_open_text(const char *fmt, ...) GB_PRINTF(1, 2);
 
 /* Line @index, counted from 0, without its end. */
 bool gb_read_line(const char *path, int index, char *line, size_t size);

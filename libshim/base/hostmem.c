@@ -1,10 +1,11 @@
 #include "base/hostmem.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include "base/file.h"
 
 /* Version 1 writes "no limit" as a number near 2^63. */
 #define NO_LIMIT (SIZE_MAX / 4)
@@ -27,19 +28,10 @@ static const struct cgroup_files cgroup_v1 = {
 	{ "total_active_file ", "total_inactive_file " },
 };
 
-static FILE *open_in(const char *dir, const char *name)
-{
-	char path[PATH_MAX];
-
-	if (!name || snprintf(path, sizeof(path), "%s/%s", dir, name) >= (int)sizeof(path))
-		return NULL;
-	return fopen(path, "re");
-}
-
 /* The number on the first line that starts with @key, or @fallback. */
 static size_t read_number(const char *dir, const char *name, const char *key, size_t fallback)
 {
-	FILE *file = open_in(dir, name);
+	FILE *file = name ? gb_open_text("%s/%s", dir, name) : NULL;
 	size_t value = fallback;
 	char line[128], *end;
 
@@ -119,14 +111,13 @@ static size_t spare_in_hierarchy(const struct cgroup_files *files, char *path,
 				 const struct question *q)
 {
 	size_t spare = SIZE_MAX;
-	char dir[PATH_MAX];
 
 	for (;;) {
+		char *dir = gb_path("%s%s%s", q->root, files->mount, path);
 		char *slash = strrchr(path, '/');
 
-		if (snprintf(dir, sizeof(dir), "%s%s%s", q->root, files->mount, path) <
-		    (int)sizeof(dir))
-			spare = min_size(spare, spare_in_group(files, dir, q));
+		spare = min_size(spare, dir ? spare_in_group(files, dir, q) : 0);
+		free(dir);
 		if (!slash)
 			return spare;
 		*slash = '\0';
@@ -136,13 +127,13 @@ static size_t spare_in_hierarchy(const struct cgroup_files *files, char *path,
 static size_t spare_in_cgroups(const struct question *q)
 {
 	static const char v2_prefix[] = "0::", v1_marker[] = ":memory:";
-	FILE *file = open_in(q->root, "proc/self/cgroup");
-	size_t spare = SIZE_MAX;
-	char line[PATH_MAX];
+	FILE *file = gb_open_text("%s/proc/self/cgroup", q->root);
+	size_t spare = SIZE_MAX, capacity = 0;
+	char *line = NULL;
 
 	if (!file)
 		return spare;
-	while (fgets(line, sizeof(line), file)) {
+	while (getline(&line, &capacity, file) > 0) {
 		char *v1 = strstr(line, v1_marker);
 
 		line[strcspn(line, "\n")] = '\0';
@@ -153,6 +144,7 @@ static size_t spare_in_cgroups(const struct question *q)
 			spare = min_size(spare,
 					 spare_in_hierarchy(&cgroup_v1, v1 + strlen(v1_marker), q));
 	}
+	free(line);
 	fclose(file);
 	return spare;
 }

@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/file.h"
 
 /* Each process locks from the start of a slot, one byte for each MiB, in its group's section. */
 #define SLOT ((off_t)1 << 24)
@@ -101,16 +103,11 @@ static int open_file(const char *path, bool create)
 }
 
 /* The program may have closed the fd, and a clean-up of /dev/shm may have removed the file. */
-static int attach(const char *path)
+static int attach_to(const char *path)
 {
-	char own[PATH_MAX + 16];
 	struct stat file;
 	int err;
 
-	if (gb_ledger_is_foreign(path)) {
-		snprintf(own, sizeof(own), "%s.%u", path, geteuid());
-		path = own;
-	}
 	if (fd >= 0 && !fstat(fd, &file) && is_ours(&file)) {
 		if (!lstat(path, &file) && is_ours(&file))
 			return 0;
@@ -121,6 +118,19 @@ static int attach(const char *path)
 		return err;
 	slot = pick_slot();
 	return publish();
+}
+
+static int attach(const char *path)
+{
+	char *own;
+	int err;
+
+	if (!gb_ledger_is_foreign(path))
+		return attach_to(path);
+	own = gb_path("%s.%u", path, geteuid());
+	err = own ? attach_to(own) : ENOMEM;
+	free(own);
+	return err;
 }
 
 /* A process that holds nothing keeps no fd. */

@@ -1,7 +1,6 @@
 #include "base/loader.h"
 
 #include <dlfcn.h>
-#include <limits.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -73,7 +72,7 @@ static void *foreign(void *symbol)
 
 struct nth_object {
 	size_t skip;
-	char path[PATH_MAX];
+	char *path; /* the caller frees it */
 };
 
 static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *data)
@@ -83,7 +82,7 @@ static int copy_nth_path(struct dl_phdr_info *info, size_t size, void *data)
 	(void)size;
 	if (nth->skip--)
 		return 0;
-	snprintf(nth->path, sizeof(nth->path), "%s", info->dlpi_name);
+	nth->path = strdup(info->dlpi_name);
 	return 1;
 }
 
@@ -103,7 +102,8 @@ void *gb_lookup_next(const void *caller, const char *name)
 
 		if (!dl_iterate_phdr(copy_nth_path, &nth))
 			break;
-		symbol = foreign(lookup_in(nth.path, name));
+		symbol = nth.path ? foreign(lookup_in(nth.path, name)) : NULL;
+		free(nth.path);
 	}
 	return symbol;
 }

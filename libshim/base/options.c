@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/size.h"
 
 #define AT(field) ((int)offsetof(struct gb_options, field))
@@ -155,9 +156,11 @@ bool gb_option_set(struct gb_options *opts, const struct gb_option *option, cons
 
 void gb_anchor_path(char path[PATH_MAX])
 {
-	char dir[PATH_MAX], absolute[PATH_MAX];
+	char *dir = path[0] && path[0] != '/' ? getcwd(NULL, 0) : NULL;
+	char *absolute = dir ? gb_path("%s/%s", dir, path) : NULL;
 
-	if (path[0] && path[0] != '/' && getcwd(dir, sizeof(dir)) &&
-	    snprintf(absolute, sizeof(absolute), "%s/%s", dir, path) < (int)sizeof(absolute))
+	if (absolute && strlen(absolute) < PATH_MAX)
 		memcpy(path, absolute, strlen(absolute) + 1);
+	free(absolute);
+	free(dir);
 }

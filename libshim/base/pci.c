@@ -11,9 +11,11 @@
 #include "base/size.h"
 
 #define LINE 128
+/* Far more than any of these paths needs, and little enough for a small stack. */
+#define SYSFS_PATH 512
 
 /* CUDA writes a bus id in capitals, and sysfs does not. */
-static void path_of(char path[PATH_MAX], const char *root, const char *bus_id, const char *name)
+static void path_of(char path[SYSFS_PATH], const char *root, const char *bus_id, const char *name)
 {
 	char lower[32];
 
@@ -21,12 +23,12 @@ static void path_of(char path[PATH_MAX], const char *root, const char *bus_id, c
 	for (char *c = lower; *c; c++)
 		if (*c >= 'A' && *c <= 'F')
 			*c += 'a' - 'A';
-	snprintf(path, PATH_MAX, "%s/sys/bus/pci/devices/%s/%s", root, lower, name);
+	snprintf(path, SYSFS_PATH, "%s/sys/bus/pci/devices/%s/%s", root, lower, name);
 }
 
 bool gb_pci_drives_display(const char *root, const char *bus_id)
 {
-	char pattern[PATH_MAX], line[LINE];
+	char pattern[SYSFS_PATH], line[LINE];
 	bool found = false;
 	glob_t paths;
 
@@ -43,7 +45,7 @@ bool gb_pci_drives_display(const char *root, const char *bus_id)
 /* Each line is a BAR's first and last address. */
 size_t gb_pci_bar1(const char *root, const char *bus_id)
 {
-	char path[PATH_MAX], line[LINE], *rest;
+	char path[SYSFS_PATH], line[LINE], *rest;
 	size_t first, last;
 
 	path_of(path, root, bus_id, "resource");
@@ -57,7 +59,7 @@ size_t gb_pci_bar1(const char *root, const char *bus_id)
 /* "DMA" or "DMA-FQ". With passthrough it is "identity", and with no IOMMU there is no group. */
 bool gb_pci_iommu_translates(const char *root, const char *bus_id)
 {
-	char path[PATH_MAX], line[LINE];
+	char path[SYSFS_PATH], line[LINE];
 
 	path_of(path, root, bus_id, "iommu_group/type");
 	return gb_read_line(path, 0, line, sizeof(line)) && starts_with(line, "DMA");
@@ -98,7 +100,7 @@ struct gb_peer_problem gb_pci_peer_problem(const char *root, const char *bus_id,
 static unsigned int link_number(const char *root, const char *bus_id, const char *which,
 				const char *what)
 {
-	char path[PATH_MAX], line[LINE], name[64];
+	char path[SYSFS_PATH], line[LINE], name[64];
 
 	snprintf(name, sizeof(name), "%s_link_%s", which, what);
 	path_of(path, root, bus_id, name);
@@ -120,7 +122,7 @@ struct gb_pci_link gb_pci_link(const char *root, const char *bus_id, const char 
 
 static bool file_starts_with(const char *dir, const char *name, const char *prefix)
 {
-	char path[PATH_MAX], line[LINE];
+	char path[SYSFS_PATH], line[LINE];
 
 	snprintf(path, sizeof(path), "%s%s", dir, name);
 	return gb_read_line(path, 0, line, sizeof(line)) && starts_with(line, prefix);
@@ -129,7 +131,7 @@ static bool file_starts_with(const char *dir, const char *name, const char *pref
 /* Class 3 is that of display controllers. A card's audio is a function of its own. */
 bool gb_pci_find_nvidia(const char *root, char module[NAME_MAX + 1])
 {
-	char path[PATH_MAX], target[PATH_MAX];
+	char path[SYSFS_PATH], target[SYSFS_PATH];
 	bool found = false;
 	glob_t dirs;
 

@@ -1,10 +1,11 @@
 #include "base/program.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "base/file.h"
 
 #define LINE_MAX_BYTES (64 * KiB)
 #define MAX_ARGUMENTS 1024
@@ -13,12 +14,9 @@
 /* @process is a directory of /proc. Returns how many bytes it put before a 0. */
 static size_t read_entry(const char *process, const char *entry, char *text, size_t size)
 {
+	FILE *file = gb_open_text("/proc/%s/%s", process, entry);
 	size_t length = 0;
-	char path[64];
-	FILE *file;
 
-	snprintf(path, sizeof(path), "/proc/%s/%s", process, entry);
-	file = fopen(path, "re");
 	if (file) {
 		length = fread(text, 1, size - 1, file);
 		fclose(file);
@@ -92,11 +90,13 @@ static const char *script_of(char *const *argv, bool *module)
 /* Its directory can have any name. */
 static bool is_comfyui(const char *process, const char *script)
 {
-	char path[PATH_MAX];
+	char *path =
+		gb_path("/proc/%s/%s/%.*scomfy/model_management.py", process,
+			*script == '/' ? "root" : "cwd", (int)(basename(script) - script), script);
+	bool found = path && !strcmp(basename(script), "main.py") && !access(path, F_OK);
 
-	snprintf(path, sizeof(path), "/proc/%s/%s/%.*scomfy/model_management.py", process,
-		 *script == '/' ? "root" : "cwd", (int)(basename(script) - script), script);
-	return !strcmp(basename(script), "main.py") && !access(path, F_OK);
+	free(path);
+	return found;
 }
 
 static bool goes_by(const char *process, char *const *argv, const char *name)

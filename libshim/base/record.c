@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,16 +17,10 @@
 /* Another user can fill the directory, and must not hold up an allocation by that. */
 #define MOST_SWEPT 4096
 
-struct path {
-	char text[PATH_MAX + ID_DIGITS + 1];
-};
-
-static struct path path_of(const char *ledger, uint64_t id)
+/* For the caller to free; NULL if there is no memory. */
+static char *path_of(const char *ledger, uint64_t id)
 {
-	struct path path;
-
-	snprintf(path.text, sizeof(path.text), "%s.%016" PRIx64, ledger, id);
-	return path;
+	return gb_path("%s.%016" PRIx64, ledger, id);
 }
 
 static bool could_be_record(const struct stat *file)
@@ -40,13 +33,14 @@ static bool could_be_record(const struct stat *file)
 int gb_record_open(const char *ledger, uint64_t id, int mode, struct gb_sighting *sighting)
 {
 	struct gb_record *record = &sighting->record;
-	struct path path = path_of(ledger, id);
+	char *path = path_of(ledger, id);
 	struct stat file;
 	int fd = -1;
 
 	errno = EINVAL;
-	if (!lstat(path.text, &file) && could_be_record(&file))
-		fd = open(path.text, mode | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+	if (path && !lstat(path, &file) && could_be_record(&file))
+		fd = open(path, mode | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+	free(path);
 	if (fd < 0)
 		return -1;
 	if (!fstat(fd, &file) && could_be_record(&file) &&
@@ -71,10 +65,11 @@ bool gb_record_is_live(int fd)
 static DIR *open_directory(const char *ledger)
 {
 	const char *slash = strrchr(ledger, '/');
-	char dir[PATH_MAX];
+	char *path = gb_path("%.*s.", slash ? (int)(slash + 1 - ledger) : 0, ledger);
+	DIR *dir = path ? opendir(path) : NULL;
 
-	snprintf(dir, sizeof(dir), "%.*s.", slash ? (int)(slash + 1 - ledger) : 0, ledger);
-	return opendir(dir);
+	free(path);
+	return dir;
 }
 
 static bool names_record(const char *name, const char *ledger, uint64_t *id)
@@ -159,6 +154,7 @@ struct gb_record *gb_record_create(const char *ledger)
 	struct gb_record first = { GB_RECORD_MAGIC, .pid = (uint64_t)getpid(),
 				   .pid_space = gb_pid_space() };
 	struct gb_record *record;
+	char *path;
 	int fd, err;
 
 	errno = EFBIG;
@@ -168,7 +164,9 @@ struct gb_record *gb_record_create(const char *ledger)
 	snprintf(first.program, sizeof(first.program), "%s", program_invocation_short_name);
 
 	walk(ledger, MOST_SWEPT, false, bury, (void *)ledger);
-	fd = open(path_of(ledger, first.id).text, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	path = path_of(ledger, first.id);
+	fd = path ? open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
+	free(path);
 	if (fd < 0)
 		return NULL;
 	record = fill(fd, &first);
@@ -182,14 +180,21 @@ struct gb_record *gb_record_create(const char *ledger)
 
 bool gb_record_is_listed(const struct gb_record *record, const char *ledger)
 {
+	char *path = path_of(ledger, record->id);
 	struct stat file;
+	bool listed = !path || !lstat(path, &file);
 
-	return !lstat(path_of(ledger, record->id).text, &file);
+	free(path);
+	return listed;
 }
 
 void gb_record_unlist(const struct gb_record *record, const char *ledger)
 {
-	unlink(path_of(ledger, record->id).text);
+	char *path = path_of(ledger, record->id);
+
+	if (path)
+		unlink(path);
+	free(path);
 }
 
 void gb_record_drop(struct gb_record *record)

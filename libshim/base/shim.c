@@ -11,6 +11,7 @@
 #include "base/summary.h"
 
 struct gb_options gb_options;
+char gb_shim_problem[GB_ERROR_MAX];
 
 /* The process whose figures gb_stats holds, or 0 while the shim is not configured. */
 static _Atomic pid_t owner;
@@ -35,10 +36,8 @@ __attribute__((constructor)) static void watch_forks(void)
 
 static void configure(void)
 {
-	char error[GB_ERROR_MAX];
-
-	if (!gb_config_load(&gb_options, GB_SYSTEM_CONFIG, error)) {
-		gb_log(GB_LOG_ERROR, "%s; standing aside", error);
+	if (!gb_config_load(&gb_options, GB_SYSTEM_CONFIG, gb_shim_problem)) {
+		gb_log(GB_LOG_ERROR, "%s; standing aside", gb_shim_problem);
 		return;
 	}
 	if (gb_options.enable == GB_ENABLE_OFF)

@@ -16,7 +16,11 @@ extern struct gb_options gb_options;
  */
 bool gb_shim_configured(void);
 
-/* The same, and false also for a driver that is too old. Then the shim stands aside. */
+/* What is wrong with the options, if that has returned false because they are bad. */
+extern char gb_shim_problem[GB_ERROR_MAX];
+
+/* As gb_shim_configured(), and false also for a driver that is too old. Then the shim stands aside.
+ */
 bool gb_shim_enabled(int (*driver_version)(void));
 
 #endif

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/size.h"
 #include "cost/types.h"
 
@@ -316,21 +317,25 @@ static void read_other_parts(struct reader *in, const char *path)
 {
 	size_t parts = in->parts, given = in->part;
 	int stem = (int)sub_floor(strlen(path), PART_SUFFIX_LENGTH);
-	char other[PATH_MAX];
+	char *other = gb_path("%.*s" PART_SUFFIX, stem, path, given + 1, parts);
 
-	snprintf(other, sizeof(other), "%.*s" PART_SUFFIX, stem, path, given + 1, parts);
+	if (!other) {
+		fail(in, "%s", strerror(ENOMEM));
+		return;
+	}
 	if (given >= parts || strcmp(other, path) != 0)
 		fail(in, "it is one of %zu parts, so its name must end in " PART_SUFFIX, parts,
 		     given + 1, parts);
 	for (size_t part = 0; part < parts && !in->failed; part++) {
 		if (part == given)
 			continue;
-		snprintf(other, sizeof(other), "%.*s" PART_SUFFIX, stem, path, part + 1, parts);
+		snprintf(other, strlen(path) + 1, "%.*s" PART_SUFFIX, stem, path, part + 1, parts);
 		read_part(in, other);
 		if (in->parts != parts || in->part != part)
 			fail(in, "it is not part %zu of %zu", part + 1, parts);
 	}
 	in->path = path;
+	free(other);
 }
 
 struct gb_gguf *gb_gguf_read(const char *path, char error[GB_ERROR_MAX])

@@ -6,15 +6,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/hostmem.h"
 #include "base/log.h"
+#include "base/output.h"
 #include "base/size.h"
 #include "cost/measure.h"
 
@@ -22,7 +23,7 @@
 #define TEXT_MAX 256
 
 struct memo {
-	char path[PATH_MAX]; /* empty if there is no home */
+	char *path; /* NULL if there is no home; whoever calls describe() frees it */
 	char head[TEXT_MAX / 2];
 };
 
@@ -35,10 +36,10 @@ static void describe(struct memo *memo, const struct gb_card *card)
 	snprintf(memo->head, sizeof(memo->head),
 		 "version %d\nmachine %zu GiB of VRAM, %zu GiB of RAM, %zu processors\n", VERSION,
 		 card->total / GiB, gb_host_meminfo("", "MemTotal:") / GiB, gb_processors());
-	if (!top || !*top ||
-	    snprintf(memo->path, sizeof(memo->path), "%s%s/greenboost/speeds-%s", top,
-		     top == cache ? "" : "/.cache", card->bus_id) >= (int)sizeof(memo->path))
-		memo->path[0] = '\0';
+	memo->path = NULL;
+	if (top && *top)
+		memo->path = gb_path("%s%s/greenboost/speeds-%s", top,
+				     top == cache ? "" : "/.cache", card->bus_id);
 }
 
 static void format(char text[TEXT_MAX], const struct memo *memo, const struct gb_speeds *speeds)
@@ -56,7 +57,7 @@ static size_t speed_after(const char *text, const char *label)
 
 static struct gb_speeds recall(const struct memo *memo)
 {
-	int fd = open(memo->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	int fd = memo->path ? open(memo->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY) : -1;
 	char text[TEXT_MAX] = "", expected[TEXT_MAX];
 	struct gb_speeds speeds = { 0 };
 
@@ -72,63 +73,76 @@ static struct gb_speeds recall(const struct memo *memo)
 
 struct gb_speeds gb_speeds_recall(const struct gb_card *card)
 {
+	struct gb_speeds speeds;
 	struct memo memo;
 
 	describe(&memo, card);
-	return recall(&memo);
+	speeds = recall(&memo);
+	free(memo.path);
+	return speeds;
+}
+
+/* Makes the part of @path that comes before the slash at @end. */
+static void make_directory(char *path, char *end)
+{
+	*end = '\0';
+	mkdir(path, 0700);
+	*end = '/';
 }
 
 /* The last two of the path's directories. A home that does not exist is not the shim's to make. */
-static void make_directories(const char *path)
+static void make_directories(char *path)
 {
-	char dir[PATH_MAX], *slash;
+	char *last = strrchr(path, '/');
 
-	snprintf(dir, sizeof(dir), "%s", path);
-	*strrchr(dir, '/') = '\0';
-	slash = strrchr(dir, '/');
-	*slash = '\0';
-	mkdir(dir, 0700);
-	*slash = '/';
-	mkdir(dir, 0700);
+	make_directory(path, memrchr(path, '/', (size_t)(last - path)));
+	make_directory(path, last);
 }
 
 /* As under sudo -E. A ~/.cache that root had made would be of no use to its user's programs. */
 static bool would_intrude(const char *path)
 {
-	char dir[PATH_MAX];
-	struct stat file;
+	char *dir = geteuid() ? NULL : strdup(path);
+	struct stat file = { 0 };
 
-	snprintf(dir, sizeof(dir), "%s", path);
-	for (char *slash; !geteuid() && (slash = strrchr(dir, '/'));) {
+	for (char *slash; dir && (slash = strrchr(dir, '/'));) {
 		*slash = '\0';
 		if (!stat(dir, &file))
-			return file.st_uid;
+			break;
 	}
-	return false;
+	free(dir);
+	return file.st_uid;
 }
 
 /* By renaming, so that a reader, or a process that does the same, never meets half a file. */
+static bool replace(const char *path, const char *text)
+{
+	char *fresh = gb_path("%s.XXXXXX", path);
+	int fd = fresh ? mkostemp(fresh, O_CLOEXEC) : -1;
+	bool done = false;
+
+	if (fd >= 0) {
+		errno = gb_output(fd, text, strlen(text));
+		done = !errno;
+		done = !close(fd) && done && !rename(fresh, path);
+		if (!done)
+			unlink(fresh);
+	}
+	free(fresh);
+	return done;
+}
+
 static bool remember(const struct memo *memo, const struct gb_speeds *speeds)
 {
-	char text[TEXT_MAX], fresh[PATH_MAX + 8];
-	bool done;
-	int fd;
+	char text[TEXT_MAX];
 
 	if (would_intrude(memo->path)) {
 		errno = EPERM;
 		return false;
 	}
 	make_directories(memo->path);
-	snprintf(fresh, sizeof(fresh), "%s.XXXXXX", memo->path);
-	fd = mkostemp(fresh, O_CLOEXEC);
-	if (fd < 0)
-		return false;
 	format(text, memo, speeds);
-	done = write(fd, text, strlen(text)) == (ssize_t)strlen(text);
-	done = !close(fd) && done && !rename(fresh, memo->path);
-	if (!done)
-		unlink(fresh);
-	return done;
+	return replace(memo->path, text);
 }
 
 /* The clock is in kHz, and each cycle moves two bits on every line of the bus. */
@@ -156,10 +170,11 @@ bool gb_speeds_find(struct gb_speeds *speeds, bool afresh)
 		found.link = gb_measure_link(dev);
 	if (!speeds->ram && (afresh || !known.ram))
 		found.ram = gb_measure_ram();
-	if ((found.link != known.link || found.ram != known.ram) && memo.path[0] &&
+	if ((found.link != known.link || found.ram != known.ram) && memo.path &&
 	    !remember(&memo, &found))
 		gb_info("cannot write %s: %s; the speeds will be measured again", memo.path,
 			strerror(errno));
+	free(memo.path);
 
 	speeds->link = speeds->link ? speeds->link : found.link;
 	speeds->ram = speeds->ram ? speeds->ram : found.ram;

@@ -34,12 +34,13 @@ static struct excerpt *first_excerpt(const struct gb_store *store, size_t offset
 /* Some file systems have no direct I/O, and some accept the flag and then refuse the reads. */
 static void try_direct(struct gb_store_file *file)
 {
-	_Alignas(GB_SECTOR) char sector[GB_SECTOR];
+	void *sector = aligned_alloc(GB_SECTOR, GB_SECTOR);
 
-	file->direct = !fcntl(file->fd, F_SETFL, O_DIRECT) &&
-		       pread(file->fd, sector, sizeof(sector), GB_SECTOR) >= 0;
+	file->direct = sector && !fcntl(file->fd, F_SETFL, O_DIRECT) &&
+		       pread(file->fd, sector, GB_SECTOR, GB_SECTOR) >= 0;
 	if (!file->direct)
 		fcntl(file->fd, F_SETFL, 0);
+	free(sector);
 }
 
 bool gb_store_open(struct gb_store *store, const char *dir, char error[GB_ERROR_MAX])

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "api/table.h"
 #include "base/util.h"
@@ -34,12 +35,12 @@ static bool own_directory(char directory[PATH_MAX])
 /* Asked for by its soname, the loader gives the first copy that it loaded, from whatever path. */
 static void *open_shim(void)
 {
-	char directory[PATH_MAX], path[PATH_MAX + sizeof(SHIM)];
+	char path[PATH_MAX + sizeof("/" SHIM)];
 	void *shim = dlopen(SHIM, RTLD_NOW | RTLD_NOLOAD);
 
-	if (shim || !own_directory(directory))
+	if (shim || !own_directory(path))
 		return shim;
-	snprintf(path, sizeof(path), "%s/" SHIM, directory);
+	memcpy(path + strlen(path), "/" SHIM, sizeof("/" SHIM));
 	if (!dlopen(path, RTLD_NOW | RTLD_LOCAL))
 		return NULL;
 	/* Another copy of this library may have got there first. */
