@@ -6,7 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/output.h"
+
+#define BURST 5
 
 int gb_log_level = GB_LOG_NOTICE;
 
@@ -28,4 +31,23 @@ void gb_log(int level, const char *fmt, ...)
 	line[length++] = '\n';
 	gb_output(STDERR_FILENO, line, length);
 	errno = saved_errno;
+}
+
+/* Each message costs a second, and those of a burst may be had on credit. */
+bool gb_ratelimit_allows(struct gb_ratelimit *limit, int level)
+{
+	uint64_t now = gb_now(), paid = limit->paid_until;
+	unsigned int missed;
+
+	do {
+		if (paid > now + (uint64_t)(BURST - 1) * GB_SECOND) {
+			limit->missed++;
+			return false;
+		}
+	} while (!atomic_compare_exchange_weak(&limit->paid_until, &paid,
+					       max_size(paid, now) + GB_SECOND));
+	missed = atomic_exchange(&limit->missed, 0);
+	if (missed)
+		gb_log(level, "messages like the next that were left out: %u", missed);
+	return true;
 }

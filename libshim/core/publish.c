@@ -131,11 +131,12 @@ static void check_ram(void)
 	}
 	short_of_ram = gb_host_is_short("", gb_ram_unseen());
 	if (short_of_ram)
-		gb_log_limited(5, GB_LOG_NOTICE,
-			       "RAM is running short, and the %s that this process has spilled "
-			       "cannot be swapped out; close other programs, or restart it with a "
-			       "smaller --ram, model or context",
-			       GB_SIZE(gb_stats.ram.now));
+		gb_log_ratelimited(
+			GB_LOG_NOTICE,
+			"RAM is running short, and the %s that this process has spilled "
+			"cannot be swapped out; close other programs, or restart it with a "
+			"smaller --ram, model or context",
+			GB_SIZE(gb_stats.ram.now));
 }
 
 static void each_second(void)

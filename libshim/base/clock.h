@@ -1,0 +1,20 @@
+/* Time for limits and for retries. It does not jump when the date is set. */
+#ifndef GB_CLOCK_H
+#define GB_CLOCK_H
+
+#include <time.h>
+
+#include "base/util.h"
+
+#define GB_SECOND 1000
+
+/* In milliseconds. */
+static inline uint64_t gb_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * GB_SECOND + (uint64_t)now.tv_nsec / 1000000;
+}
+
+#endif
