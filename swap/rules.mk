@@ -9,5 +9,5 @@ all: $(if $(HAVE_NBDKIT),$(SWAP_PLUGIN))
 # nodelete: the driver's threads outlive nbdkit's use of the plugin.
 $(SWAP_PLUGIN): $(call objects,$(wildcard swap/*.c) libshim/core/headroom.c \
 		$(addprefix libshim/base/,config.c driver.c file.c loader.c options.c pci.c) \
-		libshim/base/program.c libshim/base/size.c)
+		$(addprefix libshim/base/,program.c shortage.c size.c))
 	$(LINK) -shared -Wl,-z,nodelete,-z,now $^ -Wl,--as-needed -ldl -lpthread

@@ -256,6 +256,11 @@ def test_a_disk_that_cannot_help_is_out_of_memory(run, disk, how, settings, why)
     assert "out of memory" in result.messages[-1]
 
 
+def test_a_directory_that_was_missing_is_tried_again(run, disk):
+    result = paged(run, "late", "disk", "directory_comes_late", "moe", disk, ram="32M")
+    assert result.stderr.count("cannot make a file in") == 1
+
+
 def test_it_counts_as_free_memory(run, disk):
     result = paged(run, disk, "disk", "capacity", "moe", disk_size="200M")
     total, before, after, model = map(int, result.stdout.split())

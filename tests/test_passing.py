@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.harness import on_small_card
+from tests.harness import MIB, POOL_LOADED, on_small_card
+from tests.holding import eventually, holding, shown
+from tests.test_host import GIB, set_memory, with_memory
 
 pytestmark = [pytest.mark.builds("release", "asan"), pytest.mark.sim_only]
 
@@ -13,3 +15,37 @@ def test_an_error_is_told_again_after_a_flood(run):
     told = sum("1.0 GiB was asked for" in line for line in earlier)
     left_out = sum(int(line.split()[-1]) for line in earlier if "left out" in line)
     assert 5 <= told < left_out == 100 - told
+
+
+@pytest.mark.parametrize("when", ["lookup", "query", "budget"])
+def test_a_moment_without_descriptors(run, when):
+    (run.home / "config").mkdir()
+    (run.home / "config/greenboost.conf").write_text("[program passing]\nvram = 64M\n")
+    result = run("scenarios/passing", "out_of_descriptors", when).ok()
+    assert result.stats["peak_bytes"]["ram"] >= 32 * MIB
+    assert all("is full" in line for line in result.messages)
+
+
+def test_a_lender_is_found_after_such_a_moment(run):
+    env = {"SIM_GPUS": 2, "SIM_NVLINK": 1, "GREENBOOST_PEER": 1}
+    result = on_small_card(run, "passing", "out_of_descriptors", "query", **env)
+    assert result.stats["peak_bytes"]["peer"] >= 32 * MIB
+
+
+@pytest.mark.builds("release")
+@pytest.mark.skipif(POOL_LOADED, reason="this machine has the module loaded")
+def test_a_moment_without_ram(run):
+    how = {"prefix": with_memory(run, 40 * GIB, GIB), "GREENBOOST_RAM": ""}
+    with holding(run, program="scenarios/passing", fresh=True, **how) as holder:
+        assert not holder.work()
+        set_memory(run, 40 * GIB, 30 * GIB)
+        assert holder.work()
+
+
+@pytest.mark.builds("release")
+def test_status_finds_a_process_whose_record_could_not_be_made_at_first(run):
+    env = {"GREENBOOST_LEDGER": run.home / "later/ledger"}
+    with holding(run, **env) as holder:
+        (run.home / "later").mkdir()
+        eventually(lambda: shown(run, holder.pid, **env)["bytes"]["ram"])
+        assert shown(run, holder.pid, **env)["bytes"]["ram"] == holder.work()

@@ -35,6 +35,10 @@ int gb_api_configure(struct gb_api_error *error)
 {
 	if (gb_shim_configured())
 		return 0;
+	if (gb_shim_may_serve())
+		return gb_api_fail(
+			error, ENOMEM,
+			"there is no free descriptor or no memory to read the options with");
 	if (gb_options.enable == GB_ENABLE_OFF)
 		return gb_api_fail(
 			error, ENOTSUP,

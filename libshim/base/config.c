@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/program.h"
+#include "base/shortage.h"
 #include "base/spelling.h"
 
 #define CONFIG_MAX (64 * KiB)
@@ -194,6 +195,8 @@ static bool read_file(struct reading *reading, const char *path)
 		return true;
 	if (file)
 		text = malloc(CONFIG_MAX + 1);
+	if (file && !text)
+		gb_note_failure(ENOMEM);
 	problem = text ? read_text(file, text) : strerror(errno);
 	if (problem)
 		snprintf(reading->error, GB_ERROR_MAX, "%.300s: %s", path, problem);
@@ -220,6 +223,8 @@ static bool read_files(struct reading *reading, const char *system_file)
 	bool ok = false;
 
 	reading->dropped = calloc(1, sizeof(*reading->dropped));
+	if (!reading->dropped)
+		gb_note_failure(ENOMEM);
 	if (path && reading->dropped)
 		ok = read_file(reading, system_file) && (!top || read_file(reading, path));
 	else

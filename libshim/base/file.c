@@ -9,11 +9,16 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/shortage.h"
+
 GB_PRINTF(1, 0) static char *format_path(const char *fmt, va_list args)
 {
 	char *path;
 
-	return vasprintf(&path, fmt, args) < 0 ? NULL : path;
+	if (vasprintf(&path, fmt, args) >= 0)
+		return path;
+	gb_note_failure(ENOMEM);
+	return NULL;
 }
 
 char *gb_path(const char *fmt, ...)
@@ -39,6 +44,8 @@ FILE *gb_open_text(const char *fmt, ...)
 	va_end(args);
 	file = path ? fopen(path, "re") : NULL;
 	err = errno;
+	if (!file)
+		gb_note_failure(err);
 	free(path);
 	errno = err;
 	return file;

@@ -12,7 +12,7 @@
  */
 char *gb_path(const char *fmt, ...) GB_PRINTF(1, 2);
 
-/* Opens such a path for reading, or returns NULL and sets errno. */
+/* Opens such a path for reading, or returns NULL and sets errno. It counts a shortage. */
 FILE *gb_open_text(const char *fmt, ...) GB_PRINTF(1, 2);
 
 /* Line @index, counted from 0, without its end. */

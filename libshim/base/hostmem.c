@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/shortage.h"
 
 /* Version 1 writes "no limit" as a number near 2^63. */
 #define NO_LIMIT (SIZE_MAX / 4)
@@ -170,9 +171,13 @@ static size_t answer(const struct question *q)
 	return min_size(sub_floor(available, q->kept(total, q->later)), spare_in_cgroups(q));
 }
 
+/* A limit that could not be read may be the tightest. */
 size_t gb_host_spare_leaving(const char *root, size_t pinned, size_t later)
 {
-	return answer(&(struct question){ root, pinned, reserve_with, later, NULL });
+	unsigned int shortages = gb_shortages;
+	size_t spare = answer(&(struct question){ root, pinned, reserve_with, later, NULL });
+
+	return shortages == gb_shortages ? spare : 0;
 }
 
 size_t gb_host_spare(const char *root, size_t pinned)
@@ -182,6 +187,9 @@ size_t gb_host_spare(const char *root, size_t pinned)
 
 bool gb_host_is_short(const char *root, size_t pinned)
 {
+	unsigned int shortages = gb_shortages;
+
 	return gb_host_meminfo(root, "MemTotal:") &&
-	       !answer(&(struct question){ root, pinned, floor_of, 0, NULL });
+	       !answer(&(struct question){ root, pinned, floor_of, 0, NULL }) &&
+	       shortages == gb_shortages;
 }

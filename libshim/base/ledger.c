@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/shortage.h"
 
 /* Each process locks from the start of a slot, one byte for each MiB, in its group's section. */
 #define SLOT ((off_t)1 << 24)
@@ -109,11 +110,12 @@ static int attach_to(const char *path)
 	int err;
 
 	if (fd >= 0 && !fstat(fd, &file) && is_ours(&file)) {
-		if (!lstat(path, &file) && is_ours(&file))
+		if (!lstat(path, &file) && is_ours(&file) && slot / SECTION * SECTION == section)
 			return 0;
 		close(fd);
 	}
 	err = open_file(path, figure);
+	gb_note_failure(err);
 	if (err)
 		return err;
 	slot = pick_slot();
@@ -153,7 +155,7 @@ int gb_ledger_set(const char *path, size_t bytes)
 	off_t wanted = (off_t)min_size(round_up(bytes, MiB) / MiB, SLOT - 1);
 	int err;
 
-	if (wanted == figure)
+	if (wanted == figure && (fd >= 0 || !figure))
 		return 0;
 	figure = wanted;
 	err = attach(path);

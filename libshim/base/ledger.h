@@ -19,7 +19,7 @@ static inline const char *gb_ledger_path(const struct gb_options *opts)
 /* Whether @path is another user's. Then this user's processes meet at "@path.UID" instead. */
 bool gb_ledger_is_foreign(const char *path);
 
-/* Before any figure is set: puts this process in a group, or with 0 in none. */
+/* Puts this process in a group, or with 0 in none. Its figure follows at the next use. */
 void gb_ledger_join(uint64_t group);
 
 /* Sets this process's figure, and makes the file if need be. Returns 0, or an errno. */

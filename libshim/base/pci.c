@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/shortage.h"
 #include "base/size.h"
 
 #define LINE 128
@@ -26,6 +27,13 @@ static void path_of(char path[SYSFS_PATH], const char *root, const char *bus_id,
 	snprintf(path, SYSFS_PATH, "%s/sys/bus/pci/devices/%s/%s", root, lower, name);
 }
 
+static int note_and_go_on(const char *path, int err)
+{
+	(void)path;
+	gb_note_failure(err);
+	return 0;
+}
+
 bool gb_pci_drives_display(const char *root, const char *bus_id)
 {
 	char pattern[SYSFS_PATH], line[LINE];
@@ -33,7 +41,7 @@ bool gb_pci_drives_display(const char *root, const char *bus_id)
 	glob_t paths;
 
 	path_of(pattern, root, bus_id, "drm/card*/card*/enabled");
-	if (glob(pattern, 0, NULL, &paths))
+	if (glob(pattern, 0, note_and_go_on, &paths))
 		return false;
 	for (size_t i = 0; i < paths.gl_pathc; i++)
 		found |= gb_read_line(paths.gl_pathv[i], 0, line, sizeof(line)) &&

@@ -1,11 +1,13 @@
 #include "base/program.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/shortage.h"
 
 #define LINE_MAX_BYTES (64 * KiB)
 #define MAX_ARGUMENTS 1024
@@ -30,8 +32,10 @@ static char **arguments_of(const char *process)
 	char **argv = malloc(MAX_ARGUMENTS * sizeof(*argv) + LINE_MAX_BYTES), *text;
 	size_t count = 0, length;
 
-	if (!argv)
+	if (!argv) {
+		gb_note_failure(ENOMEM);
 		return NULL;
+	}
 	text = (char *)(argv + MAX_ARGUMENTS);
 	length = read_entry(process, "cmdline", text, LINE_MAX_BYTES);
 	for (size_t at = 0; at < length && count + 1 < MAX_ARGUMENTS; at += strlen(text + at) + 1)

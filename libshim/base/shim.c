@@ -7,6 +7,7 @@
 #include "base/config.h"
 #include "base/driver.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/stats.h"
 #include "base/summary.h"
 
@@ -15,6 +16,10 @@ char gb_shim_problem[GB_ERROR_MAX];
 
 /* The process whose figures gb_stats holds, or 0 while the shim is not configured. */
 static _Atomic pid_t owner;
+
+/* Held while the options are read. Once @decided is set, they are never read again. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool decided;
 
 static bool has_figures(void)
 {
@@ -25,6 +30,7 @@ static bool has_figures(void)
 /* A child that inherits no figures will have only its own, as a server's worker does. */
 static void after_fork(void)
 {
+	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	if (owner && !has_figures())
 		owner = getpid();
 }
@@ -34,27 +40,41 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, after_fork);
 }
 
-static void configure(void)
+/* False after a shortage, which may have hidden a file, or the name that a section goes by. */
+static bool configure(void)
 {
-	if (!gb_config_load(&gb_options, GB_SYSTEM_CONFIG, gb_shim_problem)) {
+	unsigned int shortages = gb_shortages;
+	bool good = gb_config_load(&gb_options, GB_SYSTEM_CONFIG, gb_shim_problem);
+
+	if (shortages != gb_shortages)
+		return false;
+	if (!good)
 		gb_log(GB_LOG_ERROR, "%s; standing aside", gb_shim_problem);
-		return;
-	}
-	if (gb_options.enable == GB_ENABLE_OFF)
-		return;
+	if (!good || gb_options.enable == GB_ENABLE_OFF)
+		return true;
 	gb_log_level = gb_options.log;
 	gb_anchor_path(gb_options.stats);
 	gb_anchor_path(gb_options.ledger);
 	gb_anchor_path(gb_options.disk);
 	owner = getpid();
+	return true;
 }
 
 bool gb_shim_configured(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	pthread_once(&once, configure);
+	if (!decided) {
+		pthread_mutex_lock(&lock);
+		if (!decided)
+			decided = configure();
+		pthread_mutex_unlock(&lock);
+	}
 	return owner;
+}
+
+bool gb_shim_may_serve(void)
+{
+	gb_shim_configured();
+	return !decided || owner;
 }
 
 bool gb_shim_enabled(int (*driver_version)(void))
@@ -65,7 +85,7 @@ bool gb_shim_enabled(int (*driver_version)(void))
 		return false;
 	if (!version)
 		version = driver_version();
-	if (version < GB_OLDEST_DRIVER)
+	if (version && version < GB_OLDEST_DRIVER)
 		gb_log_limited(1, GB_LOG_ERROR,
 			       "this NVIDIA driver is older than 525; standing aside");
 	return version >= GB_OLDEST_DRIVER;

@@ -16,7 +16,13 @@ extern struct gb_options gb_options;
  */
 bool gb_shim_configured(void);
 
-/* What is wrong with the options, if that has returned false because they are bad. */
+/*
+ * The same, but true also while a shortage keeps the options from being read. A program keeps the
+ * functions that it has looked up, so it must get the hooks even then.
+ */
+bool gb_shim_may_serve(void);
+
+/* What is wrong with the options, if they are bad. */
 extern char gb_shim_problem[GB_ERROR_MAX];
 
 /* As gb_shim_configured(), and false also for a driver that is too old. Then the shim stands aside.

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/shim.h"
+#include "base/shortage.h"
 #include "base/stats.h"
 #include "core/gate.h"
 #include "core/loans.h"
@@ -45,8 +46,10 @@ static void size_device(struct gb_device *dev, const struct gb_card *card)
 	set_budget(dev, sub_floor(card->total, dev->headroom));
 }
 
+/* A shortage can hide the pool and the display, so after one the next call starts over. */
 static bool init_device(struct gb_device *dev, CUdevice ordinal)
 {
+	unsigned int shortages = gb_shortages;
 	struct gb_card card;
 
 	if (!gb_card_describe(&card, ordinal))
@@ -62,7 +65,9 @@ static bool init_device(struct gb_device *dev, CUdevice ordinal)
 	dev->ordinal = ordinal;
 	dev->patience = 1;
 	size_device(dev, &card);
-	return true;
+	if (shortages != gb_shortages)
+		dev->granule = 0;
+	return dev->granule;
 }
 
 void gb_device_foresee(struct gb_device *dev, const struct gb_card *card)

@@ -30,7 +30,7 @@ static size_t first_budget(void)
 	int fd = gb_diskdir_open(gb_options.disk, error);
 
 	if (fd < 0) {
-		gb_error("%s; going on without it", error);
+		gb_log_limited(1, GB_LOG_ERROR, "%s; going on without it", error);
 		return 0;
 	}
 	close(fd);
@@ -39,11 +39,12 @@ static size_t first_budget(void)
 
 size_t gb_disk_budget(void)
 {
-	static size_t budget = GB_UNSET;
+	static size_t budget;
 
 	if (!gb_options.disk[0] || !gb_accel_ops)
 		return 0;
-	if (budget == GB_UNSET)
+	/* A directory that was full, or could not be opened, is tried again. */
+	if (!budget)
 		budget = first_budget();
 	return budget;
 }

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/pci.h"
 #include "base/shim.h"
+#include "base/shortage.h"
 #include "base/size.h"
 #include "core/peers.h"
 #include "core/ram.h"
@@ -38,15 +39,32 @@ static void open_loan(struct gb_device *dev, CUdevice ordinal)
 	lender->lends = true;
 }
 
+/* False after a shortage, for which a GPU that is there can seem to be missing. */
+static bool start_devices(unsigned int ordinals)
+{
+	unsigned int shortages = gb_shortages;
+
+	for (CUdevice ordinal = 0; ordinal < GB_MAX_DEVICES; ordinal++)
+		if (ordinals >> ordinal & 1)
+			gb_device_get(ordinal);
+	return shortages == gb_shortages;
+}
+
 void gb_loans_init(void)
 {
+	CUdevice borrower = __builtin_ctz(~gb_options.peer);
 	static bool done;
 	struct gb_device *dev;
 
 	if (done || !gb_options.peer)
 		return;
+	/* First, because gb_device_get() comes back here. */
 	done = true;
-	dev = gb_device_get(__builtin_ctz(~gb_options.peer));
+	if (!start_devices(gb_options.peer | 1U << borrower)) {
+		done = false;
+		return;
+	}
+	dev = gb_device_get(borrower);
 	if (!dev) {
 		gb_error("--peer names every GPU, which leaves none to borrow their VRAM");
 		return;

@@ -9,15 +9,16 @@
 #include "base/log.h"
 #include "base/oom.h"
 #include "base/record.h"
+#include "base/retry.h"
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
 #include "core/pace.h"
 #include "core/ram.h"
 
-/* NULL before the first allocation, and if it could not be made. */
+/* NULL before the first allocation, and for as long as it cannot be made. */
 static struct gb_record *_Atomic record;
-static bool tried;
+static struct gb_retry record_retry;
 static atomic_bool finished;
 
 static size_t told[GB_MAX_DEVICES];
@@ -91,23 +92,30 @@ static void update(struct gb_figures *figures)
 	set_text(figures->why, sizeof(figures->why), why_nothing_spills());
 }
 
+static void create_record(void)
+{
+	if (gb_options.ledger[0] && gb_ledger_is_foreign(ledger()))
+		gb_notice_once("the ledger %s belongs to another user, so only this user's "
+			       "processes are counted; to share one, have root make it",
+			       ledger());
+	record = gb_record_create(ledger());
+	if (record)
+		return;
+	gb_log_limited(1, GB_LOG_INFO,
+		       "cannot make a file beside %s: %s; greenboost status and release will not "
+		       "reach this process",
+		       ledger(), strerror(errno));
+	gb_retry_failed(&record_retry);
+}
+
 void gb_publish(void)
 {
 	/* A forked child does not have the mapping. */
 	if (gb_devices_inherited)
 		return;
-	if (!tried && !finished && (gb_stats.vram.peak || gb_has_spilled() || gb_stats.refused)) {
-		tried = true;
-		if (gb_options.ledger[0] && gb_ledger_is_foreign(ledger()))
-			gb_notice_once("the ledger %s belongs to another user, so only this user's "
-				       "processes are counted; to share one, have root make it",
-				       ledger());
-		record = gb_record_create(ledger());
-		if (!record)
-			gb_info("cannot make a file beside %s: %s; greenboost status and release "
-				"will not reach this process",
-				ledger(), strerror(errno));
-	}
+	if (!record && !finished && (gb_stats.vram.peak || gb_has_spilled() || gb_stats.refused) &&
+	    gb_retry_is_due(&record_retry))
+		create_record();
 	if (record)
 		update(&record->figures);
 	gb_oom_account(gb_ram_unseen());
@@ -119,7 +127,6 @@ static void replace_if_removed(void)
 	if (!record || in_hand || gb_record_is_listed(record, ledger()))
 		return;
 	gb_record_drop(atomic_exchange(&record, NULL));
-	tried = false;
 }
 
 /* Once it is short, the reserve has to be whole again before that is over. */

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/program.h"
 #include "base/shim.h"
+#include "base/shortage.h"
 #include "base/size.h"
 #include "base/stats.h"
 #include "greenboost_ioctl.h"
@@ -59,11 +60,12 @@ static const char *pool_problem(int err)
 
 bool gb_ram_init(struct gb_device *dev)
 {
+	unsigned int shortages = gb_shortages;
 	bool pool;
 
 	dev->pool_error = chosen(GB_BACKEND_POOL) ? gb_pool_probe() : 0;
 	pool = chosen(GB_BACKEND_POOL) && !dev->pool_error;
-	if (dev->pool_error && gb_options.backend == GB_BACKEND_POOL)
+	if (dev->pool_error && gb_options.backend == GB_BACKEND_POOL && shortages == gb_shortages)
 		gb_log_limited(1, GB_LOG_ERROR,
 			       "the pool backend cannot be used, so nothing can "
 			       "spill: %s",
@@ -102,9 +104,12 @@ static const char *ledger(void)
 {
 	static bool joined;
 
-	if (!joined)
+	if (!joined) {
+		unsigned int shortages = gb_shortages;
+
 		gb_ledger_join(gb_host_cgroup("").id);
-	joined = true;
+		joined = shortages == gb_shortages;
+	}
 	return gb_ledger_path(&gb_options);
 }
 
@@ -157,29 +162,35 @@ static void publish(void)
 
 static bool leaves_prompt_cache;
 
+/* 0 if it cannot be known just now. */
 static size_t default_budget(void)
 {
+	unsigned int shortages = gb_shortages;
 	char **argv = gb_program_arguments();
-	size_t later = gb_later_growth(argv);
+	size_t later = gb_later_growth(argv), budget;
 
 	free(argv);
 	leaves_prompt_cache = later;
 	if (later)
-		gb_info("the RAM budget leaves room for a prompt cache of %s; --cache-ram or --ram "
-			"changes that",
+		gb_log_limited(
+			1, GB_LOG_INFO,
+			"the RAM budget leaves room for a prompt cache of %s; --cache-ram or "
+			"--ram changes that",
 			GB_SIZE(later));
-	return supply_leaving(chosen(GB_BACKEND_POOL), gb_options.backend != GB_BACKEND_POOL,
-			      later) +
-	       gb_ram_others();
+	budget = supply_leaving(chosen(GB_BACKEND_POOL), gb_options.backend != GB_BACKEND_POOL,
+				later) +
+		 gb_ram_others();
+	return shortages == gb_shortages ? budget : 0;
 }
 
+/* The default is kept, so that the total stays as the program was told it, unless it is nothing. */
 size_t gb_ram_budget(void)
 {
-	static size_t budget = GB_UNSET;
+	static size_t budget;
 
-	if (budget == GB_UNSET)
-		budget = gb_options.ram;
-	if (budget == GB_UNSET)
+	if (gb_options.ram != GB_UNSET)
+		return gb_options.ram;
+	if (!budget)
 		budget = default_budget();
 	return budget;
 }

@@ -11,6 +11,13 @@ bool gb_hooks_active(void)
 	return !gb_devices_inherited && gb_driver_bind() && gb_shim_enabled(gb_driver_version);
 }
 
+/* The program keeps what it is given, and what keeps the hooks inactive now may pass. */
+bool gb_resolver_active(const char *symbol)
+{
+	return starts_with(symbol, "cuGetProcAddress") && gb_driver_bind() &&
+	       gb_cu.cuGetProcAddress_v2 && gb_shim_may_serve();
+}
+
 #define HOOK(name, suffix, version, params, args) \
 	GB_DEFINE_EXPORT(                         \
 		name##suffix, params, args,       \

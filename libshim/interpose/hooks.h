@@ -17,15 +17,18 @@ GB_STREAM_CALLS(GB_DECLARE_STREAM_HOOK)
 /* Whether the driver is loaded and the shim is not standing aside. */
 bool gb_hooks_active(void);
 
+/* For when they are not: whether @symbol is a resolver that must hand out hooks even so. */
+bool gb_resolver_active(const char *symbol);
+
 /* Defines an exported name, which evaluates @call if the hooks are active. */
-#define GB_DEFINE_EXPORT(symbol, params, args, call)        \
-	GB_EXPORT CUresult symbol params                    \
-	{                                                   \
-		bool active = gb_hooks_active();            \
-                                                            \
-		if (!gb_driver_bind() || !gb_cu.symbol)     \
-			return CUDA_ERROR_NOT_INITIALIZED;  \
-		return active ? (call) : gb_cu.symbol args; \
+#define GB_DEFINE_EXPORT(symbol, params, args, call)                            \
+	GB_EXPORT CUresult symbol params                                        \
+	{                                                                       \
+		bool active = gb_hooks_active() || gb_resolver_active(#symbol); \
+                                                                                \
+		if (!gb_driver_bind() || !gb_cu.symbol)                         \
+			return CUDA_ERROR_NOT_INITIALIZED;                      \
+		return active ? (call) : gb_cu.symbol args;                     \
 	}
 
 #define GB_DECLARE_EXPORT(name, suffix, version, params, ...) \

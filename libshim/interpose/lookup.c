@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/loader.h"
+#include "base/shim.h"
 #include "interpose/hooks.h"
 
 struct hook {
@@ -41,7 +42,7 @@ void *gb_dlsym_cuda(void *handle, const char *symbol)
 		if (!strcmp(hooks[i].symbol, symbol))
 			hook = &hooks[i];
 	if (hook)
-		active = gb_hooks_active();
+		active = gb_driver_bind() && gb_shim_may_serve();
 
 	/* Last, so that dlerror() is about the program's own look-up. */
 	found = gb_real_dlsym()(handle, symbol);

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/shortage.h"
 #include "greenboost_ioctl.h"
 #include "tiers/registered.h"
 
@@ -14,8 +15,10 @@ static int request(unsigned long command, void *arg)
 {
 	int fd = open(GREENBOOST_DEVICE, O_RDWR | O_CLOEXEC), err;
 
-	if (fd < 0)
+	if (fd < 0) {
+		gb_note_failure(errno);
 		return errno;
+	}
 	err = ioctl(fd, command, arg) ? errno : 0;
 	close(fd);
 	return err;

@@ -438,6 +438,15 @@ static void waits(void)
 	pause();
 }
 
+/* The directory is the argument. As a disk that is mounted late, it is not there at first. */
+static void directory_comes_late(void)
+{
+	gpu_open(0);
+	CHECK(!model_try_load(ggml_backend_cuda_buffer_type(0), MODEL_MOE, 1));
+	CHECK(!symlink(case_arg(1), "late"));
+	check_step(model_start(0), false);
+}
+
 static const struct test_case cases[] = {
 	CASE(uploaded_pages_go_cold),
 	CASE(from_a_file),
@@ -455,6 +464,7 @@ static const struct test_case cases[] = {
 	CASE(does_not_fit),
 	CASE(capacity),
 	CASE(waits),
+	CASE(directory_comes_late),
 };
 
 TEST_MAIN(cases)
