@@ -133,10 +133,12 @@ def test_a_failed_driver_call_leaks_nothing(run: Runner, call: str) -> None:
         # Out of memory, so the test is made again.
         ("cuEventCreate", 2, "01r"),
         ("cuMemCreate", 2, "01r"),
-        ("cuEventElapsedTime", 1, "0r"),
+        # So it is after any other error, and one that lasts keeps the lender out.
+        ("cuEventElapsedTime", 1, "01r"),
+        ("cuEventElapsedTime", "1+", "0r"),
     ],
 )
 def test_a_peer_waits_for_a_test_that_passes(
-    run: Runner, call: str, nth: int, expected: str
+    run: Runner, call: str, nth: int | str, expected: str
 ) -> None:
     assert order(take_all(run, "1", SIM_P2P=30, SIM_FAIL_CALL=call, SIM_FAIL_AT=nth)) == expected

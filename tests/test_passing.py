@@ -49,3 +49,13 @@ def test_status_finds_a_process_whose_record_could_not_be_made_at_first(run):
         (run.home / "later").mkdir()
         eventually(lambda: shown(run, holder.pid, **env)["bytes"]["ram"])
         assert shown(run, holder.pid, **env)["bytes"]["ram"] == holder.work()
+
+
+@pytest.mark.builds("release", "memfd")
+@pytest.mark.parametrize(("failing", "spills"), [("1", True), ("1+", False)])
+def test_a_backend_is_tested_again_after_a_failed_call(run, failing, spills):
+    env = {"SIM_FAIL_CALL": "cuMemcpyDtoHAsync_v2", "SIM_FAIL_AT": failing}
+    env["GREENBOOST_BACKEND"] = run.backend
+    with holding(run, program="scenarios/passing", fresh=True, **env) as holder:
+        assert [holder.work(), holder.work()] == [False, spills]
+        assert holder.finish().count("failed its self-test") == 1

@@ -114,6 +114,7 @@ void gb_device_refresh(struct gb_device *dev)
 	gb_mempools_recount(dev);
 	if (!gb_cu.cuMemGetInfo_v2(&avail, &total))
 		gb_device_set_free(dev, avail);
+	gb_ram_retest(dev);
 	gb_loans_refresh(dev);
 }
 

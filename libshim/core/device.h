@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "base/retry.h"
 #include "core/headroom.h"
 #include "core/layout.h"
 #include "tiers/tier.h"
@@ -29,6 +30,8 @@ enum gb_source {
 struct gb_source_state {
 	bool chosen;	    /* by --backend */
 	bool works, failed; /* by its self-test; neither until that has run */
+	bool unfit;	    /* it has failed in a way that does not pass */
+	struct gb_retry retry;
 };
 
 /* Another GPU's VRAM. See loans.c. */
@@ -38,6 +41,7 @@ struct gb_loan {
 	bool nvlink, before_ram;
 	bool works;    /* by its self-test */
 	bool retained; /* the lender's primary context */
+	struct gb_retry retry;
 };
 
 struct gb_device {

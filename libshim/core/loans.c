@@ -119,7 +119,8 @@ static bool test_loan(struct gb_device *dev, struct gb_loan *loan)
 	CUresult err;
 
 	/* A full card says nothing about the link: the test waits for room on both. */
-	if (gb_loan_room(loan) < sample.size || !gb_vram_has_room(dev, sample.size))
+	if (gb_loan_room(loan) < sample.size || !gb_vram_has_room(dev, sample.size) ||
+	    !gb_retry_is_due(&loan->retry))
 		return true;
 	sample.lender = loan->lender->ordinal;
 	err = gb_tier_selftest(sample);
@@ -128,8 +129,10 @@ static bool test_loan(struct gb_device *dev, struct gb_loan *loan)
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		return true;
 	if (err) {
-		decline(dev, loan->lender, true);
-		return false;
+		if (!loan->retry.failures)
+			decline(dev, loan->lender, true);
+		gb_retry_failed(&loan->retry);
+		return !gb_tier_is_unfit(err);
 	}
 	loan->works = true;
 	loan->before_ram = loan->nvlink || loan->speed > ram_speed(dev);

@@ -264,45 +264,68 @@ static bool is_sandboxed(enum gb_source source)
 
 static void report_failure(const struct gb_device *dev, enum gb_source source, CUresult err)
 {
+	struct gb_selftest_text problem = gb_selftest_problem(err);
 	const char *hint =
 		is_sandboxed(source) ?
 			"; a seccomp profile blocks get_mempolicy (in Docker, --cap-add SYS_NICE allows it)" :
 			"";
 
 	if (source == GB_FROM_IMPORT)
-		gb_info("the driver cannot import a dma-buf (CUDA error %d), so the pool's pages "
-			"will be registered",
-			err);
+		gb_info("the driver cannot import a dma-buf (%s), so the pool's pages will be "
+			"registered",
+			problem.text);
 	else if (gb_ram_possible(dev))
 		gb_log(GB_LOG_NOTICE,
-		       "the %s backend failed its self-test (CUDA error %d), so the "
+		       "the %s backend failed its self-test (%s), so the "
 		       "next will be tried%s",
-		       tiers[source]->name, err, hint);
+		       tiers[source]->name, problem.text, hint);
 	else
-		gb_error(
-			"the %s backend failed its self-test (CUDA error %d), so nothing can spill "
-			"to RAM%s",
-			tiers[source]->name, err, hint);
+		gb_error("the %s backend failed its self-test (%s), so nothing can spill "
+			 "to RAM%s",
+			 tiers[source]->name, problem.text, hint);
+}
+
+static void run_selftest(struct gb_device *dev, enum gb_source source)
+{
+	struct gb_source_state *state = &dev->sources[source];
+	CUresult err = gb_tier_selftest((struct gb_backing){
+		.tier = tiers[source], .dev = dev->ordinal, .size = dev->granule });
+
+	/* A full card says nothing about the backend, and nor does a context that is lost. */
+	if ((err == CUDA_ERROR_OUT_OF_MEMORY && !is_sandboxed(source)) ||
+	    (err && gb_context_error()))
+		return;
+	state->works = !err;
+	state->failed = err;
+	if (!err)
+		return;
+	if (state->chosen && !state->retry.failures)
+		report_failure(dev, source, err);
+	state->unfit = gb_tier_is_unfit(err) || is_sandboxed(source);
+	gb_retry_failed(&state->retry);
 }
 
 static bool passes_selftest(struct gb_device *dev, enum gb_source source)
 {
-	struct gb_source_state *state = &dev->sources[source];
-	CUresult err;
+	const struct gb_source_state *state = &dev->sources[source];
 
-	if (state->works || state->failed)
-		return state->works;
-	err = gb_tier_selftest((struct gb_backing){
-		.tier = tiers[source], .dev = dev->ordinal, .size = dev->granule });
-	/* A full card says nothing about the backend, and nor does a context that is lost. */
-	if ((err == CUDA_ERROR_OUT_OF_MEMORY && !is_sandboxed(source)) ||
-	    (err && gb_context_error()))
-		return false;
-	state->works = !err;
-	state->failed = err;
-	if (err && state->chosen)
-		report_failure(dev, source, err);
+	if (!state->works && !state->failed)
+		run_selftest(dev, source);
 	return state->works;
+}
+
+void gb_ram_retest(struct gb_device *dev)
+{
+	for (enum gb_source source = 0; source < GB_SOURCES; source++) {
+		const struct gb_source_state *state = &dev->sources[source];
+
+		if (!state->failed || state->unfit || !gb_retry_is_due(&state->retry))
+			continue;
+		run_selftest(dev, source);
+		if (state->works && state->chosen)
+			gb_log(GB_LOG_NOTICE, "the %s backend has now passed its self-test",
+			       tiers[source]->name);
+	}
 }
 
 static bool can_supply(struct gb_device *dev, enum gb_source source, size_t size)

@@ -28,8 +28,11 @@ size_t gb_ram_room(const struct gb_device *dev);
 bool gb_ram_promise(size_t size);
 void gb_ram_end_promise(void);
 
-/* False once every backend has failed its self-test, or if none could be opened. */
+/* False while every backend has failed its self-test, or if none could be opened. */
 bool gb_ram_possible(const struct gb_device *dev);
+
+/* Gives another chance to the backends whose failure may have passed. Needs a context on @dev. */
+void gb_ram_retest(struct gb_device *dev);
 
 /* Runs self-tests until a backend with some room passes. */
 bool gb_ram_usable(struct gb_device *dev);

@@ -1,4 +1,6 @@
 /* Proves that a tier works on this driver and card before a program's data goes into it. */
+#include <stdio.h>
+
 #include "tiers/pattern_kernels.h"
 #include "tiers/tier.h"
 
@@ -38,7 +40,7 @@ static CUresult exercise(CUmodule module, CUstream stream, CUdeviceptr addr, siz
 		return err ? err : drained;
 	if (wrong || seam[0] != gb_pattern_word(p.seed, after_seam - 1) ||
 	    seam[1] != gb_pattern_word(p.seed, after_seam))
-		return CUDA_ERROR_UNKNOWN;
+		return GB_WRONG_DATA;
 	return CUDA_SUCCESS;
 }
 
@@ -84,4 +86,13 @@ CUresult gb_tier_selftest(struct gb_backing sample)
 				    gb_beside_vram(sample, test_range, NULL);
 	gb_restore_capture_mode(mode);
 	return err;
+}
+
+struct gb_selftest_text gb_selftest_problem(CUresult err)
+{
+	struct gb_selftest_text problem = { "it gave wrong data" };
+
+	if (err != GB_WRONG_DATA)
+		snprintf(problem.text, sizeof(problem.text), "CUDA error %d", err);
+	return problem;
 }

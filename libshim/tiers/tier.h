@@ -80,6 +80,22 @@ CUresult gb_beside_vram(struct gb_backing sample,
  */
 CUresult gb_tier_selftest(struct gb_backing sample);
 
+/* What that returns if every call succeeds and the data are wrong. CUDA has no such error. */
+#define GB_WRONG_DATA 1000
+
+/* Whether a test that failed with @err rules the tier out for good. Other errors may pass. */
+static inline bool gb_tier_is_unfit(CUresult err)
+{
+	return err == GB_WRONG_DATA || err == CUDA_ERROR_NOT_SUPPORTED ||
+	       err == CUDA_ERROR_INVALID_VALUE;
+}
+
+struct gb_selftest_text {
+	char text[32];
+};
+
+struct gb_selftest_text gb_selftest_problem(CUresult err);
+
 /* In granules: enough that the time of a copy is not the time of starting one. */
 #define GB_SPEED_SAMPLE 4
 

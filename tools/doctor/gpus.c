@@ -270,7 +270,8 @@ static void check_backends(int ordinal, const struct gpu *gpu, int chosen, bool 
 		if (probe.err)
 			gb_find(&finding, backend == chosen ? GB_FAILURE : GB_WARNING,
 				backend_fix(probe.sample.tier, probe.err),
-				"it failed its self-test (CUDA error %d)", probe.err);
+				"it failed its self-test (%s)",
+				gb_selftest_problem(probe.err).text);
 		else
 			gb_find(&finding, GB_OK, NULL, "a kernel wrote and read back through it");
 	}
