@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -311,3 +312,20 @@ def test_speeds_are_remembered_until_they_no_longer_apply(run: Runner, models: d
         assert f"link {first['link']}\n" in memo.read_text()
     assert list(memo.parent.iterdir()) == [memo]
     assert speeds(XDG_CACHE_HOME=memo)["link"] == first["link"]
+
+
+@pytest.mark.builds("release")
+def test_a_link_that_idled_is_not_remembered_as_slow(run: Runner, models: dict) -> None:
+    def link(idle_copies: int) -> float:
+        env = {"SIM_GPUS": 1, "XDG_CACHE_HOME": run.home / "cache", "SIM_IDLE_COPIES": idle_copies}
+        plan = planned(run, models["dense"], "--ram-speed 45", **env)
+        return round(plan["bytes_per_second"]["link"] / 1e9)
+
+    # It never wakes, it wakes only after the usual twelve copies, and it is not measured.
+    assert [link(1000), link(14), link(1000)] == [3, 25, 25]
+
+    [memo] = (run.home / "cache/greenboost").iterdir()
+    memo.write_text(re.sub(r"link \d+", "link 7000000000", memo.read_text()))
+    assert link(0) == 7
+    os.utime(memo, (0, 0))
+    assert link(0) == 25

@@ -128,6 +128,31 @@ struct gb_pci_link gb_pci_link(const char *root, const char *bus_id, const char 
 	return (struct gb_pci_link){ 0 };
 }
 
+/* Generations 1 and 2 spend a fifth of their bits on encoding, and later ones next to nothing. */
+size_t gb_pci_capacity(struct gb_pci_link link)
+{
+	if (!link.generation)
+		return 0;
+	return link.width * (link.generation < 3 ? (size_t)250e6 << (link.generation - 1) :
+						   (size_t)985e6 << (link.generation - 3));
+}
+
+/* A GeForce card idles at generation 1, and does light work at generation 2. */
+size_t gb_pci_idle_speed(const char *root, const char *bus_id)
+{
+	struct gb_pci_link best = gb_pci_link(root, bus_id, "max");
+	struct gb_pci_link slot = gb_pci_link(root, bus_id, "../max");
+
+	if (!best.generation)
+		return gb_pci_capacity((struct gb_pci_link){ 1, 16 });
+	if (slot.generation) {
+		best.generation = (unsigned int)min_size(best.generation, slot.generation);
+		best.width = (unsigned int)min_size(best.width, slot.width);
+	}
+	return min_size(gb_pci_capacity(best) / 2,
+			gb_pci_capacity((struct gb_pci_link){ 2, best.width }));
+}
+
 static bool file_starts_with(const char *dir, const char *name, const char *prefix)
 {
 	char path[SYSFS_PATH], line[LINE];

@@ -22,6 +22,12 @@ struct gb_pci_link {
 /* @which is "current", "max", or for the slot "../max". */
 struct gb_pci_link gb_pci_link(const char *root, const char *bus_id, const char *which);
 
+/* In bytes a second; 0 for a link of zeros. */
+size_t gb_pci_capacity(struct gb_pci_link link);
+
+/* A copy that is no faster than this has probably met the link in a power-saving state. */
+size_t gb_pci_idle_speed(const char *root, const char *bus_id);
+
 /* The window through which the bus sees VRAM, or 0. */
 size_t gb_pci_bar1(const char *root, const char *bus_id);
 

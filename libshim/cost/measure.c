@@ -9,12 +9,15 @@
 #include <unistd.h>
 
 #include "base/hostmem.h"
+#include "base/pci.h"
 #include "base/thread.h"
+#include "core/headroom.h"
 #include "tiers/tier.h"
 
 #define LINK_SAMPLE (64 * MiB)
-/* An idle link is in a slower mode, and takes a moment to leave it. */
 #define LINK_ROUNDS 3
+/* An idle link is in a slower mode, and gets about a second of copies in which to leave it. */
+#define WAKING_ROUNDS 12
 
 /* Several times the largest cache of a desktop's processor. */
 #define RAM_SAMPLE (512 * MiB)
@@ -22,18 +25,30 @@
 #define RAM_ROUNDS 6
 #define MAX_THREADS 64
 
+static size_t best_of_rounds(struct gb_backing sample, size_t idle_speed)
+{
+	size_t best = 0, speed;
+
+	for (int round = 0; round < (best > idle_speed ? LINK_ROUNDS : WAKING_ROUNDS); round++) {
+		if (gb_tier_speed(sample, &speed))
+			break;
+		best = max_size(best, speed);
+	}
+	return best;
+}
+
 size_t gb_measure_link(CUdevice dev)
 {
 	const struct gb_tier *const tiers[] = { &gb_tier_driver, &gb_tier_memfd };
-	size_t best = 0, speed;
+	struct gb_card card;
+	size_t best = 0;
 
-	if (gb_host_spare("", 0) < LINK_SAMPLE)
+	if (gb_host_spare("", 0) < LINK_SAMPLE || !gb_card_describe(&card, dev))
 		return 0;
 	for (size_t i = 0; i < ARRAY_SIZE(tiers) && !best; i++) {
 		struct gb_backing sample = { .tier = tiers[i], .dev = dev, .size = LINK_SAMPLE };
 
-		for (int round = 0; round < LINK_ROUNDS && !gb_tier_speed(sample, &speed); round++)
-			best = max_size(best, speed);
+		best = best_of_rounds(sample, gb_pci_idle_speed("", card.bus_id));
 	}
 	return best;
 }

@@ -10,17 +10,21 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/hostmem.h"
 #include "base/log.h"
 #include "base/output.h"
+#include "base/pci.h"
 #include "base/size.h"
 #include "cost/measure.h"
 
 #define VERSION 1
 #define TEXT_MAX 256
+/* In seconds: a week. The machine may have been busy when it was measured. */
+#define LIFETIME (7L * 24 * 3600)
 
 struct memo {
 	char *path; /* NULL if there is no home; whoever calls describe() frees it */
@@ -155,6 +159,13 @@ static size_t vram_speed(CUdevice dev)
 	return clock && bus ? clock * 1000 * 2 * bus / 8 : GB_USUAL_VRAM_SPEED;
 }
 
+static bool has_expired(const struct memo *memo)
+{
+	struct stat file;
+
+	return memo->path && !stat(memo->path, &file) && time(NULL) - file.st_mtime > LIFETIME;
+}
+
 bool gb_speeds_find(struct gb_speeds *speeds, bool afresh)
 {
 	struct gb_speeds known, found;
@@ -165,9 +176,11 @@ bool gb_speeds_find(struct gb_speeds *speeds, bool afresh)
 	if (gb_cu.cuCtxGetDevice(&dev) || !gb_card_describe(&card, dev))
 		return false;
 	describe(&memo, &card);
-	found = known = recall(&memo);
-	if (!speeds->link && (afresh || !known.link))
+	found = known = has_expired(&memo) ? (struct gb_speeds){ 0 } : recall(&memo);
+	if (!speeds->link && afresh)
 		found.link = gb_measure_link(dev);
+	else if (!speeds->link && known.link <= gb_pci_idle_speed("", card.bus_id))
+		found.link = max_size(known.link, gb_measure_link(dev));
 	if (!speeds->ram && (afresh || !known.ram))
 		found.ram = gb_measure_ram();
 	if ((found.link != known.link || found.ram != known.ram) && memo.path &&

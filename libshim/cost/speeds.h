@@ -1,4 +1,4 @@
-/* How fast this machine is: measured once, and remembered in the user's cache directory. */
+/* How fast this machine is: measured, and remembered for a while in the user's cache directory. */
 #ifndef GB_SPEEDS_H
 #define GB_SPEEDS_H
 

@@ -3,6 +3,7 @@
 
 /* In GB/s. They only put the tiers in an order. */
 #define HOST_SPEED 25
+#define IDLE_SPEED 3
 #define NVLINK_SPEED 50
 #define VRAM_SPEED 500
 
@@ -19,8 +20,10 @@ bool sim_can_reach(CUdevice dev, int owner)
 
 static unsigned long speed_between(int a, int b)
 {
+	static unsigned long host_copies;
+
 	if (a == SIM_HOST || b == SIM_HOST)
-		return HOST_SPEED;
+		return host_copies++ < sim_settings()->idle_copies ? IDLE_SPEED : HOST_SPEED;
 	if (a == b)
 		return VRAM_SPEED;
 	return has_nvlink(a, b) ? NVLINK_SPEED : max_size(sim_settings()->p2p_speed, 1);

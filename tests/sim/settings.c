@@ -9,6 +9,7 @@
  *   SIM_DMABUF_IMPORT=0      1 makes the GPUs integrated ones, which import dma-bufs
  *   SIM_P2P=20               GB/s between GPUs over PCIe, where RAM has 25; 0 refuses peer access
  *   SIM_NVLINK=0             1 joins GPUs 0 and 1, 2 and 3, and so on
+ *   SIM_IDLE_COPIES=0        the link to RAM has 3 GB/s for the first so many copies
  *   SIM_LIAR=N               that GPU loses what others write to it
  *   SIM_SEED=1               decides the order of work that CUDA leaves unordered
  *   SIM_FAIL_AT=N            fails the Nth fallible call; N+ also fails all after it
@@ -55,6 +56,7 @@ static void read_settings(void)
 	settings.integrated = number("SIM_DMABUF_IMPORT", 0, 1, NULL);
 	settings.p2p_speed = number("SIM_P2P", 20, 1000, NULL);
 	settings.nvlink = number("SIM_NVLINK", 0, 1, NULL);
+	settings.idle_copies = number("SIM_IDLE_COPIES", 0, UINT32_MAX, NULL);
 	settings.liar = number("SIM_LIAR", SIM_MAX_GPUS, SIM_MAX_GPUS, NULL);
 	settings.seed = number("SIM_SEED", 1, UINT32_MAX, NULL);
 	settings.fail_at = number("SIM_FAIL_AT", 0, UINT32_MAX, &settings.fail_lasting);

@@ -20,7 +20,7 @@ struct sim_settings {
 	size_t vram;
 	int gpus, driver_version;
 	unsigned long seed, fail_at;
-	unsigned long p2p_speed, liar;
+	unsigned long p2p_speed, liar, idle_copies;
 	bool fail_lasting, fail_watcher, integrated, nvlink;
 	const char *vram_file; /* or NULL */
 	const char *shared;    /* or NULL */

@@ -55,11 +55,23 @@ UNIT_CASE(any_enabled_connector_is_a_display)
 	assert_false(gb_pci_drives_display("desk", "0000:0B:00.0"));
 }
 
+UNIT_CASE(what_is_idle_depends_on_the_card_and_its_slot)
+{
+	assert_int_equal(gb_pci_idle_speed("link", "0000:0A:00.0"), (size_t)4e9);
+	write_text("link" CARD "max_link_speed", "16.0 GT/s PCIe\n");
+	write_text("link" CARD "max_link_width", "16\n");
+	assert_int_equal(gb_pci_idle_speed("link", "0000:0A:00.0"), (size_t)8e9);
+	write_text("link" CARD "../max_link_speed", "8.0 GT/s PCIe\n");
+	write_text("link" CARD "../max_link_width", "4\n");
+	assert_int_equal(gb_pci_idle_speed("link", "0000:0A:00.0"), (size_t)1970e6);
+}
+
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_small_bar1_is_named),
 	cmocka_unit_test(only_a_translating_iommu_is_named),
 	cmocka_unit_test(what_cannot_be_read_is_not_blamed),
 	cmocka_unit_test(any_enabled_connector_is_a_display),
+	cmocka_unit_test(what_is_idle_depends_on_the_card_and_its_slot),
 };
 
 UNIT_MAIN(cases)

@@ -50,15 +50,6 @@ void gb_explain_no_gpu(int err)
 			"CUDA cannot start (error %d)", err);
 }
 
-/* Generations 1 and 2 spend a fifth of their bits on encoding, and later ones next to nothing. */
-static size_t capacity(struct gb_pci_link link)
-{
-	if (!link.generation)
-		return 0;
-	return link.width * (link.generation < 3 ? (size_t)250e6 << (link.generation - 1) :
-						   (size_t)985e6 << (link.generation - 3));
-}
-
 size_t gb_check_slot(int gpu, const char *bus_id, struct gb_pci_link now)
 {
 	struct gb_pci_link card = gb_pci_link(gb_root(), bus_id, "max");
@@ -67,7 +58,7 @@ size_t gb_check_slot(int gpu, const char *bus_id, struct gb_pci_link now)
 	enum gb_verdict verdict = GB_WARNING;
 	const char *fix = NULL;
 
-	if (!capacity(now) || !capacity(card)) {
+	if (!gb_pci_capacity(now) || !gb_pci_capacity(card)) {
 		gb_find(&finding, GB_NOTE, NULL, "sysfs does not describe its link");
 		return 0;
 	}
@@ -90,7 +81,7 @@ size_t gb_check_slot(int gpu, const char *bus_id, struct gb_pci_link now)
 	gb_figure(&finding, "max_width", card.width);
 	gb_find(&finding, verdict, fix, "PCIe %u x%u under load, and the card can do PCIe %u x%u",
 		now.generation, now.width, card.generation, card.width);
-	return capacity(now);
+	return gb_pci_capacity(now);
 }
 
 void gb_check_windows(int gpu, const char *bus_id, size_t vram)
