@@ -62,3 +62,16 @@ def test_auto_falls_back_to_memfd_on_a_driver_without_host_memory(run: Runner) -
 def test_an_integrated_gpu_without_a_pool_is_left_alone(run: Runner) -> None:
     result = run("scenarios/spill", "fits", env=SMALL_CARD | {"SIM_DMABUF_IMPORT": 1}).ok()
     assert (result.stats, result.stderr) == (None, "")
+
+
+@once
+@without_pool
+@pytest.mark.sim_only
+@pytest.mark.parametrize(("given", "backend"), [("0", "memfd"), ("8M", "driver+memfd")])
+@pytest.mark.parametrize("case", ["spill seams", "moves out_and_back", "copies replayed 1"])
+def test_memfd_takes_what_the_driver_refuses(
+    run: Runner, case: str, given: str, backend: str
+) -> None:
+    result = run(*f"scenarios/{case}".split(), env=SMALL_CARD | {"SIM_DRIVER_RAM": given}).ok()
+    assert (result.stats["backend"], result.stats["refused_allocations"]) == (backend, 0)
+    assert result.stderr.count("going on with the memfd backend") == 1

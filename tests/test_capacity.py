@@ -101,7 +101,7 @@ def test_no_ram_budget_means_no_spill(run: Runner) -> None:
 def test_a_refusal_by_the_driver_is_not_blamed_on_the_budget(run: Runner) -> None:
     call = "cuMemCreate" if run.backend == "driver" else "cuMemHostRegister_v2"
     full = {"SIM_FAIL_CALL": call, "SIM_FAIL_AT": "10+"}
-    error, result = try_alloc(run, 96, **SMALL_CARD, **full)
+    error, result = try_alloc(run, 96, **SMALL_CARD, **full, GREENBOOST_BACKEND=run.backend)
     assert error == OUT_OF_MEMORY
     [line] = result.messages
     assert "the driver refused" in line

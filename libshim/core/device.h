@@ -3,6 +3,7 @@
 #define GB_DEVICE_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/retry.h"
 #include "core/headroom.h"
@@ -63,8 +64,8 @@ struct gb_device {
 
 	/* See ram.c. */
 	struct gb_source_state sources[GB_SOURCES];
-	int pool_error;		 /* why the pool was passed over, as an errno */
-	bool expects_registered; /* constant */
+	int pool_error;			/* why the pool was passed over, as an errno */
+	atomic_bool expects_registered; /* never cleared; read inside the gate too */
 
 	/* See loans.c. */
 	struct gb_loan loans[GB_MAX_DEVICES]; /* best first */

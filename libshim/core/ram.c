@@ -86,12 +86,6 @@ static bool is_open(const struct gb_device *dev, enum gb_source source)
 	return dev->sources[source].chosen && !dev->sources[source].failed;
 }
 
-/* memfd draws on the same RAM as the driver does, so it is only ever a stand-in for that. */
-static bool is_in_use(const struct gb_device *dev, enum gb_source source)
-{
-	return is_open(dev, source) && (source != GB_FROM_MEMFD || !is_open(dev, GB_FROM_DRIVER));
-}
-
 bool gb_ram_possible(const struct gb_device *dev)
 {
 	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
@@ -338,7 +332,7 @@ static bool can_supply(struct gb_device *dev, enum gb_source source, size_t size
 static bool first_works(struct gb_device *dev)
 {
 	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
-		if (is_in_use(dev, source) &&
+		if (is_open(dev, source) &&
 		    (dev->sources[source].works || can_supply(dev, source, dev->granule)))
 			return true;
 	return false;
@@ -359,7 +353,7 @@ const struct gb_tier *gb_ram_tier(struct gb_device *dev, size_t size)
 	if (gb_ram_room(dev) < size)
 		return NULL;
 	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
-		if (is_in_use(dev, source) && passes_selftest(dev, source))
+		if (is_open(dev, source) && passes_selftest(dev, source))
 			return tiers[source];
 	return NULL;
 }
@@ -369,19 +363,31 @@ bool gb_driver_ram_has_room(struct gb_device *dev, size_t size)
 	return !dev->integrated && can_supply(dev, GB_FROM_DRIVER, size);
 }
 
+static void announce_fallback(const struct gb_device *dev, enum gb_source source)
+{
+	if (source != GB_FROM_POOL && is_open(dev, GB_FROM_POOL))
+		gb_notice_once("the pool is full; going on with the %s backend",
+			       tiers[source]->name);
+	if (source == GB_FROM_MEMFD && is_open(dev, GB_FROM_DRIVER))
+		gb_notice_once("the driver has refused more RAM, although some is free; going on "
+			       "with the memfd backend");
+}
+
+/* The driver wants its RAM in large blocks. memfd takes any pages, so it can follow a refusal. */
 CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
 		     size_t size, bool may_register)
 {
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
 	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++) {
-		if (!is_in_use(dev, source) || (tiers[source]->registered && !may_register) ||
+		if (!is_open(dev, source) || (tiers[source]->registered && !may_register) ||
 		    !can_supply(dev, source, size))
 			continue;
 		err = gb_back(dev, backing, tiers[source], addr, size);
-		if (!err && source != GB_FROM_POOL && may_register && is_open(dev, GB_FROM_POOL))
-			gb_notice_once("the pool is full; going on with the %s backend",
-				       tiers[source]->name);
+		if (!err && tiers[source]->registered)
+			dev->expects_registered = true;
+		if (!err && may_register)
+			announce_fallback(dev, source);
 		if (err != CUDA_ERROR_OUT_OF_MEMORY)
 			break;
 	}

@@ -4,6 +4,7 @@
  *   SIM_VRAM=256M            each GPU's memory
  *   SIM_VRAM_FILE=PATH       takes memory from a file that can only be mapped, such as a PCI BAR
  *   SIM_SHARED=PATH          processes that name the same file take VRAM from the same GPUs
+ *   SIM_DRIVER_RAM=SIZE      cuMemCreate gives no RAM while more is held, as if it were fragmented
  *   SIM_GPUS=1               0 to 8
  *   SIM_DRIVER_VERSION=13000 calls and features that are newer answer "not supported"
  *   SIM_DMABUF_IMPORT=0      1 makes the GPUs integrated ones, which import dma-bufs
@@ -42,13 +43,19 @@ static unsigned long number(const char *name, unsigned long fallback, unsigned l
 	return value;
 }
 
+static size_t size(const char *name, size_t fallback)
+{
+	const char *text = getenv(name);
+
+	if (text && !gb_parse_size(text, &fallback))
+		sim_die("%s=%s: expected a size such as 256M", name, text);
+	return fallback;
+}
+
 static void read_settings(void)
 {
-	const char *vram = getenv("SIM_VRAM");
-
-	settings.vram = 256 * MiB;
-	if (vram && !gb_parse_size(vram, &settings.vram))
-		sim_die("SIM_VRAM=%s: expected a size such as 256M", vram);
+	settings.vram = size("SIM_VRAM", 256 * MiB);
+	settings.driver_ram = size("SIM_DRIVER_RAM", SIZE_MAX);
 	settings.vram_file = getenv("SIM_VRAM_FILE");
 	settings.shared = getenv("SIM_SHARED");
 	settings.gpus = (int)number("SIM_GPUS", 1, SIM_MAX_GPUS, NULL);

@@ -17,7 +17,7 @@
 #define SIM_ALIGNMENT 512
 
 struct sim_settings {
-	size_t vram;
+	size_t vram, driver_ram;
 	int gpus, driver_version;
 	unsigned long seed, fail_at;
 	unsigned long p2p_speed, liar, idle_copies;

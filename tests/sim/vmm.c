@@ -116,6 +116,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 		return err;
 	if (!handle || flags || !in_granules(0, size))
 		return CUDA_ERROR_INVALID_VALUE;
+	if (device == SIM_HOST && sim_usage_of(SIM_HOST)->now + size > sim_settings()->driver_ram)
+		return CUDA_ERROR_OUT_OF_MEMORY;
 	if (!sim_pages_get(&pages, device, size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	created = sim_object_new(SIM_OBJECT_HANDLE, sizeof(*created), true);
