@@ -28,7 +28,7 @@ $(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
 
 # The parts of the shim that need no driver.
 UNIT_SUBJECTS := $(addprefix libshim/base/,config.c file.c hostmem.c ledger.c options.c) \
-	$(addprefix libshim/base/,log.c output.c shortage.c) \
+	$(addprefix libshim/base/,ceilings.c log.c output.c shortage.c) \
 	$(addprefix libshim/base/,pci.c program.c rangemap.c size.c) $(addprefix libshim/core/,heat.c place.c)
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 $(BUILD)/tests/unit/eviction: $(call objects,$(wildcard libshim/accel/*_kernels.c))

@@ -59,3 +59,16 @@ def test_a_backend_is_tested_again_after_a_failed_call(run, failing, spills):
     with holding(run, program="scenarios/passing", fresh=True, **env) as holder:
         assert [holder.work(), holder.work()] == [False, spills]
         assert holder.finish().count("failed its self-test") == 1
+
+
+@pytest.mark.builds("memfd")
+@pytest.mark.parametrize(
+    ("which", "cause"),
+    [
+        ("mappings", "vm.max_map_count"),
+        ("addresses", "ulimit -v"),
+        ("files", "ulimit -n"),
+    ],
+)
+def test_a_limit_of_the_system_is_named(run, which, cause):
+    assert cause in on_small_card(run, "passing", "at_a_limit", which).messages[-1]

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/ceilings.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
@@ -123,9 +124,16 @@ bool gb_report_card(struct gb_card *card)
 
 static const char *remedy(struct gb_device *dev, size_t size)
 {
+	const char *ceiling = gb_descriptor_ceiling();
+
+	/* Without a descriptor, the RAM that is free cannot even be counted. */
+	if (ceiling)
+		return ceiling;
 	/* The budgets had room, so raising them would not help. */
-	if (size <= round_down(gb_allocatable(dev), dev->granule))
-		return "the driver refused it: close other programs";
+	if (size <= round_down(gb_allocatable(dev), dev->granule)) {
+		ceiling = gb_ceiling_reached(size, dev->extent);
+		return ceiling ? ceiling : "the driver refused it: close other programs";
+	}
 	if (!gb_ram_possible(dev))
 		return "";
 	if (gb_options.ram != GB_UNSET && gb_ram_room(dev) + dev->granule > gb_ram_budget_left())

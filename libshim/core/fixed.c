@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/ceilings.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
@@ -78,10 +79,16 @@ CUresult gb_fixed_serve(struct gb_device *dev, size_t size, CUdeviceptr *addr)
 
 static const char *remedy(const struct gb_device *dev, size_t size)
 {
+	const char *ceiling = gb_descriptor_ceiling();
+
+	if (ceiling)
+		return ceiling;
 	if (!gb_ram_possible(dev))
 		return "no backend works";
-	if (size <= gb_ram_room(dev))
-		return "no one backend could supply all of it";
+	if (size <= gb_ram_room(dev)) {
+		ceiling = gb_ceiling_reached(size, round_up(size, dev->granule));
+		return ceiling ? ceiling : "no one backend could supply all of it";
+	}
 	if (gb_options.ram != GB_UNSET && size > round_down(gb_ram_budget_left(), dev->granule))
 		return "raise --ram (GREENBOOST_RAM)";
 	return gb_options.backend == GB_BACKEND_POOL || dev->integrated ? "make the pool larger" :
