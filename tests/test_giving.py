@@ -40,6 +40,15 @@ def test_a_model_stays_right_and_fast_throughout(run, kind, budget):
 
 
 @sim_only
+@pytest.mark.builds("release")
+def test_no_other_program_is_blamed_for_what_this_one_took(run):
+    own = giving(run, "own_pool_takes_the_room")
+    assert own.stats["moved_bytes"] > 0
+    assert GAVE not in own.stderr
+    assert "or CUDA itself" in giving(run, "cuda_takes_the_room").stderr
+
+
+@sim_only
 @under_asan
 def test_a_change_that_leaves_the_headroom_moves_nothing(run):
     assert giving(run, "noise").stats["moved_bytes"] == 0

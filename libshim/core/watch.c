@@ -36,6 +36,7 @@ struct share {
 	size_t ceiling;
 	unsigned int capped; /* looks for which the ceiling still holds */
 	uint64_t sized;	     /* the newest region when staging last had the chance to grow */
+	bool squeezed; /* at the last look, by something other than the program's allocations */
 };
 
 /* Under gb_core_lock. The masks have a bit for each device. */
@@ -106,7 +107,7 @@ static void try_later(void)
 static void settle(struct gb_device *dev, bool at_launch)
 {
 	unsigned int bit = 1U << dev->ordinal;
-	bool forced = owed & bit && !shares[dev->ordinal].capped;
+	bool forced = owed & bit && shares[dev->ordinal].squeezed;
 	size_t before = dev->vram;
 
 	if (gb_drain(dev, drain_in_time)) {
@@ -122,8 +123,9 @@ static void settle(struct gb_device *dev, bool at_launch)
 		wanted |= bit;
 	if (forced && dev->vram < before)
 		gb_notice_once(
-			"GPU %d was short of free VRAM, so %s was given back; it will be "
-			"taken again when there is room (--headroom sets how much stays free)",
+			"GPU %d was short of free VRAM, which another program or CUDA itself has "
+			"taken, so %s was vacated; it will be used again when there is room "
+			"(--headroom sets how much stays free)",
 			dev->ordinal, GB_SIZE(before - dev->vram));
 }
 
@@ -240,6 +242,8 @@ static void look_at(struct gb_device *dev)
 		strike_out(dev);
 		return;
 	}
+	/* The program's own allocations can pass the budget too, but they do not lower it. */
+	share->squeezed = !share->capped && budget < max_size(dev->budget, share->pace.settled);
 	step = gb_pace_look(&share->pace, dev->vram, budget, dev->reserve);
 	if (step == GB_GIVE || releasing & bit) {
 		owed |= bit;

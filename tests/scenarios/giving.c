@@ -319,6 +319,36 @@ static void failing_driver(void)
 	CHECK_EQ(sim_live_objects(), objects);
 }
 
+/* A pool with a size limit cannot spill, so the program itself takes it past the budget. */
+static void own_pool_takes_the_room(void)
+{
+	CUmemPoolProps props = { .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+				 .location.type = CU_MEM_LOCATION_TYPE_DEVICE,
+				 .maxSize = GiB };
+	CUmemoryPool pool;
+	CUdeviceptr addr;
+
+	open_card();
+	load();
+	CU(cuMemPoolCreate(&pool, &props));
+	CU(cuMemAllocFromPoolAsync(&addr, BITE, pool, gpu.stream));
+	UNTIL(headroom_is_back());
+	launch();
+}
+
+/* The shim does not see this allocation, as it does not see those that CUDA makes for itself. */
+static void cuda_takes_the_room(void)
+{
+	typeof(&cuMemAlloc_v2) alloc_unseen = gpu_unhooked("cuMemAlloc_v2");
+	CUdeviceptr addr;
+
+	open_card();
+	load();
+	CU(alloc_unseen(&addr, BITE));
+	UNTIL(headroom_is_back());
+	launch();
+}
+
 static const struct test_case cases[] = {
 	CASE(idle),
 	CASE(noise),
@@ -333,6 +363,8 @@ static const struct test_case cases[] = {
 	CASE(gpu_waits_for_a_graph),
 	CASE(ram_is_full),
 	CASE(failing_driver),
+	CASE(own_pool_takes_the_room),
+	CASE(cuda_takes_the_room),
 };
 
 TEST_MAIN(cases)
