@@ -256,6 +256,17 @@ def test_a_disk_that_cannot_help_is_out_of_memory(run, disk, how, settings, why)
     assert "out of memory" in result.messages[-1]
 
 
+@pytest.mark.parametrize(
+    ("vram", "ram", "models", "accepted"),
+    [("44M", "48M", "M", ""), ("64M", "190M", "MM", "M")],
+)
+def test_what_is_accepted_runs(run, disk, vram, ram, models, accepted):
+    env = variables(disk, "moe", vram=vram, ram=ram)
+    result = run("accel/disk", "what_loads_runs", models, env=env).ok()
+    assert result.stdout == accepted
+    assert ("more VRAM for the buffers" in result.stderr) == (accepted != models)
+
+
 def test_a_directory_that_was_missing_is_tried_again(run, disk):
     result = paged(run, "late", "disk", "directory_comes_late", "moe", disk, ram="32M")
     assert result.stderr.count("cannot make a file in") == 1

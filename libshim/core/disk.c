@@ -99,8 +99,8 @@ static void resize_cache(struct gb_region *region, size_t size)
 		gb_pager_set_memory(region->pager, (void *)cache->base, cache->size);
 }
 
-/* Whole chunks go, and may come back only if it is to @grow. */
-static void fit_deposit(struct gb_device *dev, const struct gb_region *incoming, bool grow)
+/* Whole chunks go, and may come back only if it is to @grow. Returns how much is still lacking. */
+static size_t fit_deposit(struct gb_device *dev, const struct gb_region *incoming, bool grow)
 {
 	struct gb_accel_needs needs = gb_accel_needs(dev, incoming);
 	struct gb_arena *deposit = &deposits[dev->ordinal];
@@ -111,6 +111,7 @@ static void fit_deposit(struct gb_device *dev, const struct gb_region *incoming,
 	gb_arena_shrink(deposit, size);
 	if (grow)
 		gb_arena_grow(deposit, dev, size);
+	return sub_floor(size, deposit->size);
 }
 
 void gb_disk_release_deposit(const struct gb_device *dev)
@@ -121,6 +122,7 @@ void gb_disk_release_deposit(const struct gb_device *dev)
 CUresult gb_disk_open(struct gb_region *region)
 {
 	char error[GB_ERROR_MAX];
+	size_t lacking;
 	int err = 0;
 
 	if (!region->cache_floor)
@@ -142,7 +144,12 @@ CUresult gb_disk_open(struct gb_region *region)
 
 	/* The self-tests need free RAM, and the cache will leave none. */
 	gb_ram_usable(region->dev);
-	fit_deposit(region->dev, region, true);
+	lacking = fit_deposit(region->dev, region, true);
+	if (lacking) {
+		gb_error("--disk needs %s more VRAM for the buffers through which it is read",
+			 GB_SIZE(lacking));
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
 	region->cache.ram_limit = gb_pager_table_size(region->range.size) + region->range.size;
 	resize_cache(region, region->cache_floor);
 	if (region->cache.size >= region->cache_floor)

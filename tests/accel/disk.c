@@ -447,6 +447,25 @@ static void directory_comes_late(void)
 	check_step(model_start(0), false);
 }
 
+/* Loads a mixture of experts for each M and a dense model for each D. Prints those accepted. */
+static void what_loads_runs(void)
+{
+	struct model *models[4];
+	size_t count = 0;
+
+	gpu_open(0);
+	for (const char *kind = case_arg(0); *kind && count < ARRAY_SIZE(models); kind++) {
+		models[count] = model_try_load(ggml_backend_cuda_buffer_type(0),
+					       *kind == 'M' ? MODEL_MOE : MODEL_DENSE, 1);
+		if (!models[count])
+			continue;
+		putchar(*kind);
+		check_step(models[count++], false);
+	}
+	for (size_t i = 0; i + 1 < count; i++)
+		check_step(models[i], false);
+}
+
 static const struct test_case cases[] = {
 	CASE(uploaded_pages_go_cold),
 	CASE(from_a_file),
@@ -465,6 +484,7 @@ static const struct test_case cases[] = {
 	CASE(capacity),
 	CASE(waits),
 	CASE(directory_comes_late),
+	CASE(what_loads_runs),
 };
 
 TEST_MAIN(cases)
