@@ -1,5 +1,6 @@
 """The disk tier, under a stand-in for ggml. The programs check every result."""
 
+import os
 import re
 import stat
 import subprocess
@@ -154,6 +155,30 @@ def test_a_bad_read_stops_the_program(run, disk, how, why):
     assert result.status == EX_IOERR
     assert "model.bin" in result.messages[-1]
     assert why in result.messages[-1]
+
+
+@pytest.mark.parametrize(
+    ("file", "then", "status"),
+    [
+        ("spill", "read", EX_IOERR),
+        ("spill", "write", EX_IOERR),
+        ("spill", "free", 0),
+        ("model.bin", "read", EX_IOERR),
+        ("model.bin", "free", 0),
+    ],
+)
+def test_a_descriptor_that_the_program_has_reused_is_left_alone(run, disk, file, then, status):
+    part = disk.resolve() if file == "spill" else file
+    env = variables(disk, "dense")
+    result = run("accel/disk", "descriptors_reused", "dense", part, then, env=env)
+    assert result.status == status, result.stderr
+    assert ("has closed its descriptor" in result.stderr) == bool(status)
+    with (run.home / "own").open("rb") as own, pytest.raises(OSError, match="No such device"):
+        os.lseek(own.fileno(), 0, os.SEEK_DATA)
+
+
+def test_the_spill_file_does_not_take_the_place_of_stdout(run, disk):
+    assert paged(run, disk, "disk", "stdout_closed", "dense").stats["disk"]["written_bytes"]
 
 
 @pytest.mark.builds("asan")

@@ -1,5 +1,6 @@
 #include "disk/pager.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,6 +74,14 @@ __attribute__((noreturn)) static void stop_program(const char *why)
 	_exit(EX_IOERR);
 }
 
+/* Returns @err, which is the store's, unless it means that all of the spill file is lost. */
+static int unless_lost(int err)
+{
+	if (err == EBADF)
+		stop_program("cannot write weights to the spill file: " GB_CLOSED_BY_PROGRAM);
+	return err;
+}
+
 static char *cached_at(const struct gb_pager *pager, size_t offset)
 {
 	return (char *)(pager->base + offset + pager->shift[offset / GB_PAGE]);
@@ -126,7 +135,7 @@ static void start_jobs(struct gb_pager *pager)
 
 	if (pager->queued == pager->made)
 		return;
-	err = gb_store_flush(&pager->store);
+	err = unless_lost(gb_store_flush(&pager->store));
 	if (err) {
 		snprintf(error, sizeof(error), "weights were lost on their way to the disk: %s",
 			 strerror(err));
@@ -297,7 +306,7 @@ int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size
 	int err;
 
 	lock_idle(pager);
-	err = gb_store_write(&pager->store, offset, data, size);
+	err = unless_lost(gb_store_write(&pager->store, offset, data, size));
 	if (!err)
 		copy_to_frames(pager, offset, data, size);
 	pthread_mutex_unlock(&pager->lock);

@@ -35,28 +35,34 @@ static struct excerpt *first_excerpt(const struct gb_store *store, size_t offset
 static void try_direct(struct gb_store_file *file)
 {
 	void *sector = aligned_alloc(GB_SECTOR, GB_SECTOR);
+	int fd = file->fd.number;
 
-	file->direct = sector && !fcntl(file->fd, F_SETFL, O_DIRECT) &&
-		       pread(file->fd, sector, GB_SECTOR, GB_SECTOR) >= 0;
+	file->direct = sector && !fcntl(fd, F_SETFL, O_DIRECT) &&
+		       pread(fd, sector, GB_SECTOR, GB_SECTOR) >= 0;
 	if (!file->direct)
-		fcntl(file->fd, F_SETFL, 0);
+		fcntl(fd, F_SETFL, 0);
 	free(sector);
 }
 
 bool gb_store_open(struct gb_store *store, const char *dir, char error[GB_ERROR_MAX])
 {
+	int fd = gb_diskdir_open(dir, error);
 	char path[32];
 
-	*store = (struct gb_store){ .fd = gb_diskdir_open(dir, error) };
-	if (store->fd < 0)
+	*store = (struct gb_store){ 0 };
+	if (fd < 0)
 		return false;
+	if (!gb_fd_keep(&store->fd, fd)) {
+		snprintf(error, GB_ERROR_MAX, "--disk: cannot use a file in %.300s: %s", dir,
+			 strerror(errno));
+		return false;
+	}
 	/* Writes are not aligned, so direct reads need a description of the file of their own. */
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", store->fd);
-	store->spill.fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (store->spill.fd < 0)
-		store->spill.fd = store->fd;
-	else
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", store->fd.number);
+	if (gb_fd_keep(&store->spill.fd, open(path, O_RDONLY | O_CLOEXEC)))
 		try_direct(&store->spill);
+	else
+		store->spill.fd = store->fd;
 	return true;
 }
 
@@ -66,27 +72,28 @@ void gb_store_close(struct gb_store *store)
 		gb_rangemap_remove(&store->excerpts, &one->range);
 	for (struct gb_store_file *file; (file = store->models); free(file)) {
 		store->models = file->next;
-		close(file->fd);
+		gb_fd_close(&file->fd);
 		free(file->name);
 	}
-	if (store->spill.fd != store->fd)
-		close(store->spill.fd);
-	close(store->fd);
+	if (store->spill.fd.number != store->fd.number)
+		gb_fd_close(&store->spill.fd);
+	gb_fd_close(&store->fd);
 }
 
 int gb_store_reserve(struct gb_store *store, size_t offset, size_t size)
 {
 	off_t end = (off_t)(offset + size);
-	int err;
+	int fd = gb_fd_get(&store->fd), err;
+	struct stat file;
 
 	if (!gb_file_may_reach(offset + size))
 		return EFBIG;
 	do
-		err = fallocate(store->fd, 0, (off_t)offset, (off_t)size) ? errno : 0;
+		err = fallocate(fd, 0, (off_t)offset, (off_t)size) ? errno : 0;
 	while (err == EINTR);
 	if (err != EOPNOTSUPP)
 		return err;
-	return lseek(store->fd, 0, SEEK_END) < end && ftruncate(store->fd, end) ? errno : 0;
+	return fstat(fd, &file) || (file.st_size < end && ftruncate(fd, end)) ? errno : 0;
 }
 
 static bool add_excerpt(struct gb_store *store, struct excerpt excerpt)
@@ -155,15 +162,14 @@ static const struct gb_store_file *model_file(struct gb_store *store,
 	if (!file)
 		return NULL;
 	file->name = strdup(mapped->path);
-	file->fd = open(mapped->path, O_RDONLY | O_CLOEXEC);
-	if (file->name && file->fd >= 0 && !fstat(file->fd, &file->seen) &&
-	    is_unchanged(&named, &file->seen)) {
-		try_direct(file);
-		file->next = store->models;
-		return store->models = file;
+	if (file->name && gb_fd_keep(&file->fd, open(mapped->path, O_RDONLY | O_CLOEXEC))) {
+		if (!fstat(file->fd.number, &file->seen) && is_unchanged(&named, &file->seen)) {
+			try_direct(file);
+			file->next = store->models;
+			return store->models = file;
+		}
+		gb_fd_close(&file->fd);
 	}
-	if (file->fd >= 0)
-		close(file->fd);
 	free(file->name);
 	free(file);
 	return NULL;
@@ -183,18 +189,21 @@ static size_t refer(struct gb_store *store, size_t offset, const void *data, siz
 	if (!file || mapped.at + size > (size_t)file->seen.st_size ||
 	    !add_excerpt(store, (struct excerpt){ { offset, size }, file, mapped.at }))
 		return 0;
-	(void)fallocate(store->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)hole,
-			(off_t)round_down(offset + size - hole, GB_SECTOR));
+	(void)fallocate(gb_fd_get(&store->fd), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			(off_t)hole, (off_t)round_down(offset + size - hole, GB_SECTOR));
 	return size;
 }
 
 int gb_store_flush(struct gb_store *store)
 {
+	int fd;
+
 	if (!store->unflushed)
 		return 0;
-	if (fdatasync(store->fd))
+	fd = gb_fd_get(&store->fd);
+	if (fdatasync(fd))
 		return errno;
-	posix_fadvise(store->fd, 0, 0, POSIX_FADV_DONTNEED);
+	posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	store->unflushed = 0;
 	return 0;
 }
@@ -202,7 +211,8 @@ int gb_store_flush(struct gb_store *store)
 static int spill(struct gb_store *store, size_t offset, const char *data, size_t size)
 {
 	while (size) {
-		ssize_t done = pwrite(store->fd, data, min_size(size, FLUSH_EVERY), (off_t)offset);
+		int fd = gb_fd_get(&store->fd);
+		ssize_t done = pwrite(fd, data, min_size(size, FLUSH_EVERY), (off_t)offset);
 
 		if (done < 0 && errno == EINTR)
 			continue;
@@ -210,7 +220,7 @@ static int spill(struct gb_store *store, size_t offset, const char *data, size_t
 			return done ? errno : ENOSPC;
 		/* So that the disk writes while the program reads on. */
 		if ((size_t)done >= GB_READ_SIZE)
-			sync_file_range(store->fd, (off_t)offset, done, SYNC_FILE_RANGE_WRITE);
+			sync_file_range(fd, (off_t)offset, done, SYNC_FILE_RANGE_WRITE);
 		gb_stats.disk_written += (size_t)done;
 		store->unflushed += (size_t)done;
 		offset += (size_t)done;
@@ -238,9 +248,12 @@ static const char *read_sectors(const struct gb_store_file *file, char *buffer, 
 				size_t needed)
 {
 	size_t size = round_up(needed, GB_SECTOR);
+	int fd = gb_fd_get(&file->fd);
 
+	if (fd < 0)
+		return GB_CLOSED_BY_PROGRAM;
 	for (size_t done = 0; done < needed;) {
-		ssize_t got = pread(file->fd, buffer + done, size - done, (off_t)(at + done));
+		ssize_t got = pread(fd, buffer + done, size - done, (off_t)(at + done));
 
 		if (got < 0 && errno != EINTR)
 			return strerror(errno);
@@ -248,8 +261,11 @@ static const char *read_sectors(const struct gb_store_file *file, char *buffer, 
 		if (!got || (done < needed && file->direct && done % GB_SECTOR))
 			return "it ends too soon";
 	}
+	/* Another thread may have replaced it during the read. */
+	if (gb_fd_get(&file->fd) < 0)
+		return GB_CLOSED_BY_PROGRAM;
 	if (!file->direct)
-		posix_fadvise(file->fd, (off_t)at, (off_t)size, POSIX_FADV_DONTNEED);
+		posix_fadvise(fd, (off_t)at, (off_t)size, POSIX_FADV_DONTNEED);
 	return NULL;
 }
 
@@ -273,7 +289,8 @@ const void *gb_store_read(const struct gb_store *store, size_t offset, size_t *s
 
 	problem = read_sectors(file, buffer, round_down(at, GB_SECTOR), at % GB_SECTOR + *size);
 	/* Afterwards, because a write sets the time before it changes the data. */
-	if (!problem && file->name && (fstat(file->fd, &now) || !is_unchanged(&now, &file->seen)))
+	if (!problem && file->name &&
+	    (fstat(file->fd.number, &now) || !is_unchanged(&now, &file->seen)))
 		problem = "it has changed since the model was loaded";
 	if (problem) {
 		snprintf(error, GB_ERROR_MAX, "cannot read weights from %.300s: %s",

@@ -11,6 +11,7 @@
 
 #include "base/options.h"
 #include "base/rangemap.h"
+#include "disk/fd.h"
 
 /* Direct I/O wants buffers, offsets and sizes in multiples of this. */
 #define GB_SECTOR (4 * KiB)
@@ -18,16 +19,18 @@
 #define GB_READ_SIZE (512 * KiB)
 #define GB_READ_BUFFER (GB_READ_SIZE + GB_SECTOR)
 
+#define GB_CLOSED_BY_PROGRAM "the program has closed its descriptor"
+
 struct gb_store_file {
 	struct gb_store_file *next;
-	int fd;		  /* for reading */
+	struct gb_fd fd;  /* for reading */
 	bool direct;	  /* or else through the page cache */
 	struct stat seen; /* when it was opened */
 	char *name;	  /* NULL for the spill file */
 };
 
 struct gb_store {
-	int fd; /* of the spill file, for writing */
+	struct gb_fd fd; /* of the spill file, for writing */
 	struct gb_store_file spill, *models;
 	struct gb_rangemap excerpts; /* what is in @models */
 	size_t unflushed;
@@ -37,7 +40,10 @@ struct gb_store {
 bool gb_store_open(struct gb_store *store, const char *dir, char error[GB_ERROR_MAX]);
 void gb_store_close(struct gb_store *store);
 
-/* These three return 0 or an errno. Only what is reserved may be written or read. */
+/*
+ * These three return 0 or an errno, which is EBADF if the program has closed the spill file. Only
+ * what is reserved may be written or read.
+ */
 int gb_store_reserve(struct gb_store *store, size_t offset, size_t size);
 int gb_store_write(struct gb_store *store, size_t offset, const void *data, size_t size);
 /* Between writes and reads. It reports the writes that have failed since they returned. */

@@ -466,6 +466,58 @@ static void what_loads_runs(void)
 		check_step(models[i], false);
 }
 
+#define OWN_FILE "own"
+#define MOST_FDS 256
+
+/* Gives the number of each descriptor whose file's path contains @part to a file of the program's.
+ */
+static size_t take_descriptors(const char *part, int taken[MOST_FDS])
+{
+	int own = open(OWN_FILE, O_RDWR | O_CREAT, 0600);
+	size_t count = 0;
+
+	CHECK(!ftruncate(own, GiB));
+	for (int fd = 0; fd < MOST_FDS; fd++) {
+		char link[32], path[PATH_MAX] = "";
+
+		snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+		if (readlink(link, path, sizeof(path) - 1) > 0 && strstr(path, part))
+			taken[count++] = dup2(own, fd);
+	}
+	CHECK(count);
+	return count;
+}
+
+/* Takes a part of the path of the files that lose theirs, and what the program does next. */
+static void descriptors_reused(void)
+{
+	bool mapped = !strcmp(case_arg(1), FILE_NAME);
+	struct model *model = mapped ? start_from_file(MAP_SHARED) : model_start(0);
+	int taken[MOST_FDS];
+	size_t count = take_descriptors(case_arg(1), taken);
+
+	if (!strcmp(case_arg(2), "read"))
+		check_contents(model);
+	if (!strcmp(case_arg(2), "write"))
+		CU(cuMemsetD8_v2(on_disk(model), 1, KiB));
+	model_free(model);
+	while (count--)
+		CHECK_GE(fcntl(taken[count], F_GETFD), 0);
+}
+
+/* The lowest free descriptor is then the one that the program prints to. */
+static void stdout_closed(void)
+{
+	struct model *model;
+
+	gpu_open(0);
+	CHECK(!close(STDOUT_FILENO));
+	model = model_start(0);
+	CHECK_EQ(write(STDOUT_FILENO, "text", 4), -1);
+	check_contents(model);
+	model_free(model);
+}
+
 static const struct test_case cases[] = {
 	CASE(uploaded_pages_go_cold),
 	CASE(from_a_file),
@@ -485,6 +537,8 @@ static const struct test_case cases[] = {
 	CASE(waits),
 	CASE(directory_comes_late),
 	CASE(what_loads_runs),
+	CASE(descriptors_reused),
+	CASE(stdout_closed),
 };
 
 TEST_MAIN(cases)
