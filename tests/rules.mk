@@ -32,6 +32,7 @@ UNIT_SUBJECTS := $(addprefix libshim/base/,config.c file.c hostmem.c ledger.c op
 	$(addprefix libshim/base/,pci.c program.c rangemap.c size.c) $(addprefix libshim/core/,heat.c place.c)
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 $(BUILD)/tests/unit/eviction: $(call objects,$(wildcard libshim/accel/*_kernels.c))
+$(BUILD)/tests/unit/digest: $(call objects,libshim/disk/digest.c)
 $(BUILD)/tests/unit/pace: $(call objects,libshim/core/pace.c)
 $(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,$(UNIT_SUBJECTS))
 	@mkdir -p $(@D)

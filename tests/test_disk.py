@@ -157,6 +157,11 @@ def test_a_bad_read_stops_the_program(run, disk, how, why):
     assert why in result.messages[-1]
 
 
+def test_a_file_whose_weights_are_the_same_does_not(run, disk):
+    stats = paged(run, disk, "disk", "file_touched", "dense").stats
+    assert stats["disk"]["written_bytes"] < stats["peak_bytes"]["disk"] / 100
+
+
 @pytest.mark.parametrize(
     ("file", "then", "status"),
     [

@@ -5,23 +5,38 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/diskdir.h"
 #include "base/mapped.h"
 #include "base/stats.h"
 #include "base/file.h"
+#include "disk/digest.h"
+#include "disk/paging.h"
 
 /* Less is not worth a search of the process's mappings. */
 #define SMALLEST_EXCERPT (64 * KiB)
 /* What has been written leaves the page cache this often, as RAM is short. */
 #define FLUSH_EVERY (256 * MiB)
 
-/* Bytes of the store that are in a model file. */
+/* What one checksum covers. As the pager reads whole pages, next to nothing is read in vain. */
+#define BLOCK ((size_t)GB_PAGE)
+
+/* Bytes of a model file as they were uploaded. Constant, and freed with the last of its excerpts.
+ */
+struct upload {
+	const struct gb_store_file *file;
+	size_t at;	   /* in the file */
+	size_t start, end; /* in the store */
+	size_t excerpts;
+	uint64_t digests[]; /* of its part of each block of the store that it touches */
+};
+
+/* The part of an upload that has not been written over since. */
 struct excerpt {
 	struct gb_range range;
-	const struct gb_store_file *file;
-	size_t at;
+	struct upload *upload;
 };
 
 static struct excerpt *first_excerpt(const struct gb_store *store, size_t offset, size_t size)
@@ -29,6 +44,14 @@ static struct excerpt *first_excerpt(const struct gb_store *store, size_t offset
 	struct gb_range *range = gb_rangemap_first(&store->excerpts, offset, offset + size);
 
 	return range ? container_of(range, struct excerpt, range) : NULL;
+}
+
+static void drop_excerpt(struct gb_store *store, struct excerpt *excerpt)
+{
+	gb_rangemap_remove(&store->excerpts, &excerpt->range);
+	if (!--excerpt->upload->excerpts)
+		free(excerpt->upload);
+	free(excerpt);
 }
 
 /* Some file systems have no direct I/O, and some accept the flag and then refuse the reads. */
@@ -68,8 +91,8 @@ bool gb_store_open(struct gb_store *store, const char *dir, char error[GB_ERROR_
 
 void gb_store_close(struct gb_store *store)
 {
-	for (struct excerpt *one; (one = first_excerpt(store, 0, SIZE_MAX)); free(one))
-		gb_rangemap_remove(&store->excerpts, &one->range);
+	for (struct excerpt *one; (one = first_excerpt(store, 0, SIZE_MAX));)
+		drop_excerpt(store, one);
 	for (struct gb_store_file *file; (file = store->models); free(file)) {
 		store->models = file->next;
 		gb_fd_close(&file->fd);
@@ -102,8 +125,10 @@ static bool add_excerpt(struct gb_store *store, struct excerpt excerpt)
 
 	if (copy) {
 		*copy = excerpt;
-		if (gb_rangemap_add(&store->excerpts, &copy->range))
+		if (gb_rangemap_add(&store->excerpts, &copy->range)) {
+			copy->upload->excerpts++;
 			return true;
+		}
 	}
 	free(copy);
 	return false;
@@ -118,8 +143,7 @@ static bool cut_excerpts(struct gb_store *store, size_t offset, size_t size)
 		struct excerpt whole = *one;
 		size_t start = whole.range.start, before = sub_floor(offset, start);
 		struct excerpt after = { { end, sub_floor(start + whole.range.size, end) },
-					 whole.file,
-					 whole.at + (end - start) };
+					 whole.upload };
 
 		/* A range that shrinks keeps its place in the map. */
 		if (before) {
@@ -131,31 +155,30 @@ static bool cut_excerpts(struct gb_store *store, size_t offset, size_t size)
 		} else if (after.range.size) {
 			*one = after;
 		} else {
-			gb_rangemap_remove(&store->excerpts, &one->range);
-			free(one);
+			drop_excerpt(store, one);
 		}
 	}
 	return true;
 }
 
-static bool is_unchanged(const struct stat *now, const struct stat *seen)
+static bool is_file(const struct gb_store_file *file, const struct stat *named)
 {
-	return now->st_dev == seen->st_dev && now->st_ino == seen->st_ino &&
-	       now->st_size == seen->st_size && now->st_mtim.tv_sec == seen->st_mtim.tv_sec &&
-	       now->st_mtim.tv_nsec == seen->st_mtim.tv_nsec;
+	return file->fd.device == named->st_dev && file->fd.inode == named->st_ino &&
+	       gb_fd_get(&file->fd) >= 0;
 }
 
 /* By the inode alone: on btrfs and overlayfs, a mapping shows another device than stat does. */
 static const struct gb_store_file *model_file(struct gb_store *store,
-					      const struct gb_mapped *mapped)
+					      const struct gb_mapped *mapped, size_t size)
 {
 	struct gb_store_file *file;
 	struct stat named;
 
-	if (stat(mapped->path, &named) || !S_ISREG(named.st_mode) || named.st_ino != mapped->inode)
+	if (stat(mapped->path, &named) || !S_ISREG(named.st_mode) ||
+	    named.st_ino != mapped->inode || mapped->at + size > (size_t)named.st_size)
 		return NULL;
 	for (file = store->models; file; file = file->next)
-		if (is_unchanged(&named, &file->seen))
+		if (is_file(file, &named))
 			return file;
 
 	file = calloc(1, sizeof(*file));
@@ -163,7 +186,7 @@ static const struct gb_store_file *model_file(struct gb_store *store,
 		return NULL;
 	file->name = strdup(mapped->path);
 	if (file->name && gb_fd_keep(&file->fd, open(mapped->path, O_RDONLY | O_CLOEXEC))) {
-		if (!fstat(file->fd.number, &file->seen) && is_unchanged(&named, &file->seen)) {
+		if (is_file(file, &named)) {
 			try_direct(file);
 			file->next = store->models;
 			return store->models = file;
@@ -175,20 +198,50 @@ static const struct gb_store_file *model_file(struct gb_store *store,
 	return NULL;
 }
 
+/* Where the part of @upload ends that shares a checksum with the byte at @offset. */
+static size_t block_end(const struct upload *upload, size_t offset)
+{
+	return min_size(round_down(offset, BLOCK) + BLOCK, upload->end);
+}
+
+static size_t block_index(const struct upload *upload, size_t offset)
+{
+	return offset / BLOCK - upload->start / BLOCK;
+}
+
+static struct upload *new_upload(const struct upload *head, const char *data)
+{
+	size_t blocks = block_index(head, head->end - 1) + 1;
+	struct upload *upload = malloc(sizeof(*head) + blocks * sizeof(upload->digests[0]));
+
+	if (!upload)
+		return NULL;
+	*upload = *head;
+	for (size_t from = head->start; from < head->end; from = block_end(upload, from))
+		upload->digests[block_index(upload, from)] =
+			gb_digest(data + (from - head->start), block_end(upload, from) - from);
+	return upload;
+}
+
 /* Returns how many of the first bytes will be read from the file that @data is mapped from. */
 static size_t refer(struct gb_store *store, size_t offset, const void *data, size_t size)
 {
 	size_t hole = round_up(offset, GB_SECTOR);
 	const struct gb_store_file *file;
 	struct gb_mapped mapped;
+	struct upload *upload;
 
 	if (size < SMALLEST_EXCERPT || !gb_mapped_find(data, &mapped))
 		return 0;
 	size = min_size(size, mapped.size);
-	file = size >= SMALLEST_EXCERPT ? model_file(store, &mapped) : NULL;
-	if (!file || mapped.at + size > (size_t)file->seen.st_size ||
-	    !add_excerpt(store, (struct excerpt){ { offset, size }, file, mapped.at }))
+	file = size >= SMALLEST_EXCERPT ? model_file(store, &mapped, size) : NULL;
+	if (!file)
 		return 0;
+	upload = new_upload(&(struct upload){ file, mapped.at, offset, offset + size, 0 }, data);
+	if (!upload || !add_excerpt(store, (struct excerpt){ { offset, size }, upload })) {
+		free(upload);
+		return 0;
+	}
 	(void)fallocate(gb_fd_get(&store->fd), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 			(off_t)hole, (off_t)round_down(offset + size - hole, GB_SECTOR));
 	return size;
@@ -269,34 +322,49 @@ static const char *read_sectors(const struct gb_store_file *file, char *buffer, 
 	return NULL;
 }
 
+/* These two return where the bytes are in @buffer, and set @problem if they are not to be used. */
+static const char *read_bytes(const struct gb_store_file *file, size_t at, size_t size,
+			      char *buffer, const char **problem)
+{
+	*problem = read_sectors(file, buffer, round_down(at, GB_SECTOR), at % GB_SECTOR + size);
+	return buffer + at % GB_SECTOR;
+}
+
+/* Reads the whole blocks that the bytes are in, because only those can be checked. */
+static const char *read_upload(const struct upload *upload, size_t offset, size_t size,
+			       char *buffer, const char **problem)
+{
+	size_t start = max_size(round_down(offset, BLOCK), upload->start);
+	size_t end = block_end(upload, offset + size - 1);
+	const char *bytes = read_bytes(upload->file, upload->at + (start - upload->start),
+				       end - start, buffer, problem);
+
+	for (size_t from = start; !*problem && from < end; from = block_end(upload, from))
+		if (gb_digest(bytes + (from - start), block_end(upload, from) - from) !=
+		    upload->digests[block_index(upload, from)])
+			*problem = "it has changed since the model was loaded";
+	return bytes + (offset - start);
+}
+
 const void *gb_store_read(const struct gb_store *store, size_t offset, size_t *size, void *buffer,
 			  char error[GB_ERROR_MAX])
 {
 	const struct excerpt *next = first_excerpt(store, offset, *size);
-	const struct gb_store_file *file = &store->spill;
-	const char *problem;
-	size_t at = offset;
-	struct stat now;
+	const char *name = "the spill file", *problem, *bytes;
 
-	*size = min_size(*size, GB_READ_SIZE);
+	*size = min_size(*size, GB_READ_SIZE - offset % BLOCK);
 	if (next && next->range.start <= offset) {
-		file = next->file;
-		at = next->at + (offset - next->range.start);
+		name = next->upload->file->name;
 		*size = min_size(*size, next->range.start + next->range.size - offset);
-	} else if (next) {
-		*size = min_size(*size, next->range.start - offset);
+		bytes = read_upload(next->upload, offset, *size, buffer, &problem);
+	} else {
+		*size = next ? min_size(*size, next->range.start - offset) : *size;
+		bytes = read_bytes(&store->spill, offset, *size, buffer, &problem);
 	}
-
-	problem = read_sectors(file, buffer, round_down(at, GB_SECTOR), at % GB_SECTOR + *size);
-	/* Afterwards, because a write sets the time before it changes the data. */
-	if (!problem && file->name &&
-	    (fstat(file->fd.number, &now) || !is_unchanged(&now, &file->seen)))
-		problem = "it has changed since the model was loaded";
 	if (problem) {
-		snprintf(error, GB_ERROR_MAX, "cannot read weights from %.300s: %s",
-			 file->name ? file->name : "the spill file", problem);
+		snprintf(error, GB_ERROR_MAX, "cannot read weights from %.300s: %s", name, problem);
 		return NULL;
 	}
 	gb_stats.disk_read += *size;
-	return (char *)buffer + at % GB_SECTOR;
+	return bytes;
 }

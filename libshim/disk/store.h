@@ -2,12 +2,13 @@
  * The master copy of a region's weights on disk, by their offset in the region. Bytes that came
  * from a mapped model file are read from that, and the rest from a spill file.
  *
+ * Anyone may change a model file, and its size and times need not show that. So each read of one is
+ * compared with a checksum of what was uploaded.
+ *
  * Reads may run side by side. The caller keeps every other call apart from them and each other.
  */
 #ifndef GB_STORE_H
 #define GB_STORE_H
-
-#include <sys/stat.h>
 
 #include "base/options.h"
 #include "base/rangemap.h"
@@ -23,10 +24,9 @@
 
 struct gb_store_file {
 	struct gb_store_file *next;
-	struct gb_fd fd;  /* for reading */
-	bool direct;	  /* or else through the page cache */
-	struct stat seen; /* when it was opened */
-	char *name;	  /* NULL for the spill file */
+	struct gb_fd fd; /* for reading */
+	bool direct;	 /* or else through the page cache */
+	char *name;	 /* NULL for the spill file */
 };
 
 struct gb_store {

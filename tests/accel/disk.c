@@ -123,18 +123,33 @@ static void uploaded_pages_go_cold(void)
 	model_free(model);
 }
 
+/* Changes one byte in every sector, through a mapping, and leaves the size and time as they were.
+ */
+static void rewrite_file(void)
+{
+	int fd = open(FILE_NAME, O_RDWR);
+	struct stat file;
+	char *bytes;
+
+	CHECK(!fstat(fd, &file));
+	bytes = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	CHECK(bytes != MAP_FAILED);
+	for (size_t at = 0; at < (size_t)file.st_size; at += 4 * KiB)
+		bytes[at]++;
+	CHECK(!futimens(fd, (struct timespec[]){ file.st_atim, file.st_mtim }));
+}
+
 /* The shim is to end the process before the step has a result. */
 static void file_spoiled(void)
 {
 	struct model *model = start_from_file(MAP_SHARED);
-	struct timespec long_ago[2] = { { 1, 0 }, { 1, 0 } };
 	struct step *step = step_new(model, TOKEN);
 	CUgraphExec graph = step_capture(step);
 
 	if (!strcmp(case_arg(1), "truncated"))
 		CHECK(!truncate(FILE_NAME, HEADER));
 	else
-		CHECK(!utimensat(AT_FDCWD, FILE_NAME, long_ago, 0));
+		rewrite_file();
 	step_run(step, graph, 1);
 	FAIL("the step ran");
 }
@@ -518,6 +533,20 @@ static void stdout_closed(void)
 	model_free(model);
 }
 
+/* All that can happen to a file without a change to the weights in it. */
+static void file_touched(void)
+{
+	struct model *model = start_from_file(MAP_SHARED);
+	int fd = open(FILE_NAME, O_WRONLY);
+
+	CHECK_EQ(pwrite(fd, "new header", 10, 0), 10);
+	CHECK(!ftruncate(fd, (off_t)(HEADER + model->buffer->size + MiB)));
+	CHECK(!futimens(fd, NULL) && !fchmod(fd, 0400) && !rename(FILE_NAME, "renamed"));
+	check_step(model, false);
+	check_contents(model);
+	model_free(model);
+}
+
 static const struct test_case cases[] = {
 	CASE(uploaded_pages_go_cold),
 	CASE(from_a_file),
@@ -539,6 +568,7 @@ static const struct test_case cases[] = {
 	CASE(what_loads_runs),
 	CASE(descriptors_reused),
 	CASE(stdout_closed),
+	CASE(file_touched),
 };
 
 TEST_MAIN(cases)
