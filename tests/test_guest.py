@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import SMALL_CARD
+from tests.harness import POOL_LOADED, SMALL_CARD
 
 pytestmark = pytest.mark.builds("release")
+EXECS = ["execve", "execvpe", "fexecve", "execveat", "execle", "execv", "execvp", "execl", "execlp"]
+SPAWNS = ["system", "popen", "posix_spawn", "posix_spawnp", "vfork"]
 
 
 @pytest.mark.skipif(not Path("/usr/share/i18n/locales/tr_TR").exists(), reason="needs locales")
@@ -29,3 +31,14 @@ def test_a_thread_with_the_smallest_stack_can_spill(run):
     env = {"SIM_VRAM": "64M", "GREENBOOST_STATS": "stats.json", "GREENBOOST_LOG": "debug"}
     result = run("scenarios/guest", "on_a_small_stack", 16384, env=env).ok()
     assert result.stats["peak_bytes"]["ram"] > 0
+
+
+@pytest.mark.skipif(POOL_LOADED, reason="this machine has the module loaded")
+@pytest.mark.parametrize("way", EXECS + SPAWNS)
+def test_another_program_does_not_inherit_the_oom_score(run, way):
+    result = run("scenarios/starter", "scores", way, env=SMALL_CARD).ok()
+    usual, raised, inherited, *after = map(int, result.stdout.split())
+    if abs(usual) == 1000:
+        pytest.skip("oom_score_adj is at one of its ends already")
+    assert inherited == usual < raised
+    assert after == [raised] * (way in SPAWNS)

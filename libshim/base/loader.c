@@ -70,6 +70,14 @@ static void *foreign(void *symbol)
 	return found.dli_fbase == self.dli_fbase ? NULL : symbol;
 }
 
+/* If libc came first in the search order, nothing follows the shim. */
+void *gb_lookup_hidden(const char *name)
+{
+	void *symbol = gb_lookup(RTLD_NEXT, name);
+
+	return symbol ? symbol : foreign(gb_lookup(RTLD_DEFAULT, name));
+}
+
 struct nth_object {
 	size_t skip;
 	char *path; /* the caller frees it */

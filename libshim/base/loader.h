@@ -12,6 +12,9 @@ gb_dlsym_fn gb_real_dlsym(void);
 /* Like dlsym, but a miss leaves nothing behind for the program's dlerror(). */
 void *gb_lookup(void *handle, const char *name);
 
+/* The function of the C library's that an export of the shim hides, or another hook of it. */
+void *gb_lookup_hidden(const char *name);
+
 /* Looks in the loaded object that contains @addr, and in what that object links to. */
 void *gb_lookup_near(const void *addr, const char *name);
 

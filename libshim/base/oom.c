@@ -1,9 +1,10 @@
 #include "base/oom.h"
 
+#include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -15,38 +16,72 @@
 /* Coarse, so that few allocations cost a write. */
 #define STEP 10
 
-/* The value without the shim, as text for a forked child, and the one that it has set. */
-static char original[16];
-static long raised;
-static bool is_raised;
+/* The value without the shim, and the one that it has set. They are equal if it has set none. */
+static atomic_int original, raised;
+
+/* Without stdio, which a forked child of a program with threads cannot use. */
+static bool read_score(int *score)
+{
+	int fd = open(PATH, O_RDONLY | O_CLOEXEC);
+	char text[16] = "";
+	bool done = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0;
+
+	if (fd >= 0)
+		close(fd);
+	*score = (int)strtol(text, NULL, 10);
+	return done;
+}
+
+static bool write_score(int score)
+{
+	char text[16];
+
+	snprintf(text, sizeof(text), "%d", score);
+	return !gb_write_text(PATH, text);
+}
+
+/* A value that somebody else has set meanwhile stands. */
+static bool exchange(int from, int to)
+{
+	int now;
+
+	return from != to && read_score(&now) && now == from && write_score(to);
+}
+
+bool gb_oom_lower(void)
+{
+	return exchange(raised, original);
+}
+
+void gb_oom_raise_again(void)
+{
+	exchange(original, raised);
+}
 
 /* Killing a child frees none of its parent's pages. */
 static void after_fork(void)
 {
-	if (is_raised)
-		gb_write_text(PATH, original);
-	is_raised = false;
+	gb_oom_lower();
+	raised = original;
 }
 
-static void raise_by(long points)
+/* False if it is to be tried again. */
+static bool raise_by(int points)
 {
-	char text[sizeof(original)];
-	long base;
+	int now, base, wanted;
 
-	if (!gb_read_line(PATH, 0, text, sizeof(text)))
-		return;
+	if (!read_score(&now))
+		return false;
 	/* A value that somebody else has set since is the one to add to. */
-	if (!is_raised || strtol(text, NULL, 10) != raised)
-		memcpy(original, text, sizeof(original));
-	base = strtol(original, NULL, 10);
+	base = now == raised ? original : now;
 	if (base == -FULL_SCORE)
-		return;
-	snprintf(text, sizeof(text), "%d",
-		 (int)(base + points < FULL_SCORE ? base + points : FULL_SCORE));
-	if (!gb_write_text(PATH, text)) {
-		raised = strtol(text, NULL, 10);
-		is_raised = points;
-	}
+		return true;
+	wanted = base + points < FULL_SCORE ? base + points : FULL_SCORE;
+	if (!write_score(wanted))
+		return false;
+	original = base;
+	raised = wanted;
+	return true;
 }
 
 void gb_oom_account(size_t unseen)
@@ -60,7 +95,6 @@ void gb_oom_account(size_t unseen)
 			pthread_atfork(NULL, NULL, after_fork);
 	}
 	now = step_bytes ? round_up(unseen, step_bytes) / step_bytes : 0;
-	if (now != steps)
-		raise_by((long)now * STEP);
-	steps = now;
+	if (now != steps && raise_by((int)now * STEP))
+		steps = now;
 }
