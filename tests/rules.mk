@@ -24,7 +24,7 @@ $(addprefix $(BUILD)/,$(TEST_PROGRAMS)): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/t
 TEST_LIBRARIES := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/libs/*.c))
 $(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)
-	$(LINK) -shared -Wl,-soname,$(@F) $^ -ldl
+	$(LINK) -shared -Wl,-soname,$(@F) $^ -ldl -lpthread
 
 # The parts of the shim that need no driver.
 UNIT_SUBJECTS := $(addprefix libshim/base/,config.c file.c hostmem.c ledger.c options.c) \

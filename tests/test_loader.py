@@ -48,6 +48,17 @@ def test_beside_another_preloaded_library(run: Runner, order: str) -> None:
     assert result.stats["peak_bytes"]["ram"] >= 32 * MIB
 
 
+@sim_only
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("early", [1, None])
+@pytest.mark.parametrize("route", ["handle", "resolver"])
+def test_a_driver_that_forwards(run: Runner, route: str, early: int | None) -> None:
+    (run.home / "libcuda.so.1").symlink_to(run.path("libs/forwarder.so"))
+    env = {"LD_LIBRARY_PATH": run.home, "INNER": run.directory / "sim/libcuda.so.1", "EARLY": early}
+    result = run(PROGRAM, "allocate_by", route, env=SMALL_CARD | env, timeout=30).ok()
+    assert result.stats["peak_bytes"]["ram"] >= 32 * MIB
+
+
 @pytest.mark.builds("release")
 def test_loaded_after_libc(run: Runner) -> None:
     env = SMALL_CARD | {"LD_PRELOAD": f"libc.so.6:{run.shim}"}

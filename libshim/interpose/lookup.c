@@ -32,6 +32,10 @@ static void *real_of(const struct hook *hook)
 	return fn;
 }
 
+/*
+ * This must never call the driver. One that forwards to another library, as WSL2's does, comes here
+ * while it is still filling its own table.
+ */
 void *gb_dlsym_cuda(void *handle, const char *symbol)
 {
 	const struct hook *hook = NULL;
