@@ -3,6 +3,7 @@
 #define GB_HOOKS_H
 
 #include "base/driver.h"
+#include "base/loader.h"
 #include "core/layout.h"
 
 #define GB_DECLARE_HOOK(name, suffix, version, params, args) CUresult gb_hook_##name##suffix params;
@@ -46,6 +47,9 @@ extern _Thread_local struct gb_hint *gb_thread_hint;
 
 /* Where the latest call of GB_HOOKED_CALLS on this thread came from. */
 extern _Thread_local const void *gb_hook_caller;
+
+/* The dlsym that the program would have called without the shim. */
+gb_dlsym_fn gb_next_dlsym(void);
 
 /* dlsym on a handle, for a name of the driver's or of NVML's, or for a ggml backend's entry. */
 void *gb_dlsym_cuda(void *handle, const char *symbol);

@@ -39,18 +39,17 @@ static void *real_of(const struct hook *hook)
 void *gb_dlsym_cuda(void *handle, const char *symbol)
 {
 	const struct hook *hook = NULL;
-	bool active = false;
 	void *found;
 
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
 		if (!strcmp(hooks[i].symbol, symbol))
 			hook = &hooks[i];
-	if (hook)
-		active = gb_driver_bind() && gb_shim_may_serve();
+	if (!hook || !gb_driver_bind() || !gb_shim_may_serve())
+		return gb_next_dlsym()(handle, symbol);
 
 	/* Last, so that dlerror() is about the program's own look-up. */
 	found = gb_real_dlsym()(handle, symbol);
-	return active && found && found == real_of(hook) ? hook->fn : found;
+	return found && found == real_of(hook) ? hook->fn : found;
 }
 
 /* The resolver need not answer with the exported symbol, so it is asked for the known variant. */

@@ -76,6 +76,9 @@ void *gb_dlsym_nvml(void *handle, const char *symbol)
 		real = nvml.nvmlDeviceGetMemoryInfo_v2;
 	}
 
+	if (!hook)
+		return gb_next_dlsym()(handle, symbol);
+
 	/* Last, so that dlerror() is about the program's own look-up. */
 	found = gb_real_dlsym()(handle, symbol);
 	return found && found == real ? hook : found;

@@ -169,11 +169,20 @@ static void no_cuda(void)
 	CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
 }
 
+/* Takes a library and dlopen's flags. Has the library allocate if it can, and prints the result. */
+static void through_a_plugin(void)
+{
+	void *plugin = dlopen(case_arg(0), (int)case_number(1));
+	CUresult (*allocate)(void);
+
+	CHECK(plugin);
+	allocate = dlsym(plugin, "plugin_allocate");
+	if (allocate)
+		printf("%d\n", allocate());
+}
+
 static const struct test_case cases[] = {
-	CASE(allocate_by),
-	CASE(variants),
-	CASE(other_names),
-	CASE(no_cuda),
+	CASE(allocate_by), CASE(variants), CASE(other_names), CASE(no_cuda), CASE(through_a_plugin),
 };
 
 TEST_MAIN(cases)

@@ -1,0 +1,13 @@
+/* Tells the user when a program's calls reach the driver without passing the shim. */
+#ifndef GB_BYPASS_H
+#define GB_BYPASS_H
+
+/* No library defines this. The shim's dlsym answers for it, which shows that it was reached. */
+#define GB_PROBE_SYMBOL "cuGreenBoostProbe"
+
+void *gb_dlsym_probe(void *handle, const char *symbol);
+
+/* Before the program loads the library at @path, with dlopen's @flags. */
+void gb_look_for_bypass(const char *path, int flags);
+
+#endif

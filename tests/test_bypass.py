@@ -1,0 +1,52 @@
+"""Whatever stands between a program and the shim, it spills or the user is told why not."""
+
+import os
+
+import pytest
+
+from tests.harness import MIB, SMALL_CARD
+from tests.holding import greenboost
+
+pytestmark = pytest.mark.builds("release")
+LOOKUP = "scenarios/lookup"
+DEEP = os.RTLD_NOW | os.RTLD_DEEPBIND
+
+
+@pytest.mark.parametrize("others", ["{overlay}", "libm.so.6 {overlay}", "libc.so.6"])
+def test_run_puts_the_shim_before_another_hook_of_dlsym(run, others):
+    env = SMALL_CARD | {"LD_PRELOAD": others.format(overlay=run.path("libs/overlay.so"))}
+    command = ["run", "--stats", "stats.json", run.path(LOOKUP), "allocate_by", "handle"]
+    result = greenboost(run, *command, **env).ok()
+    assert result.stats["peak_bytes"]["ram"] >= 32 * MIB
+    assert len(result.messages) == 1
+
+
+def test_that_hook_still_sees_its_own_names(run):
+    command = [run.path(LOOKUP), "other_names", run.path("libs/neighbour.so")]
+    env = {"LD_PRELOAD": run.path("libs/overlay.so")}
+    alone = run(*command, env=env, shim=False).ok().stdout
+    assert "libc no_such_name: overlay.so" in alone
+    assert "libc no_such_name: overlay.so" in greenboost(run, "run", *command, **env).ok().stdout
+
+
+def test_a_hook_that_comes_first_is_named(run):
+    env = SMALL_CARD | {"LD_PRELOAD": f"{run.path('libs/overlay.so')}:{run.shim}"}
+    [line] = run(LOOKUP, "allocate_by", "handle", env=env).ok().messages
+    assert "overlay.so hooks dlsym ahead of GreenBoost" in line
+    off = env | {"GREENBOOST_ENABLE": "off"}
+    assert run(LOOKUP, "allocate_by", "handle", env=off).ok().stderr == ""
+
+
+@pytest.mark.parametrize("searched", [False, True])
+def test_deep_binding_is_named(run, searched):
+    plugin = run.path("libs/plugin.so")
+    path = f"{run.environment().get('LD_LIBRARY_PATH', '')}:{plugin.parent}"
+    command = [LOOKUP, "through_a_plugin", plugin.name if searched else plugin]
+    env = SMALL_CARD | {"LD_LIBRARY_PATH": path}
+    assert "is full" in run(*command, os.RTLD_NOW, env=env).ok().stderr
+    [line] = run(*command, DEEP, env=env).ok().messages
+    assert "plugin.so is loaded with RTLD_DEEPBIND" in line
+
+
+def test_deep_binding_without_cuda_is_not(run):
+    assert run(LOOKUP, "through_a_plugin", run.path("libs/overlay.so"), DEEP).ok().stderr == ""
