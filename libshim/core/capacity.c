@@ -181,6 +181,7 @@ void gb_announce_spill(const struct gb_device *dev)
 	char borrowed[64] = "", ram[192] = "", disk[64] = "";
 	static bool said;
 
+	gb_ram_announce_fallback(dev);
 	if (said || (!dev->ram && !dev->borrowed))
 		return;
 	said = true;

@@ -65,6 +65,7 @@ struct gb_device {
 	/* See ram.c. */
 	struct gb_source_state sources[GB_SOURCES];
 	int pool_error;			/* why the pool was passed over, as an errno */
+	bool driver_refused;		/* RAM that memfd could then give */
 	atomic_bool expects_registered; /* never cleared; read inside the gate too */
 
 	/* See loans.c. */

@@ -363,12 +363,9 @@ bool gb_driver_ram_has_room(struct gb_device *dev, size_t size)
 	return !dev->integrated && can_supply(dev, GB_FROM_DRIVER, size);
 }
 
-static void announce_fallback(const struct gb_device *dev, enum gb_source source)
+void gb_ram_announce_fallback(const struct gb_device *dev)
 {
-	if (source != GB_FROM_POOL && is_open(dev, GB_FROM_POOL))
-		gb_notice_once("the pool is full; going on with the %s backend",
-			       tiers[source]->name);
-	if (source == GB_FROM_MEMFD && is_open(dev, GB_FROM_DRIVER))
+	if (dev->driver_refused)
 		gb_notice_once("the driver has refused more RAM, although some is free; going on "
 			       "with the memfd backend");
 }
@@ -386,8 +383,11 @@ CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdevice
 		err = gb_back(dev, backing, tiers[source], addr, size);
 		if (!err && tiers[source]->registered)
 			dev->expects_registered = true;
-		if (!err && may_register)
-			announce_fallback(dev, source);
+		if (!err && source == GB_FROM_MEMFD && is_open(dev, GB_FROM_DRIVER))
+			dev->driver_refused = true;
+		if (!err && source != GB_FROM_POOL && may_register && is_open(dev, GB_FROM_POOL))
+			gb_notice_once("the pool is full; going on with the %s backend",
+				       tiers[source]->name);
 		if (err != CUDA_ERROR_OUT_OF_MEMORY)
 			break;
 	}

@@ -65,6 +65,9 @@ void gb_ram_uncharge(const struct gb_tier *tier, size_t size);
 /* The part of this process's RAM that the kernel charges to no process and no cgroup. */
 size_t gb_ram_unseen(void);
 
+/* Says, once, that memfd has stood in for the driver, if it has. */
+void gb_ram_announce_fallback(const struct gb_device *dev);
+
 /* Why the pool was passed over, or NULL. */
 const char *gb_ram_pool_problem(const struct gb_device *dev);
 
