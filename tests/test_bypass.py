@@ -1,11 +1,13 @@
 """Whatever stands between a program and the shim, it spills or the user is told why not."""
 
 import os
+import shutil
 
 import pytest
 
 from tests.harness import MIB, SMALL_CARD
 from tests.holding import greenboost
+from tests.test_guest import EXECS, SPAWNS
 
 pytestmark = pytest.mark.builds("release")
 LOOKUP = "scenarios/lookup"
@@ -50,3 +52,37 @@ def test_deep_binding_is_named(run, searched):
 
 def test_deep_binding_without_cuda_is_not(run):
     assert run(LOOKUP, "through_a_plugin", run.path("libs/overlay.so"), DEEP).ok().stderr == ""
+
+
+@pytest.mark.parametrize("way", EXECS + SPAWNS)
+def test_a_launcher_that_drops_the_shim_is_named(run, way):
+    starter = run.path("scenarios/starter")
+    [line] = greenboost(run, "run", starter, "with_a_new_environment", way).ok().messages
+    assert "starts without GreenBoost, because LD_PRELOAD was changed" in line
+    assert greenboost(run, "run", starter, "with_the_same_environment", way).ok().stderr == ""
+
+
+def test_only_a_run_that_wants_notices_is_told(run):
+    assert len(greenboost(run, "run", "env", "-i", "true").ok().messages) == 1
+    for flags in (["--log", "error"], ["--enable", "off"]):
+        assert greenboost(run, "run", *flags, "env", "-i", "true").ok().stderr == ""
+    assert run("/usr/bin/env", "-i", "true").ok().stderr == ""
+
+
+def test_a_copy_in_a_directory_with_a_space_needs_its_search_path(run):
+    (run.home / "a b").mkdir()
+    tool, _ = (shutil.copy(file, run.home / "a b") for file in (run.tool, run.shim))
+    assert run(tool, "run", "env", "true", shim=False).ok().stderr == ""
+    result = run(tool, "run", "env", "LD_LIBRARY_PATH=/opt", "true", shim=False).ok()
+    assert "because LD_LIBRARY_PATH was changed" in result.messages[0]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs root, to give a file away")
+@pytest.mark.parametrize("launcher", [[], ["env"]])
+def test_a_program_that_gains_rights_is_named(run, launcher):
+    program = shutil.copy("/bin/true", run.home / "privileged")
+    os.chown(program, -1, 61001)
+    program.chmod(0o2755)
+    path = f"{os.environ['PATH']}:{run.home}"
+    [line] = greenboost(run, "run", *launcher, "privileged", PATH=path).ok().messages
+    assert "privileged starts without GreenBoost, because it is set-user-ID" in line

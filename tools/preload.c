@@ -55,9 +55,9 @@ static bool extend(const char *variable, const char *item, size_t (*place)(const
 	return ok;
 }
 
-bool gb_preload_shim(void)
+bool gb_preload_shim(char path[PATH_MAX])
 {
-	char path[PATH_MAX], *name;
+	char dir[PATH_MAX];
 
 	if (!gb_find_library(GB_SHIM, "", path))
 		return false;
@@ -70,7 +70,7 @@ bool gb_preload_shim(void)
 			path);
 		return false;
 	}
-	name = strrchr(path, '/');
-	*name++ = '\0';
-	return extend("LD_LIBRARY_PATH", path, strlen) && extend("LD_PRELOAD", name, place_in);
+	snprintf(dir, sizeof(dir), "%.*s", (int)(basename(path) - 1 - path), path);
+	return extend("LD_LIBRARY_PATH", dir, strlen) &&
+	       extend("LD_PRELOAD", basename(path), place_in);
 }

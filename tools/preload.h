@@ -2,11 +2,13 @@
 #ifndef GB_PRELOAD_H
 #define GB_PRELOAD_H
 
+#include <limits.h>
+
 #include "base/util.h"
 
 #define GB_SHIM "libgreenboost_cuda.so"
 
-/* False after printing why not. */
-bool gb_preload_shim(void);
+/* Gives its @path. False after printing why not. */
+bool gb_preload_shim(char path[PATH_MAX]);
 
 #endif

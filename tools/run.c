@@ -7,6 +7,7 @@
 
 #include "base/config.h"
 #include "base/diskdir.h"
+#include "base/handover.h"
 #include "base/summary.h"
 #include "cards.h"
 #include "commands.h"
@@ -91,9 +92,20 @@ static int prepare_ollama(char **argv, const struct gb_options *opts)
 	return context ? gb_set_variable(GB_OLLAMA_CONTEXT, tokens) : GB_CONTINUE;
 }
 
+/* The shim cannot read its options as it starts a program, so it is told whether to speak then. */
+static int prepare_handover(const char *program, const char *shim, const struct gb_options *opts)
+{
+	if (opts->enable == GB_ENABLE_OFF || opts->log < GB_LOG_NOTICE) {
+		unsetenv(GB_PRELOADED);
+		return GB_CONTINUE;
+	}
+	gb_handover_check(shim, (struct gb_handover){ program, true, environ });
+	return gb_set_variable(GB_PRELOADED, shim);
+}
+
 int gb_run(int argc, char **argv)
 {
-	char error[GB_ERROR_MAX];
+	char error[GB_ERROR_MAX], shim[PATH_MAX];
 	struct gb_options opts;
 	int at, status;
 
@@ -118,13 +130,15 @@ int gb_run(int argc, char **argv)
 	if (opts.enable == GB_ENABLE_ON)
 		gb_swap_make_way();
 	/* Also if it is off: a program that this one starts may have a section that turns it on. */
-	if (!gb_preload_shim())
+	if (!gb_preload_shim(shim))
 		return EXIT_OWN_FAILURE;
 	status = prepare_stats(opts.stats);
 	if (status == GB_CONTINUE)
 		status = pass_path("ledger", opts.ledger);
 	if (status == GB_CONTINUE)
 		status = prepare_ollama(argv + at, &opts);
+	if (status == GB_CONTINUE)
+		status = prepare_handover(argv[at], shim, &opts);
 	if (status != GB_CONTINUE)
 		return status;
 

@@ -1,15 +1,18 @@
 /*
- * The calls that start another program, which must not inherit the shim's oom_score_adj. The C
- * library's forms do not call each other by their exported names, so each has a hook. They may run
- * after vfork or in a signal handler, and so allocate nothing and take no lock.
+ * The calls that start another program, which must not inherit the shim's oom_score_adj, and which
+ * may lose the shim itself. The C library's forms do not call each other by their exported names,
+ * so each has a hook. They may run after vfork or in a signal handler, and so allocate nothing and
+ * take no lock.
  */
 #include <errno.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "base/handover.h"
 #include "base/loader.h"
 #include "base/oom.h"
 
@@ -56,12 +59,25 @@ __attribute__((constructor)) static void find_starters(void)
 	STARTERS(FIND)
 }
 
+/* A copy, made before the program can change its environment. NULL unless run has started it. */
+static char *shim_path;
+
+__attribute__((constructor)) static void remember_shim(void)
+{
+	const char *path = secure_getenv(GB_PRELOADED);
+
+	if (path)
+		shim_path = strdup(path);
+}
+
 /* Returns what to give to finish(). */
-static bool prepare(void)
+static bool prepare(struct gb_handover next)
 {
 	/* Another library's constructor may have come first. */
 	if (!real_execve)
 		find_starters();
+	if (shim_path)
+		gb_handover_check(shim_path, next);
 	return gb_oom_lower();
 }
 
@@ -74,19 +90,19 @@ static void finish(bool lowered)
 	errno = saved_errno;
 }
 
-#define HOOK(type, name, failure, path, searched, envp, params, args) \
-	GB_EXPORT type name params                                    \
-	{                                                             \
-		bool lowered = prepare();                             \
-		typeof(&(name)) real = real_##name;                   \
-		type result = failure;                                \
-                                                                      \
-		if (real)                                             \
-			result = real args;                           \
-		else                                                  \
-			errno = ENOSYS;                               \
-		finish(lowered);                                      \
-		return result;                                        \
+#define HOOK(type, name, failure, program, searched, envp, params, args)                 \
+	GB_EXPORT type name params                                                       \
+	{                                                                                \
+		bool lowered = prepare((struct gb_handover){ program, searched, envp }); \
+		typeof(&(name)) real = real_##name;                                      \
+		type result = failure;                                                   \
+                                                                                         \
+		if (real)                                                                \
+			result = real args;                                              \
+		else                                                                     \
+			errno = ENOSYS;                                                  \
+		finish(lowered);                                                         \
+		return result;                                                           \
 	}
 
 STARTERS(HOOK)

@@ -100,8 +100,20 @@ static void scores(void)
 	print_score();
 }
 
+static void with_a_new_environment(void)
+{
+	run_shell("exit 0", (char *[]){ "LD_PRELOAD=", NULL });
+}
+
+static void with_the_same_environment(void)
+{
+	run_shell("exit 0", environ);
+}
+
 static const struct test_case cases[] = {
 	CASE(scores),
+	CASE(with_a_new_environment),
+	CASE(with_the_same_environment),
 };
 
 TEST_MAIN(cases)
