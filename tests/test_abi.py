@@ -18,7 +18,7 @@ CUDA = read("libshim/base/cuda_abi.h", "tests/common/cuda_extra.h")
 NVML = read("libshim/base/nvml_abi.h")
 HEADERS = {"cuda.h": "common/cuda_extra.h", "nvml.h": "base/nvml_abi.h"}
 # Members that stand in for several of NVIDIA's.
-PADDING = {"unused_src", "unused_dst"}
+PADDING = {"unused_src", "unused_dst", "unused_rest"}
 NESTED = "offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed)"
 
 
@@ -80,17 +80,62 @@ def test_prototypes_and_versions() -> None:
     assert cc("-fsyntax-only", TOP / "tests/abi/prototypes.c") == ""
 
 
-def test_no_newer_variant_escapes_the_hooks() -> None:
-    """A runtime that is given a variant with no row would bypass the shim."""
+def hooked_rows() -> list[tuple[str, str]]:
+    """The name and the version of each."""
     source = """
         #include "base/cuda_calls.h"
         #define ROW(name, suffix, version, ...) @ name version
         GB_HOOKED_CALLS(ROW) GB_STREAM_CALLS(ROW) GB_COPY_CALLS(ROW)
     """
+    return re.findall(r"@ (\w+) (\d+)", cc("-E", "-P", "-", source=source))
+
+
+def test_no_newer_variant_escapes_the_hooks() -> None:
+    """A runtime that is given a variant with no row would bypass the shim."""
     newest: dict[str, int] = {}
-    for name, version in re.findall(r"@ (\w+) (\d+)", cc("-E", "-P", "-", source=source)):
+    for name, version in hooked_rows():
         newest[name] = max(int(version), newest.get(name, 0))
     assert newest["cuMemAlloc"] == 3020
 
     real = re.findall(r"PFN_(\w+)_v(\d+)\)", (cuda_include() / "cudaTypedefs.h").read_text())
     assert [row for row in real if row[0] in newest and int(row[1]) > newest[row[0]]] == []
+
+
+def types_that_reach_memory(header: str) -> set[str]:
+    """Those that hold a device address or a handle to memory, however deep inside."""
+    while (flat := re.sub(r"(\{[^{}]*)\{([^{}]*)\}", r"\1\2", header)) != header:
+        header = flat
+    made_of = [
+        (set(re.findall(r"\w+", tag + " " + name)), set(re.findall(r"\w+", body)))
+        for tag, body, name in re.findall(
+            r"(?:struct|union) +(\w*)\s*\{(.*?)\}(.*?);", header, re.S
+        )
+    ]
+    aliases = re.findall(r"typedef (?:struct |union )?(\w+) +(\w+);", header)
+    made_of += [({alias}, {original}) for original, alias in aliases]
+
+    found = {"CUdeviceptr", "CUmemGenericAllocationHandle"}
+    while more := {name for names, parts in made_of if parts & found for name in names} - found:
+        found |= more
+    return found
+
+
+def calls_that_may_matter() -> set[str]:
+    """A `void *` may be a device address too, and a launch or a copy may name none."""
+    header = cc("-E", "-P", "-", source="#include <cuda.h>")
+    types = "|".join(types_that_reach_memory(header))
+    return {
+        re.sub(r"_v\d+$", "", name)
+        for name, parameters in re.findall(r"CUresult\s+(cu\w+)\s*\((.*?)\);", header, re.S)
+        if re.search(rf"\b({types})\b|void\s*\*", parameters)
+        or re.search(r"[Cc]apture|Launch|[Cc]py|Memset|KernelNode", name)
+    }
+
+
+def test_every_call_that_takes_memory_or_captures_is_hooked_or_harmless() -> None:
+    matter, hooked = calls_that_may_matter(), {name for name, _ in hooked_rows()}
+    harmless = set(re.sub(r"#.*", "", read("tests/abi/harmless.txt")).split())
+    # One is found by its name, one by a parameter, and one by a struct inside a struct.
+    assert {"cuStreamBeginCaptureToCig", "cuMulticastBindAddr", "cuTexObjectCreate"} <= matter
+    assert sorted(matter - hooked - harmless) == []
+    assert sorted(harmless & hooked) == []

@@ -19,6 +19,13 @@ def test_copies_of_every_form_cross_seams(run: Runner, case: str, seed: int) -> 
     assert copies(run, case, seed).stats["backend"].startswith(run.backend)
 
 
+@pytest.mark.sim_only
+def test_so_do_copies_with_attributes(run: Runner) -> None:
+    env = SMALL_CARD | {"SIM_DRIVER_VERSION": 13020}
+    result = run("scenarios/copies", "live_with_attributes", 1, env=env).ok()
+    assert result.stats["backend"].startswith(run.backend)
+
+
 @in_every_build
 @pytest.mark.parametrize("case", ["refused", "arrays"])
 def test_unusual_copies(run: Runner, case: str) -> None:

@@ -67,6 +67,19 @@ def test_nothing_moves_during_a_capture(run: Runner, mode: str) -> None:
     assert result.stats["moved_bytes"] >= 24 * MIB
 
 
+@pytest.mark.sim_only
+@pytest.mark.parametrize("case", ["during_recapture", "during_graphics_capture"])
+def test_nor_during_the_captures_of_later_drivers(run: Runner, case: str) -> None:
+    result = on_small_card(run, "moves", case, SIM_DRIVER_VERSION=13050)
+    assert result.stats["moved_bytes"] >= 24 * MIB
+
+
+@pytest.mark.sim_only
+def test_what_can_move_is_not_bound_for_multicast(run: Runner) -> None:
+    result = on_small_card(run, "moves", "bound_for_multicast", SIM_DRIVER_VERSION=13050)
+    assert "cannot be shared" in result.messages[-1]
+
+
 def test_first_spill_and_free_during_a_capture(run: Runner) -> None:
     result = on_small_card(run, "moves", "first_spill_in_capture")
     assert sum(result.stats["exit_bytes"].values()) // MIB == 96

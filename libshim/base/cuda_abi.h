@@ -10,6 +10,7 @@
 
 typedef int CUresult;
 typedef int CUdevice;
+typedef uint32_t CUlogicalEndpointId;
 typedef uint64_t cuuint64_t;
 typedef unsigned long long CUdeviceptr;
 typedef unsigned long long CUmemGenericAllocationHandle;
@@ -17,6 +18,7 @@ typedef unsigned long long CUmemGenericAllocationHandle;
 typedef int CUdevice_attribute;
 typedef int CUdevice_P2PAttribute;
 typedef int CUdriverProcAddressQueryResult;
+typedef int CUgraphRecaptureStatus;
 typedef int CUjit_option;
 typedef int CUlibraryOption;
 typedef int CUmemAllocationGranularity_flags;
@@ -42,9 +44,17 @@ typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 
 /* Only ever passed along. */
+typedef struct CUDA_FABRIC_COPY_BATCH_OP_st CUDA_FABRIC_COPY_BATCH_OP;
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
+typedef struct CUgraphNodeParams_st CUgraphNodeParams;
 typedef struct CUipcMemHandle_st CUipcMemHandle;
+typedef struct CUmemDecompressParams_st CUmemDecompressParams;
+typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
 typedef union CUstreamBatchMemOpParams_union CUstreamBatchMemOpParams;
+typedef CUresult (*CUgraphRecaptureCallback)(void *data, CUgraphNode node,
+					     const CUgraphNodeParams *before,
+					     const CUgraphNodeParams *after,
+					     CUgraphRecaptureStatus status);
 
 enum {
 	CUDA_SUCCESS = 0,
@@ -150,7 +160,7 @@ typedef struct {
 	void *win32SecurityAttributes;
 	size_t maxSize;
 	unsigned short usage;
-	unsigned char reserved[54];
+	unsigned char unused_rest[54];
 } CUmemPoolProps;
 
 typedef struct {
@@ -170,6 +180,15 @@ typedef struct {
 	CUlaunchAttribute *attrs;
 	unsigned int numAttrs;
 } CUlaunchConfig;
+
+typedef struct {
+	CUfunction function;
+	unsigned int gridDimX, gridDimY, gridDimZ;
+	unsigned int blockDimX, blockDimY, blockDimZ;
+	unsigned int sharedMemBytes;
+	CUstream hStream;
+	void **kernelParams;
+} CUDA_LAUNCH_PARAMS;
 
 typedef struct {
 	size_t srcXInBytes, srcY;

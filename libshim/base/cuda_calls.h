@@ -79,6 +79,16 @@
 	  (const char *name, void **fn, int version, cuuint64_t flags, \
 	   CUdriverProcAddressQueryResult *status), (name, fn, version, flags, status)) \
 	X(cuIpcGetMemHandle, , 4010, (CUipcMemHandle *handle, CUdeviceptr addr), (handle, addr)) \
+	X(cuLaunch, , 2000, (CUfunction f), (f)) \
+	X(cuLaunchCooperativeKernelMultiDevice, , 9000, \
+	  (CUDA_LAUNCH_PARAMS *launches, unsigned int count, unsigned int flags), \
+	  (launches, count, flags)) \
+	X(cuLaunchGrid, , 2000, (CUfunction f, int width, int height), (f, width, height)) \
+	X(cuLaunchGridAsync, , 2000, (CUfunction f, int width, int height, CUstream stream), \
+	  (f, width, height, stream)) \
+	X(cuLogicalEndpointBindAddr, , 13030, \
+	  (CUlogicalEndpointId endpoint, CUdevice dev, cuuint64_t offset, void *addr, \
+	   cuuint64_t size, unsigned long long flags), (endpoint, dev, offset, addr, size, flags)) \
 	X(cuMemAlloc, _v2, 3020, (CUdeviceptr *addr, size_t size), (addr, size)) \
 	X(cuMemAllocHost, _v2, 3020, (void **host, size_t size), (host, size)) \
 	X(cuMemAllocPitch, _v2, 3020, \
@@ -118,6 +128,12 @@
 	  (CUdeviceptr addr, size_t size, const CUmemAccessDesc *desc, size_t count), \
 	  (addr, size, desc, count)) \
 	X(cuMemUnmap, , 10020, (CUdeviceptr addr, size_t size), (addr, size)) \
+	X(cuMulticastBindAddr, , 12010, \
+	  (CUmemGenericAllocationHandle group, size_t offset, CUdeviceptr addr, size_t size, \
+	   unsigned long long flags), (group, offset, addr, size, flags)) \
+	X(cuMulticastBindAddr, _v2, 13010, \
+	  (CUmemGenericAllocationHandle group, CUdevice dev, size_t offset, CUdeviceptr addr, \
+	   size_t size, unsigned long long flags), (group, dev, offset, addr, size, flags)) \
 	X(cuPointerGetAttribute, , 4000, (void *data, CUpointer_attribute attr, CUdeviceptr addr), \
 	  (data, attr, addr)) \
 	X(cuPointerGetAttributes, , 7000, \
@@ -153,9 +169,14 @@
 	X(cuMemFreeAsync, , 11020, _ptsz, 11020, (CUdeviceptr addr, CUstream stream), (addr, stream)) \
 	X(cuStreamBeginCapture, _v2, 10010, _ptsz, 10010, \
 	  (CUstream stream, CUstreamCaptureMode mode), (stream, mode)) \
+	X(cuStreamBeginCaptureToCig, , 13010, _ptsz, 13010, \
+	  (CUstream stream, CUstreamCigCaptureParams *params), (stream, params)) \
 	X(cuStreamBeginCaptureToGraph, , 12030, _ptsz, 12030, \
 	  (CUstream stream, CUgraph graph, const CUgraphNode *deps, const CUgraphEdgeData *edges, \
 	   size_t count, CUstreamCaptureMode mode), (stream, graph, deps, edges, count, mode)) \
+	X(cuStreamBeginRecaptureToGraph, , 13030, _ptsz, 13030, \
+	  (CUstream stream, CUstreamCaptureMode mode, CUgraph graph, \
+	   CUgraphRecaptureCallback callback, void *data), (stream, mode, graph, callback, data)) \
 	X(cuStreamEndCapture, , 10000, _ptsz, 10000, (CUstream stream, CUgraph *graph), \
 	  (stream, graph))
 
@@ -224,6 +245,25 @@
 	X(cuMemcpy3DBatchAsync, _v2, 13000, _ptsz, 13000, \
 	  (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, unsigned long long flags, CUstream stream), \
 	  (count, ops, flags, stream), stream, false, gb_copy_3d_batch(ops, count)) \
+	X(cuMemcpyWithAttributesAsync, , 13020, _ptsz, 13020, \
+	  (CUdeviceptr dst, CUdeviceptr src, size_t size, CUmemcpyAttributes *attr, \
+	   CUstream stream), (dst, src, size, attr, stream), stream, false, \
+	  gb_copy_with_attributes(dst, src, size, attr)) \
+	X(cuMemcpy3DWithAttributesAsync, , 13020, _ptsz, 13020, \
+	  (CUDA_MEMCPY3D_BATCH_OP *op, unsigned long long flags, CUstream stream), \
+	  (op, flags, stream), stream, false, gb_copy_3d_batch(op, 1)) \
+	X(cuFabricCpyBatchAsync, , 13050, _ptsz, 13050, \
+	  (size_t count, CUDA_FABRIC_COPY_BATCH_OP *ops, unsigned long long flags, CUstream stream), \
+	  (count, ops, flags, stream), stream, false, gb_opaque()) \
+	X(cuMemBatchDecompressAsync, , 12060, _ptsz, 12060, \
+	  (CUmemDecompressParams *ops, size_t count, unsigned int flags, size_t *failed, \
+	   CUstream stream), (ops, count, flags, failed, stream), stream, false, gb_opaque()) \
+	X(cuStreamWaitValue32, _v2, 11070, _ptsz, 11070, \
+	  (CUstream stream, CUdeviceptr addr, uint32_t value, unsigned int flags), \
+	  (stream, addr, value, flags), stream, false, gb_read_only()) \
+	X(cuStreamWaitValue64, _v2, 11070, _ptsz, 11070, \
+	  (CUstream stream, CUdeviceptr addr, cuuint64_t value, unsigned int flags), \
+	  (stream, addr, value, flags), stream, false, gb_read_only()) \
 	X(cuStreamBatchMemOp, _v2, 11070, _ptsz, 11070, \
 	  (CUstream stream, unsigned int count, CUstreamBatchMemOpParams *ops, unsigned int flags), \
 	  (stream, count, ops, flags), stream, false, gb_opaque()) \

@@ -14,6 +14,7 @@ struct capture {
 	CUcontext ctx;
 	CUstream stream;
 	pthread_t thread; /* tells per-thread streams apart */
+	bool graphics;
 };
 
 static pthread_mutex_t captures_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -53,32 +54,55 @@ void gb_gate_open(void)
 	gb_gate_leave();
 }
 
-void gb_capture_began(CUstream stream)
-{
-	struct capture *capture = malloc(sizeof(*capture));
-	CUcontext ctx = gb_current_context();
-
-	pthread_mutex_lock(&captures_lock);
-	if (capture) {
-		*capture = (struct capture){ open_captures, ctx, stream, pthread_self() };
-		open_captures = capture;
-	}
-	captures++;
-	pthread_mutex_unlock(&captures_lock);
-}
-
 static bool began_on(const struct capture *capture, CUstream stream)
 {
 	return capture->stream == stream &&
 	       (stream != CU_STREAM_PER_THREAD || pthread_equal(capture->thread, pthread_self()));
 }
 
-/* One of the two is NULL. */
-static void remove_captures(CUstream stream, CUcontext ctx)
+static bool has_graphics_capture(CUstream stream)
+{
+	for (const struct capture *capture = open_captures; capture; capture = capture->next)
+		if (capture->graphics && began_on(capture, stream))
+			return true;
+	return false;
+}
+
+static void add_capture(CUstream stream, bool graphics)
+{
+	CUcontext ctx = gb_current_context();
+
+	pthread_mutex_lock(&captures_lock);
+	if (!graphics || !has_graphics_capture(stream)) {
+		struct capture *capture = malloc(sizeof(*capture));
+
+		if (capture) {
+			*capture = (struct capture){ open_captures, ctx, stream, pthread_self(),
+						     graphics };
+			open_captures = capture;
+		}
+		captures++;
+	}
+	pthread_mutex_unlock(&captures_lock);
+}
+
+void gb_capture_began(CUstream stream)
+{
+	add_capture(stream, false);
+}
+
+void gb_graphics_capture_began(CUstream stream)
+{
+	add_capture(stream, true);
+}
+
+/* One of the first two is NULL. Graphics captures go only if that has been @destroyed. */
+static void remove_captures(CUstream stream, CUcontext ctx, bool destroyed)
 {
 	pthread_mutex_lock(&captures_lock);
 	for (struct capture **link = &open_captures, *capture; (capture = *link);) {
-		if (ctx ? capture->ctx != ctx : !began_on(capture, stream)) {
+		if ((ctx ? capture->ctx != ctx : !began_on(capture, stream)) ||
+		    (capture->graphics && !destroyed)) {
 			link = &capture->next;
 			continue;
 		}
@@ -92,12 +116,17 @@ static void remove_captures(CUstream stream, CUcontext ctx)
 
 void gb_capture_ended(CUstream stream)
 {
-	remove_captures(stream, NULL);
+	remove_captures(stream, NULL, false);
+}
+
+void gb_stream_destroyed(CUstream stream)
+{
+	remove_captures(stream, NULL, true);
 }
 
 void gb_captures_lost(CUcontext ctx)
 {
-	remove_captures(NULL, ctx);
+	remove_captures(NULL, ctx, true);
 }
 
 bool gb_any_capture_open(void)

@@ -25,6 +25,12 @@ void gb_gate_open(void);
  */
 void gb_capture_began(CUstream stream);
 void gb_capture_ended(CUstream stream);
+/*
+ * A graphics API runs such a capture when it likes, and the GPU cannot be drained of it. Its stream
+ * must outlive that, so it counts as open until the stream is destroyed.
+ */
+void gb_graphics_capture_began(CUstream stream);
+void gb_stream_destroyed(CUstream stream);
 void gb_captures_lost(CUcontext ctx);
 bool gb_any_capture_open(void);
 

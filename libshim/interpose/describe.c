@@ -99,6 +99,17 @@ struct gb_request gb_copy_batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs
 	return request;
 }
 
+/* It is a batch of one. */
+struct gb_request gb_copy_with_attributes(CUdeviceptr dst, CUdeviceptr src, size_t size,
+					  const CUmemcpyAttributes *attr)
+{
+	struct gb_request request = gb_copy_1d(dst, src, size);
+
+	request.single.batched = true;
+	request.fleeting = attr && attr->srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+	return request;
+}
+
 /* With an array, sizes are in that array's elements, which only the driver knows. */
 struct gb_request gb_copy_3d_batch(const CUDA_MEMCPY3D_BATCH_OP *ops, size_t count)
 {
@@ -142,7 +153,7 @@ struct gb_transfer gb_request_at(const struct gb_request *request, size_t index)
 			      request->sizes[index]);
 	else if (request->ops)
 		t = box(&request->ops[index]);
-	t.batched = request->dsts || request->ops;
+	t.batched |= request->dsts || request->ops;
 	return t;
 }
 
@@ -173,4 +184,9 @@ struct gb_request gb_store(CUdeviceptr dst, size_t size)
 struct gb_request gb_opaque(void)
 {
 	return (struct gb_request){ .opaque = true };
+}
+
+struct gb_request gb_read_only(void)
+{
+	return (struct gb_request){ 0 };
 }

@@ -28,6 +28,8 @@ struct gb_request gb_copy_from_array(CUdeviceptr dst, CUarray src, size_t offset
 struct gb_request gb_copy_batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs,
 				const size_t *sizes, size_t count, const CUmemcpyAttributes *attrs,
 				size_t attr_count);
+struct gb_request gb_copy_with_attributes(CUdeviceptr dst, CUdeviceptr src, size_t size,
+					  const CUmemcpyAttributes *attr);
 struct gb_request gb_copy_3d_batch(const CUDA_MEMCPY3D_BATCH_OP *ops, size_t count);
 
 /* @width counts elements of @unit bytes. */
@@ -35,5 +37,7 @@ struct gb_request gb_fill(CUdeviceptr dst, size_t pitch, uint32_t value, size_t 
 			  size_t rows);
 struct gb_request gb_store(CUdeviceptr dst, size_t size);
 struct gb_request gb_opaque(void);
+/* For a call that only the driver can carry out, and that writes nothing. */
+struct gb_request gb_read_only(void);
 
 #endif

@@ -134,6 +134,29 @@ CUresult gb_hook_cuStreamBeginCaptureToGraph(typeof(gb_cu.cuStreamBeginCaptureTo
 	return began(stream ? stream : zero, real(stream, graph, deps, edges, count, mode));
 }
 
+CUresult gb_hook_cuStreamBeginRecaptureToGraph(typeof(gb_cu.cuStreamBeginRecaptureToGraph) real,
+					       CUstream zero, CUstream stream,
+					       CUstreamCaptureMode mode, CUgraph graph,
+					       CUgraphRecaptureCallback callback, void *data)
+{
+	enter_to_capture();
+	return began(stream ? stream : zero, real(stream, mode, graph, callback, data));
+}
+
+CUresult gb_hook_cuStreamBeginCaptureToCig(typeof(gb_cu.cuStreamBeginCaptureToCig) real,
+					   CUstream zero, CUstream stream,
+					   CUstreamCigCaptureParams *params)
+{
+	CUresult err;
+
+	enter_to_capture();
+	err = real(stream, params);
+	if (!err)
+		gb_graphics_capture_began(stream ? stream : zero);
+	gb_gate_leave();
+	return err;
+}
+
 /* Some errors end the capture and others leave it open, so the driver is asked which it was. */
 CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstream zero,
 				    CUstream stream, CUgraph *graph)
@@ -160,7 +183,7 @@ CUresult gb_hook_cuStreamDestroy_v2(CUstream stream)
 	gb_gate_enter();
 	err = gb_cu.cuStreamDestroy_v2(stream);
 	if (!err)
-		gb_capture_ended(stream);
+		gb_stream_destroyed(stream);
 	gb_gate_leave();
 	return err;
 }

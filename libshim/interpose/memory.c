@@ -164,15 +164,49 @@ CUresult gb_hook_cuMemExportToShareableHandle(void *shared, CUmemGenericAllocati
 	return gb_handle_export(shared, handle, type, flags);
 }
 
-CUresult gb_hook_cuMemGetHandleForAddressRange(void *shared, CUdeviceptr addr, size_t size,
-					       CUmemRangeHandleType type, unsigned long long flags)
+/* Others are about to reach these pages by another way than their address, so they must stay. */
+static CUresult share(CUdeviceptr addr, size_t size)
 {
 	CUresult err = gb_check_shareable(addr);
 
-	if (err)
-		return err;
-	gb_handles_pin(addr, size);
-	return gb_cu.cuMemGetHandleForAddressRange(shared, addr, size, type, flags);
+	if (!err)
+		gb_handles_pin(addr, size);
+	return err;
+}
+
+CUresult gb_hook_cuMemGetHandleForAddressRange(void *shared, CUdeviceptr addr, size_t size,
+					       CUmemRangeHandleType type, unsigned long long flags)
+{
+	CUresult err = share(addr, size);
+
+	return err ? err : gb_cu.cuMemGetHandleForAddressRange(shared, addr, size, type, flags);
+}
+
+CUresult gb_hook_cuMulticastBindAddr(CUmemGenericAllocationHandle group, size_t offset,
+				     CUdeviceptr addr, size_t size, unsigned long long flags)
+{
+	CUresult err = share(addr, size);
+
+	return err ? err : gb_cu.cuMulticastBindAddr(group, offset, addr, size, flags);
+}
+
+CUresult gb_hook_cuMulticastBindAddr_v2(CUmemGenericAllocationHandle group, CUdevice dev,
+					size_t offset, CUdeviceptr addr, size_t size,
+					unsigned long long flags)
+{
+	CUresult err = share(addr, size);
+
+	return err ? err : gb_cu.cuMulticastBindAddr_v2(group, dev, offset, addr, size, flags);
+}
+
+CUresult gb_hook_cuLogicalEndpointBindAddr(CUlogicalEndpointId endpoint, CUdevice dev,
+					   cuuint64_t offset, void *addr, cuuint64_t size,
+					   unsigned long long flags)
+{
+	CUresult err = share((CUdeviceptr)addr, size);
+
+	return err ? err :
+		     gb_cu.cuLogicalEndpointBindAddr(endpoint, dev, offset, addr, size, flags);
 }
 
 CUresult gb_hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)

@@ -223,6 +223,9 @@ static CUmemcpy3DOperand operand(const struct place *p)
 				    .op.ptr = { address(p), p->pitch, p->height, { 0 } } };
 }
 
+/* A batch of one can be made with the calls that CUDA 13.2 adds for that. */
+static bool with_attributes;
+
 static CUresult issue_batch(const struct op *op)
 {
 	CUDA_MEMCPY3D_BATCH_OP box = { operand(&op->src),
@@ -235,7 +238,11 @@ static CUresult issue_batch(const struct op *op)
 	size_t size = op->width, first = 0;
 	CUresult err;
 
-	if (op->form == BATCH_3D)
+	if (with_attributes && op->form == BATCH_3D)
+		err = cuMemcpy3DWithAttributesAsync(&box, 0, world.stream);
+	else if (with_attributes)
+		err = cuMemcpyWithAttributesAsync(dst, src, size, &attributes, world.stream);
+	else if (op->form == BATCH_3D)
 		err = cuMemcpy3DBatchAsync_v2(1, &box, 0, world.stream);
 	else
 		err = cuMemcpyBatchAsync_v2(&dst, &src, &size, 1, &attributes, &first, 1,
@@ -407,9 +414,15 @@ static void arrays(void)
 	check_all();
 }
 
+static void live_with_attributes(void)
+{
+	with_attributes = true;
+	live();
+}
+
 static const struct test_case cases[] = {
-	CASE(live),	    CASE(replayed), CASE(replayed_with_pageable),
-	CASE(asynchronous), CASE(refused),  CASE(arrays),
+	CASE(live),    CASE(replayed), CASE(replayed_with_pageable), CASE(asynchronous),
+	CASE(refused), CASE(arrays),   CASE(live_with_attributes),
 };
 
 TEST_MAIN(cases)

@@ -194,6 +194,56 @@ static void after_abandoned_captures(void)
 	check_cold_made_way(&s);
 }
 
+static CUgraph capture_nothing(CUstream stream)
+{
+	CUgraph graph;
+
+	CU(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	CU(cuStreamEndCapture(stream, &graph));
+	return graph;
+}
+
+static void during_recapture(void)
+{
+	struct scene s = set_up();
+	CUgraph graph = capture_nothing(s.gpu.stream);
+
+	CU(cuStreamBeginRecaptureToGraph(s.gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED, graph, NULL,
+					 NULL));
+	allocate_hot(&s);
+	CHECK_EQ(gpu_bytes_in_ram(s.cold, BIG), s.cold_in_ram);
+	CU(cuStreamEndCapture(s.gpu.stream, &graph));
+	CHECK(gpu_holds(&s.gpu, s.cold, BIG, 1));
+	check_cold_made_way(&s);
+}
+
+/* The end of an ordinary capture on that stream says nothing about what graphics may still run. */
+static void during_graphics_capture(void)
+{
+	struct scene s = set_up();
+	CUstream stream = gpu_stream();
+
+	CU(cuStreamBeginCaptureToCig(stream, NULL));
+	CU(cuStreamBeginCaptureToCig(stream, NULL));
+	capture_nothing(stream);
+	allocate_hot(&s);
+	CHECK(gpu_holds(&s.gpu, s.cold, BIG, 1));
+	CHECK_EQ(gpu_bytes_in_ram(s.cold, BIG), s.cold_in_ram);
+	CU(cuStreamDestroy_v2(stream));
+	CHECK(gpu_holds(&s.gpu, s.cold, BIG, 1));
+	check_cold_made_way(&s);
+}
+
+/* Only what cannot move gets as far as the driver, which knows no such multicast object. */
+static void bound_for_multicast(void)
+{
+	struct scene s = set_up();
+
+	CHECK_EQ(cuMulticastBindAddr_v2(1, 0, 0, s.cold, GRANULE, 0), CUDA_ERROR_NOT_SUPPORTED);
+	CHECK_EQ(cuMulticastBindAddr_v2(1, 0, 0, gpu_alloc(MiB), MiB, 0),
+		 CUDA_ERROR_INVALID_HANDLE);
+}
+
 static const struct test_case cases[] = {
 	CASE(out_and_back),
 	CASE(work_in_flight),
@@ -202,6 +252,9 @@ static const struct test_case cases[] = {
 	CASE(first_spill_in_capture),
 	CASE(after_broken_capture),
 	CASE(after_abandoned_captures),
+	CASE(during_recapture),
+	CASE(during_graphics_capture),
+	CASE(bound_for_multicast),
 };
 
 TEST_MAIN(cases)

@@ -9,7 +9,7 @@
 #include "sim/control.h"
 
 #define SIM_MAX_GPUS 8
-/* The driver version that has every call. */
+/* The default driver version. It has every call but those of later.c. */
 #define SIM_NEWEST 13000
 /* In a domain that the host's sysfs does not have. */
 #define SIM_BUS_ID "FFFF:%02X:00.0"
