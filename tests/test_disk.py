@@ -144,6 +144,15 @@ def test_weights_from_a_mapped_file_are_not_written(run, disk, kind):
     assert stats["disk"]["written_bytes"] < stats["peak_bytes"]["disk"] / 100
 
 
+@pytest.mark.sim_only
+@both_kinds
+def test_a_thread_with_a_small_stack_can_load_and_run(run, disk, kind):
+    env = variables(disk, kind) | {"TEST_STACK": 24 * 1024}
+    assert (
+        run("accel/disk", "from_a_file", kind, "shared", env=env).ok().stats["disk"]["read_bytes"]
+    )
+
+
 def test_a_private_mapping_is_not_trusted_to_match_its_file(run, disk):
     stats = paged(run, disk, "disk", "from_a_file", "dense", "private").stats
     assert stats["disk"]["written_bytes"] >= stats["peak_bytes"]["disk"] - 2 * MIB

@@ -29,7 +29,9 @@ def test_a_thread_with_the_smallest_stack_can_spill(run):
     (run.home / "config").mkdir()
     (run.home / "config/greenboost.conf").write_text("[program other]\nstats = none\n")
     env = {"SIM_VRAM": "64M", "GREENBOOST_STATS": "stats.json", "GREENBOOST_LOG": "debug"}
-    result = run("scenarios/guest", "on_a_small_stack", 16384, env=env).ok()
+    result = run(
+        "scenarios/guest", "asks_spills_and_is_refused", env=env | {"TEST_STACK": 16384}
+    ).ok()
     assert result.stats["peak_bytes"]["ram"] > 0
 
 

@@ -1,6 +1,7 @@
 #include "common/check.h"
 
 #include <dirent.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,13 +51,35 @@ size_t case_number(int index)
 	return value;
 }
 
+static void *run_and_exit(void *test)
+{
+	(*(void (**)(void))test)();
+	exit(EXIT_SUCCESS);
+}
+
+void run_on_test_stack(void (*test)(void))
+{
+	const char *size = getenv("TEST_STACK");
+	pthread_attr_t attr;
+	pthread_t thread;
+
+	if (!size) {
+		test();
+		return;
+	}
+	CHECK(!pthread_attr_init(&attr) &&
+	      !pthread_attr_setstacksize(&attr, strtoul(size, NULL, 10)));
+	CHECK(!pthread_create(&thread, &attr, run_and_exit, &test));
+	pthread_join(thread, NULL);
+}
+
 int run_case(const struct test_case *cases, size_t count, int argc, char **argv)
 {
 	for (size_t i = 0; argc > 1 && i < count; i++) {
 		if (!strcmp(cases[i].name, argv[1])) {
 			args = argv + 2;
 			arg_count = argc - 2;
-			cases[i].run();
+			run_on_test_stack(cases[i].run);
 			return EXIT_SUCCESS;
 		}
 	}

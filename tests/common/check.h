@@ -27,6 +27,9 @@ struct test_case {
 
 int run_case(const struct test_case *cases, size_t count, int argc, char **argv);
 
+/* Calls @test. If TEST_STACK is set, a thread with a stack of so many bytes does, and exits. */
+void run_on_test_stack(void (*test)(void));
+
 /* The arguments after the case's name, from 0. A missing or malformed one fails the case. */
 const char *case_arg(int index);
 size_t case_number(int index);

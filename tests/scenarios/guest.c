@@ -1,7 +1,6 @@
 /* The shim as a guest in a process whose descriptors, signals and settings are the program's. */
 #include <fcntl.h>
 #include <locale.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -134,27 +133,13 @@ static void in_the_users_locale(void)
 	spill();
 }
 
-static void *ask_spill_and_exit(void *unused)
+static void asks_spills_and_is_refused(void)
 {
-	(void)unused;
 	gpu_open(0);
 	CHECK_GE(gpu_free_bytes(), BIG);
 	spill();
 	CU(cuMemsetD8_v2(gpu_alloc(HOT), 1, HOT));
 	CHECK_EQ(cuMemAlloc_v2(&(CUdeviceptr){ 0 }, (size_t)1 << 50), CUDA_ERROR_OUT_OF_MEMORY);
-	exit(EXIT_SUCCESS);
-}
-
-/* All that the shim does once, from reading its options to its summary, is done on that thread. */
-static void on_a_small_stack(void)
-{
-	pthread_attr_t attr;
-	pthread_t thread;
-
-	CHECK(!pthread_attr_init(&attr) && !pthread_attr_setstacksize(&attr, case_number(0)));
-	CHECK(!pthread_create(&thread, &attr, ask_spill_and_exit, NULL));
-	pthread_join(thread, NULL);
-	FAIL("the thread did not exit");
 }
 
 static const struct test_case cases[] = {
@@ -166,7 +151,7 @@ static const struct test_case cases[] = {
 	CASE(forked_helper),
 	CASE(with_small_files),
 	CASE(in_the_users_locale),
-	CASE(on_a_small_stack),
+	CASE(asks_spills_and_is_refused),
 };
 
 TEST_MAIN(cases)
