@@ -102,6 +102,16 @@ def test_where_greenboost_should_win_it_says_nothing(machine: Machine) -> None:
         assert (told(result), result.stderr) == ("all", "")
 
 
+def test_the_choice_waits_for_a_free_descriptor(machine: Machine) -> None:
+    assert told(machine(f"llama-server {DENSE}", SHORT=1)) == "real"
+
+
+@pytest.mark.builds("release")
+def test_the_choice_can_be_made_on_a_small_stack(machine: Machine) -> None:
+    env = {"OPEN": "dense", "TEST_STACK": 24 * 1024, "GREENBOOST_LINK_SPEED": None}
+    assert told(machine("llama-server -hf a/b -c 512", GREENBOOST_RAM_SPEED=200, **env)) == "real"
+
+
 def test_it_agrees_with_plan(machine: Machine) -> None:
     machine.install("greenboost", machine.run.tool)
     seen = set()

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/program.h"
 #include "base/shim.h"
+#include "base/shortage.h"
 #include "base/size.h"
 #include "base/stats.h"
 #include "base/symtab.h"
@@ -211,11 +212,13 @@ static void decide_for_model(struct decision *d)
 /* A whole page, as the fd may be for direct I/O. Opening the file again could drop its locks. */
 static bool is_gguf(int fd)
 {
-	_Alignas(4096) char page[4096];
+	char *page = aligned_alloc(4096, 4096);
 	struct stat file;
+	bool found = page && !fstat(fd, &file) && S_ISREG(file.st_mode) && file.st_size &&
+		     pread(fd, page, 4096, 0) >= 4 && !memcmp(page, "GGUF", 4);
 
-	return !fstat(fd, &file) && S_ISREG(file.st_mode) && file.st_size &&
-	       pread(fd, page, sizeof(page), 0) >= 4 && !memcmp(page, "GGUF", 4);
+	free(page);
+	return found;
 }
 
 /* llama.cpp asks for the free memory while it has the file open, and before it places anything. */
@@ -302,7 +305,8 @@ bool gb_report_choose(size_t total)
 {
 	static atomic_bool taken;
 
-	if (!taken && !atomic_exchange(&taken, true))
+	/* Without a descriptor, neither the command line nor the model could be read. */
+	if (!taken && !gb_descriptor_shortage() && !atomic_exchange(&taken, true))
 		taken = decide(total);
 	return !driver_stands;
 }

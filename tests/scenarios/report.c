@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "common/gpu.h"
 #include "common/nvml_extra.h"
@@ -36,8 +37,22 @@ static void create(size_t size)
 	CU(cuMemCreate(&handle, size, &prop, 0));
 }
 
-/* Variables have it load a LIBRARY, OPEN a file late, and ALLOCATE or CREATE so many bytes. */
-int main(void)
+static void ask_without_descriptors(void)
+{
+	struct rlimit usual;
+	size_t total;
+
+	CHECK(!getrlimit(RLIMIT_NOFILE, &usual));
+	CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, usual.rlim_max }));
+	CU(cuDeviceTotalMem_v2(&total, 0));
+	CHECK(!setrlimit(RLIMIT_NOFILE, &usual));
+}
+
+/*
+ * Variables have it load a LIBRARY, be SHORT of descriptors at first, OPEN a file late, and
+ * ALLOCATE or CREATE so many bytes.
+ */
+static void play(void)
 {
 	const char *file = getenv("OPEN"), *size = getenv("ALLOCATE"), *created = getenv("CREATE");
 	size_t avail, total;
@@ -46,8 +61,10 @@ int main(void)
 	if (getenv("LIBRARY"))
 		CHECK(dlopen(getenv("LIBRARY"), RTLD_NOW));
 	CU(cuInit(0));
-	CU(cuDeviceTotalMem_v2(&total, 0));
 	CU(cuDevicePrimaryCtxRetain(&ctx, 0));
+	if (getenv("SHORT"))
+		ask_without_descriptors();
+	CU(cuDeviceTotalMem_v2(&total, 0));
 	CU(cuCtxSetCurrent(ctx));
 	CU(cuMemGetInfo_v2(&avail, &total));
 	if (file)
@@ -59,5 +76,10 @@ int main(void)
 		gpu_alloc(strtoull(size, NULL, 10));
 	if (created)
 		create(strtoull(created, NULL, 10));
+}
+
+int main(void)
+{
+	run_on_test_stack(play);
 	return 0;
 }
