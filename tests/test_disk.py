@@ -297,7 +297,7 @@ def test_a_disk_that_cannot_help_is_out_of_memory(run, disk, how, settings, why)
 
 @pytest.mark.parametrize(
     ("vram", "ram", "models", "accepted"),
-    [("44M", "48M", "M", ""), ("64M", "190M", "MM", "M")],
+    [("44M", "48M", "M", ""), ("64M", "190M", "MM", "M"), ("64M", "150M", "MD", "MD")],
 )
 def test_what_is_accepted_runs(run, disk, vram, ram, models, accepted):
     env = variables(disk, "moe", vram=vram, ram=ram)

@@ -343,13 +343,18 @@ static void grow_buffers(struct gb_accel *accel, struct gb_device *dev, size_t *
 	struct buffer_sizes sizes = { 0 };
 	size_t floors;
 
-	grow_arena(accel, dev, spare, &accel->verify.arena, gb_verify_size(&accel->verify));
-	gb_for_each_model(model, accel->models) {
-		make_tables(accel, dev, spare, model);
+	gb_for_each_model(model, accel->models)
 		gb_for_each_weight(weight, model)
 			if (weight->spilled)
 				make_room_for(&sizes, dev, weight);
-	}
+	/* Their VRAM was set aside at load, and another model's cache must not take it. */
+	if (sizes.paged[GB_STAGED_MATRICES])
+		grow_stage(accel, dev, spare, 0, &accel->stages[GB_STAGED_MATRICES],
+			   sizes.of[GB_STAGED_MATRICES]);
+
+	grow_arena(accel, dev, spare, &accel->verify.arena, gb_verify_size(&accel->verify));
+	gb_for_each_model(model, accel->models)
+		make_tables(accel, dev, spare, model);
 
 	floors = cost_at(accel, DBL_MIN, dev->granule);
 	if (floors > *spare)
