@@ -39,3 +39,9 @@ def test_a_kernel_whose_inputs_cannot_be_made_up_is_not_trusted_in_a_capture(run
     result = engine(run, "probation", "prompt_captured_at_once", "moe", "graph")
     assert result.stats["probation"] == {"passed": 0, "failed": 0}
     assert (accelerated(result), len(result.messages)) == (0, 1)
+
+
+def test_garbage_in_a_pool_is_no_difference_beside_results_that_agree(run):
+    stats = engine(run, "probation", "litters", "moe", "live", accel="verify").stats
+    assert stats["probation"]["passed"] > stats["probation"]["failed"] == 0
+    assert stats["verify"]["launches"] > stats["verify"]["differences"] == 0

@@ -183,6 +183,15 @@ struct gb_compare {
 	const u32 *a, *b;
 	u64 count;
 	u32 *differs;
+};
+
+/* Of one launch that is verified: see clones.h. */
+struct gb_findings {
+	u32 wrote_tensors, tensors_differ, pools_differ;
+};
+
+struct gb_tally {
+	const struct gb_findings *found;
 	struct gb_counting counting;
 };
 
@@ -210,7 +219,7 @@ GB_KERNEL gb_gather(struct gb_gather p);
 GB_KERNEL gb_copy_paged(struct gb_paged_copy p);
 GB_KERNEL gb_ask(struct gb_ask p);
 GB_KERNEL gb_compare(struct gb_compare p);
-GB_KERNEL gb_tally(struct gb_compare p);
+GB_KERNEL gb_tally(struct gb_tally p);
 
 /* table_kernels.c, with one block. */
 GB_KERNEL gb_count(struct gb_count p);

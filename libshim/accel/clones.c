@@ -29,9 +29,9 @@ static size_t rest_of_allocation(CUdeviceptr addr)
 /*
  * How much the kernel can reach through @word; 0 if that is taken for a number. Two integers in a
  * struct can read as an address, and must not be changed. So there a word counts only if it starts
- * a tensor, or could start a piece of a pool.
+ * a tensor, or could start a piece of a pool. Sets @tensor unless it is in a pool.
  */
-static size_t reach(const struct gb_binding *binding, const struct gb_word *word)
+static size_t reach(const struct gb_binding *binding, const struct gb_word *word, bool *tensor)
 {
 	const struct gb_region *region = gb_region_find(word->value);
 	const struct gb_step *step = binding->step;
@@ -43,6 +43,7 @@ static size_t reach(const struct gb_binding *binding, const struct gb_word *word
 	    (!region && !gb_memory_type(word->value)))
 		return 0;
 	size = step->source->extent(step, word->value, &starts);
+	*tensor = size;
 	if (size)
 		return word->alone || starts ? size : 0;
 	if (region)
@@ -70,26 +71,54 @@ static void add_range(struct gb_clones *clones, struct gb_range range)
 	clones->ranges[clones->range_count++] = range;
 }
 
+static bool holds_any(struct gb_range range, const CUdeviceptr *addrs, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		if (addrs[i] - range.start < range.size)
+			return true;
+	return false;
+}
+
+/* Appends to the set the ranges that hold one of the @count addresses, or those that hold none. */
+static void lay_out(struct gb_clones *clones, const CUdeviceptr *addrs, unsigned int count,
+		    bool holding)
+{
+	for (unsigned int i = 0; i < clones->range_count; i++) {
+		struct gb_range range = clones->ranges[i];
+
+		if (holds_any(range, addrs, count) != holding)
+			continue;
+		clones->offsets[i] = clones->size + range.start % ALIGNMENT;
+		clones->size = round_up(clones->offsets[i] + range.size + GAP, ALIGNMENT);
+	}
+}
+
 bool gb_clones_find(struct gb_clones *clones, const struct gb_binding *binding)
 {
+	CUdeviceptr tensors[GB_MAX_CLONED];
+	unsigned int tensor_count = 0;
+
 	*clones = (struct gb_clones){ 0 };
 	gb_for_each_word(word, &binding->call)
 	{
 		const struct gb_operand *operand = gb_operand_at(binding, &word);
-		size_t size = operand && operand != binding->named_ids ? 0 : reach(binding, &word);
+		bool tensor = false;
+		size_t size;
 
+		size = operand && operand != binding->named_ids ? 0 :
+								  reach(binding, &word, &tensor);
 		if (!size)
 			continue;
 		if (clones->word_count == GB_MAX_CLONED)
 			return false;
 		clones->words[clones->word_count++] = word;
+		if (tensor)
+			tensors[tensor_count++] = word.value;
 		add_range(clones, (struct gb_range){ word.value, size });
 	}
-	for (unsigned int i = 0; i < clones->range_count; i++) {
-		clones->offsets[i] = clones->size + clones->ranges[i].start % ALIGNMENT;
-		clones->size =
-			round_up(clones->offsets[i] + clones->ranges[i].size + GAP, ALIGNMENT);
-	}
+	lay_out(clones, tensors, tensor_count, true);
+	clones->tensors_size = clones->size;
+	lay_out(clones, tensors, tensor_count, false);
 	return true;
 }
 

@@ -2,6 +2,10 @@
  * Private copies of all the memory that a launch may write, so that it can be run twice and the
  * results compared, with the program's own memory left alone. That is the step's tensors that it
  * names, weights apart, and any pool of scratch that it names, which no step describes.
+ *
+ * A kernel may leave garbage in a pool that differs from run to run: ggml's tiled ones write
+ * partial sums for rows that do not exist, from shared memory that nothing has set. So pools are
+ * compared only if the kernel has changed no tensor, and so has left its results nowhere else.
  */
 #ifndef GB_CLONES_H
 #define GB_CLONES_H
@@ -12,7 +16,8 @@
 
 /* Says where each piece goes within one set of clones. The caller has the memory for the sets. */
 struct gb_clones {
-	size_t size; /* of a set */
+	size_t size;	     /* of a set */
+	size_t tensors_size; /* of its first part, which has the tensors; the pools follow */
 	unsigned int word_count, range_count;
 	struct gb_word words[GB_MAX_CLONED];
 	struct gb_range ranges[GB_MAX_CLONED]; /* in the program's memory */

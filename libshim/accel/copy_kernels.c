@@ -212,7 +212,7 @@ GB_KERNEL gb_compare(struct gb_compare p)
 				*p.differs = 1;
 }
 
-GB_KERNEL gb_tally(struct gb_compare p)
+GB_KERNEL gb_tally(struct gb_tally p)
 {
 	struct gb_gpu_counters counters;
 
@@ -220,6 +220,7 @@ GB_KERNEL gb_tally(struct gb_compare p)
 		return;
 	counters = *p.counting.master;
 	counters.verified++;
-	counters.differences += *p.differs;
+	counters.differences +=
+		p.found->tensors_differ || (p.found->pools_differ && !p.found->wrote_tensors);
 	gb_publish(p.counting, counters);
 }

@@ -1,6 +1,7 @@
 #include "accel/probation.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/log.h"
 #include "base/stats.h"
@@ -52,7 +53,8 @@ static struct gb_record *record_of(struct gb_probation *probation, uint64_t patt
 	return &grown[probation->count++];
 }
 
-static void announce(const struct gb_binding *binding, enum gb_rung rung, enum gb_outcome outcome)
+static void announce(const struct gb_binding *binding, enum gb_rung rung, enum gb_outcome outcome,
+		     long milliseconds)
 {
 	static const char *const rungs[] = { [GB_RUNG_STAGE] = "staging",
 					     [GB_RUNG_GATHER] = "gathering",
@@ -63,14 +65,15 @@ static void announce(const struct gb_binding *binding, enum gb_rung rung, enum g
 
 	gb_stats.probation_passed += outcome == GB_PASSED;
 	gb_stats.probation_failed += outcome == GB_FAILED;
-	gb_log(outcome == GB_FAILED ? GB_LOG_INFO : GB_LOG_DEBUG, "%s for %s: %.200s",
-	       outcomes[outcome], rungs[rung], binding->call.signature->name);
+	gb_log(outcome == GB_FAILED ? GB_LOG_INFO : GB_LOG_DEBUG, "%s for %s in %ld ms: %.200s",
+	       outcomes[outcome], rungs[rung], milliseconds, binding->call.signature->name);
 }
 
 enum gb_outcome gb_probation_of(struct gb_probation *probation, const struct gb_workshop *shop,
 				const struct gb_binding *binding, enum gb_rung rung)
 {
 	struct gb_record *record = record_of(probation, pattern_of(binding, rung));
+	struct timespec start, end;
 
 	if (record && record->outcome != GB_UNDECIDED)
 		return record->outcome;
@@ -81,8 +84,11 @@ enum gb_outcome gb_probation_of(struct gb_probation *probation, const struct gb_
 		return GB_UNDECIDED;
 
 	record->step = binding->step->serial;
+	clock_gettime(CLOCK_MONOTONIC, &start);
 	record->outcome = gb_trial_run(&probation->trial, shop, binding);
-	announce(binding, rung, record->outcome);
+	clock_gettime(CLOCK_MONOTONIC, &end);
+	announce(binding, rung, record->outcome,
+		 (end.tv_sec - start.tv_sec) * 1000 + (end.tv_nsec - start.tv_nsec) / 1000000);
 	return record->outcome;
 }
 

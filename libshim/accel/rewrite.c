@@ -191,9 +191,11 @@ static enum gb_verdict serve(struct gb_accel *accel, struct gb_binding *binding)
 	/* A batch loses little by being gathered, but a token has every hit copied. */
 	if (demoted && binding->spilled && (rung != GB_RUNG_GATHER || binding->ids->tokens == 1))
 		count_unserved(accel, binding, "this engine's kernels have failed probation");
-	if (rung != GB_RUNG_IN_PLACE &&
-	    (!verify || (!binding->step->rehearsal && gb_verify_takes(&accel->verify, binding))) &&
-	    run_on_copies(accel, binding, verify)) {
+	/* Until there is room to verify it, the program gets what it would get anyway. */
+	if (rung != GB_RUNG_IN_PLACE && verify &&
+	    (binding->step->rehearsal || !gb_verify_takes(&accel->verify, binding)))
+		return GB_RUN_IN_PLACE;
+	if (rung != GB_RUNG_IN_PLACE && run_on_copies(accel, binding, verify)) {
 		count_rung(accel, binding, rung);
 		return verify ? GB_RUN_IN_PLACE : GB_LAUNCHED;
 	}

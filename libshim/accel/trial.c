@@ -387,22 +387,29 @@ static void run_candidate(struct run *run)
 		translate_ids(run, true);
 }
 
-static bool sets_differ(const struct gb_trial *trial)
+static bool sets_differ(const struct gb_trial *trial, size_t size)
 {
-	return memcmp(trial->room, trial->room + trial->clones.size, trial->clones.size) != 0;
+	return memcmp(trial->room, trial->room + trial->clones.size, size) != 0;
 }
 
 static enum gb_outcome compare_runs(struct run *run)
 {
+	const struct gb_clones *clones = &run->trial->clones;
+	size_t compared;
+
 	clone_inputs(run);
 	run_reference(run);
+	if (run->err)
+		return GB_UNDECIDED;
+	compared =
+		sets_differ(run->trial, clones->tensors_size) ? clones->tensors_size : clones->size;
 	/* Inputs that were made up may have given the kernel nothing to do. */
-	if (run->err || (run->made_up && !sets_differ(run->trial)))
+	if (run->made_up && !sets_differ(run->trial, compared))
 		return GB_UNDECIDED;
 	run_candidate(run);
 	if (run->err)
 		return GB_UNDECIDED;
-	return sets_differ(run->trial) ? GB_FAILED : GB_PASSED;
+	return sets_differ(run->trial, compared) ? GB_FAILED : GB_PASSED;
 }
 
 static enum gb_outcome take_turn(struct run *run)

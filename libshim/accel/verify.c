@@ -4,7 +4,7 @@
 #include "core/rebalance.h"
 
 #define FIRST_SIZE (2 * MiB)
-/* The arena holds a flag in this many bytes, and then the two sets. */
+/* The arena holds its findings in this many bytes, and then the two sets. */
 #define HEAD 256
 
 size_t gb_verify_size(const struct gb_verify *verify)
@@ -28,14 +28,25 @@ bool gb_verify_takes(struct gb_verify *verify, const struct gb_binding *binding)
 	return false;
 }
 
+/* Sets one of the findings if the sets differ between these offsets. */
+static CUresult compare(const struct gb_verify *verify, const struct gb_helpers *helpers,
+			CUstream stream, size_t from, size_t to, u32 *finding)
+{
+	CUdeviceptr a = verify->arena.base + HEAD + from;
+	struct gb_compare args = { (const u32 *)a, (const u32 *)(a + verify->clones.size),
+				   (to - from) / sizeof(u32), finding };
+
+	return gb_helper_launch(helpers, GB_COMPARE, stream, &args);
+}
+
 CUresult gb_verify(const struct gb_verify *verify, const struct gb_helpers *helpers,
 		   const struct gb_binding *binding)
 {
 	const struct gb_clones *clones = &verify->clones;
 	CUstream stream = binding->call.launch->config.hStream;
 	CUdeviceptr a = verify->arena.base + HEAD, b = a + clones->size;
-	struct gb_compare compare = { (const u32 *)a, (const u32 *)b, clones->size / sizeof(u32),
-				      (u32 *)verify->arena.base, helpers->counting };
+	struct gb_findings *found = (struct gb_findings *)verify->arena.base;
+	struct gb_tally tally = { found, helpers->counting };
 	struct gb_binding in_place = *binding;
 	CUresult err;
 
@@ -49,8 +60,15 @@ CUresult gb_verify(const struct gb_verify *verify, const struct gb_helpers *help
 	if (!err)
 		err = gb_clones_launch(clones, &in_place, stream, a);
 	if (!err)
+		err = compare(verify, helpers, stream, 0, clones->tensors_size,
+			      &found->wrote_tensors);
+	if (!err)
 		err = gb_clones_launch(clones, binding, stream, b);
 	if (!err)
-		err = gb_helper_launch(helpers, GB_COMPARE, stream, &compare);
-	return err ? err : gb_helper_launch(helpers, GB_TALLY, stream, &compare);
+		err = compare(verify, helpers, stream, 0, clones->tensors_size,
+			      &found->tensors_differ);
+	if (!err)
+		err = compare(verify, helpers, stream, clones->tensors_size, clones->size,
+			      &found->pools_differ);
+	return err ? err : gb_helper_launch(helpers, GB_TALLY, stream, &tally);
 }

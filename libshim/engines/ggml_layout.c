@@ -6,6 +6,9 @@
 
 #include "engines/ggml_build.h"
 
+/* A smaller matrix is a norm or a convolution, which is read in place and would free little. */
+#define LEAST_MATRIX (256 * KiB)
+
 static bool is_router(const struct gb_ggml_tensor *t, size_t size)
 {
 	return strstr(t->name, ".ffn_gate_inp.weight") && t->nb[0] == sizeof(float) &&
@@ -31,6 +34,8 @@ static void classify(const struct gb_ggml_tensor *t, struct gb_tensor *out)
 		out->experts = (unsigned int)t->ne[dim];
 		out->stride = t->nb[dim];
 		out->unit = t->nb[0];
+	} else if (out->size < LEAST_MATRIX && !is_router(t, out->size)) {
+		out->role = GB_ROLE_SMALL;
 	} else {
 		out->role = starts_with(t->name, "blk.") ? GB_ROLE_MATRIX : GB_ROLE_UNIQUE;
 	}

@@ -46,6 +46,8 @@ GB_DEVICE void tiled(struct product_args p)
 	u64 expert = gb_block(), at = expert * s.rows * s.row_bytes;
 	u64 first = p.ids ? p.ids[expert] : 0, end = p.ids ? p.ids[expert + 1] : s.per_token;
 
+	if (s.quirk == QUIRK_LITTERS && p.ids && !expert && !gb_thread())
+		((u32 *)p.ids)[s.experts + 1] = (u32)(u64)p.x;
 	gb_for_each_item(row, first < end ? s.rows : 0) {
 		u32 result =
 			tiled_row(p.x + at, row, s.rows, s.row_bytes) + quirk_of(s, p.x, (u64)p.x);

@@ -21,6 +21,7 @@ enum quirk {
 	QUIRK_NONE,
 	QUIRK_SCANS,   /* looks for each expert's number among the ids, and so misses high slots */
 	QUIRK_PEEKS,   /* also reads the middle of the first expert, whether that is used or not */
+	QUIRK_LITTERS, /* leaves a word in its pool that is of no use, and differs on a copy */
 	QUIRK_ADDRESS, /* its results depend on where the weights are */
 };
 

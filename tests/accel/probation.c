@@ -38,6 +38,11 @@ static void peeks_in_a_prompt(void)
 	run((struct step_shape){ .quirk = QUIRK_PEEKS, .batch = true, .from = 1 });
 }
 
+static void litters(void)
+{
+	run((struct step_shape){ .quirk = QUIRK_LITTERS, .batch = true });
+}
+
 static void uses_the_address(void)
 {
 	run((struct step_shape){ .quirk = QUIRK_ADDRESS, .ids = 4 });
@@ -50,6 +55,7 @@ static void prompt_captured_at_once(void)
 
 static const struct test_case cases[] = {
 	CASE(honest),
+	CASE(litters),
 	CASE(scans),
 	CASE(peeks),
 	CASE(peeks_in_a_prompt),

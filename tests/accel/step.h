@@ -43,7 +43,7 @@ struct step_shape {
 struct choice {
 	u32 ids[MOST_TOKENS][MOST_IDS];
 	u32 scales[2][EXPERTS];
-	u32 bounds[EXPERTS + 1];
+	u32 bounds[EXPERTS + 1], litter;
 	float input[2][EXPERTS]; /* the router's: one foretells half of the next layer's ids */
 };
 

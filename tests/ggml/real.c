@@ -11,7 +11,7 @@
 #include "engines/ggml_layout.h"
 #include "engines/ggml_uses.h"
 
-#define WIDTH 256
+#define WIDTH 1024
 #define HIDDEN 64
 #define EXPERTS 16
 #define USED 4
