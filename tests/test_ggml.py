@@ -16,10 +16,7 @@ from tests.harness import BUILD, TOP
 
 # From conda-forge. Only its libggml-base is used, which needs no other package.
 PACKAGE = "llama.cpp ==9222 cpu_mkl_h261e0c4_0"
-SOURCES = ["tests/ggml/real.c", "tests/common/check.c"]
-SOURCES += [f"libshim/engines/{name}.c" for name in ("ggml", "ggml_build", "ggml_layout")]
-SOURCES += [f"libshim/engines/{name}.c" for name in ("ggml_uses", "step")]
-SOURCES += [f"libshim/base/{name}.c" for name in ("loader", "log", "memo", "symtab")]
+SOURCES = ["tests/ggml/real.c", "tests/common/check.c", BUILD / "obj/shim.a"]
 
 
 async def install_package(prefix: Path) -> None:
@@ -47,9 +44,9 @@ def real_ggml() -> Path:
 @pytest.fixture(scope="module")
 def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
     ggml, path = real_ggml(), tmp_path_factory.mktemp("ggml") / "real"
-    flags = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", '-DGB_VERSION=""']
+    flags = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE"]
     flags += ["-fPIC", "-Ilibshim", "-Itests", f"-isystem{ggml}/include"]
-    libraries = [f"{ggml}/lib/libggml-base.so", f"-Wl,-rpath,{ggml}/lib", "-ldl"]
+    libraries = [f"{ggml}/lib/libggml-base.so", f"-Wl,-rpath,{ggml}/lib", "-ldl", "-lpthread"]
     compiler = os.environ.get("CC", "cc").split()
     subprocess.run([*compiler, *flags, *SOURCES, *libraries, "-o", path], cwd=TOP, check=True)
     return path

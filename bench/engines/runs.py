@@ -19,8 +19,8 @@ from bench.weights import weights_of
 
 # The logits program's own batches follow these tokens, and nearly fill the context.
 FILLED = LONG_CONTEXT - 1536
-# Beyond the largest layer, so that the disk's cache holds little more than one.
-SPARE_RAM = 64 * MIB
+# Beyond the largest layer, for scratch. The disk's cache then holds one or two layers.
+SPARE_RAM = 256 * MIB
 
 
 @dataclass(frozen=True)

@@ -9,78 +9,85 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
+#include "base/output.h"
+
 char *gb_memo_path(const char *fmt, ...)
 {
 	const char *cache = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
 	const char *top = cache && *cache ? cache : home;
-	char name[128], *path;
+	char name[128];
 	va_list args;
 
+	if (!top || !*top)
+		return NULL;
 	va_start(args, fmt);
 	vsnprintf(name, sizeof(name), fmt, args);
 	va_end(args);
-	if (!top || !*top ||
-	    asprintf(&path, "%s%s/greenboost/%s", top, top == cache ? "" : "/.cache", name) < 0)
-		return NULL;
-	return path;
+	return gb_path("%s%s/greenboost/%s", top, top == cache ? "" : "/.cache", name);
 }
 
-/* As under sudo -E. A ~/.cache that root had made would be of no use to its user's programs. */
-static bool would_intrude(char *path)
+/* Makes the part of @path that comes before the slash at @end. */
+static void make_directory(char *path, char *end)
 {
-	struct stat file;
-
-	for (char *slash; !geteuid() && (slash = strrchr(path, '/'));) {
-		*slash = '\0';
-		if (!stat(path, &file))
-			return file.st_uid;
-	}
-	return false;
+	*end = '\0';
+	mkdir(path, 0700);
+	*end = '/';
 }
 
 /* The last two of the path's directories. A home that does not exist is not the shim's to make. */
 static void make_directories(char *path)
 {
-	char *slash;
+	char *last = strrchr(path, '/');
 
-	*strrchr(path, '/') = '\0';
-	slash = strrchr(path, '/');
-	*slash = '\0';
-	mkdir(path, 0700);
-	*slash = '/';
-	mkdir(path, 0700);
+	make_directory(path, memrchr(path, '/', (size_t)(last - path)));
+	make_directory(path, last);
+}
+
+/* As under sudo -E. A ~/.cache that root had made would be of no use to its user's programs. */
+static bool would_intrude(const char *path)
+{
+	char *dir = geteuid() ? NULL : strdup(path);
+	struct stat file = { 0 };
+
+	for (char *slash; dir && (slash = strrchr(dir, '/'));) {
+		*slash = '\0';
+		if (!stat(dir, &file))
+			break;
+	}
+	free(dir);
+	return file.st_uid;
 }
 
 /* By renaming, so that a reader, or a process that does the same, never meets half a file. */
-static bool replace(const char *path, char *fresh, const char *text)
+static bool replace(const char *path, const char *text)
 {
-	int fd = mkostemp(fresh, O_CLOEXEC);
-	bool done;
+	char *fresh = gb_path("%s.XXXXXX", path);
+	int fd = fresh ? mkostemp(fresh, O_CLOEXEC) : -1;
+	bool done = false;
 
-	if (fd < 0)
-		return false;
-	done = write(fd, text, strlen(text)) == (ssize_t)strlen(text);
-	done = !close(fd) && done && !rename(fresh, path);
-	if (!done)
-		unlink(fresh);
+	if (fd >= 0) {
+		errno = gb_output(fd, text, strlen(text));
+		done = !errno;
+		done = !close(fd) && done && !rename(fresh, path);
+		if (!done)
+			unlink(fresh);
+	}
+	free(fresh);
 	return done;
 }
 
 bool gb_memo_write(const char *path, const char *text)
 {
-	size_t size = strlen(path) + sizeof(".XXXXXX");
-	char *scratch = malloc(size);
-	bool done = false;
+	char *scratch;
 
-	if (!scratch)
-		return false;
-	if (would_intrude(memcpy(scratch, path, strlen(path) + 1))) {
+	if (would_intrude(path)) {
 		errno = EPERM;
-	} else {
-		make_directories(memcpy(scratch, path, strlen(path) + 1));
-		snprintf(scratch, size, "%s.XXXXXX", path);
-		done = replace(path, scratch, text);
+		return false;
 	}
+	scratch = strdup(path);
+	if (scratch)
+		make_directories(scratch);
 	free(scratch);
-	return done;
+	return replace(path, text);
 }

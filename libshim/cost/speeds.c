@@ -13,10 +13,9 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/hostmem.h"
 #include "base/log.h"
-#include "base/output.h"
+#include "base/memo.h"
 #include "base/pci.h"
 #include "base/size.h"
 #include "cost/measure.h"
@@ -33,17 +32,11 @@ struct memo {
 
 static void describe(struct memo *memo, const struct gb_card *card)
 {
-	const char *cache = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
-	const char *top = cache && *cache ? cache : home;
-
 	/* In GiB, because the exact totals change with the kernel and the driver. */
 	snprintf(memo->head, sizeof(memo->head),
 		 "version %d\nmachine %zu GiB of VRAM, %zu GiB of RAM, %zu processors\n", VERSION,
 		 card->total / GiB, gb_host_meminfo("", "MemTotal:") / GiB, gb_processors());
-	memo->path = NULL;
-	if (top && *top)
-		memo->path = gb_path("%s%s/greenboost/speeds-%s", top,
-				     top == cache ? "" : "/.cache", card->bus_id);
+	memo->path = gb_memo_path("speeds-%s", card->bus_id);
 }
 
 static void format(char text[TEXT_MAX], const struct memo *memo, const struct gb_speeds *speeds)
@@ -86,67 +79,12 @@ struct gb_speeds gb_speeds_recall(const struct gb_card *card)
 	return speeds;
 }
 
-/* Makes the part of @path that comes before the slash at @end. */
-static void make_directory(char *path, char *end)
-{
-	*end = '\0';
-	mkdir(path, 0700);
-	*end = '/';
-}
-
-/* The last two of the path's directories. A home that does not exist is not the shim's to make. */
-static void make_directories(char *path)
-{
-	char *last = strrchr(path, '/');
-
-	make_directory(path, memrchr(path, '/', (size_t)(last - path)));
-	make_directory(path, last);
-}
-
-/* As under sudo -E. A ~/.cache that root had made would be of no use to its user's programs. */
-static bool would_intrude(const char *path)
-{
-	char *dir = geteuid() ? NULL : strdup(path);
-	struct stat file = { 0 };
-
-	for (char *slash; dir && (slash = strrchr(dir, '/'));) {
-		*slash = '\0';
-		if (!stat(dir, &file))
-			break;
-	}
-	free(dir);
-	return file.st_uid;
-}
-
-/* By renaming, so that a reader, or a process that does the same, never meets half a file. */
-static bool replace(const char *path, const char *text)
-{
-	char *fresh = gb_path("%s.XXXXXX", path);
-	int fd = fresh ? mkostemp(fresh, O_CLOEXEC) : -1;
-	bool done = false;
-
-	if (fd >= 0) {
-		errno = gb_output(fd, text, strlen(text));
-		done = !errno;
-		done = !close(fd) && done && !rename(fresh, path);
-		if (!done)
-			unlink(fresh);
-	}
-	free(fresh);
-	return done;
-}
-
 static bool remember(const struct memo *memo, const struct gb_speeds *speeds)
 {
 	char text[TEXT_MAX];
 
-	if (would_intrude(memo->path)) {
-		errno = EPERM;
-		return false;
-	}
-	make_directories(memo->path);
 	format(text, memo, speeds);
-	return replace(memo->path, text);
+	return gb_memo_write(memo->path, text);
 }
 
 /* The clock is in kHz, and each cycle moves two bits on every line of the bus. */
