@@ -33,8 +33,8 @@ class Case:
     kv_budget: int = 0
     disk: bool = False
     verify: bool = False
-    # Batched products are left to read their weights in place.
-    batched: bool = False
+    # Batched products read their weights in place, and so do norms if even they have spilled.
+    reads_in_place: bool = False
 
     @property
     def budget(self) -> int:
@@ -52,7 +52,9 @@ class Case:
         return [self.model, self.adapter] if self.adapter else [self.model]
 
 
-_DEEP_BUDGET, _SPARSE_BUDGET = 384 * MIB, 512 * MIB
+_DEEP_BUDGET = 384 * MIB
+# Below that model's KV cache, and so too small for its scratch and all its norms.
+_SPARSE_BUDGET = 512 * MIB
 
 # The slowest are first, so that the quick ones run beside them.
 CASES = (
@@ -61,6 +63,7 @@ CASES = (
         "sparse attention, with the KV cache spilled",
         models.SPARSE,
         kv_budget=_SPARSE_BUDGET,
+        reads_in_place=True,
     ),
     Case(
         "server-sparse",
@@ -68,6 +71,7 @@ CASES = (
         models.SPARSE,
         Program.SERVER,
         kv_budget=_SPARSE_BUDGET,
+        reads_in_place=True,
     ),
     Case(
         "server",
@@ -88,7 +92,7 @@ CASES = (
     Case("qwen3moe", "plain experts", models.MOE),
     Case("qwen3", "dense matrices", models.DENSE),
     Case("gpt-oss", "MXFP4 experts with biases", models.GPT_OSS),
-    Case("deepseek2", "latent attention", models.DEEPSEEK2, batched=True),
+    Case("deepseek2", "latent attention", models.DEEPSEEK2, reads_in_place=True),
     Case("mixed", "Q5_K and IQ types, which differ from layer to layer", models.MIXED),
     Case("lora", "qwen3 with an F16 adapter", models.DENSE, adapter=models.DENSE_LORA),
     Case("lora-experts", "an adapter for the experts too", models.MOE, adapter=models.MOE_LORA),

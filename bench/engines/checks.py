@@ -24,7 +24,7 @@ def _faults_in_stats(case: Case, stats: Stats) -> Iterator[str]:
     # A KV cache in use has the first claim on VRAM, and may leave none for experts.
     if weights_of(case.model).is_moe and not case.kv_budget and not stats.used_cache:
         yield "the expert cache was not used"
-    if stats.launches["in_place"] and not case.batched:
+    if stats.launches["in_place"] and not case.reads_in_place:
         yield f"{stats.launches['in_place']} launches read spilled memory in place"
     if not stats.probation:
         yield "the statistics do not count probation"
