@@ -22,6 +22,7 @@ class Job:
     filled: int = 0
     sequences: int = 1
     prompt: int = 0
+    repeated: int = 0
     micro_batch: int = 512
     steps: int = 0
     rounds: int = 3
@@ -34,13 +35,13 @@ class Job:
     trace: str = ""
 
     def steps_run(self, test: str) -> int:
-        """Passes over the weights, with those of warm-up."""
-        if test == "prompt":
-            return (self.rounds + 1) * -(-self.prompt // self.micro_batch)
+        """Passes over the weights, with those of warm-up. Both kinds of prompt count as one."""
+        if test != "decode":
+            return (1 + self.repeated) * (self.rounds + 1) * -(-self.prompt // self.micro_batch)
         return self.rounds * self.steps + self.warm + 1
 
     def step_tokens(self, test: str) -> int:
-        return min(self.prompt, self.micro_batch) if test == "prompt" else self.sequences
+        return min(self.prompt, self.micro_batch) if test != "decode" else self.sequences
 
     def arguments(self) -> list[str]:
         settings = {name: value for name, value in asdict(self).items() if value != ""}
@@ -59,7 +60,7 @@ class Speed:
 
 @dataclass(frozen=True)
 class Done:
-    speeds: dict[str, Speed]  # for "prompt" and "decode"
+    speeds: dict[str, Speed]  # for "prompt", "repeated-prompt" and "decode"
     first_token: float  # seconds from the start of loading
     peak_vram: int
     output: Output

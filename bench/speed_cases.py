@@ -16,7 +16,7 @@ from bench.suite import DESKTOP_RAM, Suite, check_fast_path, check_same
 from bench.units import size_text
 
 # Both expert caches are full, and past their first evictions, before any step is timed.
-MOE = Job(1024, prompt=512, warm=128, steps=128)
+MOE = Job(1024, prompt=512, repeated=1, warm=128, steps=128)
 # Long enough for the prompt's scratch to leave VRAM, which is timed too.
 DENSE = Job(512, prompt=512, steps=48)
 # A model that fits is fast, and its ratio has to be good to within a percent.
@@ -58,7 +58,7 @@ def show_limit(result: Result, test: str, speed: float, step: limits.Step, link:
 
 
 def _step(job: Job, test: str, native: Done, overflow: int, stats: Stats) -> limits.Step:
-    missed = stats.gathered_bytes if test == "prompt" else stats.fetched_bytes
+    missed = stats.gathered_bytes if test != "decode" else stats.fetched_bytes
     speed = native.speeds[test].mean
     return limits.Step(job.step_tokens(test), speed, overflow, missed / job.steps_run(test))
 
@@ -120,7 +120,9 @@ def _time_peers(
 def _headline(title: str, test: str, runs: tuple[Done, Done], peers: Sequence[Peer]) -> Headline:
     native, shim = runs
     same = not difference(native.output, shim.output)
-    row = Headline(title.format(test), native.speeds[test].mean, shim.speeds[test].mean, same)
+    row = Headline(
+        title.format(test.replace("-", " ")), native.speeds[test].mean, shim.speeds[test].mean, same
+    )
     if not peers:
         return row
     best = peer.best(peers, test)

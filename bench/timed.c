@@ -17,7 +17,7 @@
 
 static struct job {
 	int cpu_experts, gpu_layers, mapped, pinned, more;
-	int context, filled, sequences, prompt, micro_batch, warm, steps, rounds, story;
+	int context, filled, sequences, prompt, repeated, micro_batch, warm, steps, rounds, story;
 	int threads, cache, cpu_share;
 	const char *trace;
 } job = {
@@ -39,6 +39,7 @@ static const struct setting settings[] = {
 	{ "filled", "tokens in the context before decoding", .number = &job.filled },
 	{ "sequences", "decoded at once", .number = &job.sequences },
 	{ "prompt", "its length", .number = &job.prompt },
+	{ "repeated", "1 also times prompts that are all of one length", .number = &job.repeated },
 	{ "micro-batch", "as -ub", .number = &job.micro_batch },
 	{ "warm", "steps of decoding before any is timed", .number = &job.warm },
 	{ "steps", "of decoding in a round", .number = &job.steps },
@@ -136,15 +137,18 @@ static void clear(struct run *run)
 	run->position = 0;
 }
 
-/* Rounds of @steps steps of @length tokens, after @warm such steps. */
-static void measure(struct run *run, const char *test, int warm, int steps, int length)
+/*
+ * Rounds of @steps steps of @length tokens, after @warm such steps. Each round's are @shorter by so
+ * many than the last one's.
+ */
+static void measure(struct run *run, const char *test, int warm, int steps, int length, int shorter)
 {
 	size_t size = run->vocab_size, count = (size_t)steps * job.sequences;
 	float *rows = allocate(count * size * sizeof(*rows));
 
 	for (int i = 0; i < warm; i++)
-		step(run, length, NULL);
-	for (int i = 0; i < job.rounds; i++) {
+		step(run, length - job.rounds * shorter, NULL);
+	for (int i = 0; i < job.rounds; i++, length -= shorter) {
 		double start;
 
 		if (length > 1)
@@ -237,15 +241,19 @@ static void run_job(struct llama_model *model, double start)
 	step(&run, 1, NULL);
 	printf("first_token %f\n", now() - start);
 	clear(&run);
+	/* As a server's, no prompt has the last one's shape, so none replays a CUDA graph. */
 	if (job.prompt)
-		measure(&run, "prompt", 1, 1, job.prompt);
+		measure(&run, "prompt", 1, 1, job.prompt, job.prompt > job.rounds + 1);
+	clear(&run);
+	if (job.prompt && job.repeated)
+		measure(&run, "repeated-prompt", 1, 1, job.prompt, 0);
 	clear(&run);
 	if (job.filled)
 		fill(&run);
 	/* So that every job decodes the same tokens, whatever it has read before. */
 	run.told = job.story / 2;
 	if (job.steps)
-		measure(&run, "decode", job.warm, job.steps, 1);
+		measure(&run, "decode", job.warm, job.steps, 1, 0);
 
 	llama_batch_free(run.batch);
 	llama_free(run.ctx);

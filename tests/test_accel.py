@@ -170,6 +170,13 @@ def test_a_write_drops_what_was_fetched_on_a_guess(run, case):
     assert engine(run, "staleness", case, "moe").stats["launches"]["in_place"] == 0
 
 
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+def test_a_prompt_does_not_wait_for_a_gpu_that_is_stalled(run):
+    launches = engine(run, "paths", "prompt_on_a_slow_gpu", "moe").stats["launches"]
+    assert launches["gathered"] > launches["in_place"] == 0
+
+
 def test_a_prompt_warms_the_cache(run):
     cache = engine(run, "paths", "after_a_prompt", "moe").stats["expert_cache"]
     assert (cache["lookups"], cache["misses"]) == (LAYERS * 4, 0)

@@ -164,6 +164,15 @@ static bool cache_batch(const struct gb_helpers *helpers, const struct gb_turn *
 	return !update(helpers, turn->stream, group, GB_ADMIT, &route);
 }
 
+/* A small batch goes through the cache, and a very large one uses every expert. */
+static bool is_worth_learning(struct gb_group *group, const struct gb_binding *binding)
+{
+	size_t columns = count_of(binding->ids);
+
+	return columns > SMALL_BATCH && gb_guess_quota(columns) < group->pool->experts &&
+	       !group->paged && is_first(group, binding);
+}
+
 static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *stage,
 			   const struct gb_turn *turn, const struct gb_staged_set *set,
 			   struct gb_operand *operand, bool cached)
@@ -199,9 +208,14 @@ CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
 	struct gb_count count = { (const u32 *)ids->addr, helpers->columns, count_of(ids),
 				  ids->per_token,	  ids->stride,	    GB_MAX_EXPERTS };
 	CUresult err = gb_helper_launch(helpers, GB_COUNT, turn->stream, &count);
+	bool learns = group && !turn->capture && is_worth_learning(group, binding);
 	bool cached = !err && cache_batch(helpers, turn, binding, group);
 
 	stage->columns = count.count;
+	if (learns || turn->capture || group != stage->learned || count.count <= SMALL_BATCH)
+		stage->learned = NULL;
+	if (learns && cached)
+		gb_stage_learn(stage, helpers, turn->stream, set, binding->step->serial);
 	gb_for_each_operand(operand, binding) if (!err && operand->path == GB_GATHERED) err =
 		gather_one(helpers, stage, turn, set, operand,
 			   cached && operand->weight->group == group);

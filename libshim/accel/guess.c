@@ -6,6 +6,8 @@
 #define SCORED_TOKENS 8
 /* An expert that is expected to get this many columns gets none about one time in twenty. */
 #define SURE_COLUMNS 3
+/* The link can fetch one expert's matrix, or so, while the GPU computes this many columns. */
+#define COLUMNS_A_GUESS 160
 
 /* A wrong guess would take the disk from a miss. */
 static bool takes_guesses(const struct gb_group *group)
@@ -62,16 +64,49 @@ void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn
 		gb_helper_launch(helpers, GB_SPECULATE, turn->guesses->side, &fetch);
 }
 
+size_t gb_guess_quota(size_t columns)
+{
+	return columns / COLUMNS_A_GUESS + 1;
+}
+
 /* From the last large batch of the group that the GPU has run, which may be this one. */
 struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, size_t columns)
 {
 	const struct gb_group *group = weight->paged ? NULL : weight->group;
+	size_t experts = group && group->columns ? group->pool->experts : 0;
+	size_t quota = gb_guess_quota(columns), least = UINT8_MAX;
+	unsigned short with[UINT8_MAX + 1] = { 0 };
+	struct gb_expert_set set = { 0 };
+	u8 demand[GB_MAX_EXPERTS];
+
+	for (size_t e = 0; e < experts; e++) {
+		const volatile struct gb_news *news = &group->pool->news[group->first + e];
+		u8 last = news->columns;
+
+		demand[e] =
+			!news->cached && last * columns >= SURE_COLUMNS * group->columns ? last : 0;
+		with[demand[e]]++;
+	}
+	/* All with more than @least columns are taken. Those with just so many get the rest. */
+	for (; least > 1 && with[least] < quota; least--)
+		quota -= with[least];
+	for (size_t e = 0; e < experts; e++) {
+		if (demand[e] < least || (demand[e] == least && !quota))
+			continue;
+		quota -= demand[e] == least;
+		set.bits[e / 32] |= 1U << e % 32;
+	}
+	return set;
+}
+
+struct gb_expert_set gb_batch_misses(const struct gb_group *group)
+{
 	struct gb_expert_set set = { 0 };
 
-	for (unsigned int e = 0; group && group->columns && e < group->pool->experts; e++) {
+	for (unsigned int e = 0; e < group->pool->experts; e++) {
 		const volatile struct gb_news *news = &group->pool->news[group->first + e];
 
-		if (!news->cached && news->columns * columns >= SURE_COLUMNS * group->columns)
+		if (news->columns && !news->cached)
 			set.bits[e / 32] |= 1U << e % 32;
 	}
 	return set;

@@ -23,7 +23,16 @@ void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream);
 void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
 		    const struct gb_group *group, unsigned int ids);
 
-/* The uncached experts of @weight that a batch of @columns is all but sure to use. */
+/*
+ * How many experts are worth a guess for a batch of @columns. A wrong one takes the link from one
+ * that is needed, so they are only to fill the time in which it would be idle.
+ */
+size_t gb_guess_quota(size_t columns);
+
+/* So many of the uncached experts of @weight: those that the batch is surest to use. */
 struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, size_t columns);
+
+/* All the uncached experts that the GPU's last large batch of @group has used. */
+struct gb_expert_set gb_batch_misses(const struct gb_group *group);
 
 #endif

@@ -1,11 +1,16 @@
 #include "accel/stage.h"
 
 #include <string.h>
+#include <time.h>
 
 #include "accel/guess.h"
 #include "accel/paged.h"
 #include "base/stats.h"
 #include "core/transfer.h"
+
+/* A layer takes milliseconds. A GPU that takes this long may be waiting for the host. */
+#define PATIENCE_NS 200000000L
+#define POLL_NS 20000L
 
 #define for_each_buffer(buffer, stage)                          \
 	for (struct gb_stage_buffer *buffer = (stage)->buffers; \
@@ -13,7 +18,7 @@
 
 CUresult gb_stage_start(struct gb_stage *stage, enum gb_staged kind)
 {
-	CUresult err = CUDA_SUCCESS;
+	CUresult err = gb_cu.cuEventCreate(&stage->routed, CU_EVENT_DISABLE_TIMING);
 
 	stage->kind = kind;
 	for_each_buffer(buffer, stage) {
@@ -34,6 +39,8 @@ void gb_stage_stop(struct gb_stage *stage, bool alive)
 			gb_cu.cuEventDestroy_v2(buffer->read);
 		gb_arena_release(&buffer->arena);
 	}
+	if (alive && stage->routed)
+		gb_cu.cuEventDestroy_v2(stage->routed);
 	*stage = (struct gb_stage){ 0 };
 }
 
@@ -124,7 +131,10 @@ static CUresult fill(const struct gb_stage *stage, CUdeviceptr dst, CUstream str
 	if (stage->kind == GB_STAGED_MATRICES)
 		return gb_transfer_fetch(dst + (weight->far.start - weight->addr),
 					 weight->far.start, weight->far.size, stream);
-	*present = gb_guess_batch(weight, stage->columns);
+	if (weight->group && weight->group == stage->learned)
+		*present = gb_batch_misses(weight->group);
+	else
+		*present = gb_guess_batch(weight, stage->columns);
 	return copy_experts(dst, weight, present, stream);
 }
 
@@ -262,6 +272,67 @@ static bool prefetch(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUs
 	return true;
 }
 
+static long nanoseconds_since(struct timespec start)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (now.tv_sec - start.tv_sec) * 1000000000L + now.tv_nsec - start.tv_nsec;
+}
+
+/* Another thread's capture would forbid the query. */
+static bool catch_up(CUevent event, CUstream stream)
+{
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+	CUresult err = gb_cu.cuEventRecord(event, stream);
+	struct timespec start;
+
+	clock_gettime(CLOCK_MONOTONIC, &start);
+	if (!err)
+		while ((err = gb_cu.cuEventQuery(event)) == CUDA_ERROR_NOT_READY &&
+		       nanoseconds_since(start) < PATIENCE_NS)
+			nanosleep(&(struct timespec){ 0, POLL_NS }, NULL);
+	gb_restore_capture_mode(mode);
+	return !err;
+}
+
+/* Adds to a buffer what was not guessed. No kernel is reading it. */
+static void top_up(struct gb_stage_buffer *buffer, CUstream side, const struct gb_weight *weight)
+{
+	struct gb_expert_set lacking = gb_batch_misses(weight->group);
+	CUresult err;
+
+	for (size_t i = 0; i < ARRAY_SIZE(lacking.bits); i++) {
+		lacking.bits[i] &= ~buffer->present.bits[i];
+		buffer->present.bits[i] |= lacking.bits[i];
+	}
+	err = copy_experts(place_in(buffer, weight), weight, &lacking, side);
+	buffer->in_flight = true;
+	if (gb_cu.cuEventRecord(buffer->filled, side))
+		gb_cu.cuStreamSynchronize(side);
+	if (err)
+		buffer->holds = NULL;
+}
+
+/* Once the stream has caught up, so has every earlier turn, and the side stream need not wait. */
+void gb_stage_learn(struct gb_stage *stage, const struct gb_helpers *helpers, CUstream stream,
+		    const struct gb_staged_set *set, uint64_t serial)
+{
+	if (stage->slow_step == serial || !catch_up(stage->routed, stream)) {
+		stage->slow_step = serial;
+		return;
+	}
+	stage->learned = set->weights[0]->group;
+	for (int i = 0; set->weights[i] && set->weights[i]->group == stage->learned; i++) {
+		struct gb_stage_buffer *buffer = buffer_for(stage, set->weights[i], set);
+
+		if (buffer->holds == set->weights[i])
+			top_up(buffer, helpers->side, set->weights[i]);
+		else
+			prefetch(stage, buffer, helpers->side, set->weights[i]);
+	}
+}
+
 static void note_use(struct gb_stage *stage, CUstream stream, struct gb_weight *weight)
 {
 	if (stage->last)
@@ -320,6 +391,7 @@ void gb_stage_empty(struct gb_stage *stage)
 void gb_stage_forget(struct gb_stage *stage, struct gb_model *models)
 {
 	stage->last = NULL;
+	stage->learned = NULL;
 	gb_stage_empty(stage);
 	gb_for_each_model(model, models)
 		gb_for_each_weight(weight, model)

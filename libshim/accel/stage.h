@@ -28,6 +28,12 @@ struct gb_stage {
 	size_t columns;		/* of the latest launch on experts */
 	struct gb_weight *last; /* the one staged most recently */
 	unsigned long clock;
+
+	/* See gb_stage_learn(). */
+	CUevent routed;
+	const struct gb_group *learned; /* whose news is of the batch in hand; only ever a guess */
+	uint64_t slow_step;		/* in which the GPU was too slow to wait for */
+
 	bool behind; /* the side stream must wait for the lane before it copies again */
 };
 
@@ -42,6 +48,15 @@ bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight
 struct gb_staged_set {
 	struct gb_weight *weights[GB_STAGE_BUFFERS + 1];
 };
+
+/*
+ * Outside a capture, after gb_admit has been queued for the group of @set in the step with this
+ * @serial: waits a short while for the GPU to tell which experts the batch lacks, and starts to
+ * copy exactly those. The copy engine reads RAM a tenth faster than a gather does, and can fetch
+ * the layer's next matrix while this one is used. Whatever happens, the gather makes up the rest.
+ */
+void gb_stage_learn(struct gb_stage *stage, const struct gb_helpers *helpers, CUstream stream,
+		    const struct gb_staged_set *set, uint64_t serial);
 
 /*
  * Sets @copy to the address of a copy of @weight, which is one of @set. For a gather, @present gets

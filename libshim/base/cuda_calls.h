@@ -32,6 +32,7 @@
 	X(cuEventCreate, , 2000, (CUevent *event, unsigned int flags)) \
 	X(cuEventDestroy, _v2, 4000, (CUevent event)) \
 	X(cuEventElapsedTime, , 2000, (float *milliseconds, CUevent start, CUevent end)) \
+	X(cuEventQuery, , 2000, (CUevent event)) \
 	X(cuEventRecord, , 2000, (CUevent event, CUstream stream)) \
 	X(cuExternalMemoryGetMappedBuffer, , 10000, \
 	  (CUdeviceptr *addr, CUexternalMemory memory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *desc)) \

@@ -57,6 +57,22 @@ static void prompt_after_prompt(void)
 	model_free(model);
 }
 
+/* The shim gives up waiting to hear which experts are used, once in each step. */
+static void prompt_on_a_slow_gpu(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, PROMPT);
+
+	step_run(step, NULL, 2);
+	step_choose(step);
+	sim_stall(true);
+	step_launch(step);
+	sim_stall(false);
+	step_check(step);
+	step_free(step);
+	model_free(model);
+}
+
 /* It ends while the second layer's guesses are on their way. */
 static void graph_of_one_layer(void)
 {
@@ -363,6 +379,7 @@ static const struct test_case cases[] = {
 	CASE(prompts),
 	CASE(few_sequences),
 	CASE(prompt_after_prompt),
+	CASE(prompt_on_a_slow_gpu),
 	CASE(graph_of_one_layer),
 	CASE(separate_gate),
 	CASE(separate_prompts),

@@ -29,6 +29,7 @@ SIM_CONTROL void sim_hide_kernels(bool hidden);
 
 /* While @stalled, cuCtxSynchronize waits, as for a kernel that is waiting for the host. */
 SIM_CONTROL void sim_stall(bool stalled);
+SIM_CONTROL bool sim_is_stalled(void);
 /* This thread's next call waits too, as a blocking copy behind that kernel does. */
 SIM_CONTROL void sim_stall_next_call(void);
 SIM_CONTROL unsigned int sim_stalled_threads(void);

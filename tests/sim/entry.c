@@ -70,6 +70,11 @@ void sim_stall(bool stalled)
 	stalling = stalled;
 }
 
+bool sim_is_stalled(void)
+{
+	return stalling;
+}
+
 void sim_stall_next_call(void)
 {
 	next_call_stalls = true;

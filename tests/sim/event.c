@@ -64,9 +64,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 	return CUDA_SUCCESS;
 }
 
-CUresult cuEventSynchronize(CUevent event)
+static CUresult reach(CUevent event)
 {
-	SIM_ENTER(SIM_UNSAFE | SIM_WAITS);
 	struct sim_capture *capture;
 
 	if (!sim_object_find(SIM_OBJECT_EVENT, event))
@@ -78,6 +77,21 @@ CUresult cuEventSynchronize(CUevent event)
 		return capture ? CUDA_ERROR_CAPTURED_EVENT : CUDA_ERROR_INVALID_VALUE;
 	sim_run_until(event->mark);
 	return event->ctx->fault;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+	SIM_ENTER(SIM_UNSAFE | SIM_WAITS);
+
+	return reach(event);
+}
+
+/* The GPU has always just got there, unless it is stalled. */
+CUresult cuEventQuery(CUevent event)
+{
+	SIM_ENTER(SIM_UNSAFE);
+
+	return sim_is_stalled() ? CUDA_ERROR_NOT_READY : reach(event);
 }
 
 /* Meaningful for two events of one stream. */
