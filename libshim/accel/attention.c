@@ -33,7 +33,9 @@ static bool is_far(const struct gb_binding *binding, const struct gb_cells *cell
 
 bool gb_attention_is_far(const struct gb_binding *binding)
 {
-	gb_for_each_operand(operand, binding) if (is_far(binding, operand->cells)) return true;
+	gb_for_each_operand(operand, binding)
+		if (is_far(binding, operand->cells))
+			return true;
 	return false;
 }
 
@@ -51,12 +53,11 @@ const struct gb_arena *gb_attention_buffer(const struct gb_binding *binding,
 
 void gb_attention_plan(struct gb_binding *binding, const struct gb_stage *stage)
 {
-	gb_for_each_operand(operand,
-			    binding) if (is_far(binding, operand->cells) &&
-					 side_of(binding, operand) < stage->count &&
-					 gb_attention_buffer(binding, operand, stage)->size >=
-						 GB_STAGE_ALIGNMENT + gb_cells_size(operand->cells))
-		operand->path = GB_CELLS;
+	gb_for_each_operand(operand, binding)
+		if (is_far(binding, operand->cells) && side_of(binding, operand) < stage->count &&
+		    gb_attention_buffer(binding, operand, stage)->size >=
+			    GB_STAGE_ALIGNMENT + gb_cells_size(operand->cells))
+			operand->path = GB_CELLS;
 }
 
 /* The kernel's strides stay, so the gaps between sequences do too. */
@@ -76,8 +77,7 @@ CUresult gb_attention_in(struct gb_stage *stage, const struct gb_turn *turn,
 	CUresult err = gb_stage_discard(stage, turn);
 	bool copied[SIDES] = { false };
 
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		if (err || operand->path != GB_CELLS)
 			continue;
 		operand->copy = gb_attention_buffer(binding, operand, stage)->base +

@@ -31,8 +31,7 @@ static const struct gb_ids *ids_of_experts(const struct gb_binding *binding)
 {
 	const struct gb_ids *ids = NULL;
 
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		if (!operand->use || operand->use->reading != GB_READ_BY_IDS)
 			continue;
 		if (ids && ids->name != operand->use->ids.name)
@@ -47,8 +46,7 @@ static void bind_ids(struct gb_binding *binding)
 {
 	struct gb_word found = { 0 };
 
-	gb_for_each_word(word, &binding->call)
-	{
+	gb_for_each_word(word, &binding->call) {
 		if (word.value != binding->ids->addr)
 			continue;
 		if (found.value)
@@ -61,7 +59,9 @@ static void bind_ids(struct gb_binding *binding)
 
 bool gb_binding_names(const struct gb_binding *binding, CUdeviceptr addr)
 {
-	gb_for_each_word(word, &binding->call) if (word.value == addr) return true;
+	gb_for_each_word(word, &binding->call)
+		if (word.value == addr)
+			return true;
 	return false;
 }
 
@@ -87,8 +87,7 @@ static const struct gb_attention *attention_of(const struct gb_binding *binding)
 	const struct gb_step *step = binding->step;
 	const struct gb_attention *found = NULL;
 
-	gb_for_each_word(word, &binding->call)
-	{
+	gb_for_each_word(word, &binding->call) {
 		for (size_t i = 0; i < step->attention_count; i++) {
 			const struct gb_attention *one = &step->attentions[i];
 
@@ -116,17 +115,18 @@ static void bind_cells(struct gb_binding *binding)
 		binding->unclear = true;
 		return;
 	}
-	gb_for_each_word(word,
-			 &binding->call) if (word.value == keys->addr || word.value == values->addr)
-		add(binding,
-		    (struct gb_operand){ .word = word,
-					 .cells = word.value == keys->addr ? keys : values });
+	gb_for_each_word(word, &binding->call)
+		if (word.value == keys->addr || word.value == values->addr)
+			add(binding, (struct gb_operand){
+					     .word = word,
+					     .cells = word.value == keys->addr ? keys : values });
 }
 
 void gb_bind(struct gb_binding *binding, const struct gb_call *call, struct gb_model *models)
 {
 	*binding = (struct gb_binding){ .call = *call, .step = gb_step_current() };
-	gb_for_each_word(word, call) bind_weight(binding, &word, models);
+	gb_for_each_word(word, call)
+		bind_weight(binding, &word, models);
 	binding->ids = ids_of_experts(binding);
 	if (binding->ids)
 		bind_ids(binding);
@@ -140,8 +140,9 @@ void gb_bind(struct gb_binding *binding, const struct gb_call *call, struct gb_m
 
 const struct gb_operand *gb_operand_at(const struct gb_binding *binding, const struct gb_word *word)
 {
-	gb_for_each_operand(operand,
-			    binding) if (gb_same_place(&operand->word, word)) return operand;
+	gb_for_each_operand(operand, binding)
+		if (gb_same_place(&operand->word, word))
+			return operand;
 	return NULL;
 }
 

@@ -125,8 +125,7 @@ CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *tur
 	CUresult err = CUDA_SUCCESS;
 	unsigned int scales = 0;
 
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		if (operand->path == GB_SLOTTED)
 			operand->copy = pool->arenas[operand->weight->member].base;
 		if (operand->path == GB_IDS)
@@ -216,9 +215,10 @@ CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
 		stage->learned = NULL;
 	if (learns && cached)
 		gb_stage_learn(stage, helpers, turn->stream, set, binding->step->serial);
-	gb_for_each_operand(operand, binding) if (!err && operand->path == GB_GATHERED) err =
-		gather_one(helpers, stage, turn, set, operand,
-			   cached && operand->weight->group == group);
+	gb_for_each_operand(operand, binding)
+		if (!err && operand->path == GB_GATHERED)
+			err = gather_one(helpers, stage, turn, set, operand,
+					 cached && operand->weight->group == group);
 	return err;
 }
 

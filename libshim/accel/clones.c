@@ -99,8 +99,7 @@ bool gb_clones_find(struct gb_clones *clones, const struct gb_binding *binding)
 	unsigned int tensor_count = 0;
 
 	*clones = (struct gb_clones){ 0 };
-	gb_for_each_word(word, &binding->call)
-	{
+	gb_for_each_word(word, &binding->call) {
 		const struct gb_operand *operand = gb_operand_at(binding, &word);
 		bool tensor = false;
 		size_t size;

@@ -113,9 +113,10 @@ void gb_accel_launched(const struct gb_launch *launch)
 	if (!accel)
 		return;
 	if (gb_call_read(&call, &accel->signatures, launch)) {
-		gb_for_each_word(word, &call) if (gb_may_be_copied(gb_weight_named(
-							  accel->models, word.value, word.alone)))
-			written(accel, (struct gb_range){ word.value, 1 }, stream);
+		gb_for_each_word(word, &call)
+			if (gb_may_be_copied(
+				    gb_weight_named(accel->models, word.value, word.alone)))
+				written(accel, (struct gb_range){ word.value, 1 }, stream);
 	} else {
 		written(accel, (struct gb_range){ 0, SIZE_MAX }, stream);
 	}

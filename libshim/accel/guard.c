@@ -12,8 +12,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct gb_range named_by(const struct gb_call *call)
 {
-	gb_for_each_word(word, call)
-	{
+	gb_for_each_word(word, call) {
 		struct gb_range range = gb_disk_named(word.value, word.alone);
 
 		if (range.size)

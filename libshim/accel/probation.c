@@ -27,8 +27,7 @@ static uint64_t pattern_of(const struct gb_binding *binding, enum gb_rung rung)
 	/* A handle can come to mean another kernel. */
 	for (const char *letter = signature->name; *letter; letter++)
 		hash = mix(hash, (unsigned char)*letter);
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		hash = mix(mix(mix(hash, operand->word.param), operand->word.end), operand->path);
 		if (operand->use && operand->path != GB_STAYS)
 			hash = mix(mix(hash, operand->use->row), operand->use->stride);

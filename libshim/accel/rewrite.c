@@ -50,11 +50,10 @@ static struct gb_staged_set staged_in(const struct gb_binding *binding, enum gb_
 	struct gb_staged_set set = { 0 };
 	unsigned int count = 0;
 
-	gb_for_each_operand(
-		operand,
-		binding) if ((operand->path == GB_STAGED || operand->path == GB_GATHERED) &&
-			     gb_is_dense(operand->weight->tensor) == (kind == GB_STAGED_MATRICES))
-		set.weights[count++] = operand->weight;
+	gb_for_each_operand(operand, binding)
+		if ((operand->path == GB_STAGED || operand->path == GB_GATHERED) &&
+		    gb_is_dense(operand->weight->tensor) == (kind == GB_STAGED_MATRICES))
+			set.weights[count++] = operand->weight;
 	return set;
 }
 
@@ -87,8 +86,9 @@ static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn,
 	else if (gb_first_on(binding, GB_GATHERED))
 		err = gb_gather_in(&accel->helpers, experts, turn, binding,
 				   &sets[GB_STAGED_EXPERTS]);
-	gb_for_each_operand(operand, binding) if (!err && operand->path == GB_STAGED) err =
-		stage_whole(accel, turn, sets, operand);
+	gb_for_each_operand(operand, binding)
+		if (!err && operand->path == GB_STAGED)
+			err = stage_whole(accel, turn, sets, operand);
 	return err;
 }
 
@@ -125,8 +125,7 @@ static bool run_on_copies(struct gb_accel *accel, struct gb_binding *binding, bo
 /* A router's launch, if it is given the router's input too: then that is known to be there. */
 static void guess_if_routing(struct gb_accel *accel, const struct gb_binding *binding)
 {
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		const struct gb_use *use = operand->use;
 
 		if (use && operand->weight && operand->weight->routes &&
@@ -141,11 +140,10 @@ static void guess_if_routing(struct gb_accel *accel, const struct gb_binding *bi
 
 static bool leaves_spilled(const struct gb_binding *binding, bool only_experts)
 {
-	gb_for_each_operand(operand,
-			    binding) if (operand->path == GB_STAYS && operand->weight &&
-					 operand->weight->spilled &&
-					 (!only_experts || operand->weight->tensor->role ==
-								   GB_ROLE_EXPERTS)) return true;
+	gb_for_each_operand(operand, binding)
+		if (operand->path == GB_STAYS && operand->weight && operand->weight->spilled &&
+		    (!only_experts || operand->weight->tensor->role == GB_ROLE_EXPERTS))
+			return true;
 	return false;
 }
 

@@ -9,14 +9,17 @@ static bool is_experts(const struct gb_operand *operand)
 
 const struct gb_operand *gb_first_on(const struct gb_binding *binding, enum gb_path path)
 {
-	gb_for_each_operand(operand, binding) if (operand->path == path) return operand;
+	gb_for_each_operand(operand, binding)
+		if (operand->path == path)
+			return operand;
 	return NULL;
 }
 
 bool gb_names_paged(const struct gb_binding *binding)
 {
-	gb_for_each_operand(operand,
-			    binding) if (operand->weight && operand->weight->paged) return true;
+	gb_for_each_operand(operand, binding)
+		if (operand->weight && operand->weight->paged)
+			return true;
 	return false;
 }
 
@@ -28,8 +31,9 @@ static bool ids_fit(const struct gb_ids *ids)
 
 static const struct gb_group *group_of(const struct gb_binding *binding)
 {
-	gb_for_each_operand(operand,
-			    binding) if (is_experts(operand)) return operand->weight->group;
+	gb_for_each_operand(operand, binding)
+		if (is_experts(operand))
+			return operand->weight->group;
 	return NULL;
 }
 
@@ -53,8 +57,7 @@ static bool plan_slots(struct gb_binding *binding)
 
 	if (!group || !group->spilled || !binding->named_ids || !ids_fit(binding->ids))
 		return false;
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		bool indexed = gb_is_indexed(binding, operand);
 
 		if (indexed && operand->weight && operand->weight->group == group)
@@ -73,8 +76,7 @@ static bool plan_gather(struct gb_binding *binding, const struct gb_stage *stage
 {
 	unsigned int count = 0;
 
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		if (is_experts(operand) && gb_is_indexed(binding, operand) &&
 		    operand->use->experts <= GB_MAX_EXPERTS && count < stage->count &&
 		    gb_stage_takes(stage, operand->weight)) {
@@ -108,8 +110,7 @@ static void plan_staging(struct gb_binding *binding, const struct gb_stage *stag
 	/* The buffers for experts are shared out by one rule for each launch. */
 	if (stage->kind == GB_STAGED_EXPERTS && gb_first_on(binding, GB_GATHERED))
 		return;
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		if (is_worth_staging(operand) && count < stage->count &&
 		    gb_stage_takes(stage, operand->weight)) {
 			operand->path = GB_STAGED;
@@ -123,7 +124,8 @@ bool gb_rung_plan(struct gb_binding *binding, enum gb_rung rung,
 {
 	bool any = false;
 
-	gb_for_each_operand(operand, binding) operand->path = GB_STAYS;
+	gb_for_each_operand(operand, binding)
+		operand->path = GB_STAYS;
 	if (rung == GB_RUNG_IN_PLACE)
 		return true;
 	if (binding->unclear || (rung == GB_RUNG_SLOTS && !plan_slots(binding)) ||
@@ -134,8 +136,7 @@ bool gb_rung_plan(struct gb_binding *binding, enum gb_rung rung,
 	if (binding->attention)
 		gb_attention_plan(binding, &stages[GB_STAGED_EXPERTS]);
 
-	gb_for_each_operand(operand, binding)
-	{
+	gb_for_each_operand(operand, binding) {
 		if (operand->weight && operand->weight->paged && operand->path == GB_STAYS)
 			return false;
 		any |= operand->path != GB_STAYS;

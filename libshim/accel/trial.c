@@ -108,8 +108,7 @@ static size_t lay_out(struct run *run)
 	unsigned int used[GB_STAGED_KINDS] = { 0 };
 
 	run->ids = (u32 *)set_at(trial, 2);
-	gb_for_each_operand(operand, &trial->binding)
-	{
+	gb_for_each_operand(operand, &trial->binding) {
 		CUdeviceptr *place = &trial->places[operand - trial->binding.operands];
 
 		*place = has_copy(operand) ? borrow(run, operand, used) : 0;
@@ -165,8 +164,9 @@ static size_t experts_of(const struct gb_binding *binding)
 {
 	size_t experts = GB_MAX_EXPERTS;
 
-	gb_for_each_operand(operand, binding) if (gb_is_indexed(binding, operand)) experts =
-		min_size(experts, operand->use->experts);
+	gb_for_each_operand(operand, binding)
+		if (gb_is_indexed(binding, operand))
+			experts = min_size(experts, operand->use->experts);
 	return experts;
 }
 
@@ -207,12 +207,13 @@ static void make_up_inputs(struct run *run)
 		((u32 *)trial->room)[i] = HARMLESS_WORD;
 	if (binding->attention)
 		make_up_floats(trial, &binding->attention->queries);
-	gb_for_each_operand(operand, binding) if (operand->use)
-		make_up_floats(trial, &operand->use->input);
+	gb_for_each_operand(operand, binding)
+		if (operand->use)
+			make_up_floats(trial, &operand->use->input);
 	if (!binding->ids)
 		return;
-	for_each_id(i, binding->ids) ids_in(trial, 0)[id_at(binding->ids, i)] =
-		(u32)((2 * i + 1) % experts_of(binding));
+	for_each_id(i, binding->ids)
+		ids_in(trial, 0)[id_at(binding->ids, i)] = (u32)((2 * i + 1) % experts_of(binding));
 	memcpy(run->ids, ids_in(trial, 0), gb_ids_size(binding->ids));
 }
 
@@ -245,8 +246,7 @@ static void choose_slots(struct run *run)
 	size_t experts = experts_of(&trial->binding), last = 0;
 
 	memset(trial->slot_of, 0, sizeof(trial->slot_of));
-	for_each_id(i, ids)
-	{
+	for_each_id(i, ids) {
 		u32 id = run->ids[id_at(ids, i)];
 
 		if (id >= experts)
@@ -336,8 +336,7 @@ static void launch_on(struct run *run, int set)
 /* What is on disk is read from its whole copy, and all else where it is. */
 static void run_reference(struct run *run)
 {
-	gb_for_each_operand(operand, &run->trial->binding)
-	{
+	gb_for_each_operand(operand, &run->trial->binding) {
 		if (has_copy(operand))
 			copy_whole(run, operand);
 		if (has_copy(operand) && operand->weight && operand->weight->paged)
@@ -354,8 +353,7 @@ static void translate_ids(const struct run *run, bool back)
 	const struct gb_ids *ids = trial->binding.ids;
 	u32 *named = ids_in(trial, 1);
 
-	for_each_id(i, ids)
-	{
+	for_each_id(i, ids) {
 		size_t at = id_at(ids, i);
 		u32 id = run->ids[at], slot = id < GB_MAX_EXPERTS ? trial->slot_of[id] : 0;
 
@@ -370,8 +368,7 @@ static void run_candidate(struct run *run)
 
 	if (run->trial->binding.ids)
 		choose_slots(run);
-	gb_for_each_operand(operand, &run->trial->binding)
-	{
+	gb_for_each_operand(operand, &run->trial->binding) {
 		if (operand->path == GB_GATHERED)
 			leave_gathered(run, operand);
 		if (operand->path == GB_SLOTTED || operand->path == GB_SCALED)

@@ -50,7 +50,8 @@ CUresult gb_verify(const struct gb_verify *verify, const struct gb_helpers *help
 	struct gb_binding in_place = *binding;
 	CUresult err;
 
-	gb_for_each_operand(operand, &in_place) operand->copy = 0;
+	gb_for_each_operand(operand, &in_place)
+		operand->copy = 0;
 	err = gb_cu.cuMemsetD8Async(verify->arena.base, 0, HEAD, stream);
 	if (!err)
 		err = gb_clones_fill(clones, helpers, stream, a);

@@ -182,8 +182,7 @@ CUresult gb_call_launch(const struct gb_call *call, struct gb_variant variant)
 	for (size_t i = 0; i < signature->count; i++)
 		params[i] = memcpy(bytes + signature->params[i].offset, param_of(call, i),
 				   signature->params[i].size);
-	gb_for_each_word(word, call)
-	{
+	gb_for_each_word(word, call) {
 		CUdeviceptr value = variant.change(&word, variant.data);
 
 		memcpy((char *)params[word.param] + word.end - sizeof(value), &value,
