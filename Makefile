@@ -17,7 +17,8 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 # Sources of GPU kernels. Their PTX is committed, and embedded by the file that launches them.
 KERNELS := $(shell find libshim tests -name '*_kernels.c')
-SHIM_SOURCES := $(filter-out $(KERNELS),$(wildcard libshim/*/*.c))
+SHIM_SOURCES := $(filter-out $(KERNELS),\
+	$(wildcard libshim/*/*.c libshim/accel/*/*.c libshim/engines/*/*.c))
 TOOL_SOURCES := $(wildcard tools/*.c tools/*/*.c)
 
 .PHONY: all clean ptx check-ptx

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/cuda_abi.h"
 #include "base/size.h"
+#include "cuda/abi.h"
 
 #define COPY_SIZE GiB
 #define COPIES 32

@@ -9,9 +9,9 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/driver.h"
 #include "base/size.h"
 #include "common/cuda_extra.h"
+#include "cuda/driver.h"
 #include "tiers/pattern_kernels.h"
 
 GB_EMBED_TEXT(pattern_ptx, "libshim/tiers/pattern_kernels.ptx");

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 
 #include "base/loader.h"
-#include "core/headroom.h"
+#include "budget/headroom.h"
 
 #define LANES 8
 #define LANE_BYTES (512 * KiB)

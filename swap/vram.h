@@ -2,7 +2,7 @@
 #ifndef GB_SWAP_VRAM_H
 #define GB_SWAP_VRAM_H
 
-#include "base/driver.h"
+#include "cuda/driver.h"
 #include "base/options.h"
 
 /* Loads the driver, and makes all that the transfers will need. Before any other thread exists. */

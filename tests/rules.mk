@@ -26,17 +26,11 @@ $(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)
 	$(LINK) -shared -Wl,-soname,$(@F) $^ -ldl -lpthread
 
-# The parts of the shim that need no driver.
-UNIT_SUBJECTS := $(addprefix libshim/base/,config.c file.c hostmem.c ledger.c options.c) \
-	$(addprefix libshim/base/,ceilings.c log.c output.c shortage.c) \
-	$(addprefix libshim/base/,pci.c program.c rangemap.c size.c) $(addprefix libshim/core/,heat.c place.c)
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
-$(BUILD)/tests/unit/eviction: $(call objects,$(wildcard libshim/accel/*_kernels.c))
-$(BUILD)/tests/unit/digest: $(call objects,libshim/disk/digest.c)
-$(BUILD)/tests/unit/pace: $(call objects,libshim/core/pace.c)
-$(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects,$(UNIT_SUBJECTS))
+$(BUILD)/tests/unit/eviction: $(call objects,$(filter libshim/accel/%,$(KERNELS)))
+$(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/shim.a
 	@mkdir -p $(@D)
-	$(LINK) $^ -lcmocka -lm
+	$(LINK) $^ -lcmocka -lm -ldl -lpthread
 
 .PHONY: test test-gpu lint test-programs unit-programs test-tools
 test-programs: all $(addprefix $(BUILD)/,$(TEST_PROGRAMS)) $(TEST_LIBRARIES)

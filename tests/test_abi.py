@@ -14,9 +14,9 @@ def read(*headers: str) -> str:
     return "".join((TOP / header).read_text() for header in headers)
 
 
-CUDA = read("libshim/base/cuda_abi.h", "tests/common/cuda_extra.h")
-NVML = read("libshim/base/nvml_abi.h")
-HEADERS = {"cuda.h": "common/cuda_extra.h", "nvml.h": "base/nvml_abi.h"}
+CUDA = read("libshim/cuda/abi.h", "tests/common/cuda_extra.h")
+NVML = read("libshim/cuda/nvml_abi.h")
+HEADERS = {"cuda.h": "common/cuda_extra.h", "nvml.h": "cuda/nvml_abi.h"}
 # Members that stand in for several of NVIDIA's.
 PADDING = {"unused_src", "unused_dst", "unused_rest"}
 NESTED = "offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed)"
@@ -83,7 +83,7 @@ def test_prototypes_and_versions() -> None:
 def hooked_rows() -> list[tuple[str, str]]:
     """The name and the version of each."""
     source = """
-        #include "base/cuda_calls.h"
+        #include "cuda/calls.h"
         #define ROW(name, suffix, version, ...) @ name version
         GB_HOOKED_CALLS(ROW) GB_STREAM_CALLS(ROW) GB_COPY_CALLS(ROW)
     """

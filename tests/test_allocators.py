@@ -26,7 +26,7 @@ def test_what_a_pool_keeps_pushes_nothing_into_ram(run: Runner, by_handle: int) 
 def test_a_pool_that_has_shrunk_leaves_room(run: Runner) -> None:
     env = SMALL_CARD | {"GREENBOOST_RAM": "0"}
     stats = run("scenarios/allocators", "shrunk_pool_is_noticed", env=env).ok().stats
-    # A real pool's last step takes the reserve too, and can pass the budget.
+    # A real pool's last step takes the slack too, and can pass the budget.
     assert stats["refused_allocations"] in ((0, 1) if ON_GPU else (1,))
     assert stats["peak_bytes"]["vram"] <= 64 * MIB + (32 * MIB - 1 if ON_GPU else 0)
 

@@ -6,7 +6,7 @@ from tests.harness import MIB, SMALL_CARD, Result, Runner
 
 PROGRAM = "scenarios/capacity"
 OUT_OF_MEMORY = 2
-RESERVE = 8
+SLACK = 8
 sim_only = pytest.mark.sim_only
 
 
@@ -19,12 +19,12 @@ def reported(result: Result) -> tuple[float, float]:
 @pytest.mark.parametrize(
     ("report", "free", "total"),
     [
-        ("auto", 192 - RESERVE, 192),
-        pytest.param("all", 192 - RESERVE, 192, marks=sim_only),
-        ("real", 64 - RESERVE, 64),
+        ("auto", 192 - SLACK, 192),
+        pytest.param("all", 192 - SLACK, 192, marks=sim_only),
+        ("real", 64 - SLACK, 64),
         pytest.param("100M", 100, 100, marks=sim_only),
         # The total is the user's word, but what is called free must exist.
-        pytest.param("1G", 192 - RESERVE, 1024, marks=sim_only),
+        pytest.param("1G", 192 - SLACK, 1024, marks=sim_only),
     ],
 )
 def test_reported_capacity(run: Runner, report: str, free: int, total: int) -> None:
@@ -35,13 +35,13 @@ def test_reported_capacity(run: Runner, report: str, free: int, total: int) -> N
 @pytest.mark.parametrize(
     ("report", "block", "expected"),
     [
-        ("all", 1024, 192 - RESERVE),
-        ("all", 6, 192 - RESERVE),
-        pytest.param("all", 2, 192 - RESERVE, marks=sim_only),
-        pytest.param("all", 30, 192 - RESERVE, marks=sim_only),
+        ("all", 1024, 192 - SLACK),
+        ("all", 6, 192 - SLACK),
+        pytest.param("all", 2, 192 - SLACK, marks=sim_only),
+        pytest.param("all", 30, 192 - SLACK, marks=sim_only),
         # Whole granules, of which the program has touched one.
-        pytest.param("real", 1024, 62 - RESERVE, marks=sim_only),
-        pytest.param("real", 6, 62 - RESERVE, marks=sim_only),
+        pytest.param("real", 1024, 62 - SLACK, marks=sim_only),
+        pytest.param("real", 6, 62 - SLACK, marks=sim_only),
     ],
 )
 def test_all_that_is_reported_free_can_be_used(

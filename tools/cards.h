@@ -2,8 +2,8 @@
 #ifndef GB_CARDS_H
 #define GB_CARDS_H
 
-#include "base/driver.h"
 #include "base/options.h"
+#include "cuda/driver.h"
 
 /* In place of a CUresult. */
 #define GB_NO_DRIVER (-1)

@@ -6,14 +6,14 @@
 #include <unistd.h>
 
 #include "base/config.h"
-#include "base/diskdir.h"
-#include "base/handover.h"
-#include "base/summary.h"
 #include "cards.h"
 #include "commands.h"
 #include "engines/ollama.h"
 #include "flags.h"
+#include "host/diskdir.h"
+#include "host/handover.h"
 #include "preload.h"
+#include "status/summary.h"
 #include "swap/control.h"
 
 /* As env(1) and the shell use them. */

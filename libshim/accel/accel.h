@@ -6,8 +6,8 @@
 #ifndef GB_ACCEL_H
 #define GB_ACCEL_H
 
+#include "accel/launch.h"
 #include "base/rangemap.h"
-#include "engines/launch.h"
 
 /* Before the first allocation that has a layout. Takes gb_core_lock. */
 void gb_accel_register(void);

@@ -59,7 +59,7 @@ struct gb_news {
 };
 
 /*
- * One pool of the expert cache. An entry is one expert of one group. Slots and entries are
+ * One bank of the expert cache. An entry is one expert of one group. Slots and entries are
  * stored plus one, so that zeroed memory is an empty table.
  */
 struct gb_table {

@@ -1,6 +1,6 @@
 #include "accel/attention.h"
 
-#include "core/transfer.h"
+#include "memory/transfer.h"
 
 /* With more queries than this, several blocks read each cell, and each over the link. */
 #define FEW_QUERIES 8

@@ -5,9 +5,9 @@
 #ifndef GB_BIND_H
 #define GB_BIND_H
 
+#include "accel/launch.h"
 #include "accel/model.h"
-#include "engines/launch.h"
-#include "engines/step.h"
+#include "accel/step.h"
 
 /* A fused gate with biases, scales and a shared expert has nine. A launch with more is unclear. */
 #define GB_MAX_OPERANDS 16

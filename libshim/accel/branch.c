@@ -5,13 +5,13 @@ void gb_branch_stop(struct gb_branch *branch, bool alive)
 	for (int i = 0; alive && i < GB_STAGE_BUFFERS; i++)
 		if (branch->read[i])
 			gb_cu.cuEventDestroy_v2(branch->read[i]);
-	gb_detour_stop(&branch->detour, alive);
+	gb_side_stream_stop(&branch->side_stream, alive);
 	*branch = (struct gb_branch){ 0 };
 }
 
 void gb_branch_reset(struct gb_branch *branch)
 {
-	branch->caught_up = branch->detour.loose = false;
+	branch->caught_up = branch->side_stream.loose = false;
 	branch->copies = branch->filled = branch->recorded = 0;
 }
 
@@ -33,12 +33,12 @@ CUresult gb_branch_claim(struct gb_branch *branch, CUstream stream, unsigned int
 	CUresult err = gb_branch_use(branch, buffer);
 
 	if (!err && !branch->caught_up)
-		err = gb_detour_fork(&branch->detour, stream);
+		err = gb_side_stream_fork(&branch->side_stream, stream);
 	if (err)
 		return err;
-	branch->caught_up = branch->detour.loose = true;
+	branch->caught_up = branch->side_stream.loose = true;
 	if (branch->recorded & 1U << buffer)
-		err = gb_cu.cuStreamWaitEvent(branch->detour.side, branch->read[buffer], 0);
+		err = gb_cu.cuStreamWaitEvent(branch->side_stream.side, branch->read[buffer], 0);
 	return err;
 }
 

@@ -5,12 +5,12 @@
 #ifndef GB_BRANCH_H
 #define GB_BRANCH_H
 
-#include "accel/detour.h"
-#include "core/sizes.h"
+#include "accel/side_stream.h"
+#include "policy/sizes.h"
 
 /* All zeros is stopped. */
 struct gb_branch {
-	struct gb_detour detour;
+	struct gb_side_stream side_stream;
 	CUevent read[GB_STAGE_BUFFERS];
 
 	bool caught_up;	     /* the branch follows every write to the weights in this capture */
@@ -29,8 +29,8 @@ void gb_branch_reset(struct gb_branch *branch);
 CUresult gb_branch_use(struct gb_branch *branch, unsigned int buffer);
 
 /*
- * Readies the detour's side stream to fill @buffer for @stream, which has the turn. After a failure
- * too, the caller joins the detour.
+ * Readies the side stream to fill @buffer for @stream, which has the turn. After a failure
+ * too, the caller joins it.
  */
 CUresult gb_branch_claim(struct gb_branch *branch, CUstream stream, unsigned int buffer);
 

@@ -1,7 +1,7 @@
 /* Keeps the copies true: drops them when their source is written, and orders graphs with them. */
 #include "accel/accel.h"
-#include "accel/cache.h"
-#include "accel/guess.h"
+#include "accel/experts/cache.h"
+#include "accel/experts/guess.h"
 #include "accel/state.h"
 #include "base/log.h"
 
@@ -41,7 +41,7 @@ static CUresult drop_groups(struct gb_accel *accel, struct gb_range range,
 
 			for (unsigned int m = 0; m < group->count; m++)
 				written |= overlaps(group->members[m], range);
-			if (written && group->pool)
+			if (written && group->bank)
 				err = gb_cache_drop(&accel->helpers, turn, group);
 		}
 	}
@@ -138,7 +138,7 @@ static CUresult launch_in_turn(struct gb_accel *accel, CUresult (*real)(CUgraphE
 		return err;
 	err = discard_staged(accel, &turn);
 	if (!err)
-		err = gb_detour_join(turn.guesses, stream);
+		err = gb_side_stream_join(turn.guesses, stream);
 	if (!err)
 		err = real(graph, stream);
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "accel/accel.h"
+#include "balance/recall.h"
 #include "base/stats.h"
-#include "core/recall.h"
 
 /* Not the fast path's own: that may not have started, or may serve another context. */
 static struct gb_signatures signatures;

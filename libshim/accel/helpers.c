@@ -11,8 +11,8 @@
 #define SPECULATING_BLOCKS 16
 
 GB_EMBED_TEXT(gb_copy_ptx, "libshim/accel/copy_kernels.ptx");
-GB_EMBED_TEXT(gb_table_ptx, "libshim/accel/table_kernels.ptx");
-GB_EMBED_TEXT(gb_guess_ptx, "libshim/accel/guess_kernels.ptx");
+GB_EMBED_TEXT(gb_table_ptx, "libshim/accel/experts/table_kernels.ptx");
+GB_EMBED_TEXT(gb_guess_ptx, "libshim/accel/experts/guess_kernels.ptx");
 
 enum {
 	COPY,

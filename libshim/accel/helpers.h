@@ -3,7 +3,7 @@
 #define GB_HELPERS_H
 
 #include "accel/accel_kernels.h"
-#include "core/arena.h"
+#include "memory/arena.h"
 
 enum gb_helper {
 	GB_FETCH,

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "core/gate.h"
+#include "memory/gate.h"
 
 #define for_each_branch(branch, capture)                     \
 	for (struct gb_branch *branch = (capture)->branches; \
@@ -18,13 +18,13 @@ void gb_lane_stop(struct gb_lane *lane, bool alive)
 	for (size_t i = 0; i < lane->count; i++) {
 		for_each_branch(branch, &lane->captures[i])
 			gb_branch_stop(branch, alive);
-		gb_detour_stop(&lane->captures[i].guesses, alive);
+		gb_side_stream_stop(&lane->captures[i].guesses, alive);
 		if (alive)
 			gb_cu.cuEventDestroy_v2(lane->captures[i].last);
 	}
 	if (alive && lane->last)
 		gb_cu.cuEventDestroy_v2(lane->last);
-	gb_detour_stop(&lane->guesses, alive);
+	gb_side_stream_stop(&lane->guesses, alive);
 	free(lane->captures);
 	*lane = (struct gb_lane){ 0 };
 }
@@ -123,7 +123,7 @@ struct gb_lane_capture *gb_lane_capture_of(struct gb_lane *lane, CUstream stream
 
 void gb_lane_end_capture(struct gb_lane_capture *capture, CUstream stream)
 {
-	gb_detour_join(&capture->guesses, stream);
+	gb_side_stream_join(&capture->guesses, stream);
 	for_each_branch(branch, capture)
-		gb_detour_join(&branch->detour, stream);
+		gb_side_stream_join(&branch->side_stream, stream);
 }

@@ -23,7 +23,7 @@ struct gb_lane_capture {
 	CUstream stream;  /* of the last turn; NULL before the first */
 	pthread_t thread; /* tells per-thread streams apart */
 	struct gb_branch branches[GB_STAGED_KINDS];
-	struct gb_detour guesses;
+	struct gb_side_stream guesses;
 };
 
 /* All zeros is stopped. */
@@ -31,7 +31,7 @@ struct gb_lane {
 	CUevent last; /* the end of the last turn outside a capture */
 	unsigned long turns;
 	bool captured; /* some graph may use the shim's buffers */
-	struct gb_detour guesses;
+	struct gb_side_stream guesses;
 	size_t count;
 	struct gb_lane_capture *captures;
 };
@@ -40,7 +40,7 @@ struct gb_turn {
 	CUstream stream;
 	unsigned long number;		 /* one more than the last turn's */
 	struct gb_lane_capture *capture; /* NULL if the stream is not capturing */
-	struct gb_detour *guesses;	 /* the capture's, or the lane's */
+	struct gb_side_stream *guesses;	 /* the capture's, or the lane's */
 };
 
 CUresult gb_lane_start(struct gb_lane *lane);

@@ -25,25 +25,23 @@ static void join_group(struct gb_model *model, struct gb_weight *weight)
 		group->lead = weight;
 }
 
-static bool same_shape(const struct gb_pool *pool, const struct gb_group *group)
+static bool same_shape(const struct gb_bank *bank, const struct gb_group *group)
 {
-	if (pool->count != group->count || pool->experts != group->lead->tensor->experts)
+	if (bank->count != group->count || bank->experts != group->lead->tensor->experts)
 		return false;
 	for (unsigned int m = 0; m < group->count; m++)
-		if (pool->strides[m] != group->members[m]->tensor->stride)
+		if (bank->strides[m] != group->members[m]->tensor->stride)
 			return false;
 	return true;
 }
 
-static struct gb_pool *pool_for(struct gb_model *model, const struct gb_group *group)
+static struct gb_bank *bank_for(struct gb_model *model, const struct gb_group *group)
 {
-	struct gb_pool *fresh = &model->pools[model->pool_count];
+	struct gb_bank *fresh = &model->banks[model->bank_count];
 
-	gb_for_each_pool(pool, model)
-		if (same_shape(pool, group))
-			return pool;
+	gb_for_each_bank(bank, model) if (same_shape(bank, group)) return bank;
 
-	model->pool_count++;
+	model->bank_count++;
 	fresh->count = group->count;
 	fresh->experts = group->lead->tensor->experts;
 	fresh->floor = (unsigned int)min_size(fresh->experts, FIRST_FLOOR);
@@ -53,19 +51,19 @@ static struct gb_pool *pool_for(struct gb_model *model, const struct gb_group *g
 	return fresh;
 }
 
-static void join_pool(struct gb_model *model, struct gb_group *group)
+static void join_bank(struct gb_model *model, struct gb_group *group)
 {
-	struct gb_pool *pool = pool_for(model, group);
+	struct gb_bank *bank = bank_for(model, group);
 
-	group->pool = pool;
-	group->first = pool->entries;
-	pool->entries += pool->experts;
+	group->bank = bank;
+	group->first = bank->entries;
+	bank->entries += bank->experts;
 
 	/* The engine's kernels compute an offset, in blocks, as a 32-bit integer. */
 	for (unsigned int m = 0; m < group->count; m++) {
 		const struct gb_tensor *tensor = group->members[m]->tensor;
 
-		pool->limit = min_size(pool->limit, INT_MAX / (tensor->stride / tensor->unit + 1));
+		bank->limit = min_size(bank->limit, INT_MAX / (tensor->stride / tensor->unit + 1));
 	}
 }
 
@@ -101,7 +99,7 @@ static void find_router(struct gb_model *model, struct gb_group *group)
 {
 	gb_for_each_weight(weight, model) {
 		if (weight->tensor->router && weight->tensor->layer == layer_of(group) &&
-		    weight->tensor->experts == group->pool->experts && !weight->routes) {
+		    weight->tensor->experts == group->bank->experts && !weight->routes) {
 			weight->routes = group;
 			group->router = weight;
 			return;
@@ -118,7 +116,7 @@ static void find_next(struct gb_model *model, struct gb_group *group)
 		    (!group->next || layer_of(other) < layer_of(group->next)))
 			group->next = other;
 	if (group->next)
-		group->next->pool->guessed = true;
+		group->next->bank->guessed = true;
 }
 
 struct gb_model *gb_model_new(const struct gb_region *region)
@@ -135,12 +133,12 @@ struct gb_model *gb_model_new(const struct gb_region *region)
 		goto fail;
 	index_weights(model);
 
-	model->pools = calloc(model->group_count + 1, sizeof(*model->pools));
-	if (!model->pools)
+	model->banks = calloc(model->group_count + 1, sizeof(*model->banks));
+	if (!model->banks)
 		goto fail;
 	gb_for_each_group(group, model) {
 		if (group->lead) {
-			join_pool(model, group);
+			join_bank(model, group);
 			find_router(model, group);
 		}
 	}
@@ -157,10 +155,10 @@ fail:
 
 void gb_model_free(struct gb_model *model)
 {
-	for (size_t i = 0; i < model->pool_count; i++)
-		gb_pool_release(&model->pools[i]);
+	for (size_t i = 0; i < model->bank_count; i++)
+		gb_bank_release(&model->banks[i]);
 	gb_arena_release(&model->tables);
-	free(model->pools);
+	free(model->banks);
 	free(model->groups);
 	free(model->weights);
 	free(model);
@@ -183,8 +181,7 @@ void gb_model_locate(struct gb_model *model)
 {
 	gb_for_each_group(group, model)
 		group->spilled = group->paged = false;
-	gb_for_each_pool(pool, model)
-		pool->spilled = 0;
+	gb_for_each_bank(bank, model) bank->spilled = 0;
 	model->paged_matrices = 0;
 
 	gb_for_each_weight(weight, model) {
@@ -202,7 +199,7 @@ void gb_model_locate(struct gb_model *model)
 			model->paged_matrices += tensor->size;
 		if (weight->spilled && group && !group->spilled) {
 			group->spilled = true;
-			group->pool->spilled += group->pool->experts;
+			group->bank->spilled += group->bank->experts;
 		}
 	}
 }
@@ -216,17 +213,17 @@ struct gb_paging gb_model_paging(const struct gb_model *model)
 
 struct gb_fetch gb_group_fetch(const struct gb_group *group, const struct gb_helpers *helpers)
 {
-	const struct gb_pool *pool = group->pool;
-	struct gb_fetch fetch = { .head = pool->table.head,
+	const struct gb_bank *bank = group->bank;
+	struct gb_fetch fetch = { .head = bank->table.head,
 				  .forecast = helpers->forecast,
 				  .paging = gb_model_paging(group->lead->model),
 				  .first = group->first,
-				  .slot_tiles = gb_pool_slot_tiles(pool) };
+				  .slot_tiles = gb_bank_slot_tiles(bank) };
 
 	for (unsigned int m = 0; m < group->count; m++)
 		fetch.members[m] =
-			(struct gb_copy){ (u8 *)pool->arenas[m].base,
-					  (const u8 *)group->members[m]->addr, pool->strides[m] };
+			(struct gb_copy){ (u8 *)bank->arenas[m].base,
+					  (const u8 *)group->members[m]->addr, bank->strides[m] };
 	return fetch;
 }
 

@@ -2,8 +2,8 @@
 #ifndef GB_MODEL_H
 #define GB_MODEL_H
 
-#include "accel/pool.h"
-#include "core/region.h"
+#include "accel/experts/bank.h"
+#include "memory/region.h"
 
 struct gb_weight {
 	struct gb_model *model;
@@ -23,8 +23,8 @@ struct gb_weight {
 
 /* The tensors that one routing decision indexes. A slot holds one expert's part of each. */
 struct gb_group {
-	struct gb_pool *pool;
-	unsigned int first; /* its first entry in the pool's table */
+	struct gb_bank *bank;
+	unsigned int first; /* its first entry in the bank's table */
 	unsigned int count;
 	struct gb_weight *members[GB_MAX_MEMBERS];
 	struct gb_weight *lead; /* its first matrix */
@@ -44,11 +44,11 @@ struct gb_group {
 struct gb_model {
 	struct gb_model *next;
 	const struct gb_region *region;
-	struct gb_arena tables; /* of all its pools */
-	size_t count, group_count, pool_count;
+	struct gb_arena tables; /* of all its banks */
+	size_t count, group_count, bank_count;
 	struct gb_weight *weights;
 	struct gb_group *groups;
-	struct gb_pool *pools;
+	struct gb_bank *banks;
 
 	/* See paged.c. */
 	const u8 *needs;
@@ -64,9 +64,9 @@ struct gb_model {
 #define gb_for_each_group(group, model)                \
 	for (struct gb_group *group = (model)->groups; \
 	     (group) < (model)->groups + (model)->group_count; (group)++)
-#define gb_for_each_pool(pool, model)                                                              \
-	for (struct gb_pool *pool = (model)->pools; (pool) < (model)->pools + (model)->pool_count; \
-	     (pool)++)
+#define gb_for_each_bank(bank, model)                                                              \
+	for (struct gb_bank *bank = (model)->banks; (bank) < (model)->banks + (model)->bank_count; \
+	     (bank)++)
 
 /* @region has a layout, but need not be placed. */
 struct gb_model *gb_model_new(const struct gb_region *region);

@@ -2,15 +2,15 @@
 
 #include <stdlib.h>
 
+#include "balance/rebalance.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
-#include "core/arena.h"
-#include "core/disk_transfer.h"
-#include "core/gate.h"
-#include "core/rebalance.h"
-#include "core/stand_in.h"
-#include "core/transfer.h"
+#include "memory/arena.h"
+#include "memory/disk_transfer.h"
+#include "memory/gate.h"
+#include "memory/transfer.h"
+#include "memory/vmm_mappings.h"
 
 /* cuBLAS chooses its kernel, and so its rounding, by alignments up to this. */
 #define ALIGNMENT 256
@@ -48,7 +48,7 @@ static bool is_worth_staging(struct gb_range input)
 	bool large = input.size >= SMALLEST && gb_options.accel == GB_ACCEL_ON;
 	const struct gb_region *region =
 		large || gb_disk_touched(input) ? gb_region_find(input.start) : NULL;
-	struct gb_stand_in mapping;
+	struct gb_vmm_mapping mapping;
 
 	if (region) {
 		size_t offset = input.start - region->range.start;
@@ -56,7 +56,7 @@ static bool is_worth_staging(struct gb_range input)
 		return input.size <= sub_floor(region->size, offset) && !region->dev->integrated &&
 		       gb_region_spilled(region, offset, input.size);
 	}
-	return large && gb_stand_in_find(input, &mapping) &&
+	return large && gb_vmm_mapping_find(input, &mapping) &&
 	       (gb_memory_type(input.start) == CU_MEMORYTYPE_HOST ||
 		gb_memory_type(input.start + input.size - 1) == CU_MEMORYTYPE_HOST);
 }

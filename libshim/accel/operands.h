@@ -6,8 +6,8 @@
 #ifndef GB_OPERANDS_H
 #define GB_OPERANDS_H
 
-#include "base/driver.h"
 #include "base/rangemap.h"
+#include "cuda/driver.h"
 
 #define GB_INPUTS 2
 

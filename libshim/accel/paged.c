@@ -120,8 +120,8 @@ static CUresult ask_and_read(const struct gb_helpers *helpers, CUstream stream, 
 
 CUresult gb_paged_fetch(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group)
 {
-	struct gb_ask ask = { .head = group->pool->table.head,
-			      .gather.experts = group->pool->experts };
+	struct gb_ask ask = { .head = group->bank->table.head,
+			      .gather.experts = group->bank->experts };
 
 	return ask_and_read(helpers, stream, ask, read_misses, group);
 }

@@ -3,14 +3,14 @@
 
 #include "accel/accel.h"
 #include "accel/attention.h"
-#include "accel/guess.h"
+#include "accel/experts/guess.h"
 #include "accel/state.h"
+#include "balance/rebalance.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
-#include "core/gate.h"
-#include "core/rebalance.h"
-#include "engines/ggml_build.h"
+#include "engines/ggml/build.h"
+#include "memory/gate.h"
 
 /* The fast path has failed once it could not serve this many launches, and one in so many. */
 #define LEAST_UNSERVED 16
@@ -21,7 +21,7 @@ static bool has_slots(struct gb_accel *accel, const struct gb_binding *binding)
 	if (accel->experts_foreign && !accel->cache_wanted)
 		gb_settle_soon();
 	accel->cache_wanted = true;
-	return gb_cache_promise(gb_first_on(binding, GB_SLOTTED)->weight->group->pool,
+	return gb_cache_promise(gb_first_on(binding, GB_SLOTTED)->weight->group->bank,
 				binding->ids);
 }
 

@@ -41,7 +41,7 @@ static const struct gb_group *group_of(const struct gb_binding *binding)
 static bool may_be_per_expert(const struct gb_operand *operand, const struct gb_group *group)
 {
 	const struct gb_use *use = operand->use;
-	size_t experts = group->pool->experts;
+	size_t experts = group->bank->experts;
 
 	if (operand->weight && gb_is_per_expert(operand->weight->tensor))
 		return true;
@@ -63,7 +63,7 @@ static bool plan_slots(struct gb_binding *binding)
 		if (indexed && operand->weight && operand->weight->group == group)
 			operand->path = GB_SLOTTED;
 		else if (indexed && operand->use->stride == sizeof(u32) &&
-			 operand->use->experts == group->pool->experts && scales++ < GB_SCALES)
+			 operand->use->experts == group->bank->experts && scales++ < GB_SCALES)
 			operand->path = GB_SCALED;
 		else if (indexed || may_be_per_expert(operand, group))
 			return false;

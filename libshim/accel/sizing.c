@@ -3,12 +3,12 @@
 
 #include "accel/accel.h"
 #include "accel/state.h"
+#include "balance/rebalance.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
-#include "core/disk.h"
-#include "core/rebalance.h"
-#include "engines/ggml_build.h"
+#include "engines/ggml/build.h"
+#include "memory/disk.h"
 
 struct buffer_sizes {
 	size_t of[GB_STAGED_KINDS];
@@ -54,8 +54,7 @@ static size_t table_bytes(const struct gb_model *model)
 {
 	size_t bytes = 0;
 
-	gb_for_each_pool(pool, model)
-		bytes += gb_pool_table_bytes(pool);
+	gb_for_each_bank(bank, model) bytes += gb_bank_table_bytes(bank);
 	return bytes;
 }
 
@@ -85,8 +84,7 @@ static size_t held_by(struct gb_accel *accel)
 			bytes += stage->buffers[i].arena.size;
 	gb_for_each_model(model, accel->models) {
 		bytes += model->tables.size;
-		gb_for_each_pool(pool, model)
-			bytes += gb_pool_held(pool);
+		gb_for_each_bank(bank, model) bytes += gb_bank_held(bank);
 	}
 	return bytes;
 }
@@ -105,10 +103,10 @@ static bool may_serve(const struct gb_accel *accel, const struct gb_region *regi
 	       !region->dev->integrated && (!accel->ctx || accel->ctx == region->ctx);
 }
 
-/* What @slots cost beyond what the pool cannot give back. */
-static size_t extra_cost(const struct gb_pool *pool, size_t slots, size_t granule)
+/* What @slots cost beyond what the bank cannot give back. */
+static size_t extra_cost(const struct gb_bank *bank, size_t slots, size_t granule)
 {
-	return sub_floor(gb_pool_cost(pool, slots, granule), gb_pool_held(pool));
+	return sub_floor(gb_bank_cost(bank, slots, granule), gb_bank_held(bank));
 }
 
 static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
@@ -123,9 +121,10 @@ static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
 	gb_for_each_weight(weight, model)
 		make_room_for(sizes, dev, weight);
 	needs->expert_buffers += shortfall(dev, &model->tables, table_bytes(model));
-	gb_for_each_pool(pool, model) {
+	gb_for_each_bank(bank, model)
+	{
 		needs->cache = accel->cache_wanted || !accel->experts_foreign;
-		needs->expert_buffers += extra_cost(pool, pool->floor, dev->granule);
+		needs->expert_buffers += extra_cost(bank, bank->floor, dev->granule);
 	}
 	if (!known)
 		gb_model_free(model);
@@ -164,8 +163,8 @@ static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_reg
 
 	needs.held = held_by(accel);
 	gb_for_each_model(model, accel->models)
-		gb_for_each_pool(pool, model)
-			needs.yielding += gb_pool_size(pool) - gb_pool_held(pool);
+		gb_for_each_bank(bank, model) needs.yielding +=
+			gb_bank_size(bank) - gb_bank_held(bank);
 	pthread_mutex_unlock(&accel->lock);
 	return needs;
 }
@@ -208,19 +207,19 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 	gb_pop_context();
 }
 
-static size_t useful_slots(const struct gb_pool *pool)
+static size_t useful_slots(const struct gb_bank *bank)
 {
-	return pool->table.head ? min_size(pool->spilled, pool->limit) : 0;
+	return bank->table.head ? min_size(bank->spilled, bank->limit) : 0;
 }
 
-/* One fraction of every pool's entries, but not less than its floor. */
-static size_t slots_at(const struct gb_pool *pool, double fraction)
+/* One fraction of every bank's entries, but not less than its floor. */
+static size_t slots_at(const struct gb_bank *bank, double fraction)
 {
-	size_t useful = useful_slots(pool);
+	size_t useful = useful_slots(bank);
 
 	if (fraction <= 0)
 		return 0;
-	return clamp_size((size_t)((double)pool->spilled * fraction), pool->floor, useful);
+	return clamp_size((size_t)((double)bank->spilled * fraction), bank->floor, useful);
 }
 
 static size_t cost_at(const struct gb_accel *accel, double fraction, size_t granule)
@@ -228,8 +227,8 @@ static size_t cost_at(const struct gb_accel *accel, double fraction, size_t gran
 	size_t bytes = 0;
 
 	gb_for_each_model(model, accel->models)
-		gb_for_each_pool(pool, model)
-			bytes += extra_cost(pool, slots_at(pool, fraction), granule);
+		gb_for_each_bank(bank, model) bytes +=
+			extra_cost(bank, slots_at(bank, fraction), granule);
 	return bytes;
 }
 
@@ -249,30 +248,31 @@ static double affordable(const struct gb_accel *accel, size_t spare, size_t gran
 	return low;
 }
 
-static void shrink_pools(struct gb_accel *accel, size_t spare, size_t granule)
+static void shrink_banks(struct gb_accel *accel, size_t spare, size_t granule)
 {
 	double fraction = affordable(accel, spare, granule);
 
 	gb_for_each_model(model, accel->models)
-		gb_for_each_pool(pool, model)
-			gb_pool_shrink(pool, &accel->helpers, slots_at(pool, fraction), granule);
+		gb_for_each_bank(bank, model)
+			gb_bank_shrink(bank, &accel->helpers, slots_at(bank, fraction), granule);
 }
 
-static void grow_pools(struct gb_accel *accel, struct gb_device *dev, size_t spare)
+static void grow_banks(struct gb_accel *accel, struct gb_device *dev, size_t spare)
 {
 	double fraction = affordable(accel, spare, dev->granule);
 
 	gb_for_each_model(model, accel->models) {
-		gb_for_each_pool(pool, model) {
-			size_t slots = slots_at(pool, fraction), before = pool->slots;
+		gb_for_each_bank(bank, model)
+		{
+			size_t slots = slots_at(bank, fraction), before = bank->slots;
 
 			/* The floor in chunks of its own, so that the rest can be given back. */
-			gb_pool_grow(pool, &accel->helpers, dev, min_size(slots, pool->floor));
-			gb_pool_grow(pool, &accel->helpers, dev, slots);
-			if (pool->slots != before)
+			gb_bank_grow(bank, &accel->helpers, dev, min_size(slots, bank->floor));
+			gb_bank_grow(bank, &accel->helpers, dev, slots);
+			if (bank->slots != before)
 				gb_info("the expert cache holds %zu of %u experts of %s",
-					pool->slots, pool->spilled,
-					GB_SIZE(gb_pool_slot_bytes(pool)));
+					bank->slots, bank->spilled,
+					GB_SIZE(gb_bank_slot_bytes(bank)));
 		}
 	}
 }
@@ -283,7 +283,7 @@ static bool pay(struct gb_accel *accel, const struct gb_device *dev, size_t *spa
 	if (!cost || cost > *spare)
 		return false;
 	*spare -= cost;
-	shrink_pools(accel, *spare, dev->granule);
+	shrink_banks(accel, *spare, dev->granule);
 	return true;
 }
 
@@ -300,12 +300,13 @@ static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *s
 	size_t size = table_bytes(model), spilled = 0;
 	CUdeviceptr addr;
 
-	gb_for_each_pool(pool, model) {
-		if (pool->entries > GB_NEWS_ENTRIES)
+	gb_for_each_bank(bank, model)
+	{
+		if (bank->entries > GB_NEWS_ENTRIES)
 			return;
-		spilled += pool->spilled;
+		spilled += bank->spilled;
 	}
-	if (!spilled || model->pools->table.head)
+	if (!spilled || model->banks->table.head)
 		return;
 	grow_arena(accel, dev, spare, &model->tables, size);
 	addr = model->tables.base;
@@ -313,9 +314,10 @@ static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *s
 	    gb_cu.cuMemsetD8Async(addr, 0, size, accel->helpers.side) ||
 	    gb_cu.cuStreamSynchronize(accel->helpers.side))
 		return;
-	gb_for_each_pool(pool, model) {
-		gb_pool_set_table(pool, &accel->helpers, addr);
-		addr += gb_pool_table_bytes(pool);
+	gb_for_each_bank(bank, model)
+	{
+		gb_bank_set_table(bank, &accel->helpers, addr);
+		addr += gb_bank_table_bytes(bank);
 	}
 }
 
@@ -386,10 +388,10 @@ static void fit(struct gb_device *dev, size_t spare, bool grow)
 	accel->latest = (struct gb_lookup){ 0 };
 	if (!accel->ctx || gb_cu.cuCtxPushCurrent_v2(accel->ctx))
 		return;
-	shrink_pools(accel, spare, dev->granule);
+	shrink_banks(accel, spare, dev->granule);
 	if (grow) {
 		grow_buffers(accel, dev, &spare);
-		grow_pools(accel, dev, spare);
+		grow_banks(accel, dev, spare);
 	}
 	gb_pop_context();
 }

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <time.h>
 
-#include "accel/guess.h"
+#include "accel/experts/guess.h"
 #include "accel/paged.h"
 #include "base/stats.h"
-#include "core/transfer.h"
+#include "memory/transfer.h"
 
 /* A layer takes milliseconds. A GPU that takes this long may be waiting for the host. */
 #define PATIENCE_NS 200000000L
@@ -188,9 +188,9 @@ static CUresult copy_in_graph(struct gb_stage *stage, const struct gb_turn *turn
 	CUresult err = gb_branch_claim(branch, turn->stream, index), joined;
 
 	if (!err)
-		err = fill(stage, place_in(&stage->buffers[index], weight), branch->detour.side,
-			   weight, present);
-	joined = gb_detour_join(&branch->detour, turn->stream);
+		err = fill(stage, place_in(&stage->buffers[index], weight),
+			   branch->side_stream.side, weight, present);
+	joined = gb_side_stream_join(&branch->side_stream, turn->stream);
 	return err ? err : joined;
 }
 

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "accel/cache.h"
+#include "accel/experts/cache.h"
 #include "accel/probation.h"
 #include "accel/verify.h"
 

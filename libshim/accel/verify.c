@@ -1,7 +1,7 @@
 #include "accel/verify.h"
 
+#include "balance/rebalance.h"
 #include "base/shim.h"
-#include "core/rebalance.h"
 
 #define FIRST_SIZE (2 * MiB)
 /* The arena holds its findings in this many bytes, and then the two sets. */

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include "accel/operands.h"
+#include "alloc/alloc.h"
+#include "alloc/fixed.h"
+#include "alloc/native.h"
 #include "api/start.h"
 #include "base/size.h"
 #include "base/stats.h"
-#include "core/alloc.h"
-#include "core/fixed.h"
-#include "core/native.h"
-#include "core/ram.h"
+#include "budget/ram.h"
 
 /*
  * The GPU's side can go first, with its context or by cudaFree, and its address can then be given

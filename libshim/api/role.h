@@ -3,7 +3,7 @@
 #define GB_API_ROLE_H
 
 #include "api/table.h"
-#include "core/layout.h"
+#include "policy/layout.h"
 
 int gb_role_set(enum greenboost_role role, struct gb_api_error *error);
 

@@ -3,7 +3,7 @@
 #define GB_API_START_H
 
 #include "api/table.h"
-#include "base/driver.h"
+#include "cuda/driver.h"
 
 /* Returns -@code. */
 int gb_api_fail(struct gb_api_error *error, int code, const char *fmt, ...) GB_PRINTF(3, 4);

@@ -7,7 +7,7 @@
 #include "api/role.h"
 #include "api/start.h"
 #include "base/stats.h"
-#include "core/ram.h"
+#include "budget/ram.h"
 
 static int get_stats(struct greenboost_stats *stats, size_t size, struct gb_api_error *error)
 {

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include "base/config.h"
-#include "base/driver.h"
 #include "base/log.h"
 #include "base/shortage.h"
 #include "base/stats.h"
-#include "base/summary.h"
+#include "cuda/driver.h"
+#include "status/summary.h"
 
 struct gb_options gb_options;
 char gb_shim_problem[GB_ERROR_MAX];

@@ -6,7 +6,7 @@
 #define GB_GGUF_H
 
 #include "base/options.h"
-#include "engines/ggml_layout.h"
+#include "engines/ggml/layout.h"
 
 #define GB_MAX_LAYERS 1024
 #define GB_MAX_CONTEXT ((size_t)1 << 28)

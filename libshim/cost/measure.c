@@ -8,10 +8,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/hostmem.h"
-#include "base/pci.h"
 #include "base/thread.h"
-#include "core/headroom.h"
+#include "budget/headroom.h"
+#include "host/hostmem.h"
+#include "host/pci.h"
 #include "tiers/tier.h"
 
 #define LINK_SAMPLE (64 * MiB)

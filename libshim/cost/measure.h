@@ -2,7 +2,7 @@
 #ifndef GB_MEASURE_H
 #define GB_MEASURE_H
 
-#include "base/driver.h"
+#include "cuda/driver.h"
 
 /* Needs a context on @dev. */
 size_t gb_measure_link(CUdevice dev);

@@ -1,8 +1,8 @@
 #include "cost/room.h"
 
+#include "accel/launch.h"
 #include "base/shim.h"
-#include "core/ram.h"
-#include "engines/launch.h"
+#include "budget/ram.h"
 
 static void add_gpu(struct gb_room *room, const struct gb_device *dev, size_t avail)
 {

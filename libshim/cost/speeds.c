@@ -13,12 +13,12 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/hostmem.h"
 #include "base/log.h"
-#include "base/memo.h"
-#include "base/pci.h"
 #include "base/size.h"
 #include "cost/measure.h"
+#include "host/hostmem.h"
+#include "host/memo.h"
+#include "host/pci.h"
 
 #define VERSION 1
 #define TEXT_MAX 256

@@ -2,7 +2,7 @@
 #ifndef GB_SPEEDS_H
 #define GB_SPEEDS_H
 
-#include "core/headroom.h"
+#include "budget/headroom.h"
 
 /* That of a GeForce RTX 3060, for a GPU that does not say. */
 #define GB_USUAL_VRAM_SPEED ((size_t)360e9)

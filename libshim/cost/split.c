@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "core/place.h"
-#include "core/sizes.h"
+#include "policy/place.h"
+#include "policy/sizes.h"
 
 #define GRANULE (2 * MiB)
 /* A model of more granules than this is placed in larger ones. */
@@ -91,8 +91,8 @@ static size_t buffers_for(const struct gb_layout *layout, enum gb_role role, siz
 static struct gb_limits limits_for(const struct gb_needs *needs, const struct gb_room *room)
 {
 	const struct gb_layout *layout = needs->weights.layout;
-	size_t reserve = gb_reserve_size(room->vram, GRANULE);
-	struct gb_limits limits = { .vram = sub_floor(room->vram, reserve + needs->scratch),
+	size_t slack = gb_slack_size(room->vram, GRANULE);
+	struct gb_limits limits = { .vram = sub_floor(room->vram, slack + needs->scratch),
 				    .ram = room->ram };
 
 	if (room->fast_path) {

@@ -8,12 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/diskdir.h"
-#include "base/mapped.h"
-#include "base/stats.h"
 #include "base/file.h"
+#include "base/stats.h"
 #include "disk/digest.h"
 #include "disk/paging.h"
+#include "host/diskdir.h"
+#include "host/mapped.h"
 
 /* Less is not worth a search of the process's mappings. */
 #define SMALLEST_EXCERPT (64 * KiB)

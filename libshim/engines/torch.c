@@ -11,10 +11,10 @@
 #include "base/loader.h"
 #include "base/log.h"
 #include "base/stats.h"
-#include "core/gate.h"
+#include "memory/gate.h"
 
 /* Freed blocks may add this fraction of the VRAM to the most that has been live. */
-#define SLACK_SHARE 16
+#define GROWTH_SHARE 16
 
 /* As if the card were this large: the cache is emptied when more is held. */
 static atomic_size_t ceiling;
@@ -79,7 +79,7 @@ static int empty_cache(void *unused)
 	if (!gb_any_capture_open()) {
 		if (!call_empty_cache())
 			gb_debug("PyTorch did not empty its cache");
-		ceiling = max_size(ceiling, held() + gb_stats.vram.peak / SLACK_SHARE);
+		ceiling = max_size(ceiling, held() + gb_stats.vram.peak / GROWTH_SHARE);
 	}
 	pending = false;
 	return 0;
@@ -91,7 +91,7 @@ void gb_torch_grows(void)
 	int (*running)(void);
 
 	/* The model has been unloaded, and the next may be smaller. */
-	if (held() < ceiling / SLACK_SHARE)
+	if (held() < ceiling / GROWTH_SHARE)
 		ceiling = 0;
 	if (!gb_has_spilled() || held() <= ceiling || atomic_exchange(&pending, true))
 		return;

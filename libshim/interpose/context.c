@@ -1,9 +1,9 @@
 /* Contexts: their access to each other, and their end, which frees memory without cuMemFree. */
 #include "accel/operands.h"
-#include "core/alloc.h"
-#include "core/peers.h"
-#include "core/pins.h"
-#include "core/watch.h"
+#include "alloc/alloc.h"
+#include "alloc/peers.h"
+#include "alloc/pins.h"
+#include "balance/watch.h"
 #include "interpose/hooks.h"
 
 static bool tracked(CUdevice dev)

@@ -1,10 +1,10 @@
 /* Copies and memsets: each passes the gate, and tells the fast path what it wrote. */
 #include "accel/accel.h"
-#include "core/disk_transfer.h"
-#include "core/gate.h"
-#include "core/upload.h"
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
+#include "memory/disk_transfer.h"
+#include "memory/gate.h"
+#include "memory/upload.h"
 
 static bool needs_help(const struct gb_request *request, CUstream stream)
 {

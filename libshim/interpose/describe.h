@@ -2,7 +2,7 @@
 #ifndef GB_DESCRIBE_H
 #define GB_DESCRIBE_H
 
-#include "core/transfer.h"
+#include "memory/transfer.h"
 
 struct gb_request {
 	size_t count;  /* of transfers */

@@ -12,9 +12,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/handover.h"
 #include "base/loader.h"
-#include "base/oom.h"
+#include "host/handover.h"
+#include "host/oom.h"
 
 #define SHELL "/bin/sh"
 

@@ -1,6 +1,6 @@
 /* The driver's names, for programs that link to it. copy.c has the rest. */
 #include "base/shim.h"
-#include "core/device.h"
+#include "budget/device.h"
 #include "interpose/hooks.h"
 
 _Thread_local const void *gb_hook_caller;

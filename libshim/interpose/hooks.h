@@ -2,9 +2,9 @@
 #ifndef GB_HOOKS_H
 #define GB_HOOKS_H
 
-#include "base/driver.h"
 #include "base/loader.h"
-#include "core/layout.h"
+#include "cuda/driver.h"
+#include "policy/layout.h"
 
 #define GB_DECLARE_HOOK(name, suffix, version, params, args) CUresult gb_hook_##name##suffix params;
 

@@ -1,10 +1,10 @@
 /* Kernels, graphs and captures: each passes the gate, and may be given to the fast path. */
 #include "accel/accel.h"
-#include "core/gate.h"
-#include "core/rebalance.h"
-#include "core/recall.h"
-#include "core/watch.h"
+#include "balance/rebalance.h"
+#include "balance/recall.h"
+#include "balance/watch.h"
 #include "interpose/hooks.h"
+#include "memory/gate.h"
 
 #define LAUNCH(f, stream, zero) \
 	.func = (f), .config = { gx, gy, gz, bx, by, bz, shared, (stream) ? (stream) : (zero) }

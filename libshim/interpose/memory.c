@@ -1,9 +1,9 @@
 /* Every way to allocate, share and free device memory. Managed memory is left to the driver. */
 #include "accel/operands.h"
+#include "alloc/alloc.h"
+#include "alloc/handles.h"
 #include "api/role.h"
-#include "core/alloc.h"
-#include "core/handles.h"
-#include "core/mempool.h"
+#include "budget/mempool.h"
 #include "engines/torch.h"
 #include "interpose/hooks.h"
 

@@ -1,11 +1,11 @@
 /* How much memory there is, as NVML is asked. A program may do that before it loads CUDA. */
 #include <string.h>
 
+#include "alloc/capacity.h"
 #include "base/loader.h"
-#include "base/nvml.h"
 #include "base/shim.h"
-#include "core/capacity.h"
-#include "cost/report.h"
+#include "cuda/nvml.h"
+#include "engines/report.h"
 #include "interpose/hooks.h"
 
 GB_EXPORT nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory);

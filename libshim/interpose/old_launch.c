@@ -3,9 +3,9 @@
  * looked at, so each counts as a write to all memory.
  */
 #include "accel/accel.h"
-#include "core/gate.h"
-#include "core/rebalance.h"
+#include "balance/rebalance.h"
 #include "interpose/hooks.h"
+#include "memory/gate.h"
 
 #define EVERYTHING ((struct gb_range){ 0, SIZE_MAX })
 

@@ -1,5 +1,5 @@
 /* Every way in which a program pins RAM for itself, but a host-located cuMemCreate. */
-#include "core/pins.h"
+#include "alloc/pins.h"
 
 #include "interpose/hooks.h"
 

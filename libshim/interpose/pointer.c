@@ -1,7 +1,7 @@
 /* What a program asks about an address. Spilled memory must look like VRAM. */
-#include "core/alloc.h"
-#include "core/region.h"
+#include "alloc/alloc.h"
 #include "interpose/hooks.h"
+#include "memory/region.h"
 
 CUresult gb_hook_cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr addr)
 {

@@ -1,9 +1,9 @@
 /* How much memory there is, as CUDA is asked. */
+#include "alloc/capacity.h"
 #include "base/shortage.h"
-#include "core/capacity.h"
-#include "core/publish.h"
-#include "cost/report.h"
+#include "engines/report.h"
 #include "interpose/hooks.h"
+#include "status/publish.h"
 
 /* False if the driver's answer is to stand. */
 static bool reports(CUdevice dev)

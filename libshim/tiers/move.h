@@ -2,7 +2,7 @@
 #ifndef GB_MOVE_H
 #define GB_MOVE_H
 
-#include "base/driver.h"
+#include "cuda/driver.h"
 #include "tiers/move_kernels.h"
 
 /* In the current context, from any thread. */

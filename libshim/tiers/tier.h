@@ -2,7 +2,7 @@
 #ifndef GB_TIER_H
 #define GB_TIER_H
 
-#include "base/driver.h"
+#include "cuda/driver.h"
 
 struct gb_tier;
 

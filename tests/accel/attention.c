@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/driver.h"
 #include "common/gpu.h"
+#include "cuda/driver.h"
 #include "step.h"
 
 #define ROW ((size_t)1024) /* bytes for one cell */

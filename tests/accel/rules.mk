@@ -20,8 +20,3 @@ $(BUILD)/tests/accel/linked_in: $(call objects,tests/accel/ggml_base.c $(STEP_SO
 TEST_PROGRAMS += tests/accel/products
 $(BUILD)/tests/accel/products: $(BUILD)/tests/libs/blas.so
 $(BUILD)/tests/accel/products: private override LDFLAGS += -Wl,-rpath,'$$ORIGIN/../libs'
-
-$(BUILD)/tests/unit/overflow: $(call objects,libshim/core/overflow.c)
-$(BUILD)/tests/unit/pager: $(call objects,$(wildcard libshim/disk/*.c) \
-	$(addprefix libshim/base/,diskdir.c file.c log.c mapped.c stats.c))
-$(BUILD)/tests/unit/pager: private override LDFLAGS += -pthread

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/driver.h"
 #include "common/gpu.h"
 #include "common/random.h"
+#include "cuda/driver.h"
 
 #define THREADS 64
 

@@ -1,13 +1,13 @@
 /*
- * The driver as the tests see it: prototypes of everything in base/cuda_calls.h, and what a
+ * The driver as the tests see it: prototypes of everything in cuda/calls.h, and what a
  * program needs beyond that. The ABI test checks these against cuda.h too.
  */
 #ifndef GB_CUDA_EXTRA_H
 #define GB_CUDA_EXTRA_H
 
-#include "base/cuda_abi.h"
 #include "base/util.h"
 #include "common/extra_calls.h"
+#include "cuda/abi.h"
 
 enum {
 	CUDA_ERROR_INVALID_IMAGE = 200,

@@ -2,7 +2,7 @@
 #ifndef GB_EXTRA_CALLS_H
 #define GB_EXTRA_CALLS_H
 
-#include "base/cuda_calls.h"
+#include "cuda/calls.h"
 
 /* clang-format off */
 

@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "base/driver.h"
 #include "base/loader.h"
+#include "cuda/driver.h"
 
 GB_EMBED_TEXT(embedded_pattern_ptx, "libshim/tiers/pattern_kernels.ptx");
 

@@ -2,8 +2,8 @@
 #ifndef GB_NVML_EXTRA_H
 #define GB_NVML_EXTRA_H
 
-#include "base/nvml.h"
 #include "base/util.h"
+#include "cuda/nvml.h"
 
 #define GB_NVML_PROTOTYPE(name, params) GB_EXPORT nvmlReturn_t name params;
 

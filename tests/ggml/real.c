@@ -8,8 +8,8 @@
 #include <stdlib.h>
 
 #include "common/check.h"
-#include "engines/ggml_layout.h"
-#include "engines/ggml_uses.h"
+#include "engines/ggml/layout.h"
+#include "engines/ggml/uses.h"
 
 #define WIDTH 1024
 #define HIDDEN 64

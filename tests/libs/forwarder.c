@@ -6,9 +6,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/cuda_abi.h"
 #include "base/util.h"
 #include "common/extra_calls.h"
+#include "cuda/abi.h"
 
 /* Integers and pointers are passed alike, and no function has more parameters than this. */
 #define PARAMS \

@@ -100,7 +100,7 @@ static void odd_calls(void)
 static void idle_pool_yields(void)
 {
 	struct gpu gpu = gpu_open(0);
-	size_t before = gpu_free_bytes(), size = CARD_VRAM - 2 * CARD_RESERVE;
+	size_t before = gpu_free_bytes(), size = CARD_VRAM - 2 * CARD_SLACK;
 	CUdeviceptr addr;
 
 	gpu_keeping_pool(0);
@@ -129,7 +129,7 @@ static void shrunk_pool_is_noticed(void)
 
 	while (count < ARRAY_SIZE(addrs) && !cuMemAllocAsync(&addrs[count], GRANULE, gpu.stream))
 		count++;
-	CHECK_GE(count * GRANULE, CARD_VRAM - CARD_RESERVE);
+	CHECK_GE(count * GRANULE, CARD_VRAM - CARD_SLACK);
 	while (count--)
 		CU(cuMemFreeAsync(addrs[count], gpu.stream));
 	CU(cuCtxSynchronize());

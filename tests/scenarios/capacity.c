@@ -132,7 +132,7 @@ static void shared_card(void)
 	CHECK(gpu_holds(&gpu, addr, BIG, 1));
 	CU(real_info(&avail, &total));
 	CHECK_GE(avail, headroom);
-	CHECK_LE(avail, headroom + CARD_RESERVE + 2 * GRANULE);
+	CHECK_LE(avail, headroom + CARD_SLACK + 2 * GRANULE);
 }
 
 static const struct test_case cases[] = {

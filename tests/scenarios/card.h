@@ -7,7 +7,7 @@
 #define CARD_VRAM (64 * MiB)
 #define CARD_RAM (128 * MiB)
 /* The shim keeps this much of such a card for late arrivals. */
-#define CARD_RESERVE (8 * MiB)
+#define CARD_SLACK (8 * MiB)
 
 /* More than the VRAM, and so large that the shim ranks it as cold. */
 #define BIG (96 * MiB)

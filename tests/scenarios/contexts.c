@@ -82,11 +82,11 @@ static void two_gpus(void)
 		CU(cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
 					 addrs[i] + BIG - 1));
 		CHECK_EQ(ordinal, i);
-		CHECK_GE(sim_bytes_held(i), CARD_VRAM - CARD_RESERVE - GRANULE);
+		CHECK_GE(sim_bytes_held(i), CARD_VRAM - CARD_SLACK - GRANULE);
 		CHECK_LE(sim_peak_bytes_held(i), CARD_VRAM);
 	}
-	CHECK_EQ(gpu_free_bytes(), CARD_RAM - sim_bytes_held(SIM_HOST) + CARD_VRAM - CARD_RESERVE -
-					   sim_bytes_held(1));
+	CHECK_EQ(gpu_free_bytes(),
+		 CARD_RAM - sim_bytes_held(SIM_HOST) + CARD_VRAM - CARD_SLACK - sim_bytes_held(1));
 	CHECK_EQ(cuMemAlloc_v2(&more, CARD_VRAM), CUDA_ERROR_OUT_OF_MEMORY);
 
 	CU(cuDevicePrimaryCtxReset_v2(0));

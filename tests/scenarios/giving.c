@@ -12,7 +12,7 @@
 #include "common/rival.h"
 #include "scenarios/card.h"
 
-/* Eats into the headroom, whatever part of the reserve is empty. */
+/* Eats into the headroom, whatever part of the slack is empty. */
 #define BITE (16 * MiB)
 /* Longer than the watcher takes to act on a program that is idle. */
 #define A_WHILE 700000
@@ -85,7 +85,7 @@ static void idle(void)
 	CHECK(gpu_holds(&gpu, big, BIG, 1));
 
 	rival_go_away();
-	UNTIL(rival_sees_free() <= before + CARD_RESERVE, launch());
+	UNTIL(rival_sees_free() <= before + CARD_SLACK, launch());
 	CHECK(gpu_holds(&gpu, big, BIG, 1));
 }
 
@@ -93,7 +93,7 @@ static void noise(void)
 {
 	open_card();
 	load();
-	rival_take(CARD_RESERVE / 2);
+	rival_take(CARD_SLACK / 2);
 	usleep(A_WHILE);
 	launch();
 }
@@ -288,7 +288,7 @@ static void gpu_waits_for_a_graph(void)
 
 static void ram_is_full(void)
 {
-	size_t size = CARD_VRAM + CARD_RAM - CARD_RESERVE - 4 * GRANULE, before;
+	size_t size = CARD_VRAM + CARD_RAM - CARD_SLACK - 4 * GRANULE, before;
 
 	open_card();
 	big = gpu_alloc(size);

@@ -30,7 +30,7 @@ static void pool_grows_after_spill(void)
 		size += STEP;
 		CHECK_EQ(gpu_free_bytes(), sub_floor(before, size));
 		/* It is hotter than the weights, so it gets VRAM until it has all there is. */
-		if (size <= CARD_VRAM - CARD_RESERVE)
+		if (size <= CARD_VRAM - CARD_SLACK)
 			CHECK_EQ(gpu_bytes_in_ram(pool, size), 0);
 	}
 	CHECK_EQ(err, CUDA_ERROR_OUT_OF_MEMORY);

@@ -69,7 +69,7 @@ static void counted_once(void)
 	CU(cuMemGetInfo_v2(&before, &total));
 	CHECK_EQ(total, card);
 	CHECK_EQ(total, 2 * CARD_VRAM + CARD_RAM);
-	CHECK_EQ(round_up(before, GRANULE), 2 * (CARD_VRAM - CARD_RESERVE) + CARD_RAM);
+	CHECK_EQ(round_up(before, GRANULE), 2 * (CARD_VRAM - CARD_SLACK) + CARD_RAM);
 	addr = gpu_alloc(BIG);
 	CHECK_EQ(gpu_free_bytes(), before - BIG);
 

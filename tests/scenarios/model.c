@@ -60,7 +60,7 @@ static void check_accounts(const struct model *m)
 	if (!on_simulator())
 		return;
 	held = sim_bytes_held(0) + sim_bytes_held(SIM_HOST) - idle_bytes(m);
-	CHECK_EQ(avail, sub_floor(CARD_VRAM + CARD_RAM - CARD_RESERVE, held));
+	CHECK_EQ(avail, sub_floor(CARD_VRAM + CARD_RAM - CARD_SLACK, held));
 	check_budgets_were_kept();
 }
 

@@ -139,7 +139,7 @@ static void race(void)
 			order(rivals[i], 0);
 	}
 	/* The losers have left no claim behind. */
-	CHECK(order(rivals[0], CARD_VRAM + CARD_RAM - CARD_RESERVE - GRANULE) != FAILED);
+	CHECK(order(rivals[0], CARD_VRAM + CARD_RAM - CARD_SLACK - GRANULE) != FAILED);
 	for (size_t i = 0; i < ARRAY_SIZE(rivals); i++)
 		stop_rival(rivals[i]);
 }

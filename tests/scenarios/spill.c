@@ -33,7 +33,7 @@ static void spills(void)
 
 		CHECK(!gpu_is_native(addr));
 		CHECK_GE(gpu_bytes_in_ram(addr, size), size - CARD_VRAM);
-		CHECK_LE(gpu_bytes_in_ram(addr, size), size - CARD_VRAM + CARD_RESERVE + GRANULE);
+		CHECK_LE(gpu_bytes_in_ram(addr, size), size - CARD_VRAM + CARD_SLACK + GRANULE);
 		gpu_fill(&gpu, addr, size, size);
 		CHECK(gpu_holds(&gpu, addr, size, size));
 		CHECK(!gpu_holds(&gpu, addr, size, size + 1));

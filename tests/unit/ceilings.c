@@ -1,4 +1,4 @@
-#include "base/ceilings.h"
+#include "host/ceilings.h"
 
 #include <string.h>
 #include <sys/resource.h>

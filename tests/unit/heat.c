@@ -1,4 +1,4 @@
-#include "core/heat.h"
+#include "policy/heat.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "base/hostmem.h"
+#include "host/hostmem.h"
 
 #include "unit/files.h"
 

@@ -1,4 +1,4 @@
-#include "base/ledger.h"
+#include "host/ledger.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* What goes to disk, over seeded layouts. */
 #include "common/random.h"
-#include "core/heat.h"
-#include "core/overflow.h"
+#include "policy/heat.h"
+#include "policy/overflow.h"
 #include "unit.h"
 
 #define GRANULE (2 * MiB)

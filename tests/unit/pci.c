@@ -1,4 +1,4 @@
-#include "base/pci.h"
+#include "host/pci.h"
 
 #include "unit/files.h"
 

@@ -1,4 +1,4 @@
-#include "core/place.h"
+#include "policy/place.h"
 
 #include "common/random.h"
 #include "unit/unit.h"

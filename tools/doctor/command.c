@@ -10,9 +10,9 @@
 #include "../preload.h"
 #include "../system.h"
 #include "base/config.h"
-#include "base/diskdir.h"
-#include "base/ledger.h"
 #include "findings.h"
+#include "host/diskdir.h"
+#include "host/ledger.h"
 
 static int help(void)
 {

@@ -3,7 +3,7 @@
 #define GB_FINDINGS_H
 
 #include "../cards.h"
-#include "base/pci.h"
+#include "host/pci.h"
 
 enum gb_verdict {
 	GB_OK,

@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "base/loader.h"
 #include "base/size.h"
-#include "core/headroom.h"
+#include "budget/headroom.h"
 #include "cost/measure.h"
 #include "cost/speeds.h"
 #include "findings.h"

@@ -8,10 +8,10 @@
 
 #include "../machine.h"
 #include "base/file.h"
-#include "base/hostmem.h"
 #include "base/size.h"
 #include "findings.h"
 #include "greenboost_ioctl.h"
+#include "host/hostmem.h"
 #include "tiers/pool.h"
 
 #define SECURE_BOOT "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"

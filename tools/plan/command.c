@@ -9,12 +9,12 @@
 #include "../commands.h"
 #include "../flags.h"
 #include "base/config.h"
-#include "base/hostmem.h"
-#include "base/later.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
 #include "cost/room.h"
+#include "engines/llama_server.h"
+#include "host/hostmem.h"
 #include "ollama_store.h"
 #include "show.h"
 
@@ -109,7 +109,7 @@ static int take_argument(struct question *question, char **argv, int *at)
 /* How much less RAM the shim takes in llama-server than it would in this process. */
 static size_t left_for_later(void)
 {
-	size_t later = gb_later_growth((char *[]){ "llama-server", NULL });
+	size_t later = gb_llama_server_growth((char *[]){ "llama-server", NULL });
 
 	if (gb_options.backend == GB_BACKEND_POOL)
 		return 0;

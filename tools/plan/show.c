@@ -4,7 +4,7 @@
 
 #include "base/shim.h"
 #include "base/size.h"
-#include "cost/report.h"
+#include "engines/report.h"
 
 #define LABEL "%-34s"
 #define CELL "%15s"

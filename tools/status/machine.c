@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "../machine.h"
-#include "base/hostmem.h"
-#include "base/nvml.h"
+#include "cuda/nvml.h"
+#include "host/hostmem.h"
 #include "scene.h"
 
 /* NULL without a driver. The binding gets past the shim, which may be preloaded here too. */

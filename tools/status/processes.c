@@ -10,8 +10,8 @@
 #include "../preload.h"
 #include "base/config.h"
 #include "base/file.h"
-#include "base/ledger.h"
 #include "base/size.h"
+#include "host/ledger.h"
 #include "scene.h"
 
 /* So that a thousand times it, as for a share of a bar, still fits. */

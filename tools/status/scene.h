@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "base/record.h"
+#include "host/record.h"
 
 struct gb_process {
 	/* Cleaned: its texts are printable ASCII with an end, and its sizes can be added up. */

@@ -8,10 +8,10 @@
 
 #include "../commands.h"
 #include "base/file.h"
-#include "base/hostmem.h"
 #include "base/options.h"
 #include "base/size.h"
 #include "devices.h"
+#include "host/hostmem.h"
 #include "server.h"
 
 /* zram is usually given 100. */

@@ -1,0 +1,47 @@
+/* The program's allocations and frees. These functions take gb_core_lock themselves. */
+#ifndef GB_ALLOC_H
+#define GB_ALLOC_H
+
+#include "cuda/driver.h"
+#include "policy/layout.h"
+
+/* @hint may be NULL. */
+CUresult gb_alloc(CUdeviceptr *addr, size_t size, struct gb_hint *hint);
+
+/*
+ * The stream-ordered form, from @pool or with NULL from the current one. False, with nothing done,
+ * for a call that is the driver's affair. A region is ready at once, which is early enough.
+ */
+bool gb_alloc_ordered(CUdeviceptr *addr, size_t size, struct gb_hint *hint, CUmemoryPool pool,
+		      CUstream stream, CUresult *err);
+
+/* In the order of @stream, if there is one. For a region, the caller waits for that. */
+CUresult gb_free(CUdeviceptr addr, CUstream stream);
+
+/* The driver has destroyed @ctx, and with it the native memory. Regions must follow. */
+void gb_forget_context(CUcontext ctx);
+
+struct gb_allocation {
+	CUdeviceptr base;
+	size_t size;
+	uint64_t id; /* 0, and no context, for a mapping of the program's own */
+	CUcontext ctx;
+	CUdevice dev;
+};
+
+/* False unless @addr lies in a region, or in a mapping that is in RAM instead of VRAM. */
+bool gb_describe(CUdeviceptr addr, struct gb_allocation *out);
+
+/* Refuses a region, and says why: whoever it was shared with would not follow its moves. */
+CUresult gb_check_shareable(CUdeviceptr addr);
+
+/* Gives the region at @addr the name by which the engine will refer to it. */
+void gb_set_owner(CUdeviceptr addr, const void *owner);
+
+/* The engine says that @owner's region holds weights, which its kernels only read. */
+void gb_certify_weights(const void *owner);
+
+/* The same for each owner that @holds_weights. An owner outlives its region, which is locked. */
+void gb_certify_weights_if(bool (*holds_weights)(const void *owner));
+
+#endif

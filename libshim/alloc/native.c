@@ -1,0 +1,126 @@
+#include "alloc/native.h"
+
+#include <stdlib.h>
+
+#include "alloc/fixed.h"
+#include "balance/rebalance.h"
+
+/* The driver packs small allocations into shared granules, at this alignment. */
+#define NATIVE_ALIGN 512
+
+/* An allocation that the driver made itself. */
+struct native {
+	struct gb_range range;
+	size_t charge;
+	struct gb_device *dev;
+	CUcontext ctx;
+};
+
+static struct gb_rangemap natives;
+
+size_t gb_native_charge(const struct gb_device *dev, size_t size)
+{
+	return round_up(size, size > dev->granule / 2 ? dev->granule : NATIVE_ALIGN);
+}
+
+static void displace(struct gb_device *dev, size_t size)
+{
+	struct gb_hint scratch = { .size = size };
+	struct gb_region *stand_in;
+
+	if (size > dev->budget || gb_unhooked)
+		return;
+	stand_in = gb_region_new(dev, size, &scratch);
+	if (stand_in)
+		gb_make_room(stand_in, true);
+	free(stand_in);
+}
+
+bool gb_native_make_way(struct gb_device *dev, size_t size)
+{
+	if (!gb_vram_has_room(dev, size))
+		gb_reclaim_idle(dev);
+	if (!gb_vram_has_room(dev, size))
+		displace(dev, size);
+	return gb_vram_has_room(dev, size);
+}
+
+/* For one that is no longer in the map. */
+static void drop_native(struct native *native)
+{
+	gb_uncharge_native(native->dev, native->charge);
+	gb_fixed_changed(native->dev);
+	free(native);
+}
+
+static void remove_native(struct gb_range *range)
+{
+	gb_rangemap_remove(&natives, range);
+	drop_native(container_of(range, struct native, range));
+}
+
+CUresult gb_native_alloc(struct gb_device *dev, CUdeviceptr *addr, size_t size)
+{
+	struct native *native = malloc(sizeof(*native));
+	CUresult err = native ? gb_cu.cuMemAlloc_v2(addr, size) : CUDA_ERROR_OUT_OF_MEMORY;
+	struct gb_range *stale;
+
+	if (err) {
+		free(native);
+		return err;
+	}
+
+	/* The address was in use before, and was freed by a call that is not hooked. */
+	while ((stale = gb_rangemap_find(&natives, *addr, size)))
+		remove_native(stale);
+
+	*native = (struct native){
+		{ *addr, size }, gb_native_charge(dev, size), dev, gb_current_context()
+	};
+	if (!gb_rangemap_add(&natives, &native->range)) {
+		gb_cu.cuMemFree_v2(*addr);
+		free(native);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	gb_charge_native(dev, native->charge);
+	return CUDA_SUCCESS;
+}
+
+CUresult gb_native_free(CUdeviceptr addr, CUstream stream)
+{
+	struct gb_range *range = gb_rangemap_find(&natives, addr, 1);
+	CUresult err;
+
+	if (range && range->start != addr)
+		range = NULL;
+	/* Out of the map first: another thread may be given this address at once. */
+	if (range)
+		gb_rangemap_remove(&natives, range);
+
+	pthread_mutex_unlock(&gb_core_lock);
+	err = stream ? gb_cu.cuMemFreeAsync(addr, stream) : gb_cu.cuMemFree_v2(addr);
+	pthread_mutex_lock(&gb_core_lock);
+
+	if (range && !(err && gb_rangemap_add(&natives, range)))
+		drop_native(container_of(range, struct native, range));
+	return err;
+}
+
+void gb_native_forget(CUdeviceptr addr)
+{
+	struct gb_range *range = gb_rangemap_find(&natives, addr, 1);
+
+	if (range && range->start == addr)
+		remove_native(range);
+}
+
+void gb_native_forget_context(CUcontext ctx)
+{
+	struct gb_range *range;
+
+	for (uint64_t at = 0; (range = gb_rangemap_next(&natives, at));) {
+		at = range->start + range->size;
+		if (container_of(range, struct native, range)->ctx == ctx)
+			remove_native(range);
+	}
+}

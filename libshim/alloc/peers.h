@@ -1,0 +1,24 @@
+/* Peer access. The driver extends it to native memory only, so regions must be given it. */
+#ifndef GB_PEERS_H
+#define GB_PEERS_H
+
+#include "budget/device.h"
+
+/* Remembered, because the only way to ask for a primary context is to create it. */
+extern _Atomic CUcontext gb_primaries[GB_MAX_DEVICES];
+
+/* The current context has been given access to @owner's memory. Takes gb_core_lock. */
+CUresult gb_peer_add(CUcontext owner);
+
+/* GPUs have been given access to a pool, for which regions stand in. Takes gb_core_lock. */
+CUresult gb_peer_add_to_pool(CUmemoryPool pool, const CUmemAccessDesc *desc, size_t count);
+
+void gb_peer_forget(CUcontext ctx);
+
+/* As in struct gb_backing. */
+unsigned int gb_peer_mask(const struct gb_device *dev);
+
+/* The context on GPU @peer that may be using @dev's regions, or NULL. */
+CUcontext gb_peer_context(const struct gb_device *dev, CUdevice peer);
+
+#endif

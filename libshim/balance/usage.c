@@ -1,0 +1,89 @@
+/* Only ranks change here, so a wrong guess costs speed and nothing else. */
+#include "balance/usage.h"
+
+#include "balance/rebalance.h"
+#include "policy/heat.h"
+
+/* Steps for which cells that were read stay hot: a server's sequences take turns. */
+#define KV_LINGER 256
+/* Moving scratch out and back takes about as long as it saves in so many steps. */
+#define SCRATCH_LINGER 32
+
+size_t gb_followed_scratch(struct gb_range *ranges, size_t most)
+{
+	size_t count = 0;
+
+	pthread_mutex_lock(&gb_core_lock);
+	gb_for_each_device(dev)
+		gb_for_each_region(region, dev)
+			if (region->followed && !region->layout && count < most)
+				ranges[count++] = region->range;
+	pthread_mutex_unlock(&gb_core_lock);
+	return count;
+}
+
+void gb_step_uses(struct gb_range range, bool sparse)
+{
+	struct gb_region *region;
+
+	pthread_mutex_lock(&gb_core_lock);
+	region = gb_region_find(range.start);
+	if (region && region->followed) {
+		size_t offset = range.start - region->range.start;
+		struct gb_extent *extent = gb_extent_at(region, offset);
+
+		region->used = true;
+		for (; extent < region->extents + region->count; extent++) {
+			if (sub_floor(extent->offset, offset) >= range.size)
+				break;
+			*(sparse ? &extent->warm_until : &extent->hot_until) =
+				region->steps + (region->layout ? KV_LINGER : SCRATCH_LINGER);
+		}
+	}
+	pthread_mutex_unlock(&gb_core_lock);
+}
+
+static uint64_t rank_at(const struct gb_extent *extent, uint64_t step)
+{
+	enum gb_heat was = gb_heat_of(extent->rank);
+	bool hot = step < extent->hot_until;
+
+	if (was == GB_HEAT_SCRATCH || was == GB_HEAT_IDLE_SCRATCH)
+		return gb_rank(hot ? GB_HEAT_SCRATCH : GB_HEAT_IDLE_SCRATCH,
+			       (uint32_t)extent->rank);
+	if (was != GB_HEAT_KV && was < GB_HEAT_KV_SPARSE)
+		return extent->rank;
+	if (hot)
+		return gb_rerank_kv(extent->rank, GB_HEAT_KV);
+	return gb_rerank_kv(extent->rank,
+			    step < extent->warm_until ? GB_HEAT_KV_SPARSE : GB_HEAT_KV_TAIL);
+}
+
+static void rerank(struct gb_extent *extent, uint64_t step)
+{
+	uint64_t was = extent->rank;
+
+	extent->rank = rank_at(extent, step);
+	if (extent->rank != was && (extent->backing.tier == &gb_tier_vram) == (extent->rank > was))
+		gb_settle_soon();
+}
+
+/*
+ * A region counts only the steps that use it. So a draft model's do not cool the main one's, and
+ * scratch that no described step uses stays hot.
+ */
+void gb_step_described(void)
+{
+	pthread_mutex_lock(&gb_core_lock);
+	gb_for_each_device(dev) {
+		gb_for_each_region(region, dev) {
+			if (!region->used)
+				continue;
+			gb_for_each_extent(extent, region)
+				rerank(extent, region->steps);
+			region->steps++;
+			region->used = false;
+		}
+	}
+	pthread_mutex_unlock(&gb_core_lock);
+}

@@ -1,0 +1,122 @@
+#include "budget/mempool.h"
+
+#include <stdlib.h>
+
+#include "balance/rebalance.h"
+
+static struct gb_mempool **link_to(struct gb_device *dev, CUmemoryPool handle)
+{
+	struct gb_mempool **link = &dev->mempools;
+
+	while (*link && (*link)->handle != handle)
+		link = &(*link)->next;
+	return link;
+}
+
+/* Without the memory to list it, the pool is left to the driver. */
+static struct gb_mempool *add(struct gb_device *dev, CUmemoryPool handle, bool special)
+{
+	struct gb_mempool *pool = malloc(sizeof(*pool));
+
+	if (pool) {
+		*pool = (struct gb_mempool){ dev->mempools, handle, .special = special };
+		dev->mempools = pool;
+	}
+	return pool;
+}
+
+static void set_figures(struct gb_device *dev, struct gb_mempool *pool, size_t reserved,
+			size_t idle)
+{
+	gb_uncharge_native(dev, sub_floor(pool->reserved, reserved));
+	gb_charge_native(dev, sub_floor(reserved, pool->reserved));
+	dev->idle += idle - pool->idle;
+	pool->reserved = reserved;
+	pool->idle = idle;
+}
+
+CUresult gb_mempool_create(CUmemoryPool *handle, const CUmemPoolProps *props)
+{
+	CUresult err = gb_cu.cuMemPoolCreate(handle, props);
+	struct gb_device *dev;
+
+	if (err || props->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
+	    props->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+		return err;
+	pthread_mutex_lock(&gb_core_lock);
+	dev = gb_device_get(props->location.id);
+	if (dev)
+		add(dev, *handle, props->handleTypes || props->maxSize || props->usage);
+	pthread_mutex_unlock(&gb_core_lock);
+	return CUDA_SUCCESS;
+}
+
+/* Allocations that outlive their pool go uncounted, as the driver no longer says what they hold. */
+CUresult gb_mempool_destroy(CUmemoryPool handle)
+{
+	CUresult err;
+
+	pthread_mutex_lock(&gb_core_lock);
+	err = gb_cu.cuMemPoolDestroy(handle);
+	gb_for_each_device(dev) {
+		struct gb_mempool **link = link_to(dev, handle), *pool = *link;
+
+		if (err || !pool)
+			continue;
+		set_figures(dev, pool, 0, 0);
+		*link = pool->next;
+		free(pool);
+		gb_holdings_changed(dev);
+	}
+	pthread_mutex_unlock(&gb_core_lock);
+	return err;
+}
+
+/* The driver counts calls on pools as unsafe, so each of the shim's own would break a capture. */
+struct gb_mempool *gb_mempool_find(struct gb_device *dev, CUmemoryPool handle)
+{
+	struct gb_mempool *pool = NULL;
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+	CUmemoryPool preset;
+
+	if (handle || !gb_cu.cuDeviceGetMemPool(&handle, dev->ordinal))
+		pool = *link_to(dev, handle);
+	if (!pool && !gb_cu.cuDeviceGetDefaultMemPool(&preset, dev->ordinal) && handle == preset)
+		pool = add(dev, handle, false);
+	gb_restore_capture_mode(mode);
+	return pool;
+}
+
+/* The driver's step is 32 MiB. Counting on that would leave a tiny card's pool no room at all. */
+size_t gb_mempool_growth(const struct gb_device *dev, size_t size)
+{
+	return round_up(size, round_up(min_size(32 * MiB, dev->slack / 4), dev->granule));
+}
+
+void gb_mempool_recount(struct gb_device *dev, struct gb_mempool *pool)
+{
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+	cuuint64_t reserved, used;
+
+	if (!gb_cu.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+					 &reserved) &&
+	    !gb_cu.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used))
+		set_figures(dev, pool, reserved, sub_floor(reserved, used));
+	gb_restore_capture_mode(mode);
+}
+
+void gb_mempools_recount(struct gb_device *dev)
+{
+	for (struct gb_mempool *pool = dev->mempools; pool; pool = pool->next)
+		gb_mempool_recount(dev, pool);
+}
+
+void gb_mempools_trim(struct gb_device *dev)
+{
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+
+	for (struct gb_mempool *pool = dev->mempools; pool; pool = pool->next)
+		if (pool->idle)
+			gb_cu.cuMemPoolTrimTo(pool->handle, 0);
+	gb_restore_capture_mode(mode);
+}

@@ -1,0 +1,10 @@
+/* Learns from the graph of one step which parts of the KV cache and of scratch it will use. */
+#ifndef GB_GGML_GRAPH_H
+#define GB_GGML_GRAPH_H
+
+#include "engines/ggml/ggml.h"
+
+/* Before the graph is computed, with no lock held. */
+void gb_ggml_follow(const struct gb_ggml *ggml, void *graph);
+
+#endif

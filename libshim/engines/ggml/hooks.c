@@ -1,0 +1,112 @@
+/* The functions of libggml-base that show what a buffer is for, and what a step uses. */
+#include <stdlib.h>
+
+#include "accel/accel.h"
+#include "alloc/alloc.h"
+#include "base/loader.h"
+#include "base/log.h"
+#include "base/stats.h"
+#include "engines/ggml/graph.h"
+#include "engines/ggml/layout.h"
+#include "engines/ggml/uses.h"
+#include "interpose/hooks.h"
+
+GB_EXPORT void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft);
+GB_EXPORT void *ggml_backend_buft_alloc_buffer(void *buft, size_t size);
+GB_EXPORT void ggml_backend_buffer_set_usage(void *buffer, int usage);
+GB_EXPORT int ggml_backend_sched_graph_compute_async(void *sched, void *graph);
+
+_Thread_local struct gb_hint *gb_thread_hint;
+
+/* Not cached: these calls are rare, and a process can hold several copies of ggml. */
+#define REAL(name) ((typeof(&(name)))real(__builtin_return_address(0), #name))
+
+static void *real(const void *caller, const char *name)
+{
+	void *fn = gb_lookup_next(caller, name);
+
+	if (!fn) {
+		gb_log(GB_LOG_ERROR, "%s was called, but no loaded library defines it", name);
+		abort();
+	}
+	return fn;
+}
+
+void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft)
+{
+	void *(*alloc)(void *, void *) = REAL(ggml_backend_alloc_ctx_tensors_from_buft);
+	struct gb_hint hint, *outer = gb_thread_hint;
+	struct gb_ggml ggml;
+	void *buffer;
+
+	if (!gb_hooks_active() || !gb_ggml_bind(&ggml, (void *)alloc))
+		return alloc(ctx, buft);
+
+	gb_accel_register();
+	gb_ggml_predict(&ggml, ctx, buft, &hint);
+	gb_thread_hint = &hint;
+	buffer = alloc(ctx, buft);
+	gb_thread_hint = outer;
+	free(hint.layout);
+
+	/* Without an owner a region is never certified, so a wrong guess is never acted on. */
+	if (buffer && hint.addr && gb_ggml_confirm(&ggml, ctx, buft, hint.addr, hint.size))
+		gb_set_owner(hint.addr, buffer);
+	return buffer;
+}
+
+/* A buffer that is not for a context's tensors holds activations. */
+void *ggml_backend_buft_alloc_buffer(void *buft, size_t size)
+{
+	void *(*alloc)(void *, size_t) = REAL(ggml_backend_buft_alloc_buffer);
+	struct gb_hint scratch = { .size = size, .stepped = true };
+	void *buffer;
+
+	if (gb_thread_hint)
+		return alloc(buft, size);
+	gb_thread_hint = &scratch;
+	buffer = alloc(buft, size);
+	gb_thread_hint = NULL;
+	return buffer;
+}
+
+void ggml_backend_buffer_set_usage(void *buffer, int usage)
+{
+	REAL(ggml_backend_buffer_set_usage)(buffer, usage);
+	if (usage == GB_GGML_USAGE_WEIGHTS && gb_hooks_active())
+		gb_certify_weights(buffer);
+}
+
+/* This one is called for every token, so each thread keeps its look-ups while they hold. */
+int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
+{
+	static _Thread_local struct {
+		const void *caller;
+		unsigned long long generation;
+		int (*compute)(void *, void *);
+		struct gb_ggml ggml;
+		bool bound;
+	} last;
+	const void *caller = __builtin_return_address(0);
+	unsigned long long generation = gb_loader_generation();
+	struct gb_step step;
+	int status;
+
+	if (last.caller != caller || last.generation != generation) {
+		last.caller = caller;
+		last.generation = generation;
+		last.compute = REAL(ggml_backend_sched_graph_compute_async);
+		last.bound = gb_ggml_bind(&last.ggml, (void *)last.compute);
+	}
+	/* While all is in VRAM, neither ranks nor uses matter. */
+	if (!last.bound || !gb_has_spilled())
+		return last.compute(sched, graph);
+	gb_ggml_follow(&last.ggml, graph);
+
+	step = gb_ggml_step(&last.ggml, graph);
+	gb_step_begin(&step);
+	status = last.compute(sched, graph);
+	gb_step_end(&step);
+	gb_accel_rest();
+	return status;
+}

@@ -1,0 +1,214 @@
+#include "status/publish.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/retry.h"
+#include "base/shim.h"
+#include "base/size.h"
+#include "base/stats.h"
+#include "budget/ram.h"
+#include "host/hostmem.h"
+#include "host/ledger.h"
+#include "host/oom.h"
+#include "host/record.h"
+#include "policy/backoff.h"
+
+/* NULL before the first allocation, and for as long as it cannot be made. */
+static struct gb_record *_Atomic record;
+static struct gb_retry record_retry;
+static atomic_bool finished;
+
+static size_t told[GB_MAX_DEVICES];
+static size_t link_rate;
+static bool short_of_ram;
+
+/* The request in hand, or 0, and the VRAM that was held when it came. */
+static uint64_t in_hand;
+static size_t vram_before;
+
+static const char *ledger(void)
+{
+	return gb_ledger_path(&gb_options);
+}
+
+size_t gb_movable_vram(const struct gb_device *dev)
+{
+	return dev->regions && !dev->integrated ? sub_floor(dev->vram + dev->idle, dev->native) : 0;
+}
+
+/* Staged matrices and reads in place are missing: a graph's replay shows the shim neither. */
+static size_t link_bytes(const struct gb_gpu_counters *gpu)
+{
+	return gpu->fetched_bytes + gpu->gathered_bytes + gb_stats.moved_bytes;
+}
+
+static const char *why_nothing_spills(void)
+{
+	const char *aside = gb_stats.aside;
+
+	if (gb_has_spilled())
+		return "";
+	if (gb_stats.refused)
+		return "an allocation was refused, because VRAM and RAM together had no room for it";
+	if (aside)
+		return aside;
+	if (gb_options.report == GB_REPORT_REAL)
+		return "it was told the card's real size, so what does not fit is its own to offload";
+	return "it fits in VRAM";
+}
+
+static void set_text(char *field, size_t size, const char *text)
+{
+	if (strncmp(field, text, size - 1) != 0)
+		snprintf(field, size, "%s", text);
+}
+
+static void update(struct gb_figures *figures)
+{
+	struct gb_gpu_counters gpu = gb_stats_gpu();
+	const char *backend = gb_stats.backend;
+	size_t movable = 0, total = 0;
+
+	gb_for_each_device(dev) {
+		movable += gb_movable_vram(dev);
+		total += dev->vram || dev->ram ? told[dev->ordinal] : 0;
+	}
+	figures->bytes[GB_IN_VRAM] = gb_stats.vram.now;
+	figures->bytes[GB_IN_PEER] = gb_stats.peer.now;
+	figures->bytes[GB_IN_RAM] = gb_stats.ram.now;
+	figures->bytes[GB_IN_DISK] = gb_stats.disk.now;
+	figures->cache = gb_stats.cache.now;
+	figures->movable = movable;
+	figures->told = total;
+	figures->lookups = gpu.lookups;
+	figures->misses = gpu.misses;
+	figures->link_bytes = link_bytes(&gpu);
+	figures->link_rate = gb_has_spilled() ? link_rate : 0;
+	figures->short_of_ram = short_of_ram && gb_stats.ram.now;
+	set_text(figures->backend, sizeof(figures->backend), backend ? backend : "none");
+	set_text(figures->why, sizeof(figures->why), why_nothing_spills());
+}
+
+static void create_record(void)
+{
+	if (gb_options.ledger[0] && gb_ledger_is_foreign(ledger()))
+		gb_notice_once("the ledger %s belongs to another user, so only this user's "
+			       "processes are counted; to share one, have root make it",
+			       ledger());
+	record = gb_record_create(ledger());
+	if (record)
+		return;
+	gb_log_limited(1, GB_LOG_INFO,
+		       "cannot make a file beside %s: %s; greenboost status and release will not "
+		       "reach this process",
+		       ledger(), strerror(errno));
+	gb_retry_failed(&record_retry);
+}
+
+void gb_publish(void)
+{
+	/* A forked child does not have the mapping. */
+	if (gb_devices_inherited)
+		return;
+	if (!record && !finished && (gb_stats.vram.peak || gb_has_spilled() || gb_stats.refused) &&
+	    gb_retry_is_due(&record_retry))
+		create_record();
+	if (record)
+		update(&record->figures);
+	gb_oom_account(gb_ram_unseen());
+}
+
+/* logind empties /dev/shm of a user's files when their last session ends. */
+static void replace_if_removed(void)
+{
+	if (!record || in_hand || gb_record_is_listed(record, ledger()))
+		return;
+	gb_record_drop(atomic_exchange(&record, NULL));
+}
+
+/* Once it is short, the reserve has to be whole again before that is over. */
+static void check_ram(void)
+{
+	if (!gb_stats.ram.now || short_of_ram) {
+		short_of_ram = gb_stats.ram.now && !gb_host_spare("", gb_ram_unseen());
+		return;
+	}
+	short_of_ram = gb_host_is_short("", gb_ram_unseen());
+	if (short_of_ram)
+		gb_log_ratelimited(
+			GB_LOG_NOTICE,
+			"RAM is running short, and the %s that this process has spilled "
+			"cannot be swapped out; close other programs, or restart it with a "
+			"smaller --ram, model or context",
+			GB_SIZE(gb_stats.ram.now));
+}
+
+static void each_second(void)
+{
+	static size_t before;
+	struct gb_gpu_counters gpu = gb_stats_gpu();
+
+	link_rate = sub_floor(link_bytes(&gpu), before);
+	before = link_bytes(&gpu);
+	check_ram();
+	replace_if_removed();
+	/* Asking also puts this process back in a ledger that was removed. */
+	if (gb_stats.ram.now)
+		gb_ram_others();
+}
+
+void gb_publish_look(void)
+{
+	static unsigned int looks;
+
+	if (looks++ % GB_LOOKS_A_SECOND == 0)
+		each_second();
+	gb_publish();
+}
+
+void gb_publish_told(CUdevice ordinal, size_t total)
+{
+	if (ordinal < 0 || ordinal >= GB_MAX_DEVICES)
+		return;
+	pthread_mutex_lock(&gb_core_lock);
+	told[ordinal] = total;
+	if (record)
+		update(&record->figures);
+	pthread_mutex_unlock(&gb_core_lock);
+}
+
+bool gb_release_take(struct gb_wish *asked)
+{
+	struct gb_mailbox *box = record ? &record->mailbox : NULL;
+	uint64_t number = box ? __atomic_load_n(&box->asked, __ATOMIC_ACQUIRE) : 0;
+
+	if (in_hand || !number || number == box->answered)
+		return false;
+	in_hand = number;
+	vram_before = gb_stats.vram.now;
+	asked->bytes = box->bytes;
+	asked->seconds = (unsigned int)min_size(box->seconds, GB_LONGEST_RELEASE);
+	return true;
+}
+
+void gb_release_answer(void)
+{
+	if (!in_hand)
+		return;
+	record->mailbox.given = sub_floor(vram_before, gb_stats.vram.now);
+	__atomic_store_n(&record->mailbox.answered, in_hand, __ATOMIC_RELEASE);
+	in_hand = 0;
+}
+
+/* Without the lock, which a thread that exit() has interrupted may hold. */
+__attribute__((destructor)) static void finish(void)
+{
+	const struct gb_record *last = record;
+
+	finished = true;
+	if (last && !gb_devices_inherited)
+		gb_record_unlist(last, ledger());
+}
