@@ -10,7 +10,7 @@ VERSION := $(shell cat VERSION)
 GB_CPPFLAGS := -D_GNU_SOURCE -Iinclude -Ilibshim -DGB_VERSION='"$(VERSION)"'
 GB_SANITIZE = $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all)
 GB_CFLAGS = -std=gnu11 -Wall -Wextra $(if $(WERROR),-Werror) -fPIC -fvisibility=hidden \
-	$(GB_SANITIZE)
+	$(GB_SANITIZE) $(if $(SANITIZE),-DGB_CHECK_LOCKS)
 LINK = $(CC) $(CFLAGS) $(GB_SANITIZE) $(LDFLAGS) -o $@
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "accel/step.h"
+#include "../tests/accel/step.h"
 #include "common/gpu.h"
 
 #define LAUNCHES 500

@@ -151,7 +151,7 @@ def test_a_long_context_costs_little_until_it_fills(run: Runner, models: dict) -
 def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
     ours = planned(run, models["moe"], f"{HOST_A} --context 512 --ram 23G")["empty"]["greenboost"]
     assert ours["ram_bytes"]["experts"] == 23 * GIB
-    assert ours["vram_bytes"]["expert_cache"] == pytest.approx(3.82 * GIB, rel=0.05)
+    assert ours["vram_bytes"]["expert_cache"] == pytest.approx(3.62 * GIB, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,15 @@
 #include "accel/launch.h"
 #include "base/rangemap.h"
 
+/* What the fast path is told of the engine that it serves. */
+struct gb_adapter {
+	const char *product; /* in the name of each kernel that multiplies by a weight */
+	/* Says that the fast path does not work with this engine. Any lock may be held. */
+	void (*fails)(const char *cause);
+};
+
 /* Before the first allocation that has a layout. Takes gb_core_lock. */
-void gb_accel_register(void);
+void gb_accel_register(const struct gb_adapter *adapter);
 
 enum gb_verdict {
 	GB_LAUNCHED,

@@ -1,6 +1,6 @@
 #include "accel/attention.h"
 
-#include "memory/transfer.h"
+#include "memory/extent.h"
 
 /* With more queries than this, several blocks read each cell, and each over the link. */
 #define FEW_QUERIES 8
@@ -63,12 +63,10 @@ void gb_attention_plan(struct gb_binding *binding, const struct gb_stage *stage)
 /* The kernel's strides stay, so the gaps between sequences do too. */
 static CUresult copy_in(CUdeviceptr to, const struct gb_cells *cells, CUstream stream)
 {
-	CUresult err = CUDA_SUCCESS;
-
-	for (size_t i = 0; !err && i < cells->sequences; i++)
-		err = gb_transfer_fetch(to + i * cells->stride, cells->addr + i * cells->stride,
-					cells->used, stream);
-	return err;
+	return gb_stage_ranges(to,
+			       (struct gb_ranges){ cells->addr, cells->used, cells->stride,
+						   cells->sequences, gb_cells_size(cells), NULL },
+			       stream);
 }
 
 CUresult gb_attention_in(struct gb_stage *stage, const struct gb_turn *turn,
@@ -80,8 +78,8 @@ CUresult gb_attention_in(struct gb_stage *stage, const struct gb_turn *turn,
 	gb_for_each_operand(operand, binding) {
 		if (err || operand->path != GB_CELLS)
 			continue;
-		operand->copy = gb_attention_buffer(binding, operand, stage)->base +
-				operand->cells->addr % GB_STAGE_ALIGNMENT;
+		operand->copy = gb_copy_address(gb_attention_buffer(binding, operand, stage)->base,
+						operand->cells->addr);
 		if (!copied[side_of(binding, operand)])
 			err = copy_in(operand->copy, operand->cells, turn->stream);
 		copied[side_of(binding, operand)] = true;

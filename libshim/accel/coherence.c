@@ -98,9 +98,9 @@ void gb_accel_written(struct gb_range range, CUstream stream)
 	gb_for_each_accel(accel) {
 		if (!in_some_model(accel, range))
 			continue;
-		pthread_mutex_lock(&accel->lock);
+		gb_lock(&accel->lock);
 		written(accel, range, stream);
-		pthread_mutex_unlock(&accel->lock);
+		gb_unlock(&accel->lock);
 	}
 }
 
@@ -120,7 +120,7 @@ void gb_accel_launched(const struct gb_launch *launch)
 	} else {
 		written(accel, (struct gb_range){ 0, SIZE_MAX }, stream);
 	}
-	pthread_mutex_unlock(&accel->lock);
+	gb_unlock(&accel->lock);
 }
 
 static CUresult launch_in_turn(struct gb_accel *accel, CUresult (*real)(CUgraphExec, CUstream),
@@ -155,7 +155,7 @@ CUresult gb_accel_graph_launch(CUresult (*real)(CUgraphExec graph, CUstream stre
 		return real(graph, stream);
 	err = accel->lane.captured ? launch_in_turn(accel, real, graph, stream) :
 				     real(graph, stream);
-	pthread_mutex_unlock(&accel->lock);
+	gb_unlock(&accel->lock);
 	return err;
 }
 
@@ -166,13 +166,13 @@ void gb_accel_end_capture(CUstream stream)
 	gb_for_each_accel(accel) {
 		struct gb_lane_capture *capture;
 
-		pthread_mutex_lock(&accel->lock);
+		gb_lock(&accel->lock);
 		capture = gb_lane_capture_of(&accel->lane, stream);
 		/* The graph cannot end before its guesses, and the next one would wait for them. */
 		if (capture && capture->guesses.loose && accel->ctx == gb_current_context())
 			gb_guess_halt(&accel->helpers, stream);
 		if (capture)
 			gb_lane_end_capture(capture, stream);
-		pthread_mutex_unlock(&accel->lock);
+		gb_unlock(&accel->lock);
 	}
 }

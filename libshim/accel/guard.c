@@ -1,14 +1,13 @@
 /* Keeps a launch that runs in place from faulting on weights that are on disk. */
-#include <pthread.h>
 #include <stdio.h>
 
 #include "accel/accel.h"
 #include "balance/recall.h"
-#include "base/stats.h"
+#include "budget/accounts.h"
 
 /* Not the fast path's own: that may not have started, or may serve another context. */
 static struct gb_signatures signatures;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gb_lock lock = GB_LOCK_INIT(GB_RANK_ACCEL);
 
 static struct gb_range named_by(const struct gb_call *call)
 {
@@ -25,13 +24,13 @@ bool gb_accel_reads_disk(const struct gb_launch *launch, struct gb_disk_read *re
 {
 	struct gb_call call;
 
-	if (!gb_stats.disk.now || !launch->func)
+	if (!gb_accounts.disk.now || !launch->func)
 		return false;
-	pthread_mutex_lock(&lock);
+	gb_lock(&lock);
 	read->range = gb_call_read(&call, &signatures, launch) ? named_by(&call) : gb_disk_first();
 	if (read->range.size)
 		snprintf(read->kernel, sizeof(read->kernel), "%s",
 			 call.signature ? call.signature->name : "that the driver cannot describe");
-	pthread_mutex_unlock(&lock);
+	gb_unlock(&lock);
 	return read->range.size;
 }

@@ -98,6 +98,8 @@ CUresult gb_helpers_start(struct gb_helpers *helpers, struct gb_device *dev)
 			&helpers->kernels[i], helpers->modules[kernels[i].module], kernels[i].name);
 	if (!err)
 		err = gb_cu.cuStreamCreate(&helpers->side, CU_STREAM_NON_BLOCKING);
+	if (!err)
+		err = gb_cu.cuEventCreate(&helpers->caught_up, CU_EVENT_DISABLE_TIMING);
 	return err ? err : start_counters(helpers, dev);
 }
 
@@ -107,12 +109,30 @@ void gb_helpers_stop(struct gb_helpers *helpers, bool alive)
 		gb_cu.cuStreamSynchronize(helpers->side);
 		gb_cu.cuStreamDestroy_v2(helpers->side);
 	}
+	if (alive && helpers->caught_up)
+		gb_cu.cuEventDestroy_v2(helpers->caught_up);
 	if (alive && helpers->mirror)
 		gb_cu.cuMemHostUnregister(helpers->mirror);
 	for (int i = 0; alive && i < GB_HELPER_MODULES && helpers->modules[i]; i++)
 		gb_cu.cuModuleUnload(helpers->modules[i]);
 	gb_arena_release(&helpers->common);
 	*helpers = (struct gb_helpers){ 0 };
+}
+
+/* The mode is relaxed because another thread's capture would forbid the query. */
+bool gb_helpers_catch_up(const struct gb_helpers *helpers, CUstream stream, uint64_t milliseconds)
+{
+	static const struct timespec interval = { .tv_nsec = 20000 };
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+	CUresult err = gb_cu.cuEventRecord(helpers->caught_up, stream);
+	uint64_t limit = gb_now() + milliseconds;
+
+	if (!err)
+		while ((err = gb_cu.cuEventQuery(helpers->caught_up)) == CUDA_ERROR_NOT_READY &&
+		       gb_now() < limit)
+			nanosleep(&interval, NULL);
+	gb_restore_capture_mode(mode);
+	return !err;
 }
 
 size_t gb_helpers_take_news(struct gb_helpers *helpers, size_t count)

@@ -46,6 +46,7 @@ struct gb_helpers {
 	CUmodule modules[GB_HELPER_MODULES];
 	CUfunction kernels[GB_HELPERS];
 	CUstream side; /* never captured */
+	CUevent caught_up;
 	struct gb_arena common;
 	struct gb_counting counting;
 	struct gb_forecast *forecast;
@@ -59,6 +60,9 @@ CUresult gb_helpers_start(struct gb_helpers *helpers, struct gb_device *dev);
 
 /* If the context is not @alive, its objects have gone with it. */
 void gb_helpers_stop(struct gb_helpers *helpers, bool alive);
+
+/* Waits at most @milliseconds for what is queued on @stream. False if that has not finished. */
+bool gb_helpers_catch_up(const struct gb_helpers *helpers, CUstream stream, uint64_t milliseconds);
 
 /* The index of @count cleared entries of news. Models may come to share some, and guess worse. */
 size_t gb_helpers_take_news(struct gb_helpers *helpers, size_t count);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "memory/gate.h"
+#include "cuda/captures.h"
 
 #define for_each_branch(branch, capture)                     \
 	for (struct gb_branch *branch = (capture)->branches; \

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "disk/pager.h"
+#include "memory/extent.h"
 
 /* Enough for most models' experts per token. A launch that needs more asks for them. */
 #define FIRST_FLOOR 8

@@ -2,34 +2,44 @@
 
 #include <stdlib.h>
 
-#include "balance/rebalance.h"
+#include "accel/ranges.h"
+#include "balance/holdings.h"
+#include "balance/reserve.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
+#include "budget/accounts.h"
+#include "budget/budget.h"
+#include "cuda/captures.h"
 #include "memory/arena.h"
 #include "memory/disk_transfer.h"
+#include "memory/extent.h"
 #include "memory/gate.h"
-#include "memory/transfer.h"
 #include "memory/vmm_mappings.h"
 
-/* cuBLAS chooses its kernel, and so its rounding, by alignments up to this. */
-#define ALIGNMENT 256
 /* A copy's fixed cost is that of about a tenth of this. */
 #define SMALLEST MiB
 /* Of the budget, at most. */
 #define BUFFER_SHARE 8
 
-/* One GPU's. @lock is held for the whole of a call, and comes before gb_core_lock. */
+/* One GPU's. @lock is held for the whole of a call. */
 struct gb_operands {
-	pthread_mutex_t lock;
+	struct gb_lock lock;
 	CUcontext _Atomic ctx; /* the one that it serves, or NULL */
 	struct gb_arena buffer;
 	CUevent read;
 	size_t refused; /* a size for which there was no room; 0 if there always was */
 };
 
+/* A buffer that no later call will use, though a product that is queued may still read it. */
+struct retired {
+	struct gb_garbage garbage;
+	struct gb_arena buffer;
+	CUevent read;
+};
+
 static struct gb_operands all[GB_MAX_DEVICES] = {
-	[0 ... GB_MAX_DEVICES - 1] = { .lock = PTHREAD_MUTEX_INITIALIZER },
+	[0 ... GB_MAX_DEVICES - 1] = { .lock = GB_LOCK_INIT(GB_RANK_OPERANDS) },
 };
 
 /* cuBLAS calls cuBLASLt, and a free may come from either. */
@@ -38,7 +48,7 @@ static _Thread_local bool inside;
 /* --accel verify has no second output to compare, so there the call runs in place if it can. */
 bool gb_operands_may_stage(void)
 {
-	return gb_has_spilled() && (gb_options.accel == GB_ACCEL_ON || gb_stats.disk.now) &&
+	return gb_has_spilled() && (gb_options.accel == GB_ACCEL_ON || gb_accounts.disk.now) &&
 	       !inside;
 }
 
@@ -63,30 +73,27 @@ static bool is_worth_staging(struct gb_range input)
 
 static size_t room_for(struct gb_range input)
 {
-	return round_up(input.start % ALIGNMENT + input.size, ALIGNMENT);
+	return round_up(input.start % GB_STAGE_ALIGNMENT + input.size, GB_STAGE_ALIGNMENT);
 }
 
 /* Colder memory makes way. The buffer cannot move, so it counts as native. */
 static bool grow(struct gb_operands *own, size_t size)
 {
 	size_t before = own->buffer.size;
-	struct gb_hint scratch = { 0 };
-	struct gb_region *claim = NULL;
+	struct gb_need need = { .place = GB_VRAM,
+				.size = size - before,
+				.optional = !gb_accounts.disk.now };
 	struct gb_device *dev;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	dev = gb_device_current();
-	if (dev && size <= dev->budget / BUFFER_SHARE)
-		claim = gb_region_new(dev, size - before, &scratch);
-	if (claim) {
-		gb_reclaim_idle(dev);
-		if (gb_make_room(claim, false) && !gb_region_wants_to_spill(claim))
+	if (dev && size <= dev->budget / BUFFER_SHARE) {
+		if (gb_reserve(dev, need))
 			gb_arena_grow(&own->buffer, dev, size);
 		dev->native += own->buffer.size - before;
 		gb_holdings_changed(dev);
-		free(claim);
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return own->buffer.size >= size;
 }
 
@@ -104,7 +111,9 @@ static bool make_ready(struct gb_operands *own, size_t size)
 		return false;
 	if (grow(own, size))
 		return true;
-	own->refused = size;
+	/* Room that was lacking only for want of a pause is asked for again. */
+	if (gb_pause_is_convenient((CUdevice)(own - all)))
+		own->refused = size;
 	return false;
 }
 
@@ -117,11 +126,11 @@ static CUresult copy_in(const struct gb_operands *own, struct gb_range inputs[GB
 
 	gb_gate_enter();
 	for (int i = 0; !err && i < GB_INPUTS; i++) {
-		CUdeviceptr copy = at + inputs[i].start % ALIGNMENT;
+		CUdeviceptr copy = gb_copy_address(at, inputs[i].start);
 
 		if (!wanted[i])
 			continue;
-		err = gb_transfer_fetch(copy, inputs[i].start, inputs[i].size, stream);
+		err = gb_stage_ranges(copy, gb_one_range(inputs[i].start, inputs[i].size), stream);
 		if (!err)
 			inputs[i].start = copy;
 		at += room_for(inputs[i]);
@@ -147,10 +156,10 @@ struct gb_operands *gb_operands_stage(struct gb_range inputs[GB_INPUTS], CUstrea
 		return NULL;
 
 	own = &all[dev];
-	pthread_mutex_lock(&own->lock);
+	gb_lock(&own->lock);
 	/* A graph could be replayed at any time, beside other calls that use the buffer. */
 	if (gb_stream_capturing(stream) || !make_ready(own, size)) {
-		pthread_mutex_unlock(&own->lock);
+		gb_unlock(&own->lock);
 		gb_stats.in_place++;
 		return NULL;
 	}
@@ -169,33 +178,44 @@ void gb_operands_read(struct gb_operands *staged, CUstream stream)
 	if (gb_cu.cuEventRecord(staged->read, stream))
 		gb_cu.cuStreamSynchronize(stream);
 	inside = false;
-	pthread_mutex_unlock(&staged->lock);
+	gb_unlock(&staged->lock);
 }
 
-/* Under gb_core_lock. Nothing is reading the buffer. */
-static void release(struct gb_operands *own)
+static void release(struct gb_garbage *garbage, bool alive)
 {
-	if (own->buffer.dev)
-		own->buffer.dev->native -= own->buffer.size;
-	gb_arena_release(&own->buffer);
+	struct retired *retired = container_of(garbage, struct retired, garbage);
+
+	if (alive)
+		gb_cu.cuEventDestroy_v2(retired->read);
+	if (retired->buffer.dev)
+		retired->buffer.dev->native -= retired->buffer.size;
+	gb_arena_release(&retired->buffer);
+	free(retired);
+}
+
+/* Under its lock. Unless its context is @alive, nothing can be reading the buffer. */
+static void retire(struct gb_operands *own, bool alive)
+{
+	struct retired *retired = malloc(sizeof(*retired));
+	CUresult err = CUDA_SUCCESS;
+
+	if (!retired)
+		return;
+	*retired =
+		(struct retired){ { .ctx = own->ctx, .release = release }, own->buffer, own->read };
+	gb_lock(&gb_core_lock);
+	if (alive)
+		err = gb_discard(&gb_devices[own - all], &retired->garbage, NULL, GB_IF_CONVENIENT);
+	else
+		release(&retired->garbage, false);
+	gb_unlock(&gb_core_lock);
+	if (err) {
+		free(retired);
+		return;
+	}
+	own->buffer = (struct gb_arena){ 0 };
 	own->ctx = NULL;
 	own->refused = 0;
-}
-
-/* Waiting would break a capture, and the closed gate keeps one from beginning. */
-static void release_when_idle(struct gb_operands *own)
-{
-	pthread_mutex_lock(&gb_core_lock);
-	gb_gate_close();
-	if (!gb_any_capture_open() && !gb_cu.cuCtxPushCurrent_v2(own->ctx)) {
-		if (!gb_cu.cuCtxSynchronize()) {
-			gb_cu.cuEventDestroy_v2(own->read);
-			release(own);
-		}
-		gb_pop_context();
-	}
-	gb_gate_open();
-	pthread_mutex_unlock(&gb_core_lock);
 }
 
 void gb_operands_trim(void)
@@ -203,11 +223,11 @@ void gb_operands_trim(void)
 	if (gb_has_spilled() || inside)
 		return;
 	for (struct gb_operands *own = all; own < all + GB_MAX_DEVICES; own++) {
-		if (!own->ctx || pthread_mutex_trylock(&own->lock))
+		if (!own->ctx || !gb_trylock(&own->lock))
 			continue;
 		if (own->ctx)
-			release_when_idle(own);
-		pthread_mutex_unlock(&own->lock);
+			retire(own, true);
+		gb_unlock(&own->lock);
 	}
 }
 
@@ -216,11 +236,9 @@ void gb_operands_forget(CUcontext ctx)
 	for (struct gb_operands *own = all; ctx && own < all + GB_MAX_DEVICES; own++) {
 		if (own->ctx != ctx)
 			continue;
-		pthread_mutex_lock(&own->lock);
-		pthread_mutex_lock(&gb_core_lock);
+		gb_lock(&own->lock);
 		if (own->ctx == ctx)
-			release(own);
-		pthread_mutex_unlock(&gb_core_lock);
-		pthread_mutex_unlock(&own->lock);
+			retire(own, false);
+		gb_unlock(&own->lock);
 	}
 }

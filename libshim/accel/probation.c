@@ -93,8 +93,10 @@ enum gb_outcome gb_probation_of(struct gb_probation *probation, const struct gb_
 
 void gb_probation_stop(struct gb_probation *probation, bool alive)
 {
-	if (alive)
-		gb_trial_rest(&probation->trial);
+	struct gb_garbage *ram = gb_trial_give_up_ram(&probation->trial);
+
+	if (ram)
+		ram->release(ram, alive);
 	free(probation->records);
 	*probation = (struct gb_probation){ 0 };
 }

@@ -5,11 +5,11 @@
 #include "accel/attention.h"
 #include "accel/experts/guess.h"
 #include "accel/state.h"
-#include "balance/rebalance.h"
+#include "balance/holdings.h"
+#include "balance/state.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
-#include "engines/ggml/build.h"
 #include "memory/gate.h"
 
 /* The fast path has failed once it could not serve this many launches, and one in so many. */
@@ -19,9 +19,9 @@
 static bool has_slots(struct gb_accel *accel, const struct gb_binding *binding)
 {
 	if (accel->experts_foreign && !accel->cache_wanted)
-		gb_settle_soon();
+		gb_rebalance_soon(accel->dev);
 	accel->cache_wanted = true;
-	return gb_cache_promise(gb_first_on(binding, GB_SLOTTED)->weight->group->bank,
+	return gb_cache_promise(accel->dev, gb_first_on(binding, GB_SLOTTED)->weight->group->bank,
 				binding->ids);
 }
 
@@ -171,11 +171,11 @@ static void count_unserved(struct gb_accel *accel, const struct gb_binding *bind
 {
 	if (++accel->unserved < LEAST_UNSERVED || accel->unserved * UNSERVED_SHARE < accel->served)
 		return;
-	gb_ggml_build_fails(cause);
+	gb_adapter->fails(cause);
 	/* VRAM that was meant for the cache is better spent on resident experts. */
 	if (leaves_spilled(binding, true) && !accel->experts_foreign) {
 		accel->experts_foreign = true;
-		gb_settle_soon();
+		gb_rebalance_soon(accel->dev);
 	}
 }
 
@@ -191,7 +191,7 @@ static enum gb_verdict serve(struct gb_accel *accel, struct gb_binding *binding)
 		count_unserved(accel, binding, "this engine's kernels have failed probation");
 	/* Until there is room to verify it, the program gets what it would get anyway. */
 	if (rung != GB_RUNG_IN_PLACE && verify &&
-	    (binding->step->rehearsal || !gb_verify_takes(&accel->verify, binding)))
+	    (binding->step->rehearsal || !gb_verify_takes(accel->dev, &accel->verify, binding)))
 		return GB_RUN_IN_PLACE;
 	if (rung != GB_RUNG_IN_PLACE && run_on_copies(accel, binding, verify)) {
 		count_rung(accel, binding, rung);
@@ -211,7 +211,7 @@ static enum gb_verdict judge(struct gb_accel *accel, const struct gb_call *call)
 		if (binding->spilled)
 			count_in_place(binding);
 		/* The name only tells a product from a kernel that is meant to write weights. */
-		if (binding->spilled && strstr(call->signature->name, "mul_mat"))
+		if (binding->spilled && strstr(call->signature->name, gb_adapter->product))
 			count_unserved(accel, binding, "this engine's graphs are not recognised");
 		return GB_RUN_AND_REPORT;
 	}
@@ -233,24 +233,24 @@ enum gb_verdict gb_accel_launch(const struct gb_launch *launch)
 		return GB_RUN_IN_PLACE;
 	if (gb_call_read(&call, &accel->signatures, launch))
 		verdict = judge(accel, &call);
-	pthread_mutex_unlock(&accel->lock);
+	gb_unlock(&accel->lock);
 	return verdict;
 }
 
+/* Freeing pinned RAM waits for the whole GPU, so it is done in a pause. */
 void gb_accel_rest(void)
 {
-	if (!gb_accels_started)
+	if (!gb_trial_has_ram || !atomic_exchange(&gb_trial_has_ram, false))
 		return;
-	gb_gate_enter();
+	gb_lock(&gb_core_lock);
 	gb_for_each_accel(accel) {
-		if (!accel->ctx)
-			continue;
-		pthread_mutex_lock(&accel->lock);
-		if (accel->probation.trial.room && !gb_cu.cuCtxPushCurrent_v2(accel->ctx)) {
-			gb_trial_rest(&accel->probation.trial);
-			gb_pop_context();
-		}
-		pthread_mutex_unlock(&accel->lock);
+		struct gb_garbage *ram;
+
+		gb_lock(&accel->lock);
+		ram = gb_trial_give_up_ram(&accel->probation.trial);
+		gb_unlock(&accel->lock);
+		if (ram && gb_discard(accel->dev, ram, NULL, GB_IF_CONVENIENT))
+			ram->release(ram, true);
 	}
-	gb_gate_leave();
+	gb_unlock(&gb_core_lock);
 }

@@ -1,19 +1,26 @@
-/* Tells core how much VRAM the fast path wants, and shares out what it is given. */
+/* The fast path as a shrinker: says how much VRAM it wants, and shares out what it is given. */
 #include <float.h>
 
 #include "accel/accel.h"
 #include "accel/state.h"
-#include "balance/rebalance.h"
+#include "balance/state.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
-#include "engines/ggml/build.h"
+#include "budget/shrinker.h"
 #include "memory/disk.h"
+#include "memory/extent.h"
 
 struct buffer_sizes {
 	size_t of[GB_STAGED_KINDS];
 	bool paged[GB_STAGED_KINDS];
 };
+
+/*
+ * By device: VRAM that is held for the buffers through which the disk is read. Those are made at
+ * the first launch, and the program could take their room before it.
+ */
+static struct gb_arena deposits[GB_MAX_DEVICES];
 
 static size_t shortfall(const struct gb_device *dev, const struct gb_arena *arena, size_t size)
 {
@@ -109,7 +116,7 @@ static size_t extra_cost(const struct gb_bank *bank, size_t slots, size_t granul
 	return sub_floor(gb_bank_cost(bank, slots, granule), gb_bank_held(bank));
 }
 
-static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
+static void add_needs(struct gb_demand *needs, struct buffer_sizes *sizes,
 		      const struct gb_accel *accel, const struct gb_region *region)
 {
 	struct gb_model *known = model_of(accel, region);
@@ -130,23 +137,22 @@ static void add_needs(struct gb_accel_needs *needs, struct buffer_sizes *sizes,
 		gb_model_free(model);
 }
 
-static void require(struct gb_accel_needs *needs, size_t *buffers)
+static void require(struct gb_demand *needs, size_t *buffers)
 {
 	needs->required += *buffers;
 	*buffers = 0;
 }
 
-static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_region *incoming)
+static struct gb_demand needs_of(struct gb_device *dev, const struct gb_region *incoming)
 {
 	struct gb_accel *accel = &gb_accels[dev->ordinal];
-	struct gb_accel_needs needs = { 0 };
+	struct gb_demand needs = { 0 };
 	struct buffer_sizes sizes = { 0 };
 	size_t common;
 
-	pthread_mutex_lock(&accel->lock);
-	gb_for_each_region(region, dev)
-		if (may_serve(accel, region))
-			add_needs(&needs, &sizes, accel, region);
+	gb_lock(&accel->lock);
+	gb_for_each_described(region, dev) if (may_serve(accel, region))
+		add_needs(&needs, &sizes, accel, region);
 	if (may_serve(accel, incoming))
 		add_needs(&needs, &sizes, accel, incoming);
 
@@ -165,7 +171,7 @@ static struct gb_accel_needs needs_of(struct gb_device *dev, const struct gb_reg
 	gb_for_each_model(model, accel->models)
 		gb_for_each_bank(bank, model) needs.yielding +=
 			gb_bank_size(bank) - gb_bank_held(bank);
-	pthread_mutex_unlock(&accel->lock);
+	gb_unlock(&accel->lock);
 	return needs;
 }
 
@@ -191,7 +197,7 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 	if (region->trust == GB_TRUST_EXPECTED) {
 		region->trust = GB_TRUST_NONE;
 		if (has_matrices(region))
-			gb_settle_soon();
+			gb_rebalance_soon(region->dev);
 		return;
 	}
 	if (!gb_region_spilled(region, 0, region->size) || gb_cu.cuCtxPushCurrent_v2(region->ctx))
@@ -368,17 +374,39 @@ static void grow_buffers(struct gb_accel *accel, struct gb_device *dev, size_t *
 				grow_stage(accel, dev, spare, floors, stage, sizes.of[stage->kind]);
 }
 
-static void fit(struct gb_device *dev, size_t spare, bool grow)
+/* Whole chunks go, and may come back only if it is to @grow. Returns how much is still lacking. */
+static size_t fit_deposit(struct gb_device *dev, const struct gb_region *incoming, bool grow)
+{
+	struct gb_demand needs = needs_of(dev, incoming);
+	struct gb_arena *deposit = &deposits[dev->ordinal];
+	size_t size = sub_floor(needs.required, needs.yielding);
+
+	if (!size)
+		gb_arena_release(deposit);
+	gb_arena_shrink(deposit, size);
+	if (grow)
+		gb_arena_grow(deposit, dev, size);
+	return sub_floor(size, deposit->size);
+}
+
+static CUresult admit(struct gb_region *region)
+{
+	size_t lacking = region->cache_floor ? fit_deposit(region->dev, region, true) : 0;
+
+	if (!lacking)
+		return CUDA_SUCCESS;
+	gb_error("--disk needs %s more VRAM for the buffers through which it is read",
+		 GB_SIZE(lacking));
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static void fit_buffers(struct gb_device *dev, size_t spare, bool grow)
 {
 	struct gb_accel *accel = &gb_accels[dev->ordinal];
-	size_t before;
+	size_t before = dev->vram;
 
-	if (grow)
-		gb_disk_release_deposit(dev);
-	before = dev->vram;
-	gb_for_each_region(region, dev)
-		if (grow && may_serve(accel, region) && !model_of(accel, region))
-			adopt(accel, region);
+	gb_for_each_described(region, dev) if (grow && may_serve(accel, region) &&
+					       !model_of(accel, region)) adopt(accel, region);
 	spare = sub_floor(spare, dev->vram - before);
 
 	gb_for_each_model(model, accel->models)
@@ -396,7 +424,16 @@ static void fit(struct gb_device *dev, size_t spare, bool grow)
 	gb_pop_context();
 }
 
-static void forget(struct gb_region *region)
+static void resize(struct gb_device *dev, size_t spare, bool grow)
+{
+	if (grow)
+		gb_arena_release(&deposits[dev->ordinal]);
+	fit_buffers(dev, spare, grow);
+	if (dev->disk)
+		fit_deposit(dev, NULL, true);
+}
+
+static void forget_model(struct gb_region *region)
 {
 	struct gb_accel *accel = &gb_accels[region->dev->ordinal];
 	struct gb_model *model = model_of(accel, region), **link = &accel->models;
@@ -419,6 +456,13 @@ static void forget(struct gb_region *region)
 		gb_pop_context();
 }
 
+static void forget(struct gb_region *region)
+{
+	forget_model(region);
+	if (region->cache_floor)
+		fit_deposit(region->dev, NULL, false);
+}
+
 static void context_lost(CUcontext ctx)
 {
 	gb_for_each_accel(accel)
@@ -426,9 +470,10 @@ static void context_lost(CUcontext ctx)
 			gb_accel_stop(accel, false);
 }
 
-void gb_accel_register(void)
+void gb_accel_register(const struct gb_adapter *adapter)
 {
-	static const struct gb_accel_ops ops = { needs_of, largest, fit, forget, context_lost };
+	static const struct gb_shrinker shrinker = { needs_of, resize, admit, forget,
+						     context_lost };
 
 	if (gb_options.accel == GB_ACCEL_OFF)
 		return;
@@ -437,8 +482,9 @@ void gb_accel_register(void)
 			       "weights will be read in place, which is slow");
 		return;
 	}
-	gb_ggml_identify_build();
-	pthread_mutex_lock(&gb_core_lock);
-	gb_accel_ops = &ops;
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_adapter = adapter;
+	gb_lock(&gb_core_lock);
+	gb_shrinkers[GB_CACHE_VRAM] = &shrinker;
+	gb_largest_staged = largest;
+	gb_unlock(&gb_core_lock);
 }

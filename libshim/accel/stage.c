@@ -1,16 +1,13 @@
 #include "accel/stage.h"
 
 #include <string.h>
-#include <time.h>
 
 #include "accel/experts/guess.h"
 #include "accel/paged.h"
 #include "base/stats.h"
-#include "memory/transfer.h"
 
 /* A layer takes milliseconds. A GPU that takes this long may be waiting for the host. */
-#define PATIENCE_NS 200000000L
-#define POLL_NS 20000L
+#define PATIENCE_MS 200
 
 #define for_each_buffer(buffer, stage)                          \
 	for (struct gb_stage_buffer *buffer = (stage)->buffers; \
@@ -18,7 +15,7 @@
 
 CUresult gb_stage_start(struct gb_stage *stage, enum gb_staged kind)
 {
-	CUresult err = gb_cu.cuEventCreate(&stage->routed, CU_EVENT_DISABLE_TIMING);
+	CUresult err = CUDA_SUCCESS;
 
 	stage->kind = kind;
 	for_each_buffer(buffer, stage) {
@@ -39,8 +36,6 @@ void gb_stage_stop(struct gb_stage *stage, bool alive)
 			gb_cu.cuEventDestroy_v2(buffer->read);
 		gb_arena_release(&buffer->arena);
 	}
-	if (alive && stage->routed)
-		gb_cu.cuEventDestroy_v2(stage->routed);
 	*stage = (struct gb_stage){ 0 };
 }
 
@@ -64,7 +59,7 @@ bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight
 
 static CUdeviceptr place_in(const struct gb_stage_buffer *buffer, const struct gb_weight *weight)
 {
-	return buffer->arena.base + weight->addr % GB_STAGE_ALIGNMENT;
+	return gb_copy_address(buffer->arena.base, weight->addr);
 }
 
 static bool is_in(const struct gb_staged_set *set, const struct gb_weight *weight)
@@ -105,32 +100,25 @@ static CUresult await(struct gb_stage_buffer *buffer, CUstream stream)
 	return err;
 }
 
-/* Each run of neighbours in one copy, with the tail that follows it. */
+/* Each has the tail that follows it. */
 static CUresult copy_experts(CUdeviceptr dst, const struct gb_weight *weight,
 			     const struct gb_expert_set *set, CUstream stream)
 {
-	size_t stride = weight->tensor->stride, experts = weight->tensor->experts;
-	CUresult err = CUDA_SUCCESS;
+	const struct gb_tensor *tensor = weight->tensor;
 
-	for (size_t first = 0, end; !err && first < experts; first = end + 1) {
-		for (end = first; end < experts && set->bits[end / 32] >> end % 32 & 1; end++)
-			;
-		if (end > first)
-			err = gb_transfer_fetch(dst + first * stride, weight->addr + first * stride,
-						min_size(end * stride + GB_TAIL, weight->span) -
-							first * stride,
-						stream);
-	}
-	return err;
+	return gb_stage_ranges(dst,
+			       (struct gb_ranges){ weight->addr, tensor->stride + GB_TAIL,
+						   tensor->stride, tensor->experts, weight->span,
+						   set->bits },
+			       stream);
 }
 
-/* By the copy engine: it reads RAM faster than a kernel, and leaves the cores to the program. */
 static CUresult fill(const struct gb_stage *stage, CUdeviceptr dst, CUstream stream,
 		     const struct gb_weight *weight, struct gb_expert_set *present)
 {
 	if (stage->kind == GB_STAGED_MATRICES)
-		return gb_transfer_fetch(dst + (weight->far.start - weight->addr),
-					 weight->far.start, weight->far.size, stream);
+		return gb_stage_ranges(dst + (weight->far.start - weight->addr),
+				       gb_one_range(weight->far.start, weight->far.size), stream);
 	if (weight->group && weight->group == stage->learned)
 		*present = gb_batch_misses(weight->group);
 	else
@@ -272,30 +260,6 @@ static bool prefetch(struct gb_stage *stage, struct gb_stage_buffer *buffer, CUs
 	return true;
 }
 
-static long nanoseconds_since(struct timespec start)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (now.tv_sec - start.tv_sec) * 1000000000L + now.tv_nsec - start.tv_nsec;
-}
-
-/* Another thread's capture would forbid the query. */
-static bool catch_up(CUevent event, CUstream stream)
-{
-	CUstreamCaptureMode mode = gb_relax_capture_mode();
-	CUresult err = gb_cu.cuEventRecord(event, stream);
-	struct timespec start;
-
-	clock_gettime(CLOCK_MONOTONIC, &start);
-	if (!err)
-		while ((err = gb_cu.cuEventQuery(event)) == CUDA_ERROR_NOT_READY &&
-		       nanoseconds_since(start) < PATIENCE_NS)
-			nanosleep(&(struct timespec){ 0, POLL_NS }, NULL);
-	gb_restore_capture_mode(mode);
-	return !err;
-}
-
 /* Adds to a buffer what was not guessed. No kernel is reading it. */
 static void top_up(struct gb_stage_buffer *buffer, CUstream side, const struct gb_weight *weight)
 {
@@ -318,7 +282,7 @@ static void top_up(struct gb_stage_buffer *buffer, CUstream side, const struct g
 void gb_stage_learn(struct gb_stage *stage, const struct gb_helpers *helpers, CUstream stream,
 		    const struct gb_staged_set *set, uint64_t serial)
 {
-	if (stage->slow_step == serial || !catch_up(stage->routed, stream)) {
+	if (stage->slow_step == serial || !gb_helpers_catch_up(helpers, stream, PATIENCE_MS)) {
 		stage->slow_step = serial;
 		return;
 	}

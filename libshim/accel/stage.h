@@ -7,9 +7,7 @@
 
 #include "accel/lane.h"
 #include "accel/model.h"
-
-/* A copy keeps its address modulo this, as the engine chose its kernel for that alignment. */
-#define GB_STAGE_ALIGNMENT 256
+#include "accel/ranges.h"
 
 struct gb_stage_buffer {
 	struct gb_arena arena;
@@ -30,7 +28,6 @@ struct gb_stage {
 	unsigned long clock;
 
 	/* See gb_stage_learn(). */
-	CUevent routed;
 	const struct gb_group *learned; /* whose news is of the batch in hand; only ever a guess */
 	uint64_t slow_step;		/* in which the GPU was too slow to wait for */
 

@@ -3,9 +3,10 @@
 #include "base/log.h"
 
 struct gb_accel gb_accels[GB_MAX_DEVICES] = {
-	[0 ... GB_MAX_DEVICES - 1] = { .lock = PTHREAD_MUTEX_INITIALIZER },
+	[0 ... GB_MAX_DEVICES - 1] = { .lock = GB_LOCK_INIT(GB_RANK_ACCEL) },
 };
 
+const struct gb_adapter *_Atomic gb_adapter;
 atomic_int gb_accels_started;
 
 bool gb_accel_start(struct gb_accel *accel, struct gb_device *dev, CUcontext ctx)
@@ -16,6 +17,7 @@ bool gb_accel_start(struct gb_accel *accel, struct gb_device *dev, CUcontext ctx
 		err = gb_lane_start(&accel->lane);
 	for (enum gb_staged kind = 0; !err && kind < GB_STAGED_KINDS; kind++)
 		err = gb_stage_start(&accel->stages[kind], kind);
+	accel->dev = dev;
 	accel->ctx = ctx;
 	gb_accels_started++;
 	if (!err)
@@ -55,11 +57,12 @@ struct gb_accel *gb_accel_lock_current(void)
 {
 	CUcontext ctx = gb_accels_started ? gb_current_context() : NULL;
 
+	gb_assert_held(GB_RANK_GATE);
 	if (!ctx)
 		return NULL;
 	gb_for_each_accel(accel) {
 		if (accel->ctx == ctx) {
-			pthread_mutex_lock(&accel->lock);
+			gb_lock(&accel->lock);
 			return accel;
 		}
 	}

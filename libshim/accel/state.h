@@ -9,11 +9,12 @@
 #include "accel/verify.h"
 
 /*
- * Models come and go, and buffers change size, only with the gate closed and gb_core_lock held.
+ * Models come and go, and buffers change size, only in a pause.
  * @lock guards all the rest, and is taken last.
  */
 struct gb_accel {
-	pthread_mutex_t lock;
+	struct gb_lock lock;
+	struct gb_device *dev;
 	CUcontext ctx; /* NULL while stopped */
 	struct gb_model *models;
 
@@ -35,6 +36,9 @@ struct gb_accel {
 };
 
 extern struct gb_accel gb_accels[GB_MAX_DEVICES];
+
+/* Set before any is started. */
+extern const struct gb_adapter *_Atomic gb_adapter;
 
 /* How many are started. While it is 0 the hooks have nothing to do. */
 extern atomic_int gb_accels_started;

@@ -6,6 +6,7 @@
  */
 #include "accel/trial.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "accel/attention.h"
@@ -16,6 +17,19 @@
 #define MOST_ROOM (4 * GiB)
 /* As an index this is in range, and as a quantised block or a half it is small but not zero. */
 #define HARMLESS_WORD 1U
+/* In seconds. A launch that reads the disk has no other way to run, and a disk can be very slow. */
+#define LONGEST_WAIT 8
+#define LONGEST_WAIT_FOR_DISK 600
+
+/* Freeing pinned RAM waits for the whole GPU, so a room that is outgrown stays until the step ends.
+ */
+struct gb_trial_ram {
+	struct gb_garbage garbage;
+	struct gb_trial_ram *outgrown;
+	void *room;
+};
+
+atomic_bool gb_trial_has_ram;
 
 struct run {
 	struct gb_trial *trial;
@@ -120,17 +134,29 @@ static size_t lay_out(struct run *run)
 	return size + GB_OVERRUN;
 }
 
-void gb_trial_rest(struct gb_trial *trial)
+static void release_ram(struct gb_garbage *garbage, bool alive)
 {
-	CUstreamCaptureMode mode;
+	bool pushed = alive && !gb_cu.cuCtxPushCurrent_v2(garbage->ctx);
 
-	if (!trial->room)
-		return;
-	mode = gb_relax_capture_mode();
-	gb_cu.cuMemFreeHost(trial->room);
-	gb_restore_capture_mode(mode);
+	for (struct gb_trial_ram *ram = container_of(garbage, struct gb_trial_ram, garbage), *next;
+	     ram; ram = next) {
+		next = ram->outgrown;
+		if (pushed)
+			gb_cu.cuMemFreeHost(ram->room);
+		free(ram);
+	}
+	if (pushed)
+		gb_pop_context();
+}
+
+struct gb_garbage *gb_trial_give_up_ram(struct gb_trial *trial)
+{
+	struct gb_trial_ram *ram = trial->ram;
+
+	trial->ram = NULL;
 	trial->room = NULL;
 	trial->room_size = 0;
+	return ram ? &ram->garbage : NULL;
 }
 
 /* With unified addressing, which every 64-bit program has, the GPU finds it at the same address. */
@@ -138,16 +164,21 @@ static bool make_room(struct run *run)
 {
 	struct gb_trial *trial = run->trial;
 	size_t size = lay_out(run);
+	struct gb_trial_ram *ram;
 
 	if (size <= trial->room_size)
 		return true;
-	gb_trial_rest(trial);
-	if (size > MOST_ROOM ||
-	    gb_cu.cuMemHostAlloc((void **)&trial->room, size, CU_MEMHOSTALLOC_DEVICEMAP)) {
-		trial->room = NULL;
+	ram = size <= MOST_ROOM ? malloc(sizeof(*ram)) : NULL;
+	if (!ram || gb_cu.cuMemHostAlloc(&ram->room, size, CU_MEMHOSTALLOC_DEVICEMAP)) {
+		free(ram);
 		return false;
 	}
+	ram->garbage = (struct gb_garbage){ .ctx = gb_current_context(), .release = release_ram };
+	ram->outgrown = trial->ram;
+	trial->ram = ram;
+	trial->room = ram->room;
 	trial->room_size = size;
+	gb_trial_has_ram = true;
 	lay_out(run);
 	return true;
 }
@@ -165,7 +196,7 @@ static size_t experts_of(const struct gb_binding *binding)
 	size_t experts = GB_MAX_EXPERTS;
 
 	gb_for_each_operand(operand, binding)
-		if (gb_is_indexed(binding, operand))
+		if (operand->use && gb_is_indexed(binding, operand))
 			experts = min_size(experts, operand->use->experts);
 	return experts;
 }
@@ -364,7 +395,7 @@ static void translate_ids(const struct run *run, bool back)
 
 static void run_candidate(struct run *run)
 {
-	bool slots = gb_first_on(&run->trial->binding, GB_IDS);
+	bool slots = run->trial->binding.ids && gb_first_on(&run->trial->binding, GB_IDS);
 
 	if (run->trial->binding.ids)
 		choose_slots(run);
@@ -409,6 +440,21 @@ static enum gb_outcome compare_runs(struct run *run)
 	return sets_differ(run->trial, compared) ? GB_FAILED : GB_PASSED;
 }
 
+/* What the program has queued may be waiting for the host. After it, the stream has only the trial.
+ */
+static bool catch_up(const struct run *run)
+{
+	struct gb_trial *trial = run->trial;
+	uint64_t step = trial->binding.step->serial;
+	uint64_t seconds = gb_names_paged(&trial->binding) ? LONGEST_WAIT_FOR_DISK : LONGEST_WAIT;
+
+	if ((trial->slow_step != step || seconds > LONGEST_WAIT) &&
+	    gb_helpers_catch_up(run->shop->helpers, run->stream, seconds * GB_SECOND))
+		return true;
+	trial->slow_step = step;
+	return false;
+}
+
 static enum gb_outcome take_turn(struct run *run)
 {
 	enum gb_outcome outcome = GB_UNDECIDED;
@@ -418,9 +464,9 @@ static enum gb_outcome take_turn(struct run *run)
 		return outcome;
 	for (int kind = 0; !run->err && kind < GB_STAGED_KINDS; kind++)
 		run->err = gb_stage_discard(&run->shop->stages[kind], &turn);
-	if (!run->err)
+	if (!run->err && catch_up(run))
 		outcome = compare_runs(run);
-	/* The stream is idle, so no later turn depends on this. */
+	/* The trial has left nothing on the stream, so no later turn depends on this. */
 	gb_lane_leave(run->shop->lane, &turn);
 	return outcome;
 }

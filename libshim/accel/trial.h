@@ -8,6 +8,7 @@
 
 #include "accel/clones.h"
 #include "accel/rungs.h"
+#include "memory/pause.h"
 
 enum gb_outcome {
 	GB_UNDECIDED,
@@ -25,8 +26,10 @@ struct gb_workshop {
 /* All zeros is empty. It is too large for the stack of the program's thread. */
 struct gb_trial {
 	/* Pinned RAM, outside the budgets: it is taken inside the gate, and only for one step. */
+	struct gb_trial_ram *ram;
 	char *room;
 	size_t room_size;
+	uint64_t slow_step; /* in which the GPU was too slow to wait for */
 
 	struct gb_binding binding; /* its operands' copies are the trial's own */
 	struct gb_clones clones;
@@ -34,11 +37,17 @@ struct gb_trial {
 	unsigned short slot_of[GB_MAX_EXPERTS];
 };
 
-/* For a binding that is planned for some rung. Waits for its stream, unless that is capturing. */
+/*
+ * For a binding that is planned for some rung. It waits a limited time for the launch's stream,
+ * unless that is capturing.
+ */
 enum gb_outcome gb_trial_run(struct gb_trial *trial, const struct gb_workshop *shop,
 			     const struct gb_binding *binding);
 
-/* Frees the room. Needs a context. */
-void gb_trial_rest(struct gb_trial *trial);
+/* Set when any trial takes RAM, so that the end of a step can tell without a lock. */
+extern atomic_bool gb_trial_has_ram;
+
+/* All the RAM that it has taken, for the caller to release; or NULL. */
+struct gb_garbage *gb_trial_give_up_ram(struct gb_trial *trial);
 
 #endif

@@ -1,6 +1,6 @@
 #include "accel/verify.h"
 
-#include "balance/rebalance.h"
+#include "balance/state.h"
 #include "base/shim.h"
 
 #define FIRST_SIZE (2 * MiB)
@@ -12,7 +12,8 @@ size_t gb_verify_size(const struct gb_verify *verify)
 	return gb_options.accel == GB_ACCEL_VERIFY ? max_size(verify->wanted, FIRST_SIZE) : 0;
 }
 
-bool gb_verify_takes(struct gb_verify *verify, const struct gb_binding *binding)
+bool gb_verify_takes(const struct gb_device *dev, struct gb_verify *verify,
+		     const struct gb_binding *binding)
 {
 	size_t size;
 
@@ -23,7 +24,7 @@ bool gb_verify_takes(struct gb_verify *verify, const struct gb_binding *binding)
 		return true;
 	if (size > verify->wanted) {
 		verify->wanted = size;
-		gb_settle_soon();
+		gb_rebalance_soon(dev);
 	}
 	return false;
 }

@@ -15,7 +15,8 @@ struct gb_verify {
 size_t gb_verify_size(const struct gb_verify *verify);
 
 /* Whether two sets of clones for @binding fit. If not, asks for more room. */
-bool gb_verify_takes(struct gb_verify *verify, const struct gb_binding *binding);
+bool gb_verify_takes(const struct gb_device *dev, struct gb_verify *verify,
+		     const struct gb_binding *binding);
 
 /* For the binding that was just taken, once it has its copies. The launch has still to be made. */
 CUresult gb_verify(const struct gb_verify *verify, const struct gb_helpers *helpers,

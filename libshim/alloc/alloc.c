@@ -1,20 +1,32 @@
+/*
+ * A request is served in the first of these ways that works:
+ *
+ * 1. Natively, by the driver, if it fits in the budget and need not be able to move.
+ * 2. From a slab that has a free slot, if it is small.
+ * 3. By a plan, which may move colder memory out of its way. Then it is native if it now fits, and
+ *    otherwise a region, of which any part may spill.
+ */
 #include "alloc/alloc.h"
 
 #include <stdlib.h>
 
 #include "alloc/capacity.h"
 #include "alloc/fixed.h"
-#include "alloc/handles.h"
 #include "alloc/native.h"
-#include "alloc/peers.h"
-#include "balance/rebalance.h"
+#include "alloc/slab.h"
+#include "balance/holdings.h"
+#include "balance/reserve.h"
+#include "balance/state.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "budget/budget.h"
 #include "budget/loans.h"
 #include "budget/mempool.h"
 #include "budget/ram.h"
 #include "memory/disk.h"
 #include "memory/vmm_mappings.h"
+
+_Thread_local struct gb_hint *gb_thread_hint;
 
 struct request {
 	struct gb_device *dev;
@@ -37,13 +49,23 @@ static CUresult alloc_native(const struct request *request, CUdeviceptr *addr)
 	return err;
 }
 
+/* What the program would have in VRAM if it could, but for its experts. */
+static size_t bytes_besides_experts(const struct gb_device *dev)
+{
+	const struct gb_ranking *ranking = &dev->ranking;
+
+	return dev->native + gb_ranking_size(ranking) +
+	       gb_ranking_start_of_rank(ranking, gb_rank(GB_HEAT_EXPERTS, 0)) -
+	       gb_ranking_start_of_rank(ranking, gb_rank(GB_HEAT_EXPERTS + 1, 0));
+}
+
 /* Scratch is sized for the largest batch, so most of it is idle while a model decodes. */
 static bool idle_part_is_wanted(const struct request *request)
 {
 	const struct gb_device *dev = request->dev;
 
 	return request->hint && request->hint->stepped && request->size > dev->granule &&
-	       gb_bytes_besides_experts(dev) + request->size > dev->budget;
+	       bytes_besides_experts(dev) + request->size > dev->budget;
 }
 
 /*
@@ -67,34 +89,69 @@ static bool may_be_native(const struct request *request, size_t margin)
 	return !must_be_region(request) && gb_vram_has_room(dev, charge + margin);
 }
 
-/* The slow path: plans for the request, which may displace colder memory or spill itself. */
-static CUresult alloc_planned(const struct request *request, CUdeviceptr *addr)
+static bool alloc_in_slab(const struct request *request, CUdeviceptr *addr)
+{
+	return gb_slab_suits(request->dev, request->size, request->hint) &&
+	       gb_slab_alloc(request->dev, request->size, gb_claim_of(request->hint), addr);
+}
+
+static void hand_over(const struct request *request, struct gb_region *region, CUdeviceptr *addr)
 {
 	struct gb_hint *hint = request->hint;
-	struct gb_region *region = gb_region_new(request->dev, request->size, hint);
-	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
-	gb_reclaim_idle(request->dev);
-	if (!region || !gb_make_room(region, request->size <= request->dev->granule))
-		goto discard;
-
-	if (!gb_region_wants_to_spill(region) && may_be_native(request, 0)) {
-		err = alloc_native(request, addr);
-		if (err != CUDA_ERROR_OUT_OF_MEMORY)
-			goto discard;
-	}
-
-	err = gb_region_place(region);
-	if (err)
-		goto discard;
 	*addr = region->range.start;
+	if (gb_slab_suits(request->dev, request->size, hint))
+		gb_slab_start(region, gb_claim_of(hint));
 	if (hint && hint->layout) {
 		hint->layout = NULL;
 		hint->addr = *addr;
 	}
+}
+
+/* For memory that the program wants in RAM. */
+static CUresult serve_fixed(const struct request *request, CUdeviceptr *addr)
+{
+	CUresult err = gb_context_error();
+	struct gb_region *region;
+
+	if (err || alloc_in_slab(request, addr))
+		return err;
+	err = gb_fixed_place(request->dev, request->size, NULL, &region);
+	/* To a caller of cuMemAlloc, a lack of backends is a lack of memory. */
+	if (err == CUDA_ERROR_NOT_SUPPORTED)
+		err = CUDA_ERROR_OUT_OF_MEMORY;
+	if (err == CUDA_ERROR_OUT_OF_MEMORY)
+		gb_fixed_refuse(request->dev, request->size);
+	else if (!err)
+		hand_over(request, region, addr);
+	gb_holdings_changed(request->dev);
+	return err;
+}
+
+/* The slow path: plans for the request, which may displace colder memory or spill itself. */
+static CUresult alloc_planned(const struct request *request, CUdeviceptr *addr)
+{
+	struct gb_device *dev = request->dev;
+	struct gb_region *region = gb_region_new(dev, request->size, request->hint);
+	struct gb_need need = { .region = region, .use_slack = request->size <= dev->granule };
+	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
+
+	if (!region || !gb_reserve(dev, need))
+		goto free_region;
+
+	if (!gb_region_wants_to_spill(region) && may_be_native(request, 0)) {
+		err = alloc_native(request, addr);
+		if (err != CUDA_ERROR_OUT_OF_MEMORY)
+			goto free_region;
+	}
+
+	err = gb_region_place(region);
+	if (err)
+		goto free_region;
+	hand_over(request, region, addr);
 	return CUDA_SUCCESS;
 
-discard:
+free_region:
 	free(region);
 	return err;
 }
@@ -106,10 +163,8 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 	size_t size = request->size;
 	bool small = size <= dev->granule, possible;
 
-	if (gb_claim_of(request->hint) == GB_CLAIM_NONE) {
-		err = gb_context_error();
-		return err ? err : gb_fixed_serve(dev, size, addr);
-	}
+	if (gb_claim_of(request->hint) == GB_CLAIM_NONE)
+		return serve_fixed(request, addr);
 	if (!small || !dev->vram)
 		gb_device_refresh(dev);
 
@@ -123,9 +178,10 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 		if (lost)
 			return lost;
 		if (possible)
-			err = alloc_planned(request, addr);
+			err = alloc_in_slab(request, addr) ? CUDA_SUCCESS :
+							     alloc_planned(request, addr);
 	}
-	/* It would have had this without the shim. */
+	/* Without the shim, the program could have had the VRAM that the headroom keeps free. */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY && gb_headroom_is_lean && size <= dev->total)
 		err = alloc_native(request, addr);
 
@@ -142,10 +198,10 @@ CUresult gb_alloc(CUdeviceptr *addr, size_t size, struct gb_hint *hint)
 	struct request request = { .size = size, .hint = hint };
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	request.dev = addr && size ? gb_device_current() : NULL;
 	err = request.dev ? serve(&request, addr) : gb_cu.cuMemAlloc_v2(addr, size);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
@@ -165,7 +221,7 @@ static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr
 		err = alloc_native(request, addr);
 		/* It grew after all: what was idle is in pieces, or still in use by a stream. */
 		if (pool->reserved > before && !gb_vram_has_room(request->dev, 0))
-			gb_reclaim_idle(request->dev);
+			gb_reclaim(request->dev, GB_IF_CONVENIENT);
 		gb_holdings_changed(request->dev);
 		if (pool->special || err != CUDA_ERROR_OUT_OF_MEMORY)
 			return err;
@@ -187,79 +243,67 @@ bool gb_alloc_ordered(CUdeviceptr *addr, size_t size, struct gb_hint *hint, CUme
 	    gb_cu.cuCtxPushCurrent_v2(ctx))
 		return false;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	request.dev = gb_device_current();
 	request.pool = request.dev ? gb_mempool_find(request.dev, pool) : NULL;
 	if (request.pool)
 		*err = serve_from_pool(&request, addr);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	gb_pop_context();
 	return request.pool;
 }
 
-/* The stream may be of a context that freeing a region does not wait for. */
-static CUresult reach_free(CUstream stream)
+CUresult gb_mempool_create(CUmemoryPool *handle, const CUmemPoolProps *props)
 {
-	CUstreamCaptureMode mode;
+	CUresult err = gb_cu.cuMemPoolCreate(handle, props);
+	struct gb_device *dev;
+
+	if (err || props->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
+	    props->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+		return err;
+	gb_lock(&gb_core_lock);
+	dev = gb_device_get(props->location.id);
+	if (dev)
+		gb_mempool_add(dev, *handle, props->handleTypes || props->maxSize || props->usage);
+	gb_unlock(&gb_core_lock);
+	return CUDA_SUCCESS;
+}
+
+/* Allocations that outlive their pool go uncounted, as the driver no longer says what they hold. */
+CUresult gb_mempool_destroy(CUmemoryPool handle)
+{
 	CUresult err;
 
-	/* A graph can free only what a graph has allocated. */
-	if (gb_stream_capturing(stream))
-		return CUDA_ERROR_INVALID_VALUE;
-	mode = gb_relax_capture_mode();
-	err = gb_cu.cuStreamSynchronize(stream);
-	gb_restore_capture_mode(mode);
+	gb_lock(&gb_core_lock);
+	err = gb_cu.cuMemPoolDestroy(handle);
+	gb_for_each_device(dev)
+		if (!err && gb_mempool_remove(dev, handle))
+			gb_holdings_changed(dev);
+	gb_unlock(&gb_core_lock);
 	return err;
-}
-
-CUresult gb_free(CUdeviceptr addr, CUstream stream)
-{
-	CUresult err = stream && gb_region_find(addr) ? reach_free(stream) : CUDA_SUCCESS;
-	struct gb_region *region;
-
-	if (err)
-		return err;
-	pthread_mutex_lock(&gb_core_lock);
-	region = gb_region_find(addr);
-	if (!region) {
-		err = gb_native_free(addr, stream);
-	} else if (region->range.start != addr || region->freed) {
-		err = CUDA_ERROR_INVALID_VALUE;
-	} else {
-		region->dev->churning |= stream != NULL;
-		err = gb_retire(region);
-	}
-	pthread_mutex_unlock(&gb_core_lock);
-	return err;
-}
-
-void gb_forget_context(CUcontext ctx)
-{
-	pthread_mutex_lock(&gb_core_lock);
-	gb_native_forget_context(ctx);
-	gb_handles_forget_context(ctx);
-	gb_peer_forget(ctx);
-	gb_retire_context(ctx);
-	pthread_mutex_unlock(&gb_core_lock);
 }
 
 bool gb_describe(CUdeviceptr addr, struct gb_allocation *out)
 {
 	struct gb_vmm_mapping mapping;
 	struct gb_region *region;
+	bool found;
 
 	if (gb_vmm_mapping_find((struct gb_range){ addr, 1 }, &mapping)) {
 		*out = (struct gb_allocation){ mapping.range.start, mapping.range.size,
 					       .dev = mapping.dev };
 		return true;
 	}
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	region = gb_region_find(addr);
-	if (region)
+	found = region && !region->freed;
+	if (found && region->slab)
+		found = gb_slab_describe(region, addr, out);
+	else if (found)
 		*out = (struct gb_allocation){ region->range.start, region->size, region->id,
 					       region->ctx, region->dev->ordinal };
-	pthread_mutex_unlock(&gb_core_lock);
-	return region;
+	gb_unlock(&gb_core_lock);
+	return found;
 }
 
 CUresult gb_check_shareable(CUdeviceptr addr)
@@ -277,27 +321,28 @@ void gb_set_owner(CUdeviceptr addr, const void *owner)
 {
 	struct gb_region *region;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	region = gb_region_find(addr);
 	if (region)
 		region->owner = owner;
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 }
 
 static void certify(const void *owner, bool (*holds_weights)(const void *owner))
 {
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	gb_for_each_device(dev) {
-		gb_for_each_region(region, dev) {
+		gb_for_each_described(region, dev)
+		{
 			if (!region->owner || region->freed || region->trust == GB_TRUST_WEIGHTS)
 				continue;
 			if (holds_weights ? holds_weights(region->owner) : region->owner == owner) {
 				region->trust = GB_TRUST_WEIGHTS;
-				gb_settle_soon();
+				gb_rebalance_soon(dev);
 			}
 		}
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 }
 
 void gb_certify_weights(const void *owner)

@@ -1,9 +1,12 @@
-/* The program's allocations and frees. These functions take gb_core_lock themselves. */
+/* The program's allocations. These functions take gb_core_lock themselves. */
 #ifndef GB_ALLOC_H
 #define GB_ALLOC_H
 
 #include "cuda/driver.h"
 #include "policy/layout.h"
+
+/* What the engine has said about the allocation that this thread is making, or NULL. */
+extern _Thread_local struct gb_hint *gb_thread_hint;
 
 /* @hint may be NULL. */
 CUresult gb_alloc(CUdeviceptr *addr, size_t size, struct gb_hint *hint);
@@ -15,11 +18,8 @@ CUresult gb_alloc(CUdeviceptr *addr, size_t size, struct gb_hint *hint);
 bool gb_alloc_ordered(CUdeviceptr *addr, size_t size, struct gb_hint *hint, CUmemoryPool pool,
 		      CUstream stream, CUresult *err);
 
-/* In the order of @stream, if there is one. For a region, the caller waits for that. */
-CUresult gb_free(CUdeviceptr addr, CUstream stream);
-
-/* The driver has destroyed @ctx, and with it the native memory. Regions must follow. */
-void gb_forget_context(CUcontext ctx);
+CUresult gb_mempool_create(CUmemoryPool *handle, const CUmemPoolProps *props);
+CUresult gb_mempool_destroy(CUmemoryPool handle);
 
 struct gb_allocation {
 	CUdeviceptr base;

@@ -2,14 +2,15 @@
 
 #include <stdio.h>
 
-#include "balance/rebalance.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "budget/backends.h"
+#include "budget/budget.h"
 #include "budget/loans.h"
 #include "budget/mempool.h"
-#include "budget/ram.h"
+#include "budget/shrinker.h"
 #include "host/ceilings.h"
 #include "memory/disk.h"
 
@@ -27,38 +28,25 @@ static size_t total_of(const struct gb_device *dev)
 	       (gb_ram_possible(dev) ? gb_ram_budget() + gb_disk_budget() : 0);
 }
 
-/* VRAM that is not free. The cache and idle pools do not count: they yield to allocations. */
-static size_t vram_taken(struct gb_device *dev)
-{
-	return dev->vram - dev->idle - gb_accel_needs(dev, NULL).yielding;
-}
-
-size_t gb_allocatable(struct gb_device *dev)
-{
-	return sub_floor(dev->budget + gb_loans_room(dev) + gb_ram_room(dev) +
-				 gb_disk_yielding(dev),
-			 dev->slack + gb_loans_waste(dev) + vram_taken(dev));
-}
-
 static size_t available_of(struct gb_device *dev)
 {
 	/* Whole granules, without the slack: a program that takes it all must not spill. */
 	if (gb_options.report == GB_REPORT_REAL)
-		return round_down(sub_floor(dev->budget, dev->slack + vram_taken(dev)),
+		return round_down(sub_floor(dev->budget, dev->slack + gb_vram_taken(dev)),
 				  dev->granule);
 	/* The borrower reports this memory; a program that sums its GPUs would count it twice. */
 	if (dev->lends)
 		return 0;
 	return min_size(gb_allocatable(dev) + gb_disk_room(),
-			sub_floor(total_of(dev) + gb_disk_yielding(dev),
-				  vram_taken(dev) + dev->borrowed + dev->ram + dev->disk));
+			sub_floor(total_of(dev) + gb_yielding(dev, GB_CACHE_RAM),
+				  gb_vram_taken(dev) + dev->borrowed + dev->ram + dev->disk));
 }
 
 void gb_report_memory(size_t *avail, size_t *total)
 {
 	struct gb_device *dev;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	dev = gb_device_current();
 	if (dev && avail) {
 		gb_device_refresh(dev);
@@ -67,18 +55,18 @@ void gb_report_memory(size_t *avail, size_t *total)
 	}
 	if (dev && total)
 		*total = total_of(dev);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 }
 
 void gb_report_total(CUdevice ordinal, size_t *total)
 {
 	struct gb_device *dev;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	dev = gb_device_get(ordinal);
 	if (dev && total)
 		*total = total_of(dev);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 }
 
 /*
@@ -111,14 +99,14 @@ bool gb_report_card(struct gb_card *card)
 	bool bound = gb_driver_bind(), served;
 	struct gb_device dev;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	served = !gb_devices_inherited && copy_device(&dev, card, bound);
 	if (served) {
 		gb_device_set_free(&dev, card->avail);
 		card->avail = available_of(&dev);
 		card->total = total_of(&dev);
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return served;
 }
 
@@ -143,12 +131,12 @@ static const char *remedy(struct gb_device *dev, size_t size)
 	return gb_ram_advice();
 }
 
-/* What llama.cpp allocates after its KV cache grows with the context too. */
+/* What an engine allocates after its KV cache grows with the context too. */
 static bool follows_context(const struct gb_device *dev, const struct gb_hint *hint)
 {
-	gb_for_each_region(region, dev)
-		if (hint && !hint->layout && gb_layout_has(region->layout, GB_ROLE_KV))
-			return true;
+	gb_for_each_described(region,
+			      dev) if (hint && !hint->layout &&
+				       gb_layout_has(region->layout, GB_ROLE_KV)) return true;
 	return hint && gb_layout_has(hint->layout, GB_ROLE_KV);
 }
 
@@ -171,28 +159,6 @@ void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 		 GB_SIZE(size), GB_SIZE(gb_allocatable(dev)),
 		 GB_SIZE(dev->budget + dev->borrowed + gb_loans_room(dev)),
 		 GB_SIZE(dev->ram + gb_ram_room(dev)), rivals, disk, first, *first ? ", or " : "",
-		 follows_context(dev, hint) ? "set a shorter context, as with llama.cpp's -c 8192" :
-					      "use a smaller model or context");
-}
-
-void gb_announce_spill(const struct gb_device *dev)
-{
-	const char *problem = gb_ram_pool_problem(dev), *backend = gb_stats.backend;
-	char borrowed[64] = "", ram[192] = "", disk[64] = "";
-	static bool said;
-
-	gb_ram_announce_fallback(dev);
-	if (said || (!dev->ram && !dev->borrowed))
-		return;
-	said = true;
-	if (dev->borrowed)
-		snprintf(borrowed, sizeof(borrowed), "%s %s on other GPUs", dev->ram ? "," : " and",
-			 GB_SIZE(dev->borrowed));
-	if (dev->ram)
-		snprintf(ram, sizeof(ram), " and %s in RAM (%s backend%s%s)", GB_SIZE(dev->ram),
-			 backend, problem ? "; " : "", problem ? problem : "");
-	if (dev->disk)
-		snprintf(disk, sizeof(disk), "; %s more is on disk", GB_SIZE(dev->disk));
-	gb_log(GB_LOG_NOTICE, "GPU %d is full: %s is in VRAM%s%s%s", dev->ordinal,
-	       GB_SIZE(dev->vram), borrowed, ram, disk);
+		 gb_habits && follows_context(dev, hint) ? gb_habits->against_context :
+							   "use a smaller model or context");
 }

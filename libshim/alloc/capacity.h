@@ -14,13 +14,7 @@ void gb_report_total(CUdevice ordinal, size_t *total);
 /* The same for NVML's figures, whether or not CUDA has been started. False if they stand. */
 bool gb_report_card(struct gb_card *card);
 
-/* What more the program can have in VRAM, RAM and other GPUs together. */
-size_t gb_allocatable(struct gb_device *dev);
-
 /* Counts an allocation that failed for lack of memory, and says what to change. */
 void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint);
-
-/* Says, the first time that @dev has spilled, how much is where. */
-void gb_announce_spill(const struct gb_device *dev);
 
 #endif

@@ -3,27 +3,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "balance/rebalance.h"
+#include "balance/reserve.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
-#include "budget/ram.h"
+#include "budget/accounts.h"
+#include "budget/backends.h"
 #include "host/ceilings.h"
-#include "memory/disk.h"
-#include "status/publish.h"
-
-atomic_bool gb_unhooked;
-
-void gb_fixed_changed(struct gb_device *dev)
-{
-	if (!gb_unhooked) {
-		gb_holdings_changed(dev);
-		return;
-	}
-	gb_ram_end_promise();
-	gb_publish();
-}
 
 CUresult gb_fixed_place(struct gb_device *dev, size_t size, int *fd, struct gb_region **region)
 {
@@ -38,7 +25,7 @@ CUresult gb_fixed_place(struct gb_device *dev, size_t size, int *fd, struct gb_r
 	if (size > gb_ram_budget())
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	whole = round_up(size, dev->granule);
-	gb_disk_yield_for(dev, whole);
+	gb_reserve(dev, (struct gb_need){ .place = GB_RAM, .size = whole });
 	err = gb_cu.cuMemAddressReserve(&addr, whole, dev->granule, 0, 0);
 	if (err)
 		return err;
@@ -58,22 +45,6 @@ CUresult gb_fixed_place(struct gb_device *dev, size_t size, int *fd, struct gb_r
 	}
 free_addr:
 	gb_cu.cuMemAddressFree(addr, whole);
-	return err;
-}
-
-CUresult gb_fixed_serve(struct gb_device *dev, size_t size, CUdeviceptr *addr)
-{
-	struct gb_region *region;
-	CUresult err = gb_fixed_place(dev, size, NULL, &region);
-
-	/* To a caller of cuMemAlloc, a lack of backends is a lack of memory. */
-	if (err == CUDA_ERROR_NOT_SUPPORTED)
-		err = CUDA_ERROR_OUT_OF_MEMORY;
-	if (err == CUDA_ERROR_OUT_OF_MEMORY)
-		gb_fixed_refuse(dev, size);
-	else if (!err)
-		*addr = region->range.start;
-	gb_holdings_changed(dev);
 	return err;
 }
 

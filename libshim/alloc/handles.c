@@ -5,10 +5,12 @@
 #include "alloc/capacity.h"
 #include "alloc/fixed.h"
 #include "alloc/native.h"
-#include "balance/rebalance.h"
+#include "balance/holdings.h"
+#include "balance/reserve.h"
 #include "base/log.h"
-#include "budget/ram.h"
-#include "memory/disk.h"
+#include "budget/accounts.h"
+#include "budget/backends.h"
+#include "budget/budget.h"
 #include "memory/vmm_mappings.h"
 
 /*
@@ -30,7 +32,7 @@ struct memory {
 struct mapping {
 	struct gb_range range;
 	struct memory *memory;
-	struct gb_vmm_mapping stand_in; /* listed if the memory is one */
+	struct gb_vmm_mapping disguise; /* listed if the memory is disguised */
 };
 
 static struct gb_rangemap memories, mappings;
@@ -57,7 +59,8 @@ static size_t in_vram(const struct memory *memory)
 	return memory->backing.tier == &gb_tier_vram ? memory->backing.size : 0;
 }
 
-static bool is_stand_in(const struct memory *memory)
+/* Whether the program takes it for VRAM, while the driver may call it host memory. */
+static bool is_disguised(const struct memory *memory)
 {
 	return memory->proxy || !in_vram(memory);
 }
@@ -122,6 +125,15 @@ static bool track(struct memory *memory)
 	return true;
 }
 
+static bool reserve_vram(struct gb_device *dev, size_t size)
+{
+	return gb_vram_has_room(dev, size) ||
+	       gb_reserve(dev, (struct gb_need){ .place = GB_VRAM,
+						 .size = size,
+						 .use_slack = true,
+						 .optional = size <= gb_ram_room(dev) });
+}
+
 static CUresult create(struct memory *memory, unsigned long long flags)
 {
 	struct gb_backing *backing = &memory->backing;
@@ -134,19 +146,19 @@ static CUresult create(struct memory *memory, unsigned long long flags)
 		if (lost)
 			return lost;
 	}
-	if (!memory->fixed && gb_native_make_way(dev, backing->size)) {
+	if (!memory->fixed && reserve_vram(dev, backing->size)) {
 		backing->tier = &gb_tier_vram;
 		err = gb_cu.cuMemCreate(&backing->handle, backing->size, &memory->prop, flags);
 	}
 
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
-		gb_disk_yield_for(dev, backing->size);
+		gb_reserve(dev, (struct gb_need){ .place = GB_RAM, .size = backing->size });
 	/* Also if it is to be shareable: PyTorch asks that for all, and shares few. */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY && gb_driver_ram_has_room(dev, backing->size)) {
 		backing->tier = &gb_tier_driver;
 		err = gb_tier_driver.create(backing);
 	}
-	/* It would have had this without the shim. */
+	/* Without the shim, the program could have had the VRAM that the headroom keeps free. */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY && gb_headroom_is_lean && !memory->fixed) {
 		backing->tier = &gb_tier_vram;
 		err = gb_cu.cuMemCreate(&backing->handle, backing->size, &memory->prop, flags);
@@ -193,7 +205,7 @@ CUresult gb_handle_create(CUmemGenericAllocationHandle *handle, size_t size,
 	struct gb_device *dev;
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	dev = gb_device_current();
 	/* Host-located memory is the program's own affair, and bad arguments are the driver's. */
 	if (dev && handle && prop && prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
@@ -201,7 +213,7 @@ CUresult gb_handle_create(CUmemGenericAllocationHandle *handle, size_t size,
 		err = create_tracked(dev, handle, size, prop, flags, hint);
 	else
 		err = gb_cu.cuMemCreate(handle, size, prop, flags);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
@@ -212,7 +224,7 @@ CUresult gb_handle_retain(CUmemGenericAllocationHandle *handle, void *addr)
 	struct memory *memory;
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	mapping = as_mapping(gb_rangemap_find(&mappings, (CUdeviceptr)addr, 1));
 	if (mapping)
 		pin(mapping->memory);
@@ -224,7 +236,7 @@ CUresult gb_handle_retain(CUmemGenericAllocationHandle *handle, void *addr)
 	memory = err ? NULL : find_memory(*handle);
 	if (memory)
 		memory->references++;
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
@@ -233,7 +245,7 @@ CUresult gb_handle_release(CUmemGenericAllocationHandle handle)
 	struct memory *memory;
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	memory = find_memory(handle);
 	if (memory && memory->proxy)
 		err = memory->references ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -243,7 +255,7 @@ CUresult gb_handle_release(CUmemGenericAllocationHandle handle)
 		memory->references--;
 		free_if_unused(memory);
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
@@ -252,15 +264,15 @@ CUresult gb_handle_properties(CUmemAllocationProp *prop, CUmemGenericAllocationH
 	CUresult err = CUDA_SUCCESS;
 	struct memory *memory;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	memory = find_memory(handle);
-	if (!memory || !is_stand_in(memory))
+	if (!memory || !is_disguised(memory))
 		err = gb_cu.cuMemGetAllocationPropertiesFromHandle(prop, handle);
 	else if (prop)
 		*prop = memory->prop;
 	else
 		err = CUDA_ERROR_INVALID_VALUE;
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
@@ -271,14 +283,14 @@ CUresult gb_handle_export(void *shared, CUmemGenericAllocationHandle handle,
 	struct memory *memory;
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	memory = find_memory(handle);
 	err = gb_cu.cuMemExportToShareableHandle(shared, memory ? pin(memory) : handle, type,
 						 flags);
-	if (err && memory && is_stand_in(memory))
+	if (err && memory && is_disguised(memory))
 		gb_error("this memory cannot be shared with another process, because it has "
 			 "spilled; allocate it before the card fills, or share a copy");
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
@@ -301,7 +313,7 @@ static CUresult map_tracked(struct memory *memory, CUdeviceptr addr, size_t size
 				     { { addr, size }, memory->dev->ordinal } };
 	if (!gb_rangemap_add(&mappings, &mapping->range))
 		goto unmap;
-	if (!is_stand_in(memory) || gb_vmm_mapping_add(&mapping->stand_in)) {
+	if (!is_disguised(memory) || gb_vmm_mapping_add(&mapping->disguise)) {
 		memory->mappings++;
 		return CUDA_SUCCESS;
 	}
@@ -320,13 +332,13 @@ CUresult gb_handle_map(CUdeviceptr addr, size_t size, size_t offset,
 	struct memory *memory;
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	memory = find_memory(handle);
 	if (memory && (memory->references || memory->proxy))
 		err = map_tracked(memory, addr, size, offset, flags);
 	else
 		err = gb_cu.cuMemMap(addr, size, offset, handle, flags);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
@@ -343,7 +355,7 @@ CUresult gb_handle_set_access(CUdeviceptr addr, size_t size, const CUmemAccessDe
 {
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	err = gb_cu.cuMemSetAccess(addr, size, desc, count);
 	for_each_mapping(mapping, addr, err ? addr : addr + size) {
 		if (is_plain_access(mapping->memory, desc, count))
@@ -351,7 +363,7 @@ CUresult gb_handle_set_access(CUdeviceptr addr, size_t size, const CUmemAccessDe
 		else
 			pin(mapping->memory);
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
@@ -360,28 +372,28 @@ CUresult gb_handle_unmap(CUdeviceptr addr, size_t size)
 	struct mapping *mapping;
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	err = gb_cu.cuMemUnmap(addr, size);
 	/* One call may unmap many handles. */
 	while (!err && (mapping = as_mapping(gb_rangemap_find(&mappings, addr, size)))) {
 		gb_rangemap_remove(&mappings, &mapping->range);
-		if (is_stand_in(mapping->memory))
-			gb_vmm_mapping_remove(&mapping->stand_in);
+		if (is_disguised(mapping->memory))
+			gb_vmm_mapping_remove(&mapping->disguise);
 		hold_still(mapping->memory);
 		mapping->memory->mappings--;
 		free_if_unused(mapping->memory);
 		free(mapping);
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 
 void gb_handles_pin(CUdeviceptr addr, size_t size)
 {
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	for_each_mapping(mapping, addr, addr + size)
 		pin(mapping->memory);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 }
 
 void gb_handles_forget_context(CUcontext ctx)

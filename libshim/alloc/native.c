@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
-#include "alloc/fixed.h"
-#include "balance/rebalance.h"
+#include "balance/holdings.h"
+#include "base/rangemap.h"
+#include "budget/accounts.h"
+#include "budget/ram.h"
 
 /* The driver packs small allocations into shared granules, at this alignment. */
 #define NATIVE_ALIGN 512
@@ -23,33 +25,27 @@ size_t gb_native_charge(const struct gb_device *dev, size_t size)
 	return round_up(size, size > dev->granule / 2 ? dev->granule : NATIVE_ALIGN);
 }
 
-static void displace(struct gb_device *dev, size_t size)
+/*
+ * Mixed requests leave the last quarter of the budget movable, so that activations can take it from
+ * the weights that came first.
+ */
+bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct gb_hint *hint)
 {
-	struct gb_hint scratch = { .size = size };
-	struct gb_region *stand_in;
-
-	if (size > dev->budget || gb_unhooked)
-		return;
-	stand_in = gb_region_new(dev, size, &scratch);
-	if (stand_in)
-		gb_make_room(stand_in, true);
-	free(stand_in);
-}
-
-bool gb_native_make_way(struct gb_device *dev, size_t size)
-{
-	if (!gb_vram_has_room(dev, size))
-		gb_reclaim_idle(dev);
-	if (!gb_vram_has_room(dev, size))
-		displace(dev, size);
-	return gb_vram_has_room(dev, size);
+	if (gb_claim_of(hint) == GB_CLAIM_LAST)
+		return size > dev->granule;
+	if (!hint || !hint->mixed)
+		return hint && hint->layout;
+	/* Native memory can be shared, which is worth more where nothing is meant to spill. */
+	if (gb_options.report == GB_REPORT_REAL || (!gb_ram_budget() && !dev->loan_count))
+		return false;
+	return size > dev->granule && dev->native - dev->idle + size > dev->budget / 4 * 3;
 }
 
 /* For one that is no longer in the map. */
 static void drop_native(struct native *native)
 {
 	gb_uncharge_native(native->dev, native->charge);
-	gb_fixed_changed(native->dev);
+	gb_holdings_changed(native->dev);
 	free(native);
 }
 
@@ -97,9 +93,9 @@ CUresult gb_native_free(CUdeviceptr addr, CUstream stream)
 	if (range)
 		gb_rangemap_remove(&natives, range);
 
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	err = stream ? gb_cu.cuMemFreeAsync(addr, stream) : gb_cu.cuMemFree_v2(addr);
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 
 	if (range && !(err && gb_rangemap_add(&natives, range)))
 		drop_native(container_of(range, struct native, range));

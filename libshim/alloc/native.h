@@ -7,8 +7,8 @@
 /* The VRAM that one of @size takes. */
 size_t gb_native_charge(const struct gb_device *dev, size_t size);
 
-/* Moves colder memory out until the budget has room for @size more. False if it cannot. */
-bool gb_native_make_way(struct gb_device *dev, size_t size);
+/* Whether a request has to be able to move, although it may fit. @hint may be NULL. */
+bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct gb_hint *hint);
 
 CUresult gb_native_alloc(struct gb_device *dev, CUdeviceptr *addr, size_t size);
 

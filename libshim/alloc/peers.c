@@ -1,31 +1,8 @@
 #include "alloc/peers.h"
 
+#include "budget/budget.h"
 #include "budget/mempool.h"
 #include "memory/region.h"
-
-_Atomic CUcontext gb_primaries[GB_MAX_DEVICES];
-
-unsigned int gb_peer_mask(const struct gb_device *dev)
-{
-	unsigned int mask = dev->pool_peers;
-
-	for (int i = 0; i < GB_MAX_DEVICES; i++)
-		if (dev->peers[i])
-			mask |= 1U << i;
-	return mask;
-}
-
-CUcontext gb_peer_context(const struct gb_device *dev, CUdevice peer)
-{
-	unsigned int flags;
-	int active;
-
-	if (dev->peers[peer] || !(dev->pool_peers >> peer & 1))
-		return dev->peers[peer];
-	if (gb_cu.cuDevicePrimaryCtxGetState(peer, &flags, &active) || !active)
-		return NULL;
-	return gb_primaries[peer];
-}
 
 static CUresult grant_all(struct gb_device *dev)
 {
@@ -57,13 +34,13 @@ CUresult gb_peer_add(CUcontext owner)
 	if (err)
 		return err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	dev = gb_device_current();
 	if (dev && ordinal < GB_MAX_DEVICES) {
 		dev->peers[ordinal] = peer;
 		err = grant_all(dev);
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	gb_pop_context();
 	return err;
 }
@@ -85,14 +62,14 @@ CUresult gb_peer_add_to_pool(CUmemoryPool pool, const CUmemAccessDesc *desc, siz
 	struct gb_device *dev;
 	CUresult err;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	dev = owner_of(pool);
 	for (; dev && count; desc++, count--)
 		if (desc->flags && desc->location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
 		    desc->location.id != dev->ordinal && desc->location.id < GB_MAX_DEVICES)
 			dev->pool_peers |= 1U << desc->location.id;
 	err = dev ? grant_all(dev) : CUDA_SUCCESS;
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return err;
 }
 

@@ -4,9 +4,6 @@
 
 #include "budget/device.h"
 
-/* Remembered, because the only way to ask for a primary context is to create it. */
-extern _Atomic CUcontext gb_primaries[GB_MAX_DEVICES];
-
 /* The current context has been given access to @owner's memory. Takes gb_core_lock. */
 CUresult gb_peer_add(CUcontext owner);
 
@@ -14,11 +11,5 @@ CUresult gb_peer_add(CUcontext owner);
 CUresult gb_peer_add_to_pool(CUmemoryPool pool, const CUmemAccessDesc *desc, size_t count);
 
 void gb_peer_forget(CUcontext ctx);
-
-/* As in struct gb_backing. */
-unsigned int gb_peer_mask(const struct gb_device *dev);
-
-/* The context on GPU @peer that may be using @dev's regions, or NULL. */
-CUcontext gb_peer_context(const struct gb_device *dev, CUdevice peer);
 
 #endif

@@ -6,13 +6,16 @@
 #include <unistd.h>
 
 #include "accel/operands.h"
-#include "alloc/alloc.h"
 #include "alloc/fixed.h"
+#include "alloc/free.h"
 #include "alloc/native.h"
 #include "api/start.h"
+#include "balance/holdings.h"
+#include "balance/reserve.h"
 #include "base/size.h"
 #include "base/stats.h"
-#include "budget/ram.h"
+#include "budget/backends.h"
+#include "budget/budget.h"
 
 /*
  * The GPU's side can go first, with its context or by cudaFree, and its address can then be given
@@ -55,7 +58,10 @@ static int take_vram(struct buffer *buffer, struct gb_device *dev, struct gb_api
 	CUdeviceptr addr = 0;
 
 	gb_device_refresh(dev);
-	if (size <= dev->budget && gb_native_make_way(dev, gb_native_charge(dev, size)))
+	if (size <= dev->budget &&
+	    gb_reserve(dev, (struct gb_need){ .place = GB_VRAM,
+					      .size = gb_native_charge(dev, size),
+					      .use_slack = true }))
 		err = gb_native_alloc(dev, &addr, size);
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		return gb_api_fail(error, ENOMEM,
@@ -107,7 +113,7 @@ static int take_ram(struct buffer *buffer, struct gb_device *dev, bool for_cpu,
 
 	cpu = for_cpu ? map_for_cpu(&region->extents[0].backing, shown->fd) : NULL;
 	if (cpu == MAP_FAILED) {
-		gb_region_release(region);
+		gb_region_release(region, true);
 		return gb_api_fail(error, ENOMEM, "out of memory: %s cannot be mapped for the CPU",
 				   GB_SIZE(shown->size));
 	}
@@ -138,7 +144,7 @@ static int take(struct buffer *buffer, enum greenboost_tier tier, unsigned int f
 		gb_rangemap_remove(&buffers, &buffer->key);
 	if (err == -ENOMEM)
 		gb_stats.refused++;
-	gb_fixed_changed(dev);
+	gb_holdings_changed(dev);
 	return err;
 }
 
@@ -185,9 +191,9 @@ int gb_buffer_alloc(const struct greenboost_buffer **out, int device, enum green
 	err = gb_api_push_primary(device, error);
 	if (!err) {
 		mode = gb_relax_capture_mode();
-		pthread_mutex_lock(&gb_core_lock);
+		gb_lock(&gb_core_lock);
 		err = take(buffer, tier, flags, error);
-		pthread_mutex_unlock(&gb_core_lock);
+		gb_unlock(&gb_core_lock);
 		gb_restore_capture_mode(mode);
 		gb_pop_context();
 	}
@@ -222,11 +228,11 @@ static int free_on_gpu(const struct buffer *buffer, struct gb_api_error *error)
 
 	if (failed)
 		return failed;
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	err = id_at(addr, &id);
 	if (!err && id != buffer->id && gb_unhooked)
 		uncharge_lost(buffer);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	if (!err && id == buffer->id)
 		err = gb_free(addr, NULL);
 	gb_pop_context();
@@ -240,13 +246,13 @@ static struct buffer *claim(const struct greenboost_buffer *shown)
 	struct buffer *buffer = NULL;
 	struct gb_range *key;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	key = gb_rangemap_find(&buffers, (uintptr_t)shown, 1);
 	if (key && !container_of(key, struct buffer, key)->freeing) {
 		buffer = container_of(key, struct buffer, key);
 		buffer->freeing = true;
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return buffer;
 }
 
@@ -261,11 +267,11 @@ int gb_buffer_free(const struct greenboost_buffer *shown, struct gb_api_error *e
 	/* A forked child has only the CPU's side. */
 	err = gb_devices_inherited ? 0 : free_on_gpu(buffer, error);
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	buffer->freeing = false;
 	if (!err)
 		gb_rangemap_remove(&buffers, &buffer->key);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	if (!err)
 		destroy(buffer);
 	return err;

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#include "alloc/fixed.h"
 #include "api/start.h"
+#include "budget/device.h"
 
 static _Thread_local enum greenboost_role current;
 

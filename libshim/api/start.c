@@ -6,10 +6,9 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "alloc/fixed.h"
-#include "alloc/peers.h"
 #include "base/loader.h"
 #include "base/shim.h"
+#include "budget/budget.h"
 
 int gb_api_fail(struct gb_api_error *error, int code, const char *fmt, ...)
 {

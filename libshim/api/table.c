@@ -7,6 +7,7 @@
 #include "api/role.h"
 #include "api/start.h"
 #include "base/stats.h"
+#include "budget/accounts.h"
 #include "budget/ram.h"
 
 static int get_stats(struct greenboost_stats *stats, size_t size, struct gb_api_error *error)
@@ -21,22 +22,22 @@ static int get_stats(struct greenboost_stats *stats, size_t size, struct gb_api_
 		return gb_api_fail(error, EINVAL,
 				   "expected a struct greenboost_stats and its size");
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	known = (struct greenboost_stats){
-		.vram_bytes = gb_stats.vram.now,
-		.ram_bytes = gb_stats.ram.now,
-		.peer_bytes = gb_stats.peer.now,
-		.disk_bytes = gb_stats.disk.now,
-		.peak_vram_bytes = gb_stats.vram.peak,
-		.peak_ram_bytes = gb_stats.ram.peak,
-		.peak_peer_bytes = gb_stats.peer.peak,
-		.peak_disk_bytes = gb_stats.disk.peak,
+		.vram_bytes = gb_accounts.vram.now,
+		.ram_bytes = gb_accounts.ram.now,
+		.peer_bytes = gb_accounts.peer.now,
+		.disk_bytes = gb_accounts.disk.now,
+		.peak_vram_bytes = gb_accounts.vram.peak,
+		.peak_ram_bytes = gb_accounts.ram.peak,
+		.peak_peer_bytes = gb_accounts.peer.peak,
+		.peak_disk_bytes = gb_accounts.disk.peak,
 		.ram_left_bytes = gb_ram_budget_left(),
 		.moved_bytes = gb_stats.moved_bytes,
 		.refused_allocations = gb_stats.refused,
 		.preloaded = preloaded,
 	};
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	memset(stats, 0, size);
 	memcpy(stats, &known, min_size(size, sizeof(known)));
 	return 0;

@@ -1,160 +1,180 @@
 #include "balance/plan.h"
 
-#include <stdlib.h>
-
-#include "balance/rebalance.h"
+#include "budget/backends.h"
 #include "budget/loans.h"
-#include "budget/ram.h"
-#include "memory/disk.h"
+#include "budget/shrinker.h"
+#include "memory/extent.h"
 
-/* Ties go to the older, so that equally hot extents do not trade places. */
-static int hotter_first(const void *left, const void *right)
+/*
+ * A program that holds more than the whole card has kept no margin, and the shim would fill all but
+ * the lean headroom for it. What has spilled does not tell, as it may have been given to another
+ * program.
+ */
+void gb_choose_headroom(struct gb_device *dev, size_t incoming)
 {
-	const struct gb_survey_entry *a = left, *b = right;
+	size_t before = dev->headroom;
+	struct gb_demand caches;
+	struct gb_card card;
 
-	if (a->extent->rank != b->extent->rank)
-		return a->extent->rank < b->extent->rank ? -1 : 1;
-	if (a->region != b->region)
-		return a->region->id < b->region->id ? -1 : 1;
-	return (a->extent > b->extent) - (a->extent < b->extent);
+	if (!gb_headroom_is_lean)
+		return;
+	caches = gb_demand_of(dev, GB_CACHE_VRAM, NULL);
+	if (dev->vram + dev->ram + dev->borrowed + incoming <=
+	    dev->total + dev->fixed_ram + dev->idle + caches.held + caches.yielding)
+		dev->headroom = gb_options.headroom;
+	else if (before == gb_options.headroom && gb_card_describe(&card, dev->ordinal))
+		dev->headroom = gb_headroom(&card, GB_UNSET, GB_UNSET);
+	dev->budget = sub_floor(dev->budget + before, dev->headroom);
 }
 
-static void add_entries(struct gb_survey *survey, struct gb_region *region)
+/* A capture fixes extents from inside the gate, where it cannot change the ranking. */
+static void drop_fixed(struct gb_device *dev)
 {
-	gb_for_each_extent(extent, region)
-		if (!gb_extent_is_fixed(extent))
-			survey->entries[survey->count++] =
-				(struct gb_survey_entry){ region, extent };
-}
-
-/* What the device's extents hold of @lender's VRAM, or with NULL of RAM, and could give up. */
-static size_t held_of(const struct gb_device *dev, const struct gb_device *lender)
-{
-	size_t bytes = 0;
-
+	if (!atomic_exchange(&dev->ranking_is_stale, false))
+		return;
 	gb_for_each_region(region, dev)
 		gb_for_each_extent(extent, region)
-			if (gb_extent_is_in(extent, lender) && !gb_extent_is_fixed(extent))
-				bytes += extent->size;
-	return bytes;
+			if (extent->keeps_kind)
+				gb_extent_rank(extent);
 }
 
-/* All that is outside VRAM, of which @ram is RAM. */
-static size_t outside_room(const struct gb_device *dev, size_t ram)
+static struct gb_limits limits_of(const struct gb_device *dev, struct gb_demand caches,
+				  bool use_slack)
 {
-	return sub_floor(ram + dev->borrowed + gb_loans_room(dev), gb_loans_waste(dev));
-}
-
-static struct gb_limits limits_of(const struct gb_device *dev, struct gb_accel_needs needs,
-				  bool urgent)
-{
-	size_t movable = sub_floor(dev->budget, dev->native + needs.held + needs.required);
+	size_t movable = sub_floor(dev->budget, dev->native + caches.held + caches.required);
 	size_t vram = sub_floor(movable, dev->slack);
 
 	return (struct gb_limits){
 		.vram = vram,
-		.overdraft = sub_floor(movable, urgent ? 0 : dev->slack / 2) - vram,
-		.dense_buffers = needs.dense_buffers,
-		.expert_buffers = needs.expert_buffers,
-		.cache = needs.cache,
+		.overdraft = sub_floor(movable, use_slack ? 0 : dev->slack / 2) - vram,
+		.dense_buffers = caches.dense_buffers,
+		.expert_buffers = caches.expert_buffers,
+		.cache = caches.cache,
 	};
 }
 
-struct outside_tier {
-	const struct gb_device *lender; /* NULL for RAM */
-	size_t room;
-};
-
-/* Fastest first. Returns how many there are. */
-static size_t list_outside(struct gb_device *dev, size_t ram, struct outside_tier *tiers)
+/* Gives @place the next extents that fit in @room. Returns their size. */
+static size_t add_zone(struct gb_plan *plan, enum gb_place place, size_t room)
 {
-	size_t count = 0;
+	size_t start = plan->count ? plan->zones[plan->count - 1].end : 0;
+	size_t end = gb_ranking_cut_before(&plan->dev->ranking, start + room);
 
-	for (int before_ram = 1; before_ram >= 0; before_ram--) {
-		gb_for_each_loan(loan, dev)
-			if (loan->works && loan->before_ram == before_ram)
-				tiers[count++] =
-					(struct outside_tier){ loan->lender,
-							       held_of(dev, loan->lender) +
-								       gb_loan_room(loan) };
-		if (before_ram)
-			tiers[count++] = (struct outside_tier){ NULL, ram };
-	}
-	return count;
+	plan->zones[plan->count++] = (struct gb_zone){ place, start, end };
+	return end - start;
 }
 
-/* Gives each extent that leaves VRAM the fastest tier that has room. Returns the RAM they take. */
-static size_t spread(const struct gb_survey *survey, struct gb_device *dev, size_t ram)
+static void add_loans(struct gb_plan *plan, bool before_ram)
 {
-	struct outside_tier tiers[GB_MAX_DEVICES + 1];
-	size_t count = list_outside(dev, ram, tiers), in_ram = 0;
+	gb_for_each_loan(loan, plan->dev) {
+		enum gb_place place = GB_LENDER + loan->lender->ordinal;
 
-	for (size_t i = 0; i < survey->count; i++) {
-		struct gb_extent *extent = survey->entries[i].extent;
-
-		extent->wants_vram = i < survey->plan.resident;
-		extent->wants_lender = NULL;
-		if (extent->wants_vram)
-			continue;
-		for (struct outside_tier *tier = tiers; tier < tiers + count; tier++) {
-			if (tier->room < extent->size || (tier->lender && extent->keeps_kind))
-				continue;
-			tier->room -= extent->size;
-			extent->wants_lender = tier->lender;
-			break;
-		}
-		in_ram += extent->wants_lender ? 0 : extent->size;
+		if (loan->works && loan->before_ram == before_ram)
+			add_zone(plan, place, plan->dev->ranking.held[place] + gb_loan_room(loan));
 	}
-	return in_ram;
 }
 
 /* Returns the RAM that the plan takes, of the @ram that there is. */
-static size_t plan(struct gb_survey *survey, struct gb_device *dev, const struct gb_piece *pieces,
-		   struct gb_limits limits, size_t ram)
+static size_t cut_zones(struct gb_plan *plan, struct gb_limits limits, size_t ram)
 {
-	limits.ram = outside_room(dev, ram);
-	survey->plan = gb_place(pieces, survey->count, &limits);
-	return spread(survey, dev, ram);
+	const struct gb_device *dev = plan->dev;
+	size_t taken;
+
+	limits.ram = sub_floor(ram + dev->borrowed + gb_loans_room(dev), gb_loans_waste(dev));
+	plan->cut = gb_cut_ranking(&dev->ranking, &limits);
+	plan->count = 0;
+	add_zone(plan, GB_VRAM, plan->cut.resident);
+	add_loans(plan, true);
+	taken = add_zone(plan, GB_RAM, ram);
+	add_loans(plan, false);
+	/* A lender that has not passed its test was counted on, and takes nothing yet. */
+	return taken + add_zone(plan, GB_RAM, gb_ranking_size(&dev->ranking));
 }
 
-bool gb_survey_take(struct gb_survey *survey, struct gb_device *dev, struct gb_region *incoming,
-		    bool urgent)
+void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_region *incoming,
+		  bool use_slack)
 {
-	struct gb_accel_needs needs = gb_accel_needs(dev, incoming);
-	struct gb_limits limits = limits_of(dev, needs, urgent);
-	size_t count = incoming ? incoming->count : 0, floor = incoming ? incoming->cache_floor : 0;
-	size_t held = held_of(dev, NULL) + gb_disk_yielding(dev), room, ram;
-	struct gb_piece *pieces;
+	struct gb_demand caches = gb_demand_of(dev, GB_CACHE_VRAM, incoming);
+	struct gb_demand disk = gb_demand_of(dev, GB_CACHE_RAM, incoming);
+	struct gb_limits limits = limits_of(dev, caches, use_slack);
+	size_t held, room, ram;
 
-	gb_for_each_region(region, dev)
-		count += region->count;
-	*survey = (struct gb_survey){ .entries = calloc(count + 1, sizeof(*survey->entries)) };
-	pieces = calloc(count + 1, sizeof(*pieces));
-	if (!survey->entries || !pieces) {
-		free(survey->entries);
-		free(pieces);
-		return false;
-	}
-
-	gb_for_each_region(region, dev)
-		add_entries(survey, region);
-	if (incoming)
-		add_entries(survey, incoming);
-	qsort(survey->entries, survey->count, sizeof(*survey->entries), hotter_first);
-	for (size_t i = 0; i < survey->count; i++)
-		pieces[i] = (struct gb_piece){ survey->entries[i].extent->size,
-					       survey->entries[i].extent->rank };
-
-	room = sub_floor(held + gb_ram_room(dev), floor);
-	ram = plan(survey, dev, pieces, limits, room);
+	drop_fixed(dev);
+	plan->dev = dev;
+	held = dev->ranking.held[GB_RAM] + disk.yielding;
+	room = sub_floor(held + gb_ram_room(dev), disk.required);
+	ram = cut_zones(plan, limits, room);
 	/* A self-test may take a backend, and its room, away. */
 	if (ram) {
-		room = gb_ram_usable(dev) ? sub_floor(held + gb_ram_room(dev), floor) : 0;
-		ram = plan(survey, dev, pieces, limits, room);
+		room = gb_ram_usable(dev) ? sub_floor(held + gb_ram_room(dev), disk.required) : 0;
+		ram = cut_zones(plan, limits, room);
 	}
-	survey->plan.spare += needs.required;
-	survey->more_ram = sub_floor(ram + floor, held);
-	survey->spare_ram = sub_floor(room, ram);
-	free(pieces);
-	return true;
+	plan->cut.spare += caches.required;
+	plan->more_ram = sub_floor(ram + disk.required, held);
+	plan->spare_ram = sub_floor(room, ram);
+}
+
+enum gb_place gb_plan_place_of(const struct gb_plan *plan, const struct gb_piece *piece)
+{
+	size_t end = gb_ranking_start(&plan->dev->ranking, piece) + piece->size;
+	const struct gb_zone *zone = plan->zones;
+
+	while (zone->end < end)
+		zone++;
+	return zone->place;
+}
+
+/* The coldest extent of @zone before *@end that has to move, or NULL. */
+static struct gb_extent *next_to_move(const struct gb_plan *plan, const struct gb_zone *zone,
+				      size_t *end)
+{
+	struct gb_piece *piece;
+
+	while ((piece = gb_ranking_misplaced(&plan->dev->ranking, zone->start, end, zone->place))) {
+		struct gb_extent *extent = container_of(piece, struct gb_extent, piece);
+
+		/* What keeps its kind cannot go to a lender, and has RAM instead. */
+		if (zone->place < GB_LENDER || !extent->keeps_kind || piece->place != GB_RAM)
+			return extent;
+	}
+	return NULL;
+}
+
+bool gb_plan_needs_pause(const struct gb_plan *plan)
+{
+	for (const struct gb_zone *zone = plan->zones; zone < plan->zones + plan->count; zone++)
+		if (next_to_move(plan, zone, &(size_t){ zone->end }))
+			return true;
+	return gb_yielding(plan->dev, GB_CACHE_VRAM) > plan->cut.spare ||
+	       gb_yielding(plan->dev, GB_CACHE_RAM) > plan->spare_ram;
+}
+
+/* The coldest go first, to make room for the hotter. Returns whether any has moved. */
+static bool move_misplaced(const struct gb_plan *plan, const atomic_bool *cancelled)
+{
+	bool moved = false;
+
+	for (size_t i = plan->count; i--;) {
+		const struct gb_zone *zone = &plan->zones[i];
+		size_t end = zone->end;
+		struct gb_extent *extent;
+
+		while (!(cancelled && *cancelled) && (extent = next_to_move(plan, zone, &end)))
+			moved |= !gb_extent_move(extent, zone->place);
+	}
+	return moved;
+}
+
+static void resize_shrinkers(const struct gb_plan *plan, bool grow)
+{
+	gb_shrinker_resize(plan->dev, GB_CACHE_VRAM, plan->cut.spare, grow);
+	gb_shrinker_resize(plan->dev, GB_CACHE_RAM, plan->spare_ram, grow);
+}
+
+void gb_plan_carry_out(const struct gb_plan *plan, bool grow, const atomic_bool *cancelled)
+{
+	resize_shrinkers(plan, false);
+	/* When all places are nearly full, each pass makes room for the next. */
+	while (move_misplaced(plan, cancelled))
+		;
+	resize_shrinkers(plan, grow);
 }

@@ -2,11 +2,15 @@
 
 #include <stdlib.h>
 
-#include "balance/rebalance.h"
+#include "balance/holdings.h"
+#include "balance/reserve.h"
+#include "balance/state.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "budget/accounts.h"
+#include "cuda/captures.h"
 #include "disk/pager.h"
-#include "memory/gate.h"
+#include "memory/extent.h"
 
 /* It is read in place, and seldom enough for the adapter not to know the kernel. */
 #define RECALLED_RANK gb_rank(GB_HEAT_WEIGHTS, UINT32_MAX)
@@ -39,9 +43,11 @@ struct gb_range gb_disk_named(CUdeviceptr word, bool alone)
 struct gb_range gb_disk_first(void)
 {
 	gb_for_each_device(dev)
-		gb_for_each_region(region, dev)
-			if (region->pager && gb_region_on_disk(region, 0, region->range.size))
-				return region->range;
+		gb_for_each_described(
+			region,
+			dev) if (region->pager &&
+				 gb_region_on_disk(region, 0,
+						   region->range.size)) return region->range;
 	return (struct gb_range){ 0 };
 }
 
@@ -55,22 +61,11 @@ static bool is_wanted(const struct gb_region *region, const struct gb_extent *ex
 
 static bool make_room(struct gb_region *region, struct gb_range range)
 {
-	struct gb_region *claim;
-	size_t size = 0;
-	bool made;
+	struct gb_need need = { .rank = RECALLED_RANK };
 
 	gb_for_each_extent(extent, region)
-		size += is_wanted(region, extent, range) ? extent->size : 0;
-	if (!size)
-		return true;
-	claim = gb_region_new(region->dev, size, NULL);
-	if (!claim)
-		return false;
-	gb_for_each_extent(extent, claim)
-		extent->rank = RECALLED_RANK;
-	made = gb_make_room(claim, false);
-	free(claim);
-	return made;
+		need.size += is_wanted(region, extent, range) ? extent->size : 0;
+	return !need.size || gb_reserve(region->dev, need);
 }
 
 static CUresult fill(const struct gb_region *region, const struct gb_extent *extent)
@@ -87,14 +82,15 @@ static CUresult fill(const struct gb_region *region, const struct gb_extent *ext
 	return err ? err : gb_cu.cuCtxSynchronize();
 }
 
-/* The gate is closed. A graph that reads it through the pager will now read it where it is. */
+/* In a pause. A graph that reads it through the pager will now read it where it is. */
 static CUresult recall_extent(struct gb_region *region, struct gb_extent *extent)
 {
-	struct gb_extent fresh = { .offset = extent->offset,
+	struct gb_extent fresh = { .region = region,
+				   .offset = extent->offset,
 				   .size = extent->size,
 				   .rank = RECALLED_RANK };
 	CUdeviceptr addr = region->range.start + extent->offset;
-	CUresult err = gb_extent_back(region, &fresh);
+	CUresult err = gb_extent_back(&fresh, GB_RAM);
 
 	if (err)
 		return err;
@@ -107,29 +103,33 @@ static CUresult recall_extent(struct gb_region *region, struct gb_extent *extent
 	gb_unback(region->dev, &extent->backing, addr);
 	extent->backing = fresh.backing;
 	extent->rank = fresh.rank;
+	gb_extent_rank(extent);
 	return CUDA_SUCCESS;
 }
 
 static CUresult recall(struct gb_region *region, struct gb_range range)
 {
-	CUresult err = make_room(region, range) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+	struct gb_device *dev = region->dev;
+	CUresult err =
+		make_room(region, range) ? gb_pause(dev, GB_AT_LENGTH) : CUDA_ERROR_OUT_OF_MEMORY;
 
-	gb_gate_close();
-	if (gb_any_capture_open())
-		err = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-	gb_for_each_extent(extent, region)
-		if (!err && is_wanted(region, extent, range))
-			err = recall_extent(region, extent);
-	gb_gate_open();
-	gb_holdings_changed(region->dev);
-	gb_settle_soon();
-	return err;
+	if (!err) {
+		gb_for_each_extent(extent, region)
+			if (!err && is_wanted(region, extent, range))
+				err = recall_extent(region, extent);
+		gb_unpause();
+	}
+	gb_holdings_changed(dev);
+	gb_rebalance_soon(dev);
+	return gb_any_capture_open() && err ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : err;
 }
 
 static const char *obstacle(CUresult err)
 {
 	if (err == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
 		return "they cannot be brought into memory while a graph is being captured";
+	if (err == CUDA_ERROR_NOT_READY)
+		return "the GPU did not come to rest for them to be brought into memory";
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		return "there is no memory to bring them into; raise --ram";
 	return "the driver failed to bring them into memory";
@@ -140,15 +140,18 @@ CUresult gb_recall(struct gb_range range, const char *kernel)
 	CUresult err = CUDA_SUCCESS;
 	struct gb_region *region;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	region = gb_region_find(range.start);
-	if (region && region->pager)
+	/* A pause would release one that has been freed, under this function. */
+	if (region && region->freed)
+		err = CUDA_ERROR_INVALID_VALUE;
+	else if (region && region->pager)
 		err = gb_cu.cuCtxPushCurrent_v2(region->ctx);
 	if (region && region->pager && !err) {
 		err = recall(region, range);
 		gb_pop_context();
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 
 	if (!err)
 		gb_notice_once(

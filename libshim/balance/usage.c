@@ -1,8 +1,8 @@
 /* Only ranks change here, so a wrong guess costs speed and nothing else. */
 #include "balance/usage.h"
 
-#include "balance/rebalance.h"
-#include "policy/heat.h"
+#include "balance/state.h"
+#include "memory/extent.h"
 
 /* Steps for which cells that were read stay hot: a server's sequences take turns. */
 #define KV_LINGER 256
@@ -13,12 +13,12 @@ size_t gb_followed_scratch(struct gb_range *ranges, size_t most)
 {
 	size_t count = 0;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	gb_for_each_device(dev)
-		gb_for_each_region(region, dev)
-			if (region->followed && !region->layout && count < most)
-				ranges[count++] = region->range;
-	pthread_mutex_unlock(&gb_core_lock);
+		gb_for_each_described(region,
+				      dev) if (region->followed && !region->layout && count < most)
+			ranges[count++] = region->range;
+	gb_unlock(&gb_core_lock);
 	return count;
 }
 
@@ -26,7 +26,7 @@ void gb_step_uses(struct gb_range range, bool sparse)
 {
 	struct gb_region *region;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	region = gb_region_find(range.start);
 	if (region && region->followed) {
 		size_t offset = range.start - region->range.start;
@@ -40,7 +40,7 @@ void gb_step_uses(struct gb_range range, bool sparse)
 				region->steps + (region->layout ? KV_LINGER : SCRATCH_LINGER);
 		}
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 }
 
 static uint64_t rank_at(const struct gb_extent *extent, uint64_t step)
@@ -64,8 +64,11 @@ static void rerank(struct gb_extent *extent, uint64_t step)
 	uint64_t was = extent->rank;
 
 	extent->rank = rank_at(extent, step);
-	if (extent->rank != was && (extent->backing.tier == &gb_tier_vram) == (extent->rank > was))
-		gb_settle_soon();
+	if (extent->rank == was)
+		return;
+	gb_extent_rank(extent);
+	if ((extent->backing.tier == &gb_tier_vram) == (extent->rank > was))
+		gb_rebalance_soon(extent->region->dev);
 }
 
 /*
@@ -74,9 +77,10 @@ static void rerank(struct gb_extent *extent, uint64_t step)
  */
 void gb_step_described(void)
 {
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	gb_for_each_device(dev) {
-		gb_for_each_region(region, dev) {
+		gb_for_each_described(region, dev)
+		{
 			if (!region->used)
 				continue;
 			gb_for_each_extent(extent, region)
@@ -85,5 +89,5 @@ void gb_step_described(void)
 			region->used = false;
 		}
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 }

@@ -17,4 +17,14 @@ static inline uint64_t gb_now(void)
 	return (uint64_t)now.tv_sec * GB_SECOND + (uint64_t)now.tv_nsec / 1000000;
 }
 
+/* For the timed waits of POSIX threads, which go by the date. */
+static inline struct timespec gb_seconds_from_now(unsigned int seconds)
+{
+	struct timespec when;
+
+	clock_gettime(CLOCK_REALTIME, &when);
+	when.tv_sec += seconds;
+	return when;
+}
+
 #endif

@@ -1,4 +1,4 @@
-/* The shim's options, and its start and end in a process. */
+/* The shim's options in this process. */
 #ifndef GB_SHIM_H
 #define GB_SHIM_H
 
@@ -24,9 +24,5 @@ bool gb_shim_may_serve(void);
 
 /* What is wrong with the options, if they are bad. */
 extern char gb_shim_problem[GB_ERROR_MAX];
-
-/* As gb_shim_configured(), and false also for a driver that is too old. Then the shim stands aside.
- */
-bool gb_shim_enabled(int (*driver_version)(void));
 
 #endif

@@ -1,4 +1,7 @@
-/* What the shim did, for --stats. docs/options.md describes the fields. */
+/*
+ * Counts of what the shim did, for --stats and status. docs/options.md describes the fields. No
+ * decision reads them: what is held where is in budget/accounts.h.
+ */
 #ifndef GB_STATS_H
 #define GB_STATS_H
 
@@ -7,12 +10,7 @@
 #include "base/counters.h"
 #include "base/util.h"
 
-struct gb_gauge {
-	atomic_size_t now, peak;
-};
-
 struct gb_stats {
-	struct gb_gauge vram, ram, peer, disk, cache, disk_cache;
 	atomic_size_t disk_read, disk_written;
 	atomic_size_t moved_bytes, refused;
 	atomic_size_t staged, prefetched, cached, gathered, in_place;
@@ -26,19 +24,7 @@ struct gb_stats {
 
 extern struct gb_stats gb_stats;
 
-/* Whether any device holds memory outside its VRAM. */
-static inline bool gb_has_spilled(void)
-{
-	return gb_stats.ram.now || gb_stats.peer.now || gb_stats.disk.now;
-}
-
-void gb_gauge_add(struct gb_gauge *gauge, size_t bytes);
-void gb_gauge_sub(struct gb_gauge *gauge, size_t bytes);
-
 /* The sum over all devices. */
 struct gb_gpu_counters gb_stats_gpu(void);
-
-/* The summary, for the caller to free; NULL if there is no memory for it. */
-char *gb_stats_json(void);
 
 #endif

@@ -2,12 +2,13 @@
 
 #include <stdlib.h>
 
-#include "alloc/peers.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/shortage.h"
 #include "base/size.h"
-#include "budget/ram.h"
+#include "budget/accounts.h"
+#include "budget/backends.h"
+#include "budget/budget.h"
 #include "host/pci.h"
 
 static void decline(const struct gb_device *dev, const struct gb_device *lender, bool claimed)

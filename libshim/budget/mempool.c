@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "balance/rebalance.h"
+#include "budget/accounts.h"
+#include "budget/shrinker.h"
 
 static struct gb_mempool **link_to(struct gb_device *dev, CUmemoryPool handle)
 {
@@ -13,14 +14,35 @@ static struct gb_mempool **link_to(struct gb_device *dev, CUmemoryPool handle)
 	return link;
 }
 
-/* Without the memory to list it, the pool is left to the driver. */
-static struct gb_mempool *add(struct gb_device *dev, CUmemoryPool handle, bool special)
+static struct gb_demand count_idle(struct gb_device *dev, const struct gb_region *incoming)
 {
+	(void)incoming;
+	return (struct gb_demand){ .yielding = dev->idle };
+}
+
+/* A pool lets go only of memory whose free the host has seen to be complete. */
+static void trim(struct gb_device *dev, size_t spare, bool grow)
+{
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+
+	(void)spare;
+	(void)grow;
+	for (struct gb_mempool *pool = dev->mempools; pool; pool = pool->next)
+		if (pool->idle)
+			gb_cu.cuMemPoolTrimTo(pool->handle, 0);
+	gb_restore_capture_mode(mode);
+	gb_mempools_recount(dev);
+}
+
+struct gb_mempool *gb_mempool_add(struct gb_device *dev, CUmemoryPool handle, bool special)
+{
+	static const struct gb_shrinker shrinker = { .count = count_idle, .resize = trim };
 	struct gb_mempool *pool = malloc(sizeof(*pool));
 
 	if (pool) {
 		*pool = (struct gb_mempool){ dev->mempools, handle, .special = special };
 		dev->mempools = pool;
+		gb_shrinkers[GB_IDLE_VRAM] = &shrinker;
 	}
 	return pool;
 }
@@ -35,41 +57,16 @@ static void set_figures(struct gb_device *dev, struct gb_mempool *pool, size_t r
 	pool->idle = idle;
 }
 
-CUresult gb_mempool_create(CUmemoryPool *handle, const CUmemPoolProps *props)
+bool gb_mempool_remove(struct gb_device *dev, CUmemoryPool handle)
 {
-	CUresult err = gb_cu.cuMemPoolCreate(handle, props);
-	struct gb_device *dev;
+	struct gb_mempool **link = link_to(dev, handle), *pool = *link;
 
-	if (err || props->allocType != CU_MEM_ALLOCATION_TYPE_PINNED ||
-	    props->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
-		return err;
-	pthread_mutex_lock(&gb_core_lock);
-	dev = gb_device_get(props->location.id);
-	if (dev)
-		add(dev, *handle, props->handleTypes || props->maxSize || props->usage);
-	pthread_mutex_unlock(&gb_core_lock);
-	return CUDA_SUCCESS;
-}
-
-/* Allocations that outlive their pool go uncounted, as the driver no longer says what they hold. */
-CUresult gb_mempool_destroy(CUmemoryPool handle)
-{
-	CUresult err;
-
-	pthread_mutex_lock(&gb_core_lock);
-	err = gb_cu.cuMemPoolDestroy(handle);
-	gb_for_each_device(dev) {
-		struct gb_mempool **link = link_to(dev, handle), *pool = *link;
-
-		if (err || !pool)
-			continue;
-		set_figures(dev, pool, 0, 0);
-		*link = pool->next;
-		free(pool);
-		gb_holdings_changed(dev);
-	}
-	pthread_mutex_unlock(&gb_core_lock);
-	return err;
+	if (!pool)
+		return false;
+	set_figures(dev, pool, 0, 0);
+	*link = pool->next;
+	free(pool);
+	return true;
 }
 
 /* The driver counts calls on pools as unsafe, so each of the shim's own would break a capture. */
@@ -82,7 +79,7 @@ struct gb_mempool *gb_mempool_find(struct gb_device *dev, CUmemoryPool handle)
 	if (handle || !gb_cu.cuDeviceGetMemPool(&handle, dev->ordinal))
 		pool = *link_to(dev, handle);
 	if (!pool && !gb_cu.cuDeviceGetDefaultMemPool(&preset, dev->ordinal) && handle == preset)
-		pool = add(dev, handle, false);
+		pool = gb_mempool_add(dev, handle, false);
 	gb_restore_capture_mode(mode);
 	return pool;
 }
@@ -109,14 +106,4 @@ void gb_mempools_recount(struct gb_device *dev)
 {
 	for (struct gb_mempool *pool = dev->mempools; pool; pool = pool->next)
 		gb_mempool_recount(dev, pool);
-}
-
-void gb_mempools_trim(struct gb_device *dev)
-{
-	CUstreamCaptureMode mode = gb_relax_capture_mode();
-
-	for (struct gb_mempool *pool = dev->mempools; pool; pool = pool->next)
-		if (pool->idle)
-			gb_cu.cuMemPoolTrimTo(pool->handle, 0);
-	gb_restore_capture_mode(mode);
 }

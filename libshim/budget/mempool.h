@@ -15,9 +15,10 @@ struct gb_mempool {
 	bool special;
 };
 
-/* These two take gb_core_lock themselves. */
-CUresult gb_mempool_create(CUmemoryPool *handle, const CUmemPoolProps *props);
-CUresult gb_mempool_destroy(CUmemoryPool handle);
+/* NULL without the memory to list it, and then the pool is left to the driver. */
+struct gb_mempool *gb_mempool_add(struct gb_device *dev, CUmemoryPool handle, bool special);
+/* False unless it was one of @dev's. */
+bool gb_mempool_remove(struct gb_device *dev, CUmemoryPool handle);
 
 /* NULL unless the pool holds @dev's VRAM. With no @handle, the device's current pool. */
 struct gb_mempool *gb_mempool_find(struct gb_device *dev, CUmemoryPool handle);
@@ -28,7 +29,5 @@ size_t gb_mempool_growth(const struct gb_device *dev, size_t size);
 /* A pool shrinks by itself when the program synchronises, so its figures are asked for anew. */
 void gb_mempool_recount(struct gb_device *dev, struct gb_mempool *pool);
 void gb_mempools_recount(struct gb_device *dev);
-
-void gb_mempools_trim(struct gb_device *dev);
 
 #endif

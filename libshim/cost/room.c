@@ -2,7 +2,8 @@
 
 #include "accel/launch.h"
 #include "base/shim.h"
-#include "budget/ram.h"
+#include "budget/backends.h"
+#include "budget/budget.h"
 
 static void add_gpu(struct gb_room *room, const struct gb_device *dev, size_t avail)
 {
@@ -30,7 +31,7 @@ bool gb_room_find(struct gb_room *room, bool every_gpu)
 
 	*room = (struct gb_room){ .fast_path = gb_options.accel != GB_ACCEL_OFF &&
 					       gb_signatures_available() };
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	dev = gb_device_current();
 	found = dev && !dev->integrated && !gb_cu.cuMemGetInfo_v2(&avail, &total);
 	if (found) {
@@ -40,6 +41,6 @@ bool gb_room_find(struct gb_room *room, bool every_gpu)
 		if (every_gpu)
 			add_others(room, dev);
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	return found;
 }

@@ -12,14 +12,8 @@
 struct pieces {
 	struct gb_piece *at;
 	size_t count, granule;
+	struct gb_ranking ranking;
 };
-
-static int hotter_first(const void *left, const void *right)
-{
-	const struct gb_piece *a = left, *b = right;
-
-	return (a->rank > b->rank) - (a->rank < b->rank);
-}
 
 static void add_kv(struct pieces *pieces, size_t size, enum gb_heat heat)
 {
@@ -51,8 +45,10 @@ static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, size_t b
 	size_t hot = hot_kv(needs, budget, in_use);
 	uint64_t *ranks = calloc(count + 1, sizeof(*ranks));
 
-	*pieces = (struct pieces){ calloc(count + needs->kv / granule + 2, sizeof(*pieces->at)),
-				   count, granule };
+	*pieces =
+		(struct pieces){ .at = calloc(count + needs->kv / granule + 2, sizeof(*pieces->at)),
+				 .count = count,
+				 .granule = granule };
 	if (!ranks || !pieces->at) {
 		free(ranks);
 		free(pieces->at);
@@ -64,7 +60,8 @@ static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, size_t b
 	free(ranks);
 	add_kv(pieces, hot, GB_HEAT_KV);
 	add_kv(pieces, needs->kv - hot, GB_HEAT_KV_TAIL);
-	qsort(pieces->at, pieces->count, sizeof(*pieces->at), hotter_first);
+	for (size_t i = 0; i < pieces->count; i++)
+		gb_ranking_add(&pieces->ranking, &pieces->at[i]);
 	return true;
 }
 
@@ -149,19 +146,21 @@ bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, siz
 {
 	struct gb_limits limits = limits_for(needs, room);
 	struct pieces pieces;
-	struct gb_plan plan;
+	struct gb_cut cut;
 	size_t far_kv = 0;
 
 	if (!cut_up(&pieces, needs, room->vram, kv_in_use))
 		return false;
-	plan = gb_place(pieces.at, pieces.count, &limits);
-	*split = (struct gb_split){ .fits = plan.fits && limits.vram, .scratch = needs->scratch };
+	cut = gb_cut_ranking(&pieces.ranking, &limits);
+	*split = (struct gb_split){ .fits = cut.fits && limits.vram, .scratch = needs->scratch };
 	for (size_t i = 0; i < pieces.count; i++) {
-		count_piece(split, &pieces.at[i], i < plan.resident);
-		if (i >= plan.resident && gb_heat_of(pieces.at[i].rank) == GB_HEAT_KV)
+		bool resident = gb_ranking_start(&pieces.ranking, &pieces.at[i]) < cut.resident;
+
+		count_piece(split, &pieces.at[i], resident);
+		if (!resident && gb_heat_of(pieces.at[i].rank) == GB_HEAT_KV)
 			far_kv += pieces.at[i].size;
 	}
-	share_out(split, &limits, plan.spare);
+	share_out(split, &limits, cut.spare);
 	if (stages_kv(needs, &limits, split, room->vram)) {
 		split->in_place -= far_kv;
 		split->staged += far_kv;

@@ -3,7 +3,6 @@
 #include "base/loader.h"
 #include "base/log.h"
 #include "engines/cublas.h"
-#include "interpose/hooks.h"
 
 #define CUBLAS_STATUS_NOT_INITIALIZED 1
 /* A power of two, above the places from which PyTorch calls. */

@@ -3,6 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
+#include "base/program.h"
+#include "base/size.h"
+#include "budget/ram.h"
 #include "engines/llama_flags.h"
 
 /* llama-server keeps old prompts' KV cells in RAM, up to this unless it is told otherwise. */
@@ -33,4 +37,30 @@ size_t gb_llama_server_growth(char *const *argv)
 		return 0;
 	return cache_limit(
 		gb_flag_value(argv, "LLAMA_ARG_CACHE_RAM", GB_WORDS("-cram", "--cache-ram")));
+}
+
+static size_t own_growth(void)
+{
+	char **argv = gb_program_arguments();
+	size_t growth = gb_llama_server_growth(argv);
+
+	free(argv);
+	if (growth)
+		gb_log_limited(
+			1, GB_LOG_INFO,
+			"the RAM budget leaves room for a prompt cache of %s; --cache-ram or "
+			"--ram changes that",
+			GB_SIZE(growth));
+	return growth;
+}
+
+__attribute__((constructor)) static void tell_budgets(void)
+{
+	static const struct gb_habits habits = {
+		.growth = own_growth,
+		.against_growth = "give llama-server --cache-ram 0",
+		.against_context = "set a shorter context, as with llama.cpp's -c 8192",
+	};
+
+	gb_habits = &habits;
 }

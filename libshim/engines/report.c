@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "balance/rebalance.h"
 #include "base/loader.h"
 #include "base/log.h"
 #include "base/program.h"
@@ -18,6 +17,7 @@
 #include "base/size.h"
 #include "base/stats.h"
 #include "base/symtab.h"
+#include "budget/device.h"
 #include "budget/ram.h"
 #include "cost/estimate.h"
 #include "cost/room.h"
@@ -53,7 +53,7 @@ GB_PRINTF(3, 4) static void stand_aside(size_t total, int level, const char *fmt
 	vsnprintf(reason, sizeof(reason), fmt, args);
 	va_end(args);
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	gb_options.report = GB_REPORT_REAL;
 	gb_stats.aside = reason;
 	if (gb_options.headroom == GB_UNSET) {
@@ -63,7 +63,7 @@ GB_PRINTF(3, 4) static void stand_aside(size_t total, int level, const char *fmt
 		gb_for_each_device(dev)
 			dev->headroom = gb_options.headroom;
 	}
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	gb_log(level, "reporting the real size: %s; --report all overrides this", reason);
 }
 
@@ -116,10 +116,10 @@ static void offer(const struct decision *d)
 {
 	size_t size = d->estimate.offer / d->room.gpus + GB_FIT_MARGIN;
 
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	gb_options.report = GB_REPORT_SIZE;
 	gb_options.report_size = size;
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 	gb_info("reporting %s, for a context of about %zu tokens; -c sets another", GB_SIZE(size),
 		d->estimate.context);
 }

@@ -10,8 +10,8 @@
 
 #include "base/loader.h"
 #include "base/log.h"
-#include "base/stats.h"
-#include "memory/gate.h"
+#include "budget/accounts.h"
+#include "cuda/captures.h"
 
 /* Freed blocks may add this fraction of the VRAM to the most that has been live. */
 #define GROWTH_SHARE 16
@@ -46,7 +46,7 @@ bool gb_torch_allocator_has(const void *code)
 
 static size_t held(void)
 {
-	return gb_stats.vram.now + gb_stats.ram.now + gb_stats.peer.now;
+	return gb_accounts.vram.now + gb_accounts.ram.now + gb_accounts.peer.now;
 }
 
 /* All of Python's stable ABI. False if the call raised, as it does inside a private pool. */
@@ -79,7 +79,7 @@ static int empty_cache(void *unused)
 	if (!gb_any_capture_open()) {
 		if (!call_empty_cache())
 			gb_debug("PyTorch did not empty its cache");
-		ceiling = max_size(ceiling, held() + gb_stats.vram.peak / GROWTH_SHARE);
+		ceiling = max_size(ceiling, held() + gb_accounts.vram.peak / GROWTH_SHARE);
 	}
 	pending = false;
 	return 0;

@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
+#include "budget/accounts.h"
 
 #define DRIVER "libcuda.so"
 
@@ -113,7 +114,7 @@ void gb_look_for_bypass(const char *path, int flags)
 /* For a library that the loader had to search for, or that uses CUDA through another. */
 __attribute__((destructor)) static void check_at_exit(void)
 {
-	if (*suspect && !gb_stats.vram.peak && !gb_stats.refused &&
+	if (*suspect && !gb_accounts.vram.peak && !gb_stats.refused &&
 	    (gb_library_range(DRIVER ".1").size || gb_library_range(DRIVER).size))
 		tell_of_deep_binding(suspect);
 }

@@ -1,10 +1,13 @@
 /* Contexts: their access to each other, and their end, which frees memory without cuMemFree. */
 #include "accel/operands.h"
-#include "alloc/alloc.h"
+#include "alloc/free.h"
 #include "alloc/peers.h"
 #include "alloc/pins.h"
-#include "balance/watch.h"
+#include "balance/rebalance.h"
 #include "interpose/hooks.h"
+
+/* The references to each primary context that the program is known to hold. */
+static atomic_int retained[GB_MAX_DEVICES];
 
 static bool tracked(CUdevice dev)
 {
@@ -30,11 +33,11 @@ CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
 {
 	CUresult err;
 
-	gb_watch_hold();
+	gb_context_may_end();
 	err = gb_cu.cuCtxDestroy_v2(ctx);
 	if (!err)
 		forget(ctx);
-	gb_watch_resume();
+	gb_context_call_done();
 	return err;
 }
 
@@ -56,8 +59,10 @@ CUresult gb_hook_cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
 {
 	CUresult err = gb_cu.cuDevicePrimaryCtxRetain(ctx, dev);
 
-	if (!err && tracked(dev))
+	if (!err && tracked(dev)) {
 		gb_primaries[dev] = *ctx;
+		retained[dev]++;
+	}
 	return err;
 }
 
@@ -71,13 +76,16 @@ CUresult gb_hook_cuDevicePrimaryCtxRelease_v2(CUdevice dev)
 	 * The runtime does this at exit, which may come while the GPU is stuck, or from a signal
 	 * handler on a thread that holds the shim's locks. The process's end does it instead.
 	 */
-	if (gb_watch_exiting() && tracked(dev) && gb_primaries[dev])
+	if (gb_exiting && tracked(dev) && gb_primaries[dev])
 		return CUDA_SUCCESS;
-	gb_watch_hold();
+	/* Only the last release waits for the GPU. */
+	if (tracked(dev) && retained[dev]-- > 1)
+		return gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
+	gb_context_may_end();
 	err = gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
 	if (!err && !gb_cu.cuDevicePrimaryCtxGetState(dev, &flags, &active) && !active)
 		forget_primary(dev);
-	gb_watch_resume();
+	gb_context_call_done();
 	return err;
 }
 
@@ -85,10 +93,10 @@ CUresult gb_hook_cuDevicePrimaryCtxReset_v2(CUdevice dev)
 {
 	CUresult err;
 
-	gb_watch_hold();
+	gb_context_may_end();
 	err = gb_cu.cuDevicePrimaryCtxReset_v2(dev);
 	if (!err)
 		forget_primary(dev);
-	gb_watch_resume();
+	gb_context_call_done();
 	return err;
 }

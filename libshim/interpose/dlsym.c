@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include "base/loader.h"
+#include "engines/ggml/backend.h"
 #include "interpose/bypass.h"
 #include "interpose/hooks.h"
 

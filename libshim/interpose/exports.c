@@ -5,12 +5,6 @@
 
 _Thread_local const void *gb_hook_caller;
 
-/* A forked child gets the driver's refusal, and not a lock that the watcher held at the fork. */
-bool gb_hooks_active(void)
-{
-	return !gb_devices_inherited && gb_driver_bind() && gb_shim_enabled(gb_driver_version);
-}
-
 /* The program keeps what it is given, and what keeps the hooks inactive now may pass. */
 bool gb_resolver_active(const char *symbol)
 {

@@ -3,8 +3,8 @@
 #define GB_HOOKS_H
 
 #include "base/loader.h"
+#include "budget/budget.h"
 #include "cuda/driver.h"
-#include "policy/layout.h"
 
 #define GB_DECLARE_HOOK(name, suffix, version, params, args) CUresult gb_hook_##name##suffix params;
 
@@ -15,10 +15,8 @@
 GB_HOOKED_CALLS(GB_DECLARE_HOOK)
 GB_STREAM_CALLS(GB_DECLARE_STREAM_HOOK)
 
-/* Whether the driver is loaded and the shim is not standing aside. */
-bool gb_hooks_active(void);
-
-/* For when they are not: whether @symbol is a resolver that must hand out hooks even so. */
+/* For when the hooks are not active: whether @symbol is a resolver that must hand out hooks even
+ * so. */
 bool gb_resolver_active(const char *symbol);
 
 /* Defines an exported name, which evaluates @call if the hooks are active. */
@@ -42,30 +40,14 @@ GB_HOOKED_CALLS(GB_DECLARE_EXPORT)
 GB_STREAM_CALLS(GB_DECLARE_TWIN_EXPORTS)
 GB_COPY_CALLS(GB_DECLARE_TWIN_EXPORTS)
 
-/* What the engine has said about the allocation that this thread is making, or NULL. */
-extern _Thread_local struct gb_hint *gb_thread_hint;
-
 /* Where the latest call of GB_HOOKED_CALLS on this thread came from. */
 extern _Thread_local const void *gb_hook_caller;
 
 /* The dlsym that the program would have called without the shim. */
 gb_dlsym_fn gb_next_dlsym(void);
 
-/* dlsym on a handle, for a name of the driver's or of NVML's, or for a ggml backend's entry. */
+/* dlsym on a handle, for a name of the driver's or of NVML's. */
 void *gb_dlsym_cuda(void *handle, const char *symbol);
 void *gb_dlsym_nvml(void *handle, const char *symbol);
-void *gb_dlsym_ggml(void *handle, const char *symbol);
-
-/*
- * Finds a static ggml, and for --disk a shared one. With no lock held, at each size query:
- * llama.cpp makes one before it loads a model.
- */
-void gb_look_for_ggml(void);
-
-/*
- * For a ggml that is linked in, as gb_ggml_find() finds it by @near, and before it has started a
- * backend: has its graphs shown to the fast path. False if it lacks something for that.
- */
-bool gb_watch_ggml_graphs(const void *near, const void *registration);
 
 #endif

@@ -2,21 +2,22 @@
 #include "accel/accel.h"
 #include "balance/rebalance.h"
 #include "balance/recall.h"
-#include "balance/watch.h"
+#include "budget/accounts.h"
+#include "cuda/captures.h"
 #include "interpose/hooks.h"
 #include "memory/gate.h"
 
 #define LAUNCH(f, stream, zero) \
 	.func = (f), .config = { gx, gy, gz, bx, by, bz, shared, (stream) ? (stream) : (zero) }
 
-static void enter(void)
+static void enter(enum gb_patience patience)
 {
-	gb_settle_if_due();
+	gb_rebalance_if_due(patience);
 	gb_gate_enter();
 }
 
 /*
- * Enters the gate. What is on disk and would be read in place is recalled first, unless a settle
+ * Enters the gate. What is on disk and would be read in place is recalled first, unless a rebalance
  * gives the fast path what it lacked. If that fails, so has the launch, with @err.
  */
 static enum gb_verdict begin(const struct gb_launch *launch, CUresult *err)
@@ -24,15 +25,15 @@ static enum gb_verdict begin(const struct gb_launch *launch, CUresult *err)
 	struct gb_disk_read read;
 
 	*err = CUDA_SUCCESS;
-	for (bool settled = false; !*err; settled = true) {
+	for (bool again = false; !*err; again = true) {
 		enum gb_verdict verdict;
 
-		enter();
+		enter(again ? GB_AT_LENGTH : GB_IF_CONVENIENT);
 		verdict = gb_accel_launch(launch);
 		if (verdict == GB_LAUNCHED || !gb_accel_reads_disk(launch, &read))
 			return verdict;
 		gb_gate_leave();
-		if (settled)
+		if (again)
 			*err = gb_recall(read.range, read.kernel);
 	}
 	gb_gate_enter();
@@ -98,22 +99,23 @@ CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, 
 {
 	CUresult err;
 
-	enter();
+	enter(GB_IF_CONVENIENT);
 	err = gb_accel_graph_launch(real, graph, stream ? stream : zero);
 	gb_gate_leave();
 	return err;
 }
 
+/* Nothing can be rebalanced during a capture, and weights on disk cannot be read without that. */
 static void enter_to_capture(void)
 {
-	enter();
-	gb_watch_capture();
+	enter(gb_accounts.disk.now ? GB_AT_LENGTH : GB_IF_CONVENIENT);
+	gb_capture_expect();
+	gb_let_waits_end();
 }
 
 static CUresult began(CUstream stream, CUresult err)
 {
-	if (!err)
-		gb_capture_began(stream);
+	gb_capture_began(stream, false, err);
 	gb_gate_leave();
 	return err;
 }
@@ -151,8 +153,7 @@ CUresult gb_hook_cuStreamBeginCaptureToCig(typeof(gb_cu.cuStreamBeginCaptureToCi
 
 	enter_to_capture();
 	err = real(stream, params);
-	if (!err)
-		gb_graphics_capture_began(stream ? stream : zero);
+	gb_capture_began(stream ? stream : zero, true, err);
 	gb_gate_leave();
 	return err;
 }

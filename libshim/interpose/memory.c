@@ -1,9 +1,9 @@
 /* Every way to allocate, share and free device memory. Managed memory is left to the driver. */
 #include "accel/operands.h"
 #include "alloc/alloc.h"
+#include "alloc/free.h"
 #include "alloc/handles.h"
 #include "api/role.h"
-#include "budget/mempool.h"
 #include "engines/torch.h"
 #include "interpose/hooks.h"
 
@@ -115,7 +115,8 @@ CUresult gb_hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 {
 	struct gb_hint mixed = { .size = size, .mixed = true }, role;
 
-	/* The last claim would need a proxy. */
+	/* To be cold, this memory would have to move, which changes its handle. So that role is
+	 * ignored. */
 	if (gb_role_hint(&role, size) && role.claim != GB_CLAIM_LAST)
 		return gb_handle_create(handle, size, prop, flags, &role);
 	if (!gb_torch_allocator_has(gb_hook_caller))

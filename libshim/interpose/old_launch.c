@@ -11,7 +11,7 @@
 
 static void enter(void)
 {
-	gb_settle_if_due();
+	gb_rebalance_if_due(GB_IF_CONVENIENT);
 	gb_gate_enter();
 }
 

@@ -1,6 +1,7 @@
 /* How much memory there is, as CUDA is asked. */
 #include "alloc/capacity.h"
 #include "base/shortage.h"
+#include "engines/ggml/backend.h"
 #include "engines/report.h"
 #include "interpose/hooks.h"
 #include "status/publish.h"

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "budget/ram.h"
+#include "budget/accounts.h"
+#include "budget/backends.h"
 
 /* No arena of VRAM outgrows the card, so that much address space is reserved for each. */
 static size_t capacity(const struct gb_arena *arena, const struct gb_device *dev)

@@ -3,26 +3,22 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "alloc/capacity.h"
-#include "balance/rebalance.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
-#include "base/stats.h"
-#include "budget/ram.h"
+#include "budget/accounts.h"
+#include "budget/backends.h"
+#include "budget/budget.h"
+#include "budget/shrinker.h"
 #include "disk/pager.h"
 #include "host/diskdir.h"
-#include "memory/gate.h"
+#include "memory/extent.h"
 #include "policy/overflow.h"
 
 /* This fraction of the VRAM budget is left for the KV cache and activations, which come later. */
 #define LATER_SHARE 4
 
-/*
- * By device, under gb_core_lock: VRAM that stands in for the buffers through which the disk is
- * read. Those are made at the first launch, and the program could take their room before it.
- */
-static struct gb_arena deposits[GB_MAX_DEVICES];
+size_t (*gb_largest_staged)(const struct gb_region *region, enum gb_role role);
 
 static size_t first_budget(void)
 {
@@ -41,7 +37,7 @@ size_t gb_disk_budget(void)
 {
 	static size_t budget;
 
-	if (!gb_options.disk[0] || !gb_accel_ops)
+	if (!gb_options.disk[0] || !gb_largest_staged)
 		return 0;
 	/* A directory that was full, or could not be opened, is tried again. */
 	if (!budget)
@@ -51,14 +47,14 @@ size_t gb_disk_budget(void)
 
 size_t gb_disk_room(void)
 {
-	size_t left = sub_floor(gb_disk_budget(), gb_stats.disk.now);
+	size_t left = sub_floor(gb_disk_budget(), gb_accounts.disk.now);
 
 	return left ? min_size(left, gb_diskdir_free(gb_options.disk)) : 0;
 }
 
 void gb_disk_explain(void)
 {
-	if (gb_options.disk[0] && !gb_accel_ops)
+	if (gb_options.disk[0] && !gb_largest_staged)
 		gb_notice_once(
 			"--disk is not used: only weights that the fast path reads can be on "
 			"disk, and %s",
@@ -67,62 +63,23 @@ void gb_disk_explain(void)
 				"it has no adapter for this program or driver");
 }
 
-void gb_disk_choose(struct gb_region *head, uint64_t *ranks)
-{
-	struct gb_device *dev = head->dev;
-	struct gb_overflow_limits limits = { .granule = dev->granule, .disk = gb_disk_room() };
-	size_t table = gb_pager_table_size(head->range.size);
-	struct gb_overflow overflow;
-
-	if (!limits.disk)
-		return;
-	limits.memory = sub_floor(gb_allocatable(dev), dev->budget / LATER_SHARE + table);
-	limits.ram = sub_floor(gb_ram_room(dev) + gb_disk_yielding(dev), table + dev->granule);
-	limits.largest_matrix = gb_accel_ops->largest(head, GB_ROLE_MATRIX);
-	limits.largest_experts = gb_accel_ops->largest(head, GB_ROLE_EXPERTS);
-	overflow = gb_overflow(head->layout, &limits, ranks, head->range.size / dev->granule);
-	if (overflow.bytes)
-		head->cache_floor = round_up(table + overflow.floor, dev->granule);
-}
-
 static void resize_cache(struct gb_region *region, size_t size)
 {
 	struct gb_arena *cache = &region->cache;
 
-	gb_gauge_sub(&gb_stats.disk_cache, cache->size);
+	gb_gauge_sub(&gb_accounts.disk_cache, cache->size);
 	if (size > cache->size)
 		gb_arena_grow(cache, region->dev, size);
 	else
 		gb_arena_shrink(cache, size);
-	gb_gauge_add(&gb_stats.disk_cache, cache->size);
+	gb_gauge_add(&gb_accounts.disk_cache, cache->size);
 	if (cache->size >= region->cache_floor)
 		gb_pager_set_memory(region->pager, (void *)cache->base, cache->size);
 }
 
-/* Whole chunks go, and may come back only if it is to @grow. Returns how much is still lacking. */
-static size_t fit_deposit(struct gb_device *dev, const struct gb_region *incoming, bool grow)
-{
-	struct gb_accel_needs needs = gb_accel_needs(dev, incoming);
-	struct gb_arena *deposit = &deposits[dev->ordinal];
-	size_t size = sub_floor(needs.required, needs.yielding);
-
-	if (!size)
-		gb_arena_release(deposit);
-	gb_arena_shrink(deposit, size);
-	if (grow)
-		gb_arena_grow(deposit, dev, size);
-	return sub_floor(size, deposit->size);
-}
-
-void gb_disk_release_deposit(const struct gb_device *dev)
-{
-	gb_arena_release(&deposits[dev->ordinal]);
-}
-
-CUresult gb_disk_open(struct gb_region *region)
+static CUresult open_file(struct gb_region *region)
 {
 	char error[GB_ERROR_MAX];
-	size_t lacking;
 	int err = 0;
 
 	if (!region->cache_floor)
@@ -144,12 +101,6 @@ CUresult gb_disk_open(struct gb_region *region)
 
 	/* The self-tests need free RAM, and the cache will leave none. */
 	gb_ram_usable(region->dev);
-	lacking = fit_deposit(region->dev, region, true);
-	if (lacking) {
-		gb_error("--disk needs %s more VRAM for the buffers through which it is read",
-			 GB_SIZE(lacking));
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	}
 	region->cache.ram_limit = gb_pager_table_size(region->range.size) + region->range.size;
 	resize_cache(region, region->cache_floor);
 	if (region->cache.size >= region->cache_floor)
@@ -159,7 +110,7 @@ CUresult gb_disk_open(struct gb_region *region)
 	return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-void gb_disk_close(struct gb_region *region)
+static void close_file(struct gb_region *region)
 {
 	if (!region->pager)
 		return;
@@ -168,19 +119,17 @@ void gb_disk_close(struct gb_region *region)
 	region->pager = NULL;
 	for (size_t i = 0; i < region->cache.count; i++)
 		region->cache.chunks[i].orphaned = region->extents[0].backing.orphaned;
-	gb_gauge_sub(&gb_stats.disk_cache, region->cache.size);
+	gb_gauge_sub(&gb_accounts.disk_cache, region->cache.size);
 	gb_arena_release(&region->cache);
-	fit_deposit(region->dev, NULL, false);
 }
 
-size_t gb_disk_yielding(const struct gb_device *dev)
+static struct gb_demand count_caches(struct gb_device *dev, const struct gb_region *incoming)
 {
-	size_t bytes = 0;
+	struct gb_demand demand = { .required = incoming ? incoming->cache_floor : 0 };
 
-	if (gb_stats.disk_cache.now)
-		gb_for_each_region(region, dev)
-			bytes += region->cache.size - region->cache_floor;
-	return bytes;
+	gb_for_each_described(region, dev) demand.yielding +=
+		region->cache.size - region->cache_floor;
+	return demand;
 }
 
 /* What the cache would hold beyond its floor, were there no limit. */
@@ -215,39 +164,38 @@ static void fit_one(struct gb_region *region, double fraction, bool grow)
 	gb_info("the cache of the disk holds %s of RAM", GB_SIZE(region->cache.size));
 }
 
-void gb_disk_fit(struct gb_device *dev, size_t spare, bool grow)
+static void resize_caches(struct gb_device *dev, size_t spare, bool grow)
 {
 	size_t wanted = 0;
 
-	if (!gb_stats.disk_cache.now)
+	gb_for_each_described(region, dev) wanted += useful(region);
+	gb_for_each_described(region, dev) if (region->pager)
+		fit_one(region, spare < wanted ? (double)spare / (double)wanted : 1, grow);
+}
+
+static const struct gb_shrinker shrinker = {
+	.count = count_caches,
+	.resize = resize_caches,
+	.admit = open_file,
+	.forget = close_file,
+};
+
+void gb_disk_choose(struct gb_region *head, uint64_t *ranks)
+{
+	struct gb_device *dev = head->dev;
+	struct gb_overflow_limits limits = { .granule = dev->granule, .disk = gb_disk_room() };
+	size_t table = gb_pager_table_size(head->range.size);
+	struct gb_overflow overflow;
+
+	if (!limits.disk)
 		return;
-	fit_deposit(dev, NULL, true);
-	gb_for_each_region(region, dev)
-		wanted += useful(region);
-	gb_for_each_region(region, dev)
-		if (region->pager)
-			fit_one(region, spare < wanted ? (double)spare / (double)wanted : 1, grow);
-}
-
-void gb_disk_yield(size_t size)
-{
-	gb_for_each_device(dev) {
-		size_t held = size ? gb_disk_yielding(dev) : 0;
-
-		if (!held)
-			continue;
-		gb_gate_close();
-		if (!gb_any_capture_open() && !gb_drain(dev, gb_drain_context))
-			gb_disk_fit(dev, sub_floor(held, size), false);
-		gb_gate_open();
-		size = sub_floor(size, held - gb_disk_yielding(dev));
-		/* Whole chunks went, and the request may fail even so. */
-		gb_settle_soon();
-	}
-}
-
-void gb_disk_yield_for(const struct gb_device *dev, size_t size)
-{
-	if (gb_stats.disk_cache.now)
-		gb_disk_yield(sub_floor(size, gb_ram_room(dev)));
+	gb_shrinkers[GB_CACHE_RAM] = &shrinker;
+	limits.memory = sub_floor(gb_allocatable(dev), dev->budget / LATER_SHARE + table);
+	limits.ram =
+		sub_floor(gb_ram_room(dev) + gb_yielding(dev, GB_CACHE_RAM), table + dev->granule);
+	limits.largest_matrix = gb_largest_staged(head, GB_ROLE_MATRIX);
+	limits.largest_experts = gb_largest_staged(head, GB_ROLE_EXPERTS);
+	overflow = gb_overflow(head->layout, &limits, ranks, head->range.size / dev->granule);
+	if (overflow.bytes)
+		head->cache_floor = round_up(table + overflow.floor, dev->granule);
 }

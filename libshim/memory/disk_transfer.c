@@ -6,9 +6,9 @@
 
 #include "base/log.h"
 #include "base/shim.h"
-#include "base/stats.h"
+#include "budget/accounts.h"
 #include "disk/pager.h"
-#include "memory/region.h"
+#include "memory/extent.h"
 
 /* For what passes between the disk and the GPU. Enough to keep every reader busy. */
 #define BOUNCE (8 * MiB)
@@ -30,7 +30,7 @@ struct job {
 bool gb_disk_touched(struct gb_range range)
 {
 	const struct gb_region *region =
-		gb_stats.disk.now && range.size ? gb_region_find(range.start) : NULL;
+		gb_accounts.disk.now && range.size ? gb_region_find(range.start) : NULL;
 
 	return region && region->pager &&
 	       gb_region_on_disk(region, range.start - region->range.start,

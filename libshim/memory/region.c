@@ -2,19 +2,27 @@
 
 #include <stdlib.h>
 
-#include "base/log.h"
-#include "base/stats.h"
-#include "budget/loans.h"
-#include "budget/ram.h"
+#include "budget/accounts.h"
+#include "budget/backends.h"
+#include "budget/shrinker.h"
 #include "memory/disk.h"
+#include "memory/extent.h"
 
 /* Changed under both locks. A region is added with the gate open, so its readers need one too. */
 static struct gb_rangemap regions;
-static pthread_mutex_t regions_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct gb_lock regions_lock = GB_LOCK_INIT(GB_RANK_LEAF);
 
-/* Joins granules of equal rank. With no @extents it only counts. */
+uint64_t gb_new_id(void)
+{
+	static uint64_t last;
+
+	gb_assert_held(GB_RANK_CORE);
+	return ++last;
+}
+
+/* Joins granules of equal rank. With no @region it only counts. */
 static size_t cut_extents(const struct gb_device *dev, const uint64_t *ranks, size_t granules,
-			  struct gb_extent *extents)
+			  struct gb_region *region)
 {
 	size_t count = 0, most = dev->extent / dev->granule;
 
@@ -22,8 +30,9 @@ static size_t cut_extents(const struct gb_device *dev, const uint64_t *ranks, si
 		for (end = first + 1; end < granules && end - first < most; end++)
 			if (ranks[end] != ranks[first])
 				break;
-		if (extents)
-			extents[count] = (struct gb_extent){
+		if (region)
+			region->extents[count] = (struct gb_extent){
+				.region = region,
 				.offset = first * dev->granule,
 				.size = (end - first) * dev->granule,
 				.rank = ranks[first],
@@ -43,15 +52,21 @@ static uint64_t rank_of_whole(const struct gb_region *region, const struct gb_hi
 	return gb_rank(GB_HEAT_SCRATCH, 0);
 }
 
+static void release_garbage(struct gb_garbage *garbage, bool alive)
+{
+	gb_region_release(container_of(garbage, struct gb_region, garbage), alive);
+}
+
 static struct gb_region head_for(struct gb_device *dev, size_t size)
 {
-	static uint64_t last_id;
+	CUcontext ctx = gb_current_context();
 
 	return (struct gb_region){ .range.size = round_up(size, dev->granule),
 				   .size = size,
-				   .id = ++last_id,
+				   .id = gb_new_id(),
 				   .dev = dev,
-				   .ctx = gb_current_context() };
+				   .ctx = ctx,
+				   .garbage = { .ctx = ctx, .release = release_garbage } };
 }
 
 struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint)
@@ -78,70 +93,17 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	region = calloc(1, sizeof(*region) + count * sizeof(region->extents[0]));
 	if (region) {
 		*region = head;
-		region->count = cut_extents(dev, ranks, granules, region->extents);
+		region->count = cut_extents(dev, ranks, granules, region);
 	}
 	free(ranks);
 	return region;
-}
-
-size_t gb_bytes_besides_experts(const struct gb_device *dev)
-{
-	size_t bytes = dev->native;
-
-	gb_for_each_region(region, dev)
-		gb_for_each_extent(extent, region)
-			if (gb_heat_of(extent->rank) != GB_HEAT_EXPERTS &&
-			    !gb_extent_is_fixed(extent))
-				bytes += extent->size;
-	return bytes;
-}
-
-static CUresult back_as_wanted(struct gb_device *dev, const struct gb_extent *extent,
-			       struct gb_backing *backing, CUdeviceptr addr)
-{
-	if (gb_extent_on_disk(extent))
-		return gb_back(dev, backing, &gb_tier_disk, addr, extent->size);
-	if (extent->wants_vram)
-		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
-	gb_for_each_loan(loan, dev)
-		if (loan->lender == extent->wants_lender)
-			return gb_loan_back(dev, loan, backing, addr, extent->size);
-	return gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
-}
-
-/* In any tier outside VRAM, after the one that it wants has refused. */
-static CUresult back_elsewhere(struct gb_device *dev, const struct gb_extent *extent,
-			       struct gb_backing *backing, CUdeviceptr addr)
-{
-	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
-
-	if (extent->wants_vram || extent->wants_lender)
-		err = gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
-	gb_for_each_loan(loan, dev)
-		if (err == CUDA_ERROR_OUT_OF_MEMORY && !extent->keeps_kind)
-			err = gb_loan_back(dev, loan, backing, addr, extent->size);
-	return err;
-}
-
-CUresult gb_extent_back(struct gb_region *region, struct gb_extent *extent)
-{
-	CUdeviceptr addr = region->range.start + extent->offset;
-	struct gb_device *dev = region->dev;
-	CUresult err = back_as_wanted(dev, extent, &extent->backing, addr);
-
-	/* Another program took the memory, or a capture kept colder extents from moving out. */
-	if (err == CUDA_ERROR_OUT_OF_MEMORY)
-		err = back_elsewhere(dev, extent, &extent->backing, addr);
-	if (err == CUDA_ERROR_OUT_OF_MEMORY && !extent->wants_vram)
-		err = gb_back(dev, &extent->backing, &gb_tier_vram, addr, extent->size);
-	return err;
 }
 
 static void unplace(struct gb_region *region)
 {
 	const struct gb_tier *first = region->extents[0].backing.tier;
 
-	gb_disk_close(region);
+	gb_shrinkers_forget(region);
 	gb_for_each_extent(extent, region)
 		if (extent->backing.tier)
 			gb_unback(region->dev, &extent->backing,
@@ -153,7 +115,7 @@ static void unplace(struct gb_region *region)
 bool gb_region_wants_to_spill(const struct gb_region *region)
 {
 	for (size_t i = 0; i < region->count; i++)
-		if (!region->extents[i].wants_vram)
+		if (region->extents[i].first_place != GB_VRAM)
 			return true;
 	return false;
 }
@@ -183,39 +145,51 @@ static CUresult place_extents(struct gb_region *region)
 	if (err)
 		return err;
 	region->range.start = addr;
-	err = gb_disk_open(region);
+	err = gb_shrinkers_admit(region);
 	for (size_t i = 0; !err && i < region->count; i++)
-		err = gb_extent_back(region, &region->extents[i]);
+		err = gb_extent_back(&region->extents[i], region->extents[i].first_place);
 	if (err)
 		unplace(region);
 	return err;
 }
 
-static void enlist(struct gb_region *region)
+static bool is_described(const struct gb_region *region)
 {
-	region->next = region->dev->regions;
-	region->dev->regions = region;
+	return region->layout || region->followed;
+}
+
+static bool enlist(struct gb_region *region)
+{
+	struct gb_device *dev = region->dev;
+
+	if (!gb_device_add_user(dev, region->ctx))
+		return false;
+	LIST_INSERT_HEAD(&dev->regions, region, link);
+	if (is_described(region))
+		LIST_INSERT_HEAD(&dev->described, region, described_link);
+	gb_for_each_extent(extent, region)
+		gb_extent_rank(extent);
+	return true;
 }
 
 static void delist(struct gb_region *region)
 {
-	struct gb_region **link = &region->dev->regions;
-
-	while (*link != region)
-		link = &(*link)->next;
-	*link = region->next;
+	gb_for_each_extent(extent, region)
+		gb_extent_unrank(extent);
+	if (is_described(region))
+		LIST_REMOVE(region, described_link);
+	LIST_REMOVE(region, link);
 }
 
+/* The user is added first, so that nothing can fail once other threads can find the region. */
 static bool publish(struct gb_region *region)
 {
-	bool listed;
+	bool found = gb_device_add_user(region->dev, region->ctx);
 
-	pthread_mutex_lock(&regions_lock);
-	listed = gb_rangemap_add(&regions, &region->range);
-	pthread_mutex_unlock(&regions_lock);
-	if (listed)
-		enlist(region);
-	return listed;
+	gb_lock(&regions_lock);
+	found = found && gb_rangemap_add(&regions, &region->range);
+	gb_unlock(&regions_lock);
+	return found && enlist(region);
 }
 
 CUresult gb_region_place(struct gb_region *region)
@@ -239,7 +213,8 @@ static struct gb_region *wrap(struct gb_device *dev, CUdeviceptr addr, size_t si
 	*region = head_for(dev, size);
 	region->range.start = addr;
 	region->count = 1;
-	region->extents[0] = (struct gb_extent){ .size = backing->size, .backing = *backing };
+	region->extents[0] =
+		(struct gb_extent){ .region = region, .size = backing->size, .backing = *backing };
 	return region;
 }
 
@@ -259,21 +234,23 @@ struct gb_region *gb_region_fix(struct gb_device *dev, CUdeviceptr addr, size_t 
 	return region;
 }
 
-void gb_region_release(struct gb_region *region)
+void gb_region_release(struct gb_region *region, bool alive)
 {
-	bool pushed =
-		!region->extents[0].backing.orphaned && !gb_cu.cuCtxPushCurrent_v2(region->ctx);
+	bool pushed = alive && !gb_cu.cuCtxPushCurrent_v2(region->ctx);
 
+	gb_for_each_extent(extent, region)
+		extent->backing.orphaned = !alive;
 	if (region->extents[0].stays)
 		region->dev->fixed_ram -= region->range.size;
 	delist(region);
-	pthread_mutex_lock(&regions_lock);
+	gb_lock(&regions_lock);
 	gb_rangemap_remove(&regions, &region->range);
-	pthread_mutex_unlock(&regions_lock);
+	gb_unlock(&regions_lock);
 	unplace(region);
 	if (pushed)
 		gb_pop_context();
 	free(region->layout);
+	free(region->slab);
 	free(region);
 }
 
@@ -286,8 +263,10 @@ struct gb_region *gb_region_borrow(struct gb_device *dev, CUdeviceptr addr,
 		return NULL;
 	region->extents[0].rank = gb_rank_mixed(region->id);
 	region->extents[0].keeps_kind = true;
-	enlist(region);
-	return region;
+	if (enlist(region))
+		return region;
+	free(region);
+	return NULL;
 }
 
 struct gb_backing gb_region_return(struct gb_region *region)
@@ -303,163 +282,8 @@ struct gb_region *gb_region_find(CUdeviceptr addr)
 {
 	struct gb_range *range;
 
-	pthread_mutex_lock(&regions_lock);
+	gb_lock(&regions_lock);
 	range = gb_rangemap_find(&regions, addr, 1);
-	pthread_mutex_unlock(&regions_lock);
+	gb_unlock(&regions_lock);
 	return range ? container_of(range, struct gb_region, range) : NULL;
-}
-
-struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset)
-{
-	size_t low = 0, high = region->count;
-
-	while (high - low > 1) {
-		size_t middle = (low + high) / 2;
-
-		if (region->extents[middle].offset <= offset)
-			low = middle;
-		else
-			high = middle;
-	}
-	return (struct gb_extent *)&region->extents[low];
-}
-
-bool gb_extent_is_in(const struct gb_extent *extent, const struct gb_device *lender)
-{
-	const struct gb_backing *backing = &extent->backing;
-
-	if (backing->tier == &gb_tier_peer)
-		return lender && backing->lender == lender->ordinal;
-	return !lender && backing->tier != &gb_tier_vram && backing->tier != &gb_tier_disk;
-}
-
-bool gb_extent_is_fixed(const struct gb_extent *extent)
-{
-	const struct gb_tier *tier = extent->backing.tier;
-
-	if (gb_extent_on_disk(extent))
-		return true;
-	return tier && (extent->stays || tier->import || (tier->registered && extent->keeps_kind));
-}
-
-static bool any_extent(const struct gb_region *region, size_t offset, size_t size,
-		       bool (*is)(const struct gb_extent *extent))
-{
-	const struct gb_extent *extent = gb_extent_at(region, offset);
-
-	for (; extent < region->extents + region->count && extent->offset < offset + size; extent++)
-		if (is(extent))
-			return true;
-	return false;
-}
-
-static bool is_spilled(const struct gb_extent *extent)
-{
-	return extent->backing.tier != &gb_tier_vram;
-}
-
-bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size)
-{
-	return any_extent(region, offset, size, is_spilled);
-}
-
-struct gb_range gb_region_spilled_part(const struct gb_region *region, size_t offset, size_t size)
-{
-	const struct gb_extent *extent = gb_extent_at(region, offset);
-	size_t first = offset + size, end = 0;
-
-	for (; extent < region->extents + region->count && extent->offset < offset + size;
-	     extent++) {
-		if (!is_spilled(extent))
-			continue;
-		first = min_size(first, max_size(extent->offset, offset));
-		end = min_size(extent->offset + extent->size, offset + size);
-	}
-	return (struct gb_range){ region->range.start + first, sub_floor(end, first) };
-}
-
-bool gb_region_on_disk(const struct gb_region *region, size_t offset, size_t size)
-{
-	return any_extent(region, offset, size, gb_extent_on_disk);
-}
-
-bool gb_extent_is_misplaced(const struct gb_extent *extent)
-{
-	if (!extent->backing.tier || gb_extent_on_disk(extent))
-		return false;
-	return extent->wants_vram ? extent->backing.tier != &gb_tier_vram :
-				    !gb_extent_is_in(extent, extent->wants_lender);
-}
-
-/* Leaves @to holding a copy of the extent in another tier, charged but not mapped. */
-static CUresult duplicate(struct gb_region *region, const struct gb_extent *extent,
-			  struct gb_backing *to)
-{
-	struct gb_device *dev = region->dev;
-	CUdeviceptr window;
-	CUresult err, drained;
-
-	err = gb_cu.cuMemAddressReserve(&window, extent->size, dev->granule, 0, 0);
-	if (err)
-		return err;
-	err = back_as_wanted(dev, extent, to, window);
-	if (err == CUDA_ERROR_OUT_OF_MEMORY && extent->backing.tier == &gb_tier_vram)
-		err = back_elsewhere(dev, extent, to, window);
-	if (err)
-		goto free_window;
-
-	err = gb_cu.cuMemcpyDtoD_v2(window, region->range.start + extent->offset, extent->size);
-	drained = gb_cu.cuCtxSynchronize();
-	if (!err)
-		err = drained;
-	if (!err)
-		err = to->tier->unmap(to, window);
-	if (err)
-		gb_unback(dev, to, window);
-free_window:
-	gb_cu.cuMemAddressFree(window, extent->size);
-	return err;
-}
-
-static CUresult remap(const struct gb_backing *from, const struct gb_backing *to, CUdeviceptr addr)
-{
-	CUresult err = from->tier->unmap(from, addr);
-
-	if (err)
-		return err;
-	err = to->tier->map(to, addr);
-	/* With nothing mapped, the next access faults, which is better than reading other data. */
-	if (err && from->tier->map(from, addr))
-		gb_error("the driver refused to map moved memory (CUDA error %d); it is lost", err);
-	return err;
-}
-
-static CUresult move(struct gb_region *region, struct gb_extent *extent)
-{
-	struct gb_backing copy, unused;
-	CUresult err = duplicate(region, extent, &copy);
-
-	if (err)
-		return err;
-	err = remap(&extent->backing, &copy, region->range.start + extent->offset);
-	unused = err ? copy : extent->backing;
-	if (!err) {
-		extent->backing = copy;
-		gb_stats.moved_bytes += extent->size;
-	}
-	gb_uncharge(region->dev, &unused);
-	unused.tier->destroy(&unused);
-	return err;
-}
-
-/* In the region's own context, because a registration ends with the context that made it. */
-CUresult gb_extent_move(struct gb_region *region, struct gb_extent *extent)
-{
-	CUresult err = gb_cu.cuCtxPushCurrent_v2(region->ctx);
-
-	if (err)
-		return err;
-	err = move(region, extent);
-	gb_pop_context();
-	return err;
 }

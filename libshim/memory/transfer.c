@@ -1,9 +1,9 @@
 #include "memory/transfer.h"
 
-#include "base/stats.h"
+#include "budget/accounts.h"
+#include "cuda/captures.h"
 #include "memory/disk_transfer.h"
-#include "memory/gate.h"
-#include "memory/region.h"
+#include "memory/extent.h"
 #include "memory/vmm_mappings.h"
 #include "tiers/move.h"
 #include "tiers/registered.h"
@@ -59,9 +59,11 @@ static void mark_in_graph(struct gb_range range)
 {
 	struct gb_extent *extent, *end;
 
-	if (extents_of(range, &extent, &end))
-		for (; extent < end; extent++)
-			extent->keeps_kind = true;
+	if (!extents_of(range, &extent, &end))
+		return;
+	for (; extent < end; extent++)
+		if (!atomic_exchange(&extent->keeps_kind, true))
+			extent->region->dev->ranking_is_stale = true;
 }
 
 void gb_transfer_note_node(struct gb_range range, CUstream stream)
@@ -95,7 +97,7 @@ bool gb_transfer_needs_help(const struct gb_transfer *t, CUstream stream)
 	struct gb_range dst, src;
 	bool captured;
 
-	if (!t->batched && !gb_registered_any() && !gb_any_capture_open() && !gb_stats.disk.now)
+	if (!t->batched && !gb_registered_any() && !gb_any_capture_open() && !gb_accounts.disk.now)
 		return false;
 	dst = range_of(t, &t->dst);
 	src = range_of(t, &t->src);

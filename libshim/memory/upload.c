@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/stats.h"
+#include "budget/accounts.h"
 #include "host/mapped.h"
 #include "memory/region.h"
 
@@ -26,7 +26,7 @@ void gb_uploaded(const struct gb_transfer *t)
 	struct gb_mapped mapped;
 	size_t page, start, end;
 
-	if (t->width < SMALLEST || t->rows * t->slices != 1 || !t->src.addr || !gb_stats.ram.now)
+	if (t->width < SMALLEST || t->rows * t->slices != 1 || !t->src.addr || !gb_accounts.ram.now)
 		return;
 	region = gb_region_find(t->dst.addr);
 	if (!region || !region->layout)

@@ -1,35 +1,35 @@
 #include "memory/vmm_mappings.h"
 
-#include <pthread.h>
+#include "base/lock.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct gb_rangemap stand_ins;
+static struct gb_lock lock = GB_LOCK_INIT(GB_RANK_LEAF);
+static struct gb_rangemap mappings;
 
-bool gb_vmm_mapping_add(struct gb_vmm_mapping *stand_in)
+bool gb_vmm_mapping_add(struct gb_vmm_mapping *mapping)
 {
 	bool added;
 
-	pthread_mutex_lock(&lock);
-	added = gb_rangemap_add(&stand_ins, &stand_in->range);
-	pthread_mutex_unlock(&lock);
+	gb_lock(&lock);
+	added = gb_rangemap_add(&mappings, &mapping->range);
+	gb_unlock(&lock);
 	return added;
 }
 
-void gb_vmm_mapping_remove(struct gb_vmm_mapping *stand_in)
+void gb_vmm_mapping_remove(struct gb_vmm_mapping *mapping)
 {
-	pthread_mutex_lock(&lock);
-	gb_rangemap_remove(&stand_ins, &stand_in->range);
-	pthread_mutex_unlock(&lock);
+	gb_lock(&lock);
+	gb_rangemap_remove(&mappings, &mapping->range);
+	gb_unlock(&lock);
 }
 
 bool gb_vmm_mapping_find(struct gb_range range, struct gb_vmm_mapping *out)
 {
 	struct gb_range *found;
 
-	pthread_mutex_lock(&lock);
-	found = gb_rangemap_find(&stand_ins, range.start, range.size);
+	gb_lock(&lock);
+	found = gb_rangemap_find(&mappings, range.start, range.size);
 	if (found)
 		*out = *container_of(found, struct gb_vmm_mapping, range);
-	pthread_mutex_unlock(&lock);
+	gb_unlock(&lock);
 	return found;
 }

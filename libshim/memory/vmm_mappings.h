@@ -14,8 +14,8 @@ struct gb_vmm_mapping {
 };
 
 /* The caller owns it. False if memory ran out. */
-bool gb_vmm_mapping_add(struct gb_vmm_mapping *stand_in);
-void gb_vmm_mapping_remove(struct gb_vmm_mapping *stand_in);
+bool gb_vmm_mapping_add(struct gb_vmm_mapping *mapping);
+void gb_vmm_mapping_remove(struct gb_vmm_mapping *mapping);
 
 /* Copies out one that overlaps @range, if there is any. */
 bool gb_vmm_mapping_find(struct gb_range range, struct gb_vmm_mapping *out);

@@ -28,7 +28,7 @@ static enum gb_reaction give(struct gb_backoff *backoff, size_t budget, size_t s
 		backoff->doublings = (unsigned int)min_size(backoff->doublings + 1, MOST_DOUBLINGS);
 	backoff->wary = 0;
 	restart_calm(backoff, budget);
-	return backoff->rest && budget + slack > backoff->settled ? GB_STAY : GB_GIVE;
+	return backoff->rest && budget + slack > backoff->planned ? GB_STAY : GB_GIVE;
 }
 
 enum gb_reaction gb_backoff_look(struct gb_backoff *backoff, size_t held, size_t budget,
@@ -41,7 +41,7 @@ enum gb_reaction gb_backoff_look(struct gb_backoff *backoff, size_t held, size_t
 		return give(backoff, budget, slack);
 
 	/* Not by what is held: a plan may have no use for all of its budget. */
-	if (!backoff->known || budget < backoff->settled + slack ||
+	if (!backoff->known || budget < backoff->planned + slack ||
 	    budget + slack / 2 < backoff->highest) {
 		restart_calm(backoff, budget);
 		return GB_STAY;
@@ -55,12 +55,12 @@ enum gb_reaction gb_backoff_look(struct gb_backoff *backoff, size_t held, size_t
 
 void gb_backoff_rebalanced(struct gb_backoff *backoff, size_t held, size_t budget)
 {
-	if (backoff->known && !backoff->calm && budget > backoff->settled)
+	if (backoff->known && !backoff->calm && budget > backoff->planned)
 		backoff->wary = WARY_LOOKS;
 	backoff->known = true;
 	backoff->failures =
 		held > budget ? (unsigned int)min_size(backoff->failures + 1, MOST_FAILURES) : 0;
-	backoff->settled = budget;
+	backoff->planned = budget;
 	backoff->rest = backoff->failures ? GB_LOOKS_A_SECOND << (backoff->failures - 1) : 0;
 	restart_calm(backoff, budget);
 }

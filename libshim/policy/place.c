@@ -1,61 +1,46 @@
 #include "policy/place.h"
 
-/* The boundary between VRAM and RAM, as it is moved along the pieces. */
-struct cut {
-	size_t at;
-	size_t vram, ram;
-	size_t experts_in_ram;
+/* The positions in a ranking between which a heat lies. */
+struct span {
+	size_t start, end;
 };
 
-static bool is_experts(const struct gb_piece *piece)
+static struct span span_of(const struct gb_ranking *ranking, enum gb_heat heat)
 {
-	return gb_heat_of(piece->rank) == GB_HEAT_EXPERTS;
+	return (struct span){ gb_ranking_start_of_rank(ranking, gb_rank(heat, 0)),
+			      gb_ranking_start_of_rank(ranking, gb_rank(heat + 1, 0)) };
 }
 
-static void spill_one(struct cut *cut, const struct gb_piece *pieces)
+static bool spills(struct span span, size_t cut)
 {
-	const struct gb_piece *piece = &pieces[--cut->at];
-
-	cut->vram -= piece->size;
-	cut->ram += piece->size;
-	cut->experts_in_ram += is_experts(piece);
+	return span.start < span.end && cut < span.end;
 }
 
-static size_t buffers_wanted(const struct cut *cut, const struct gb_piece *pieces,
-			     const struct gb_limits *limits)
+struct gb_cut gb_cut_ranking(const struct gb_ranking *ranking, const struct gb_limits *limits)
 {
-	size_t bytes = cut->experts_in_ram ? limits->expert_buffers : 0;
+	struct span dense = { 0, span_of(ranking, GB_HEAT_WEIGHTS).end };
+	struct span experts = span_of(ranking, GB_HEAT_EXPERTS);
+	size_t size = gb_ranking_size(ranking), cut = size, before;
 
-	if (cut->ram && gb_heat_of(pieces[cut->at].rank) <= GB_HEAT_WEIGHTS)
-		bytes += limits->dense_buffers;
-	return bytes;
-}
+	/* What spills wants buffers, and the buffers may push more out. */
+	do {
+		size_t buffers = (spills(experts, cut) ? limits->expert_buffers : 0) +
+				 (spills(dense, cut) ? limits->dense_buffers : 0);
 
-struct gb_plan gb_place(const struct gb_piece *pieces, size_t count, const struct gb_limits *limits)
-{
-	struct cut cut = { .at = count };
+		before = cut;
+		cut = gb_ranking_cut_before(ranking, sub_floor(limits->vram, buffers));
+	} while (cut < before);
 
-	for (size_t i = 0; i < count; i++)
-		cut.vram += pieces[i].size;
-
-	while (cut.at && cut.vram + buffers_wanted(&cut, pieces, limits) > limits->vram)
-		spill_one(&cut, pieces);
-
-	/* A byte of cache holds an expert that is in use; a resident byte holds an arbitrary one.
-	 */
-	if (limits->cache && cut.experts_in_ram)
-		while (cut.at && is_experts(&pieces[cut.at - 1]))
-			spill_one(&cut, pieces);
+	/* A byte of cache holds an expert that is in use, and a resident byte an arbitrary one. */
+	if (limits->cache && spills(experts, cut))
+		cut = min_size(cut, experts.start);
 
 	/* What RAM cannot take lives in VRAM alone, at the cost of the cache, then of staging. */
-	for (; cut.ram > limits->ram; cut.at++) {
-		cut.ram -= pieces[cut.at].size;
-		cut.vram += pieces[cut.at].size;
-	}
+	cut = max_size(cut, gb_ranking_cut_after(ranking, sub_floor(size, limits->ram)));
 
-	return (struct gb_plan){
-		.fits = cut.vram <= limits->vram + limits->overdraft,
-		.resident = cut.at,
-		.spare = sub_floor(limits->vram, cut.vram),
+	return (struct gb_cut){
+		.fits = cut <= limits->vram + limits->overdraft,
+		.resident = cut,
+		.spare = sub_floor(limits->vram, cut),
 	};
 }

@@ -3,11 +3,7 @@
 #define GB_PLACE_H
 
 #include "policy/heat.h"
-
-struct gb_piece {
-	size_t size;
-	uint64_t rank;
-};
+#include "policy/ranking.h"
 
 struct gb_limits {
 	size_t vram;	       /* for the pieces, the staging buffers and the expert cache */
@@ -18,14 +14,12 @@ struct gb_limits {
 	bool cache;	       /* whether an expert cache would be used */
 };
 
-struct gb_plan {
+struct gb_cut {
 	bool fits;
-	size_t resident; /* that many of the hottest pieces go to VRAM, and the rest to RAM */
+	size_t resident; /* the position before which pieces go to VRAM; the rest spill */
 	size_t spare;	 /* VRAM left for staging and the cache */
 };
 
-/* @pieces are sorted by rank, hottest first. */
-struct gb_plan gb_place(const struct gb_piece *pieces, size_t count,
-			const struct gb_limits *limits);
+struct gb_cut gb_cut_ranking(const struct gb_ranking *ranking, const struct gb_limits *limits);
 
 #endif

@@ -9,7 +9,8 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
-#include "budget/ram.h"
+#include "budget/accounts.h"
+#include "budget/backends.h"
 #include "host/hostmem.h"
 #include "host/ledger.h"
 #include "host/oom.h"
@@ -36,7 +37,9 @@ static const char *ledger(void)
 
 size_t gb_movable_vram(const struct gb_device *dev)
 {
-	return dev->regions && !dev->integrated ? sub_floor(dev->vram + dev->idle, dev->native) : 0;
+	if (LIST_EMPTY(&dev->regions) || dev->integrated)
+		return 0;
+	return sub_floor(dev->vram + dev->idle, dev->native);
 }
 
 /* Staged matrices and reads in place are missing: a graph's replay shows the shim neither. */
@@ -76,18 +79,18 @@ static void update(struct gb_figures *figures)
 		movable += gb_movable_vram(dev);
 		total += dev->vram || dev->ram ? told[dev->ordinal] : 0;
 	}
-	figures->bytes[GB_IN_VRAM] = gb_stats.vram.now;
-	figures->bytes[GB_IN_PEER] = gb_stats.peer.now;
-	figures->bytes[GB_IN_RAM] = gb_stats.ram.now;
-	figures->bytes[GB_IN_DISK] = gb_stats.disk.now;
-	figures->cache = gb_stats.cache.now;
+	figures->bytes[GB_IN_VRAM] = gb_accounts.vram.now;
+	figures->bytes[GB_IN_PEER] = gb_accounts.peer.now;
+	figures->bytes[GB_IN_RAM] = gb_accounts.ram.now;
+	figures->bytes[GB_IN_DISK] = gb_accounts.disk.now;
+	figures->cache = gb_accounts.cache.now;
 	figures->movable = movable;
 	figures->told = total;
 	figures->lookups = gpu.lookups;
 	figures->misses = gpu.misses;
 	figures->link_bytes = link_bytes(&gpu);
 	figures->link_rate = gb_has_spilled() ? link_rate : 0;
-	figures->short_of_ram = short_of_ram && gb_stats.ram.now;
+	figures->short_of_ram = short_of_ram && gb_accounts.ram.now;
 	set_text(figures->backend, sizeof(figures->backend), backend ? backend : "none");
 	set_text(figures->why, sizeof(figures->why), why_nothing_spills());
 }
@@ -113,12 +116,44 @@ void gb_publish(void)
 	/* A forked child does not have the mapping. */
 	if (gb_devices_inherited)
 		return;
-	if (!record && !finished && (gb_stats.vram.peak || gb_has_spilled() || gb_stats.refused) &&
+	if (!record && !finished &&
+	    (gb_accounts.vram.peak || gb_has_spilled() || gb_stats.refused) &&
 	    gb_retry_is_due(&record_retry))
 		create_record();
 	if (record)
 		update(&record->figures);
-	gb_oom_account(gb_ram_unseen());
+	gb_oom_account(gb_accounts.unseen);
+}
+
+/* Says, the first time that a device has spilled, how much is where. */
+static void announce_spill(const struct gb_device *dev)
+{
+	const char *problem = gb_ram_pool_problem(dev), *backend = gb_stats.backend;
+	char borrowed[64] = "", ram[192] = "", disk[64] = "";
+	static bool said;
+
+	gb_ram_announce_fallback(dev);
+	if (said || (!dev->ram && !dev->borrowed))
+		return;
+	said = true;
+	if (dev->borrowed)
+		snprintf(borrowed, sizeof(borrowed), "%s %s on other GPUs", dev->ram ? "," : " and",
+			 GB_SIZE(dev->borrowed));
+	if (dev->ram)
+		snprintf(ram, sizeof(ram), " and %s in RAM (%s backend%s%s)", GB_SIZE(dev->ram),
+			 backend, problem ? "; " : "", problem ? problem : "");
+	if (dev->disk)
+		snprintf(disk, sizeof(disk), "; %s more is on disk", GB_SIZE(dev->disk));
+	gb_log(GB_LOG_NOTICE, "GPU %d is full: %s is in VRAM%s%s%s", dev->ordinal,
+	       GB_SIZE(dev->vram), borrowed, ram, disk);
+}
+
+void gb_request_ended(const struct gb_device *dev)
+{
+	gb_ram_end_promise();
+	if (dev->ram > dev->fixed_ram || dev->borrowed)
+		announce_spill(dev);
+	gb_publish();
 }
 
 /* logind empties /dev/shm of a user's files when their last session ends. */
@@ -132,18 +167,18 @@ static void replace_if_removed(void)
 /* Once it is short, the reserve has to be whole again before that is over. */
 static void check_ram(void)
 {
-	if (!gb_stats.ram.now || short_of_ram) {
-		short_of_ram = gb_stats.ram.now && !gb_host_spare("", gb_ram_unseen());
+	if (!gb_accounts.ram.now || short_of_ram) {
+		short_of_ram = gb_accounts.ram.now && !gb_host_spare("", gb_accounts.unseen);
 		return;
 	}
-	short_of_ram = gb_host_is_short("", gb_ram_unseen());
+	short_of_ram = gb_host_is_short("", gb_accounts.unseen);
 	if (short_of_ram)
 		gb_log_ratelimited(
 			GB_LOG_NOTICE,
 			"RAM is running short, and the %s that this process has spilled "
 			"cannot be swapped out; close other programs, or restart it with a "
 			"smaller --ram, model or context",
-			GB_SIZE(gb_stats.ram.now));
+			GB_SIZE(gb_accounts.ram.now));
 }
 
 static void each_second(void)
@@ -156,7 +191,7 @@ static void each_second(void)
 	check_ram();
 	replace_if_removed();
 	/* Asking also puts this process back in a ledger that was removed. */
-	if (gb_stats.ram.now)
+	if (gb_accounts.ram.now)
 		gb_ram_others();
 }
 
@@ -173,11 +208,11 @@ void gb_publish_told(CUdevice ordinal, size_t total)
 {
 	if (ordinal < 0 || ordinal >= GB_MAX_DEVICES)
 		return;
-	pthread_mutex_lock(&gb_core_lock);
+	gb_lock(&gb_core_lock);
 	told[ordinal] = total;
 	if (record)
 		update(&record->figures);
-	pthread_mutex_unlock(&gb_core_lock);
+	gb_unlock(&gb_core_lock);
 }
 
 bool gb_release_take(struct gb_wish *asked)
@@ -188,7 +223,7 @@ bool gb_release_take(struct gb_wish *asked)
 	if (in_hand || !number || number == box->answered)
 		return false;
 	in_hand = number;
-	vram_before = gb_stats.vram.now;
+	vram_before = gb_accounts.vram.now;
 	asked->bytes = box->bytes;
 	asked->seconds = (unsigned int)min_size(box->seconds, GB_LONGEST_RELEASE);
 	return true;
@@ -198,7 +233,7 @@ void gb_release_answer(void)
 {
 	if (!in_hand)
 		return;
-	record->mailbox.given = sub_floor(vram_before, gb_stats.vram.now);
+	record->mailbox.given = sub_floor(vram_before, gb_accounts.vram.now);
 	__atomic_store_n(&record->mailbox.answered, in_hand, __ATOMIC_RELEASE);
 	in_hand = 0;
 }

@@ -7,12 +7,14 @@
 
 #include "budget/device.h"
 
-/* What @dev could give back if there were RAM enough. Roughly: some of the fast path's must stay.
- */
+/* Roughly what @dev could give back if there were RAM enough: some of the fast path's must stay. */
 size_t gb_movable_vram(const struct gb_device *dev);
 
 /* After the holdings have changed. The record is made at the first allocation. */
 void gb_publish(void);
+
+/* The same at the end of a request, whose promise of RAM ends too. The first spill gets a line. */
+void gb_request_ended(const struct gb_device *dev);
 
 /* The same at each of the watcher's looks, with what changes by itself. */
 void gb_publish_look(void);

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/output.h"
-#include "base/stats.h"
+#include "base/util.h"
 
 #define OPEN_FLAGS (O_WRONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)
 
@@ -115,15 +115,10 @@ static void flush_before(int fd)
 	funlockfile(stdout);
 }
 
-int gb_summary_write(const char *path)
+int gb_summary_write(const char *path, const char *text)
 {
-	int fd = descriptor_of(path), err;
-	char *text = gb_stats_json();
+	int fd = descriptor_of(path);
 
-	if (!text)
-		return ENOMEM;
 	flush_before(fd);
-	err = fd >= 0 ? gb_output(fd, text, strlen(text)) : write_named(path, text);
-	free(text);
-	return err;
+	return fd >= 0 ? gb_output(fd, text, strlen(text)) : write_named(path, text);
 }

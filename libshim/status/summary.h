@@ -8,6 +8,6 @@
 /* Before a run: checks that a summary can be written, and clears that of an earlier run away. */
 int gb_summary_prepare(const char *path);
 
-int gb_summary_write(const char *path);
+int gb_summary_write(const char *path, const char *text);
 
 #endif

@@ -1,6 +1,6 @@
 #include "tiers/move.h"
 
-#include <pthread.h>
+#include "base/lock.h"
 
 #define MAX_BLOCKS 512
 
@@ -9,18 +9,18 @@ GB_EMBED_TEXT(gb_move_ptx, "libshim/tiers/move_kernels.ptx");
 /* A library belongs to no context, so one serves them all for the life of the process. */
 static CUresult find_kernel(CUkernel *out)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct gb_lock lock = GB_LOCK_INIT(GB_RANK_LEAF);
 	static CUlibrary library;
 	static CUkernel kernel;
 	CUresult err = CUDA_SUCCESS;
 
-	pthread_mutex_lock(&lock);
+	gb_lock(&lock);
 	if (!library)
 		err = gb_cu.cuLibraryLoadData(&library, gb_move_ptx, NULL, NULL, 0, NULL, NULL, 0);
 	if (!err && !kernel)
 		err = gb_cu.cuLibraryGetKernel(&kernel, library, "gb_move");
 	*out = kernel;
-	pthread_mutex_unlock(&lock);
+	gb_unlock(&lock);
 	return err;
 }
 

@@ -151,7 +151,7 @@ def placement_under_the_shim():
 
     def lands_in_ram():
         before, address = held(), ctypes.c_uint64()
-        assert cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(MIB)) == 0
+        assert cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(2 * MIB)) == 0
         return held() > before
 
     def interrupted():
@@ -170,7 +170,7 @@ def placement_under_the_shim():
     before = greenboost.stats()
     tensor = greenboost.empty(MIB)
     assert (tensor.shape, held()) == ((MIB,), before.ram_bytes + 4 * MIB)
-    assert before.vram_bytes == 2 * MIB
+    assert before.vram_bytes == 4 * MIB
 
 
 def segments():

@@ -111,7 +111,8 @@ static void *use_up_mappings(size_t *size)
 	while (!mprotect(range + at, page, PROT_READ))
 		at += 2 * page;
 	CHECK(!munmap(range, 16 * page));
-	return range;
+	*size -= 16 * page;
+	return range + 16 * page;
 }
 
 static void refuse_under(int resource, size_t most)

@@ -128,6 +128,13 @@ void sim_leave(const CUresult *entered)
 	pthread_mutex_unlock(&lock);
 }
 
+void sim_let_others_in(void)
+{
+	unlock();
+	usleep(1000);
+	lock_and_start();
+}
+
 unsigned long sim_thread_id(void)
 {
 	static _Thread_local unsigned long id;

@@ -64,7 +64,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 	return CUDA_SUCCESS;
 }
 
-static CUresult reach(CUevent event)
+static CUresult reach(CUevent event, bool wait)
 {
 	struct sim_capture *capture;
 
@@ -75,7 +75,10 @@ static CUresult reach(CUevent event)
 		capture->invalidated = true;
 	if (event->capture_id)
 		return capture ? CUDA_ERROR_CAPTURED_EVENT : CUDA_ERROR_INVALID_VALUE;
-	sim_run_until(event->mark);
+	if (wait)
+		sim_run_until(event->mark);
+	else if (!sim_try_until(event->mark))
+		return CUDA_ERROR_NOT_READY;
 	return event->ctx->fault;
 }
 
@@ -83,15 +86,15 @@ CUresult cuEventSynchronize(CUevent event)
 {
 	SIM_ENTER(SIM_UNSAFE | SIM_WAITS);
 
-	return reach(event);
+	return reach(event, true);
 }
 
-/* The GPU has always just got there, unless it is stalled. */
+/* The GPU has always just got there, unless it is stalled or waits for the host. */
 CUresult cuEventQuery(CUevent event)
 {
 	SIM_ENTER(SIM_UNSAFE);
 
-	return sim_is_stalled() ? CUDA_ERROR_NOT_READY : reach(event);
+	return sim_is_stalled() ? CUDA_ERROR_NOT_READY : reach(event, false);
 }
 
 /* Meaningful for two events of one stream. */

@@ -156,26 +156,14 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **par
 	return config ? submit_launch(config, f, params, extra) : CUDA_ERROR_INVALID_VALUE;
 }
 
-struct host_call {
-	void (*fn)(void *data);
-	void *data;
-};
-
-static void run_host_call(void *data)
-{
-	const struct host_call *call = data;
-
-	call->fn(call->data);
-}
-
-/* It runs under the simulator's lock, so one that calls the driver, which CUDA forbids, hangs. */
 CUresult cuLaunchHostFunc(CUstream stream, void (*fn)(void *data), void *data)
 {
 	SIM_ENTER(SIM_CONTEXT);
-	struct host_call call = { fn, data };
+	struct sim_host_call call = { fn, data };
 	CUresult err = fn ? sim_stream_use(&stream) : CUDA_ERROR_INVALID_VALUE;
 
 	if (!err)
-		sim_submit(stream, run_host_call, sim_duplicate(&call, sizeof(call)), sizeof(call));
+		sim_submit(stream, sim_run_host_call, sim_duplicate(&call, sizeof(call)),
+			   sizeof(call));
 	return err;
 }

@@ -46,6 +46,8 @@ enum {
 
 CUresult sim_enter(const char *call, unsigned int rules);
 void sim_leave(const CUresult *entered);
+/* Drops the lock for a moment, in a call that waits. */
+void sim_let_others_in(void);
 
 /* Starts each exported function: holds the lock until it returns, or returns an error for it. */
 #define SIM_ENTER(rules)                                                                         \

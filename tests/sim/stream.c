@@ -81,9 +81,11 @@ sim_mark sim_stream_order(CUstream stream)
 
 void sim_submit(CUstream stream, void (*run)(void *data), void *data, size_t size)
 {
-	struct sim_work work = {
-		run, data, size, stream->ctx, { sim_stream_order(stream) }, false
-	};
+	struct sim_work work = { .run = run,
+				 .data = data,
+				 .size = size,
+				 .ctx = stream->ctx,
+				 .after = { sim_stream_order(stream) } };
 
 	if (stream->capture)
 		stream->captured_tail = sim_work_add(&stream->capture->work, work);

@@ -3,9 +3,12 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <time.h>
 
 /* The most pieces of work that one synchronisation picks out to run early. */
 #define MAX_EARLY 16
+/* A host function that takes this long is taken to be waiting for the program. */
+#define HOST_PATIENCE_NS 300000000L
 
 /* Device work runs under the lock, so ThreadSanitizer would be slow over it and learn nothing. */
 #ifdef __SANITIZE_THREAD__
@@ -73,10 +76,43 @@ static void on_fault(int signal)
 	sigaction(signal, &program_action, NULL);
 }
 
+void sim_run_host_call(void *call)
+{
+	const struct sim_host_call *host = call;
+
+	host->fn(host->data);
+}
+
+static void *host_thread(void *call)
+{
+	sim_run_host_call(call);
+	return NULL;
+}
+
+/* The lock is kept at first, so that the order of work depends on the seed alone. */
+static void execute_on_host(struct sim_work *work)
+{
+	struct timespec limit;
+
+	clock_gettime(CLOCK_REALTIME, &limit);
+	if (!work->running) {
+		if (pthread_create(&work->thread, NULL, host_thread, work->data))
+			abort();
+		limit.tv_sec += (limit.tv_nsec + HOST_PATIENCE_NS) / 1000000000L;
+		limit.tv_nsec = (limit.tv_nsec + HOST_PATIENCE_NS) % 1000000000L;
+	}
+	work->running = pthread_timedjoin_np(work->thread, NULL, &limit);
+	work->done = !work->running;
+}
+
 static void execute(struct sim_work *work)
 {
 	sigjmp_buf here;
 
+	if (work->running || (work->run == sim_run_host_call && !work->ctx->fault)) {
+		execute_on_host(work);
+		return;
+	}
 	work->done = true;
 	if (!work->run || work->ctx->fault)
 		return;
@@ -120,7 +156,7 @@ static void pull(sim_mark mark, struct sim_work **path)
 			path[depth++] = before;
 		} else {
 			execute(work);
-			depth--;
+			depth = work->done ? depth - 1 : 0;
 		}
 	}
 }
@@ -137,14 +173,14 @@ static void retire_if_idle(void)
  * Choosing evenly among ready work would keep streams nearly in step, and hide a missing wait.
  * Pulling arbitrary work forward lets one stream run as far ahead of the others as it may.
  */
-void sim_run_until(sim_mark mark)
+bool sim_try_until(sim_mark mark)
 {
 	struct sigaction action = { .sa_handler = on_fault };
 	struct sim_work **path;
 
 	if (!pending(mark)) {
 		sim_pools_waited();
-		return;
+		return true;
 	}
 	path = sim_zalloc(sim_queue.count * sizeof(struct sim_work *));
 	sigaction(SIGSEGV, &action, &program_action);
@@ -153,8 +189,17 @@ void sim_run_until(sim_mark mark)
 	pull(mark, path);
 	sigaction(SIGSEGV, &program_action, NULL);
 	free(path);
+	if (pending(mark))
+		return false;
 	retire_if_idle();
 	sim_pools_waited();
+	return true;
+}
+
+void sim_run_until(sim_mark mark)
+{
+	while (!sim_try_until(mark))
+		sim_let_others_in();
 }
 
 void sim_run_context(CUcontext ctx)

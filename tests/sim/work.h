@@ -5,6 +5,8 @@
 #ifndef SIM_WORK_H
 #define SIM_WORK_H
 
+#include <pthread.h>
+
 #include "sim/sim.h"
 
 /* Names one piece of work in a list. 0 is "nothing", and is always done. */
@@ -18,6 +20,8 @@ struct sim_work {
 	CUcontext ctx;
 	sim_mark after[2];
 	bool done;
+	bool running; /* a host function, on @thread */
+	pthread_t thread;
 };
 
 struct sim_work_list {
@@ -38,8 +42,21 @@ void sim_work_clear(struct sim_work_list *list);
 sim_mark sim_work_splice(struct sim_work_list *list, const struct sim_work_list *graph,
 			 sim_mark start);
 
-/* These run what they must, and some of the rest, in a random order that CUDA would allow. */
+/*
+ * These run what they must, and some of the rest, in a random order that CUDA would allow. While
+ * they wait for a host function that blocks, other threads can call the driver.
+ */
 void sim_run_until(sim_mark mark);
+/* The same without that wait. False if it would have been needed. */
+bool sim_try_until(sim_mark mark);
 void sim_run_context(CUcontext ctx);
+
+/* As the function of a piece of work, this calls the struct sim_host_call that is its data. */
+struct sim_host_call {
+	void (*fn)(void *data);
+	void *data;
+};
+
+void sim_run_host_call(void *call);
 
 #endif

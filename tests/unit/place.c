@@ -5,20 +5,43 @@
 
 #define MAX_PIECES 40
 
+/* As a struct gb_cut, but it counts the pieces that are resident. */
+struct plan {
+	bool fits;
+	size_t resident, spare;
+};
+
+/* @pieces are in order of rank. */
+static struct plan place(struct gb_piece *pieces, size_t count, const struct gb_limits *limits)
+{
+	struct gb_ranking ranking = { 0 };
+	size_t resident = 0, bytes = 0;
+	struct gb_cut cut;
+
+	for (size_t i = 0; i < count; i++)
+		gb_ranking_add(&ranking, &pieces[i]);
+	cut = gb_cut_ranking(&ranking, limits);
+	while (resident < count && bytes < cut.resident)
+		bytes += pieces[resident++].size;
+	assert_int_equal(bytes, cut.resident);
+	return (struct plan){ cut.fits, resident, cut.spare };
+}
+
 /* Pieces of size 10: scratch, then 4 of weights, then 5 of experts. */
-static struct gb_plan place_model(struct gb_limits limits)
+static struct plan place_model(struct gb_limits limits)
 {
 	struct gb_piece pieces[10];
 
 	for (size_t i = 0; i < ARRAY_SIZE(pieces); i++)
-		pieces[i] =
-			(struct gb_piece){ 10, gb_rank(i < 5 ? GB_HEAT_WEIGHTS : GB_HEAT_EXPERTS,
-						       (uint32_t)i) };
+		pieces[i] = (struct gb_piece){
+			.size = 10,
+			.rank = gb_rank(i < 5 ? GB_HEAT_WEIGHTS : GB_HEAT_EXPERTS, (uint32_t)i)
+		};
 	pieces[0].rank = gb_rank(GB_HEAT_SCRATCH, 0);
-	return gb_place(pieces, ARRAY_SIZE(pieces), &limits);
+	return place(pieces, ARRAY_SIZE(pieces), &limits);
 }
 
-static void expect(struct gb_plan plan, size_t resident, size_t spare)
+static void expect(struct plan plan, size_t resident, size_t spare)
 {
 	assert_true(plan.fits);
 	assert_int_equal(plan.resident, resident);
@@ -32,7 +55,7 @@ UNIT_CASE(what_fits_pays_nothing_for_buffers)
 	};
 
 	expect(place_model(limits), 10, 0);
-	expect(gb_place(NULL, 0, &limits), 0, 100);
+	expect(place(NULL, 0, &limits), 0, 100);
 }
 
 UNIT_CASE(buffers_are_for_what_spills)
@@ -107,7 +130,7 @@ UNIT_CASE(plans_keep_the_limits_and_fit_whenever_any_would)
 
 	for (int round = 0; round < 20000; round++) {
 		struct problem p = random_problem(&random);
-		struct gb_plan plan = gb_place(p.pieces, p.count, &p.limits);
+		struct plan plan = place(p.pieces, p.count, &p.limits);
 		size_t vram = p.first[plan.resident], total = p.first[p.count];
 
 		assert_int_equal(plan.fits, some_cut_fits(&p));
@@ -129,7 +152,7 @@ UNIT_CASE(without_the_fast_path_no_vram_is_wasted)
 	for (int round = 0; round < 20000; round++) {
 		struct problem p = random_problem(&random);
 		struct gb_limits limits = { .vram = p.limits.vram, .ram = p.limits.ram };
-		struct gb_plan plan = gb_place(p.pieces, p.count, &limits);
+		struct plan plan = place(p.pieces, p.count, &limits);
 
 		if (plan.resident < p.count)
 			assert_true(plan.spare < p.pieces[plan.resident].size);
@@ -142,10 +165,10 @@ UNIT_CASE(more_vram_never_spills_more)
 
 	for (int round = 0; round < 20000; round++) {
 		struct problem p = random_problem(&random);
-		size_t before = gb_place(p.pieces, p.count, &p.limits).resident;
+		size_t before = place(p.pieces, p.count, &p.limits).resident;
 
 		p.limits.vram += random_below(&random, 50);
-		assert_true(gb_place(p.pieces, p.count, &p.limits).resident >= before);
+		assert_true(place(p.pieces, p.count, &p.limits).resident >= before);
 	}
 }
 

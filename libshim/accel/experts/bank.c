@@ -1,6 +1,6 @@
 #include "accel/experts/bank.h"
 
-#include "base/stats.h"
+#include "budget/accounts.h"
 #include "policy/layout.h"
 
 /* A small cache gives a guess no more than one slot in this many. */
@@ -122,7 +122,7 @@ void gb_bank_shrink(struct gb_bank *bank, const struct gb_helpers *helpers, size
 		return;
 	for_each_member(m, bank)
 		gb_arena_shrink(&bank->arenas[m], keep[m]);
-	gb_gauge_sub(&gb_stats.cache, before - gb_bank_size(bank));
+	gb_gauge_sub(&gb_accounts.cache, before - gb_bank_size(bank));
 }
 
 void gb_bank_grow(struct gb_bank *bank, const struct gb_helpers *helpers, struct gb_device *dev,
@@ -136,13 +136,13 @@ void gb_bank_grow(struct gb_bank *bank, const struct gb_helpers *helpers, struct
 		gb_arena_grow(&bank->arenas[m], dev, bytes_for(bank, m, slots));
 		usable = min_size(usable, slots_in(bank, m, bank->arenas[m].size));
 	}
-	gb_gauge_add(&gb_stats.cache, gb_bank_size(bank) - before);
+	gb_gauge_add(&gb_accounts.cache, gb_bank_size(bank) - before);
 	tell_gpu(bank, helpers, usable);
 }
 
 void gb_bank_release(struct gb_bank *bank)
 {
-	gb_gauge_sub(&gb_stats.cache, gb_bank_size(bank));
+	gb_gauge_sub(&gb_accounts.cache, gb_bank_size(bank));
 	for_each_member(m, bank)
 		gb_arena_release(&bank->arenas[m]);
 	bank->slots = bank->spares = 0;

@@ -2,7 +2,7 @@
 
 #include "accel/experts/guess.h"
 #include "accel/paged.h"
-#include "balance/rebalance.h"
+#include "balance/state.h"
 
 /* Up to this many columns, a batch is taken for a few sequences decoding, and may evict. */
 #define SMALL_BATCH 128
@@ -16,7 +16,7 @@ static unsigned int count_of(const struct gb_ids *ids)
 	return ids->tokens * ids->per_token;
 }
 
-bool gb_cache_promise(struct gb_bank *bank, const struct gb_ids *ids)
+bool gb_cache_promise(const struct gb_device *dev, struct gb_bank *bank, const struct gb_ids *ids)
 {
 	/* Ids may repeat, but never name more experts than there are. */
 	unsigned int needed = (unsigned int)min_size(count_of(ids), bank->experts);
@@ -31,7 +31,7 @@ bool gb_cache_promise(struct gb_bank *bank, const struct gb_ids *ids)
 	if (ids->per_token > bank->floor &&
 	    ids->per_token < min_size(bank->experts, MOST_PER_TOKEN)) {
 		bank->floor = ids->per_token;
-		gb_settle_soon();
+		gb_rebalance_soon(dev);
 	}
 	return false;
 }

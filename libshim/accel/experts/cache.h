@@ -15,7 +15,7 @@ struct gb_lookup {
 };
 
 /* Whether the bank has a slot for each id. If so, it will always keep that many. */
-bool gb_cache_promise(struct gb_bank *bank, const struct gb_ids *ids);
+bool gb_cache_promise(const struct gb_device *dev, struct gb_bank *bank, const struct gb_ids *ids);
 
 /*
  * For a binding that is planned for slots: brings the chosen experts in, and gives the operands

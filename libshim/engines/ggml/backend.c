@@ -1,8 +1,8 @@
 /*
  * A program that has ggml linked in, as ollama before 0.30 and a static llama.cpp do, makes no call
- * that ggml.c could intercept. But it reaches the CUDA backend through tables of functions, and
+ * that hooks.c could intercept. But it reaches the CUDA backend through tables of functions, and
  * three entries of those show the same: it asks the size of each tensor, allocates their sum, and
- * then announces each at its address. ggml_compute.c finds its graphs.
+ * then announces each at its address. compute.c finds its graphs.
  */
 #include <pthread.h>
 #include <stdatomic.h>
@@ -15,9 +15,10 @@
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/symtab.h"
+#include "budget/budget.h"
+#include "engines/ggml/backend.h"
 #include "engines/ggml/build.h"
 #include "engines/ggml/layout.h"
-#include "interpose/hooks.h"
 
 /* The tables start as below in every version of the backend interface up to this one. */
 #define LAST_API_VERSION 2
@@ -140,7 +141,7 @@ static struct buffer *alloc_buffer(struct buffer_type *type, size_t size)
 
 	hint = (struct gb_hint){ .size = size };
 	if (filling.next < filling.items.count) {
-		gb_accel_register();
+		gb_accel_register(gb_ggml_adapter());
 		gb_ggml_lay_out(filling.items.at + filling.next, filling.items.count - filling.next,
 				&hint);
 	}
@@ -164,7 +165,7 @@ static struct buffer *alloc_buffer(struct buffer_type *type, size_t size)
 static void offer_disk(void)
 {
 	if (gb_options.disk[0])
-		gb_accel_register();
+		gb_accel_register(gb_ggml_adapter());
 }
 
 /* The backend has registered itself. */

@@ -52,3 +52,11 @@ bool gb_ggml_build_has_failed(void)
 	gb_ggml_identify_build();
 	return failed || (memo && !access(memo, F_OK));
 }
+
+const struct gb_adapter *gb_ggml_adapter(void)
+{
+	static const struct gb_adapter adapter = { "mul_mat", gb_ggml_build_fails };
+
+	gb_ggml_identify_build();
+	return &adapter;
+}

@@ -5,7 +5,7 @@
 #ifndef GB_GGML_BUILD_H
 #define GB_GGML_BUILD_H
 
-#include "base/util.h"
+#include "accel/accel.h"
 
 /* Finds out which build is loaded. It asks the loader, so no lock may be held. */
 void gb_ggml_identify_build(void);
@@ -15,5 +15,8 @@ void gb_ggml_build_fails(const char *cause);
 
 /* Whether that has been said of this build, in this run or an earlier one. No lock is held. */
 bool gb_ggml_build_has_failed(void);
+
+/* For gb_accel_register(). It identifies the build too. */
+const struct gb_adapter *gb_ggml_adapter(void);
 
 #endif

@@ -7,9 +7,9 @@
 #include <stdatomic.h>
 
 #include "accel/accel.h"
-#include "base/stats.h"
+#include "budget/accounts.h"
+#include "engines/ggml/backend.h"
 #include "engines/ggml/uses.h"
-#include "interpose/hooks.h"
 
 /* Of the start of a device or a backend. Both have far fewer. */
 #define MAX_ENTRIES 64

@@ -5,18 +5,17 @@
 #include "alloc/alloc.h"
 #include "base/loader.h"
 #include "base/log.h"
-#include "base/stats.h"
+#include "budget/accounts.h"
+#include "budget/budget.h"
+#include "engines/ggml/build.h"
 #include "engines/ggml/graph.h"
 #include "engines/ggml/layout.h"
 #include "engines/ggml/uses.h"
-#include "interpose/hooks.h"
 
 GB_EXPORT void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft);
 GB_EXPORT void *ggml_backend_buft_alloc_buffer(void *buft, size_t size);
 GB_EXPORT void ggml_backend_buffer_set_usage(void *buffer, int usage);
 GB_EXPORT int ggml_backend_sched_graph_compute_async(void *sched, void *graph);
-
-_Thread_local struct gb_hint *gb_thread_hint;
 
 /* Not cached: these calls are rare, and a process can hold several copies of ggml. */
 #define REAL(name) ((typeof(&(name)))real(__builtin_return_address(0), #name))
@@ -42,7 +41,7 @@ void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft)
 	if (!gb_hooks_active() || !gb_ggml_bind(&ggml, (void *)alloc))
 		return alloc(ctx, buft);
 
-	gb_accel_register();
+	gb_accel_register(gb_ggml_adapter());
 	gb_ggml_predict(&ggml, ctx, buft, &hint);
 	gb_thread_hint = &hint;
 	buffer = alloc(ctx, buft);

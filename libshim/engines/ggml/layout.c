@@ -21,20 +21,19 @@ static void classify(const struct gb_ggml_tensor *t, struct gb_tensor *out)
 	bool per_expert = strstr(t->name, "exps.");
 	/* The dimension that counts experts: the third of weights, the second of biases. */
 	int dim = t->ne[2] > 1 ? 2 : 1;
+	bool matrix = !starts_with(t->name, "cache_") && t->ne[dim] > 1;
 
 	if (gb_ggml_is_kv(t)) {
 		out->role = GB_ROLE_KV;
 		out->sequence = t->nb[2];
-	} else if (starts_with(t->name, "cache_") || t->ne[dim] <= 1) {
-		out->role = GB_ROLE_SMALL;
-	} else if (per_expert && t->ne[dim] <= INT_MAX && t->nb[0] &&
+	} else if (matrix && per_expert && t->ne[dim] <= INT_MAX && t->nb[0] &&
 		   t->nb[dim] * (size_t)t->ne[dim] == out->size &&
 		   (dim == 2 || strstr(t->name, ".bias"))) {
 		out->role = dim == 2 ? GB_ROLE_EXPERTS : GB_ROLE_EXPERT_BIAS;
 		out->experts = (unsigned int)t->ne[dim];
 		out->stride = t->nb[dim];
 		out->unit = t->nb[0];
-	} else if (out->size < LEAST_MATRIX && !is_router(t, out->size)) {
+	} else if (!matrix || (out->size < LEAST_MATRIX && !is_router(t, out->size))) {
 		out->role = GB_ROLE_SMALL;
 	} else {
 		out->role = starts_with(t->name, "blk.") ? GB_ROLE_MATRIX : GB_ROLE_UNIQUE;

@@ -1,0 +1,115 @@
+#include "alloc/free.h"
+
+#include "alloc/handles.h"
+#include "alloc/native.h"
+#include "alloc/peers.h"
+#include "alloc/slab.h"
+#include "balance/holdings.h"
+#include "balance/rebalance.h"
+#include "memory/gate.h"
+
+static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_patience patience)
+{
+	CUresult err;
+
+	region->freed = true;
+	err = gb_discard(region->dev, &region->garbage, user, patience);
+	if (err)
+		region->freed = false;
+	return err;
+}
+
+/* Another thread may have freed it since @whole was described, with no lock held. */
+static CUresult discard(const struct gb_allocation *whole, CUcontext user,
+			enum gb_patience patience)
+{
+	struct gb_region *region = gb_region_find(whole->base);
+	struct gb_allocation slot;
+
+	if (!region || region->freed)
+		return CUDA_ERROR_INVALID_VALUE;
+	region->dev->churning |= user != NULL;
+	if (!region->slab)
+		return region->id == whole->id ? free_whole(region, user, patience) :
+						 CUDA_ERROR_INVALID_VALUE;
+	if (!gb_slab_describe(region, whole->base, &slot) || slot.id != whole->id)
+		return CUDA_ERROR_INVALID_VALUE;
+	return gb_slab_free(region, whole->base, user, patience);
+}
+
+/*
+ * cuMemFree waits for the GPU, and programs rely on that, so it does here too. A stream-ordered
+ * free must not. Without the hooks there is no watcher that could collect garbage later.
+ */
+static CUresult free_in_region(CUdeviceptr addr, CUstream stream)
+{
+	enum gb_patience patience = gb_unhooked ? GB_AT_LENGTH : GB_BRIEFLY;
+	struct gb_allocation whole;
+	CUcontext user = NULL;
+	CUresult err;
+
+	/* A graph can free only what a graph has allocated. */
+	if (!gb_describe(addr, &whole) || whole.base != addr ||
+	    (stream && gb_stream_capturing(stream)))
+		return CUDA_ERROR_INVALID_VALUE;
+	err = stream ? gb_cu.cuStreamGetCtx(stream, &user) : gb_wait_as_cuda_would(whole.ctx);
+	if (err)
+		return err;
+	gb_lock(&gb_core_lock);
+	err = discard(&whole, user, stream ? GB_IF_CONVENIENT : patience);
+	gb_unlock(&gb_core_lock);
+	return err;
+}
+
+CUresult gb_free(CUdeviceptr addr, CUstream stream)
+{
+	CUresult err;
+
+	if (gb_region_find(addr))
+		return free_in_region(addr, stream);
+	gb_lock(&gb_core_lock);
+	err = gb_native_free(addr, stream);
+	gb_unlock(&gb_core_lock);
+	return err;
+}
+
+/* Taking the lock waits for a look or a rebalance that is under way. */
+void gb_context_may_end(void)
+{
+	gb_lock(&gb_core_lock);
+	gb_contexts_ending++;
+	gb_unlock(&gb_core_lock);
+	gb_await_stragglers();
+}
+
+void gb_context_call_done(void)
+{
+	gb_contexts_ending--;
+}
+
+/*
+ * A blocking copy in another context may be inside the gate, and waiting for a later launch. So the
+ * other threads get a turn each second.
+ */
+static void lock_and_close_gate(void)
+{
+	static const struct timespec turn = { .tv_nsec = 10000000 };
+
+	for (gb_lock(&gb_core_lock); !gb_gate_close(gb_seconds_from_now(1));
+	     gb_lock(&gb_core_lock)) {
+		gb_unlock(&gb_core_lock);
+		nanosleep(&turn, NULL);
+	}
+}
+
+void gb_forget_context(CUcontext ctx)
+{
+	lock_and_close_gate();
+	gb_native_forget_context(ctx);
+	gb_handles_forget_context(ctx);
+	gb_peer_forget(ctx);
+	gb_slabs_forget_context(ctx);
+	gb_release_context(ctx);
+	gb_gate_open();
+	gb_unlock(&gb_core_lock);
+}

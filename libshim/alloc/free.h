@@ -1,0 +1,20 @@
+/* The program's frees, and the end of a context. These functions take gb_core_lock themselves. */
+#ifndef GB_FREE_H
+#define GB_FREE_H
+
+#include "cuda/driver.h"
+
+/* In the order of @stream, if there is one. */
+CUresult gb_free(CUdeviceptr addr, CUstream stream);
+
+/*
+ * Around a call that may destroy a context, until that has been forgotten: keeps the shim's own
+ * threads out of the driver.
+ */
+void gb_context_may_end(void);
+void gb_context_call_done(void);
+
+/* The driver has destroyed @ctx, and with it the native memory. Regions must follow. */
+void gb_forget_context(CUcontext ctx);
+
+#endif

@@ -1,0 +1,148 @@
+#include "balance/reserve.h"
+
+#include "balance/plan.h"
+#include "balance/state.h"
+#include "budget/backends.h"
+#include "budget/budget.h"
+#include "budget/loans.h"
+#include "budget/mempool.h"
+#include "budget/shrinker.h"
+#include "memory/extent.h"
+
+void gb_reclaim(struct gb_device *dev, enum gb_patience patience)
+{
+	gb_mempools_recount(dev);
+	if (!dev->idle && !dev->garbage)
+		return;
+	gb_shrinker_resize(dev, GB_IDLE_VRAM, 0, false);
+	if ((dev->idle || dev->garbage) && !gb_pause(dev, patience)) {
+		gb_shrinker_resize(dev, GB_IDLE_VRAM, 0, false);
+		gb_unpause();
+	}
+	gb_device_refresh(dev);
+}
+
+/* With no device, the RAM is the program's own to pin, and comes from no backend. */
+static size_t ram_lacking(const struct gb_device *dev, size_t size)
+{
+	return sub_floor(size, dev ? gb_ram_room(dev) : gb_ram_budget_left());
+}
+
+/* All devices share the RAM budget, so any of them can give. */
+static bool reserve_ram(const struct gb_device *dev, size_t size)
+{
+	gb_for_each_device(holder) {
+		size_t held = gb_yielding(holder, GB_CACHE_RAM);
+
+		if ((!held && !holder->garbage) || !ram_lacking(dev, size) ||
+		    gb_pause(holder, GB_AT_LENGTH))
+			continue;
+		held = gb_yielding(holder, GB_CACHE_RAM);
+		gb_shrinker_resize(holder, GB_CACHE_RAM, sub_floor(held, ram_lacking(dev, size)),
+				   false);
+		gb_unpause();
+		/* Whole chunks have gone, and the request may fail even so. */
+		gb_rebalance_soon(holder);
+	}
+	return !ram_lacking(dev, size);
+}
+
+static enum gb_patience patience_for(const struct gb_device *dev, const struct gb_need *need)
+{
+	size_t room = sub_floor(dev->budget, dev->vram + (need->use_slack ? 0 : dev->slack));
+
+	if (need->place != GB_VRAM)
+		room += gb_ram_room(dev) + gb_loans_room(dev);
+	return need->optional || need->size <= room ? GB_IF_CONVENIENT : GB_AT_LENGTH;
+}
+
+/* The RAM is promised all at once, or two processes could each take half of what both need. */
+static bool plan_fits(struct gb_plan *plan, struct gb_device *dev, const struct gb_need *need)
+{
+	gb_plan_make(plan, dev, need->region, need->use_slack);
+	return plan->cut.fits && (!plan->more_ram || gb_ram_promise(plan->more_ram));
+}
+
+/* What is needed is in the ranking. */
+static bool make_room(struct gb_plan *plan, struct gb_device *dev, const struct gb_need *need,
+		      enum gb_patience patience)
+{
+	size_t before = dev->vram;
+	bool fits = plan_fits(plan, dev, need);
+
+	if (fits && gb_plan_needs_pause(plan) && !gb_pause(dev, patience)) {
+		/* Other threads may have captured graphs until the gate closed, which fixes memory.
+		 */
+		fits = plan_fits(plan, dev, need);
+		if (fits)
+			gb_plan_carry_out(plan, false, NULL);
+		gb_unpause();
+	}
+	if (dev->vram < before)
+		gb_program_took_vram(dev);
+	if (fits)
+		gb_rebalance_soon(dev);
+	return fits;
+}
+
+static bool reserve_for_region(struct gb_device *dev, const struct gb_need *need,
+			       enum gb_patience patience)
+{
+	struct gb_plan plan;
+	bool fits;
+
+	gb_for_each_extent(extent, need->region)
+		gb_extent_rank(extent);
+	fits = make_room(&plan, dev, need, patience);
+	gb_for_each_extent(extent, need->region)
+		if (extent->piece.size)
+			extent->first_place = gb_plan_place_of(&plan, &extent->piece);
+	gb_for_each_extent(extent, need->region)
+		gb_extent_unrank(extent);
+	return fits;
+}
+
+static bool reserve_bytes(struct gb_device *dev, const struct gb_need *need,
+			  enum gb_patience patience)
+{
+	struct gb_piece piece = { .size = round_up(need->size, dev->granule),
+				  .rank = need->rank,
+				  .age = gb_new_id(),
+				  .divisible = true };
+	struct gb_plan plan;
+	bool fits;
+
+	gb_ranking_add(&dev->ranking, &piece);
+	fits = make_room(&plan, dev, need, patience);
+	if (need->place == GB_VRAM)
+		fits = gb_vram_has_room(dev, need->size) &&
+		       (need->use_slack || (fits && gb_plan_place_of(&plan, &piece) == GB_VRAM));
+	gb_ranking_remove(&dev->ranking, &piece);
+	return fits;
+}
+
+static bool is_met(const struct gb_device *dev, const struct gb_need *need)
+{
+	return need->place == GB_VRAM && need->use_slack && gb_vram_has_room(dev, need->size);
+}
+
+bool gb_reserve(struct gb_device *dev, struct gb_need need)
+{
+	enum gb_patience patience;
+
+	gb_assert_held(GB_RANK_CORE);
+	if (need.place == GB_RAM)
+		return reserve_ram(dev, need.size);
+	if (is_met(dev, &need))
+		return true;
+	if (need.region)
+		need.size = need.region->range.size;
+	patience = patience_for(dev, &need);
+	gb_reclaim(dev, patience);
+	if (is_met(dev, &need) || gb_unhooked || (need.place == GB_VRAM && need.size > dev->budget))
+		return is_met(dev, &need);
+
+	gb_choose_headroom(dev, round_up(need.size, dev->granule));
+	return need.region ? reserve_for_region(dev, &need, patience) :
+			     reserve_bytes(dev, &need, patience);
+}

@@ -1,0 +1,226 @@
+#include "memory/extent.h"
+
+#include "base/log.h"
+#include "base/stats.h"
+#include "budget/accounts.h"
+#include "budget/backends.h"
+#include "budget/loans.h"
+
+struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset)
+{
+	size_t low = 0, high = region->count;
+
+	while (high - low > 1) {
+		size_t middle = (low + high) / 2;
+
+		if (region->extents[middle].offset <= offset)
+			low = middle;
+		else
+			high = middle;
+	}
+	return (struct gb_extent *)&region->extents[low];
+}
+
+static bool any_extent(const struct gb_region *region, size_t offset, size_t size,
+		       bool (*is)(const struct gb_extent *extent))
+{
+	const struct gb_extent *extent = gb_extent_at(region, offset);
+
+	for (; extent < region->extents + region->count && extent->offset < offset + size; extent++)
+		if (is(extent))
+			return true;
+	return false;
+}
+
+static bool is_spilled(const struct gb_extent *extent)
+{
+	return extent->backing.tier != &gb_tier_vram;
+}
+
+bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size)
+{
+	return any_extent(region, offset, size, is_spilled);
+}
+
+struct gb_range gb_region_spilled_part(const struct gb_region *region, size_t offset, size_t size)
+{
+	const struct gb_extent *extent = gb_extent_at(region, offset);
+	size_t first = offset + size, end = 0;
+
+	for (; extent < region->extents + region->count && extent->offset < offset + size;
+	     extent++) {
+		if (!is_spilled(extent))
+			continue;
+		first = min_size(first, max_size(extent->offset, offset));
+		end = min_size(extent->offset + extent->size, offset + size);
+	}
+	return (struct gb_range){ region->range.start + first, sub_floor(end, first) };
+}
+
+bool gb_region_on_disk(const struct gb_region *region, size_t offset, size_t size)
+{
+	return any_extent(region, offset, size, gb_extent_on_disk);
+}
+
+/* Whether it is in RAM or on disk, and has to stay there. */
+static bool is_fixed(const struct gb_extent *extent)
+{
+	const struct gb_tier *tier = extent->backing.tier;
+
+	if (gb_extent_on_disk(extent))
+		return true;
+	return tier && (extent->stays || tier->import || (tier->registered && extent->keeps_kind));
+}
+
+static enum gb_place place_of(const struct gb_backing *backing)
+{
+	if (backing->tier == &gb_tier_peer)
+		return GB_LENDER + backing->lender;
+	if (backing->tier == &gb_tier_vram)
+		return GB_VRAM;
+	return backing->tier ? GB_RAM : GB_NOWHERE;
+}
+
+void gb_extent_unrank(struct gb_extent *extent)
+{
+	gb_assert_held(GB_RANK_CORE);
+	if (extent->piece.size)
+		gb_ranking_remove(&extent->region->dev->ranking, &extent->piece);
+	extent->piece.size = 0;
+}
+
+void gb_extent_rank(struct gb_extent *extent)
+{
+	gb_extent_unrank(extent);
+	if (is_fixed(extent))
+		return;
+	extent->piece = (struct gb_piece){ .size = extent->size,
+					   .rank = extent->rank,
+					   .age = extent->region->id,
+					   .place = place_of(&extent->backing) };
+	gb_ranking_add(&extent->region->dev->ranking, &extent->piece);
+}
+
+static CUresult back_in(const struct gb_extent *extent, enum gb_place place,
+			struct gb_backing *backing, CUdeviceptr addr)
+{
+	struct gb_device *dev = extent->region->dev;
+
+	if (place == GB_VRAM)
+		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
+	if (place == GB_RAM)
+		return gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
+	gb_for_each_loan(loan, dev)
+		if (GB_LENDER + loan->lender->ordinal == (int)place && !extent->keeps_kind)
+			return gb_loan_back(dev, loan, backing, addr, extent->size);
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* In any place outside VRAM, after the @wanted one has refused. */
+static CUresult back_elsewhere(const struct gb_extent *extent, enum gb_place wanted,
+			       struct gb_backing *backing, CUdeviceptr addr)
+{
+	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
+
+	if (wanted != GB_RAM)
+		err = back_in(extent, GB_RAM, backing, addr);
+	gb_for_each_loan(loan, extent->region->dev)
+		if (err == CUDA_ERROR_OUT_OF_MEMORY)
+			err = back_in(extent, GB_LENDER + loan->lender->ordinal, backing, addr);
+	return err;
+}
+
+CUresult gb_extent_back(struct gb_extent *extent, enum gb_place place)
+{
+	CUdeviceptr addr = extent->region->range.start + extent->offset;
+	struct gb_backing *backing = &extent->backing;
+	CUresult err;
+
+	if (gb_extent_on_disk(extent))
+		return gb_back(extent->region->dev, backing, &gb_tier_disk, addr, extent->size);
+	err = back_in(extent, place, backing, addr);
+	/* Another program took the memory, or there was no pause in which colder extents could go.
+	 */
+	if (err == CUDA_ERROR_OUT_OF_MEMORY)
+		err = back_elsewhere(extent, place, backing, addr);
+	if (err == CUDA_ERROR_OUT_OF_MEMORY && place != GB_VRAM)
+		err = back_in(extent, GB_VRAM, backing, addr);
+	return err;
+}
+
+/* Leaves @to holding a copy of the extent in another tier, charged but not mapped. */
+static CUresult duplicate(const struct gb_extent *extent, enum gb_place place,
+			  struct gb_backing *to)
+{
+	const struct gb_region *region = extent->region;
+	struct gb_device *dev = region->dev;
+	CUdeviceptr window;
+	CUresult err, drained;
+
+	err = gb_cu.cuMemAddressReserve(&window, extent->size, dev->granule, 0, 0);
+	if (err)
+		return err;
+	err = back_in(extent, place, to, window);
+	if (err == CUDA_ERROR_OUT_OF_MEMORY && extent->backing.tier == &gb_tier_vram)
+		err = back_elsewhere(extent, place, to, window);
+	if (err)
+		goto free_window;
+
+	err = gb_cu.cuMemcpyDtoD_v2(window, region->range.start + extent->offset, extent->size);
+	drained = gb_cu.cuCtxSynchronize();
+	if (!err)
+		err = drained;
+	if (!err)
+		err = to->tier->unmap(to, window);
+	if (err)
+		gb_unback(dev, to, window);
+free_window:
+	gb_cu.cuMemAddressFree(window, extent->size);
+	return err;
+}
+
+static CUresult remap(const struct gb_backing *from, const struct gb_backing *to, CUdeviceptr addr)
+{
+	CUresult err = from->tier->unmap(from, addr);
+
+	if (err)
+		return err;
+	err = to->tier->map(to, addr);
+	/* With nothing mapped, the next access faults, which is better than reading other data. */
+	if (err && from->tier->map(from, addr))
+		gb_error("the driver refused to map moved memory (CUDA error %d); it is lost", err);
+	return err;
+}
+
+static CUresult move(struct gb_extent *extent, enum gb_place place)
+{
+	const struct gb_region *region = extent->region;
+	struct gb_backing copy, unused;
+	CUresult err = duplicate(extent, place, &copy);
+
+	if (err)
+		return err;
+	err = remap(&extent->backing, &copy, region->range.start + extent->offset);
+	unused = err ? copy : extent->backing;
+	if (!err) {
+		extent->backing = copy;
+		gb_extent_rank(extent);
+		gb_stats.moved_bytes += extent->size;
+	}
+	gb_uncharge(region->dev, &unused);
+	unused.tier->destroy(&unused);
+	return err;
+}
+
+/* In the region's own context, because a registration ends with the context that made it. */
+CUresult gb_extent_move(struct gb_extent *extent, enum gb_place place)
+{
+	CUresult err = gb_cu.cuCtxPushCurrent_v2(extent->region->ctx);
+
+	gb_assert_held(GB_RANK_GATE);
+	if (err)
+		return err;
+	err = move(extent, place);
+	gb_pop_context();
+	return err;
+}

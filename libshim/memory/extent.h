@@ -1,0 +1,40 @@
+/* Where a region's extents are, and how one gets its memory and moves. */
+#ifndef GB_EXTENT_H
+#define GB_EXTENT_H
+
+#include "memory/region.h"
+
+/* Backs it in @place, or in any other if that refuses. */
+CUresult gb_extent_back(struct gb_extent *extent, enum gb_place place);
+
+/*
+ * In a pause: takes it to @place under the same address, or anywhere if it only has to leave VRAM.
+ * On failure it stays where it was.
+ */
+CUresult gb_extent_move(struct gb_extent *extent, enum gb_place place);
+
+/*
+ * Enters it in its device's ranking as it is now, unless it cannot move. Whoever changes its rank
+ * or its backing calls this. One that has no backing yet takes part in plans too.
+ */
+void gb_extent_rank(struct gb_extent *extent);
+void gb_extent_unrank(struct gb_extent *extent);
+
+/* The rest may be called inside the gate. */
+struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset);
+
+/* This and the next also hold before the region is placed. */
+static inline bool gb_extent_on_disk(const struct gb_extent *extent)
+{
+	return gb_heat_of(extent->rank) == GB_HEAT_DISK;
+}
+
+bool gb_region_on_disk(const struct gb_region *region, size_t offset, size_t size);
+
+/* Whether any of these bytes is outside VRAM. */
+bool gb_region_spilled(const struct gb_region *region, size_t offset, size_t size);
+
+/* From the first such byte to the last. If there is none, it is empty and at their end. */
+struct gb_range gb_region_spilled_part(const struct gb_region *region, size_t offset, size_t size);
+
+#endif

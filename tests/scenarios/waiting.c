@@ -1,0 +1,219 @@
+/*
+ * A stream waits for the host, which first makes a call that CUDA does not block on. The shim must
+ * return from that call too, and catch up on what it has put off once the stream has gone on.
+ */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "common/rival.h"
+#include "scenarios/card.h"
+
+/* After this the stream gives up on the host, so that a failure is not a hang. */
+#define LONGEST_WAIT_MS 25000
+
+static struct gpu gpu;
+static CUstream waiting;
+static atomic_bool go, gave_up;
+
+static void wait_for_host(void *unused)
+{
+	(void)unused;
+	for (int waited = 0; !go && waited < LONGEST_WAIT_MS; waited++)
+		usleep(1000);
+	gave_up = !go;
+}
+
+/* A kernel's first launch loads it, which CUDA itself may wait for. */
+static void open_card(void)
+{
+	CUdeviceptr addr;
+
+	gpu = gpu_open(0);
+	waiting = gpu_stream();
+	addr = gpu_alloc(KiB);
+	gpu_fill(&gpu, addr, KiB, 0);
+	CHECK(gpu_holds(&gpu, addr, KiB, 0));
+	CU(cuMemFree_v2(addr));
+}
+
+static void stall(void)
+{
+	CU(cuLaunchHostFunc(waiting, wait_for_host, NULL));
+}
+
+static void go_on(void)
+{
+	go = true;
+	CU(cuStreamSynchronize(waiting));
+	CHECK(!gave_up);
+}
+
+/* The first launch after a spill would rebalance. */
+static void launch(void)
+{
+	CUdeviceptr big;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	stall();
+	for (int i = 0; i < 100; i++)
+		gpu_fill(&gpu, big, i ? KiB : BIG, 1);
+	go_on();
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
+/* It is hot, and would push colder memory out. That happens at a later launch instead. */
+static void allocation_that_displaces(void)
+{
+	bool ordered = case_number(0);
+	CUdeviceptr big, hot;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	gpu_fill(&gpu, big, BIG, 1);
+	stall();
+	CU(ordered ? cuMemAllocAsync(&hot, HOT, gpu.stream) : cuMemAlloc_v2(&hot, HOT));
+	CU(ordered ? cuMemAllocAsync(&hot, HOT, gpu.stream) : cuMemAlloc_v2(&hot, HOT));
+	gpu_fill(&gpu, hot, HOT, 2);
+	go_on();
+	UNTIL(!gpu_bytes_in_ram(hot, HOT), CHECK(gpu_holds(&gpu, hot, HOT, 2)));
+	CHECK(gpu_holds(&gpu, hot, HOT, 2) && gpu_holds(&gpu, big, BIG, 1));
+}
+
+/* The backend has not tested itself yet. */
+static void first_spill(void)
+{
+	CUdeviceptr big;
+
+	open_card();
+	stall();
+	CU(cuMemAllocAsync(&big, BIG, gpu.stream));
+	gpu_fill(&gpu, big, BIG, 1);
+	go_on();
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
+/* The pool keeps VRAM that the next allocation needs. */
+static void idle_pool(void)
+{
+	CUdeviceptr addr;
+
+	open_card();
+	gpu_keeping_pool(gpu.dev);
+	CU(cuMemAllocAsync(&addr, 24 * MiB, gpu.stream));
+	CU(cuMemFreeAsync(addr, gpu.stream));
+	CU(cuStreamSynchronize(gpu.stream));
+	stall();
+	CU(cuMemAllocAsync(&addr, 48 * MiB, gpu.stream));
+	gpu_fill(&gpu, addr, 48 * MiB, 1);
+	go_on();
+	CHECK(gpu_holds(&gpu, addr, 48 * MiB, 1));
+}
+
+/* The work behind the wait still needs the memory, and the program then idles. */
+static void ordered_free(void)
+{
+	CUdeviceptr big;
+	size_t before;
+
+	open_card();
+	before = gpu_free_bytes();
+	CU(cuMemAllocAsync(&big, BIG, waiting));
+	stall();
+	CU(gpu_try_fill(&gpu, waiting, big, BIG, 1));
+	CU(cuMemFreeAsync(big, waiting));
+	CHECK_EQ(cuMemFreeAsync(big, waiting), CUDA_ERROR_INVALID_VALUE);
+	go_on();
+	UNTIL(gpu_free_bytes() >= before);
+}
+
+static void *free_it(void *addr)
+{
+	CU(cuCtxSetCurrent(gpu.ctx));
+	CU(cuMemFree_v2(*(CUdeviceptr *)addr));
+	CHECK(go);
+	return NULL;
+}
+
+/* cuMemFree does wait for the GPU, but must not keep another thread from launching. */
+static void free_on_another_thread(void)
+{
+	CUdeviceptr big, hot;
+	pthread_t thread;
+
+	open_card();
+	hot = gpu_alloc(HOT);
+	big = gpu_alloc(BIG);
+	gpu_fill(&gpu, hot, HOT, 1);
+	stall();
+	CHECK(!pthread_create(&thread, NULL, free_it, &big));
+	usleep(200000);
+	gpu_fill(&gpu, hot, HOT, 2);
+	go_on();
+	CHECK(!pthread_join(thread, NULL));
+	CHECK(gpu_holds(&gpu, hot, HOT, 2));
+}
+
+/* The launch has left a wait behind, and only the last release would destroy the context. */
+static void release_that_is_not_the_last(void)
+{
+	CUdeviceptr big;
+	CUcontext ctx;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	stall();
+	gpu_fill(&gpu, big, BIG, 1);
+	CU(cuDevicePrimaryCtxRetain(&ctx, gpu.dev));
+	CU(cuDevicePrimaryCtxRelease_v2(gpu.dev));
+	go_on();
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
+static void *capture_for_a_while(void *barrier)
+{
+	CUstream stream;
+	CUgraph graph;
+
+	CU(cuCtxSetCurrent(gpu.ctx));
+	stream = gpu_stream();
+	CU(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+	pthread_barrier_wait(barrier);
+	pthread_barrier_wait(barrier);
+	CU(cuStreamEndCapture(stream, &graph));
+	return NULL;
+}
+
+/* No launch follows, so it is the watcher that has to release the memory. */
+static void free_during_a_capture(void)
+{
+	pthread_barrier_t barrier;
+	pthread_t thread;
+	CUdeviceptr big;
+	size_t before;
+
+	open_card();
+	before = gpu_free_bytes();
+	big = gpu_alloc(BIG);
+	CHECK(!pthread_barrier_init(&barrier, NULL, 2));
+	CHECK(!pthread_create(&thread, NULL, capture_for_a_while, &barrier));
+	pthread_barrier_wait(&barrier);
+	CU(cuMemFree_v2(big));
+	pthread_barrier_wait(&barrier);
+	CHECK(!pthread_join(thread, NULL));
+	UNTIL(gpu_free_bytes() >= before);
+}
+
+static const struct test_case cases[] = {
+	CASE(launch),
+	CASE(allocation_that_displaces),
+	CASE(first_spill),
+	CASE(idle_pool),
+	CASE(ordered_free),
+	CASE(free_on_another_thread),
+	CASE(release_that_is_not_the_last),
+	CASE(free_during_a_capture),
+};
+
+TEST_MAIN(cases)
