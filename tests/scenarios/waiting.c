@@ -10,7 +10,7 @@
 #include "scenarios/card.h"
 
 /* After this the stream gives up on the host, so that a failure is not a hang. */
-#define LONGEST_WAIT_MS 25000
+#define LONGEST_WAIT_MS 15000
 
 static struct gpu gpu;
 static CUstream waiting;
