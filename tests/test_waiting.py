@@ -26,6 +26,10 @@ def test_a_stream_that_waits_for_the_host_holds_up_no_call(run, case):
     assert waiting(run, case).stats["refused_allocations"] == 0
 
 
+def test_an_allocation_that_would_fail_waits_for_a_slow_gpu(run):
+    assert waiting(run, "first_spill_that_has_to_wait").stats["peak_bytes"]["ram"]
+
+
 @pytest.mark.parametrize("ordered", [0, 1])
 def test_a_move_that_was_put_off_is_made_later(run, ordered):
     assert waiting(run, "allocation_that_displaces", ordered).stats["moved_bytes"]

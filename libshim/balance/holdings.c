@@ -24,6 +24,7 @@ void gb_holdings_changed(struct gb_device *dev)
 CUresult gb_discard(struct gb_device *dev, struct gb_garbage *garbage, CUcontext user,
 		    enum gb_patience patience)
 {
+	size_t before = dev->vram + dev->ram + dev->borrowed;
 	CUresult err;
 
 	if (!gb_device_add_user(dev, garbage->ctx) || (user && !gb_device_add_user(dev, user)))
@@ -42,7 +43,7 @@ CUresult gb_discard(struct gb_device *dev, struct gb_garbage *garbage, CUcontext
 	}
 	gb_publish();
 	/* Freed RAM can make the cache larger, as freed VRAM can. */
-	if (dev->ram || dev->borrowed)
+	if ((dev->ram || dev->borrowed) && dev->vram + dev->ram + dev->borrowed < before)
 		gb_rebalance_in_time(dev);
 	return CUDA_SUCCESS;
 }

@@ -105,7 +105,15 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 	ram = cut_zones(plan, limits, room);
 	/* A self-test may take a backend, and its room, away. */
 	if (ram) {
-		room = gb_ram_usable(dev) ? sub_floor(held + gb_ram_room(dev), disk.required) : 0;
+		bool usable = gb_ram_usable(dev, GB_IF_CONVENIENT);
+
+		/* If the test was only put off, all the slack goes before it is waited for. */
+		if (!usable && !gb_wait_is_convenient(dev->ordinal)) {
+			limits = limits_of(dev, caches, true);
+			cut_zones(plan, limits, 0);
+			usable = !plan->cut.fits && gb_ram_usable(dev, GB_AT_LENGTH);
+		}
+		room = usable ? sub_floor(held + gb_ram_room(dev), disk.required) : 0;
 		ram = cut_zones(plan, limits, room);
 	}
 	plan->cut.spare += caches.required;

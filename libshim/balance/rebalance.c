@@ -103,7 +103,7 @@ void gb_rebalance_if_due(enum gb_patience patience)
 	for (CUdevice ordinal = 0; ordinal < gb_balances_used; ordinal++) {
 		if (gb_any_capture_open() || !gb_launch_should_rebalance(ordinal) ||
 		    gb_contexts_ending || gb_gate_is_held() ||
-		    (patience == GB_IF_CONVENIENT && !gb_pause_is_convenient(ordinal)))
+		    (patience == GB_IF_CONVENIENT && !gb_wait_is_convenient(ordinal)))
 			continue;
 		gb_lock(&gb_core_lock);
 		if (gb_balances[ordinal].state != GB_STEADY && !gb_contexts_ending)

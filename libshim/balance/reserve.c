@@ -34,7 +34,7 @@ static bool reserve_ram(const struct gb_device *dev, size_t size)
 	gb_for_each_device(holder) {
 		size_t held = gb_yielding(holder, GB_CACHE_RAM);
 
-		if ((!held && !holder->garbage) || !ram_lacking(dev, size) ||
+		if (gb_unhooked || (!held && !holder->garbage) || !ram_lacking(dev, size) ||
 		    gb_pause(holder, GB_AT_LENGTH))
 			continue;
 		held = gb_yielding(holder, GB_CACHE_RAM);
@@ -133,13 +133,13 @@ bool gb_reserve(struct gb_device *dev, struct gb_need need)
 	gb_assert_held(GB_RANK_CORE);
 	if (need.place == GB_RAM)
 		return reserve_ram(dev, need.size);
-	if (is_met(dev, &need))
-		return true;
+	if (is_met(dev, &need) || gb_unhooked)
+		return is_met(dev, &need);
 	if (need.region)
 		need.size = need.region->range.size;
 	patience = patience_for(dev, &need);
 	gb_reclaim(dev, patience);
-	if (is_met(dev, &need) || gb_unhooked || (need.place == GB_VRAM && need.size > dev->budget))
+	if (is_met(dev, &need) || (need.place == GB_VRAM && need.size > dev->budget))
 		return is_met(dev, &need);
 
 	gb_choose_headroom(dev, round_up(need.size, dev->granule));

@@ -115,10 +115,14 @@ static void report_failure(const struct gb_device *dev, enum gb_source source, C
 			 tiers[source]->name, problem.text, hint);
 }
 
-static void run_selftest(struct gb_device *dev, enum gb_source source)
+static void run_selftest(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
 {
 	struct gb_source_state *state = &dev->sources[source];
-	CUresult err = gb_tier_selftest((struct gb_backing){
+	CUresult err;
+
+	if (!gb_may_selftest(dev, patience))
+		return;
+	err = gb_tier_selftest((struct gb_backing){
 		.tier = tiers[source], .dev = dev->ordinal, .size = dev->granule });
 
 	/* A full card says nothing about the backend, and nor does a context that is lost. */
@@ -135,12 +139,12 @@ static void run_selftest(struct gb_device *dev, enum gb_source source)
 	gb_retry_failed(&state->retry);
 }
 
-static bool passes_selftest(struct gb_device *dev, enum gb_source source)
+static bool passes_selftest(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
 {
 	const struct gb_source_state *state = &dev->sources[source];
 
 	if (!state->works && !state->failed)
-		run_selftest(dev, source);
+		run_selftest(dev, source, patience);
 	return state->works;
 }
 
@@ -151,37 +155,49 @@ void gb_backends_retest(struct gb_device *dev)
 
 		if (!state->failed || state->unfit || !gb_retry_is_due(&state->retry))
 			continue;
-		run_selftest(dev, source);
+		run_selftest(dev, source, GB_IF_CONVENIENT);
 		if (state->works && state->chosen)
 			gb_log(GB_LOG_NOTICE, "the %s backend has now passed its self-test",
 			       tiers[source]->name);
 	}
 }
 
-static bool can_supply(struct gb_device *dev, enum gb_source source, size_t size)
+static bool has_room(enum gb_source source, size_t size)
 {
 	bool pool = source <= GB_FROM_POOL;
 
-	return size <= gb_ram_supply(pool, !pool) && gb_ram_promise(size) &&
-	       passes_selftest(dev, source);
+	return size <= gb_ram_supply(pool, !pool) && gb_ram_promise(size);
 }
 
-static bool first_works(struct gb_device *dev)
+static bool can_supply(struct gb_device *dev, enum gb_source source, size_t size)
 {
-	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
-		if (is_open(dev, source) &&
-		    (dev->sources[source].works || can_supply(dev, source, dev->granule)))
+	return has_room(source, size) && passes_selftest(dev, source, GB_AT_LENGTH);
+}
+
+/* A wait at length is made for one backend only, because the next would meet the same GPU. */
+static bool first_works(struct gb_device *dev, enum gb_patience patience)
+{
+	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++) {
+		if (!is_open(dev, source))
+			continue;
+		if (dev->sources[source].works)
 			return true;
+		if (!has_room(source, dev->granule))
+			continue;
+		if (passes_selftest(dev, source, patience))
+			return true;
+		patience = GB_IF_CONVENIENT;
+	}
 	return false;
 }
 
-bool gb_ram_usable(struct gb_device *dev)
+bool gb_ram_usable(struct gb_device *dev, enum gb_patience patience)
 {
-	if (!first_works(dev))
+	if (!first_works(dev, patience))
 		return false;
 	/* The others fall back on this one. Its test needs VRAM, and later there may be none. */
 	if (!dev->integrated)
-		passes_selftest(dev, GB_FROM_DRIVER);
+		passes_selftest(dev, GB_FROM_DRIVER, GB_IF_CONVENIENT);
 	return true;
 }
 
@@ -190,7 +206,7 @@ const struct gb_tier *gb_ram_tier(struct gb_device *dev, size_t size)
 	if (gb_ram_room(dev) < size)
 		return NULL;
 	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
-		if (is_open(dev, source) && passes_selftest(dev, source))
+		if (is_open(dev, source) && passes_selftest(dev, source, GB_IF_CONVENIENT))
 			return tiers[source];
 	return NULL;
 }

@@ -5,6 +5,7 @@
 #ifndef GB_BACKENDS_H
 #define GB_BACKENDS_H
 
+#include "budget/drain.h"
 #include "budget/ram.h"
 
 /* False if @dev is an integrated GPU and there is no pool to add to it. */
@@ -19,8 +20,8 @@ size_t gb_ram_room(const struct gb_device *dev);
 /* False while every backend has failed its self-test, or if none could be opened. */
 bool gb_ram_possible(const struct gb_device *dev);
 
-/* Runs self-tests until a backend with some room passes. */
-bool gb_ram_usable(struct gb_device *dev);
+/* Runs self-tests until a backend with some room passes. They wait for the GPU with @patience. */
+bool gb_ram_usable(struct gb_device *dev, enum gb_patience patience);
 
 /* The backend that a spill would use now; NULL if @size bytes cannot be had. Promises nothing. */
 const struct gb_tier *gb_ram_tier(struct gb_device *dev, size_t size);

@@ -102,7 +102,7 @@ struct gb_device {
 	atomic_bool ranking_is_stale; /* it has extents that a capture has since fixed in RAM */
 	struct gb_garbage *garbage;
 
-	/* The contexts that a pause waits for. */
+	/* The contexts that a drain waits for. */
 	CUcontext *users; /* they have made or freed what can move */
 	size_t user_count;
 	CUcontext peers[GB_MAX_DEVICES]; /* they are on other GPUs, and can reach its memory */
@@ -128,7 +128,7 @@ void gb_device_set_free(struct gb_device *dev, size_t avail);
 /* Whether the budget allows @size more. */
 bool gb_vram_has_room(const struct gb_device *dev, size_t size);
 
-/* Has pauses wait for @ctx. False if memory ran out. */
+/* Has drains wait for @ctx. False if memory ran out. */
 bool gb_device_add_user(struct gb_device *dev, CUcontext ctx);
 
 /* They need no longer wait for @ctx, or with NULL for any user. */

@@ -100,7 +100,7 @@ static CUresult open_file(struct gb_region *region)
 	}
 
 	/* The self-tests need free RAM, and the cache will leave none. */
-	gb_ram_usable(region->dev);
+	gb_ram_usable(region->dev, GB_AT_LENGTH);
 	region->cache.ram_limit = gb_pager_table_size(region->range.size) + region->range.size;
 	resize_cache(region, region->cache_floor);
 	if (region->cache.size >= region->cache_floor)

@@ -1,208 +1,31 @@
-/*
- * The driver has no wait with a limit. So a thread waits in the caller's place, and is left behind
- * as the device's straggler if it takes too long. While there is a straggler the GPU has not come
- * to rest, and a pause that is only convenient is refused without waiting.
- */
 #include "memory/pause.h"
 
-#include <errno.h>
-#include <semaphore.h>
-#include <stdlib.h>
-
-#include "base/clock.h"
-#include "base/log.h"
-#include "base/thread.h"
 #include "cuda/captures.h"
 #include "memory/gate.h"
 
-/* In seconds. A brief wait doubles each time that it runs out, so a slow GPU is caught at last. */
-#define SHORTEST_WAIT 2
-#define LONGEST_WAIT 8
-#define WAIT_AT_LENGTH 30
-/* How often a capture asks whether the waits have ended. */
-#define POLLS_A_SECOND 100
-
-/* One device's. The atomics are written under gb_core_lock or by its thread, and read anywhere. */
-struct waiter {
-	sem_t done; /* posted by the thread, once it has set @result */
-	CUresult result;
-	bool unseen;	      /* a thread has been started, and its post has not been taken */
-	unsigned int seconds; /* of the last brief wait if that ran out, and otherwise 0 */
-	atomic_bool waiting;
-	_Atomic uint64_t rests_until; /* by gb_now() */
-};
-
-/* Owned by the thread that carries it out. */
-struct drain {
-	struct waiter *waiter;
-	size_t count;
-	CUcontext contexts[];
-};
-
-static struct waiter waiters[GB_MAX_DEVICES];
-/* Waits for a whole context, and the polls that captures may still spend on them, all together. */
-static atomic_int waits, polls_left;
-
-__attribute__((constructor)) static void prepare_waiters(void)
-{
-	for (struct waiter *waiter = waiters; waiter < waiters + GB_MAX_DEVICES; waiter++)
-		sem_init(&waiter->done, 0, 0);
-}
-
-/* A capture is counted before it looks at @waits, so one of the two always sees the other. */
-CUresult gb_wait_as_cuda_would(CUcontext ctx)
-{
-	CUresult err = CUDA_SUCCESS;
-
-	polls_left = LONGEST_WAIT * POLLS_A_SECOND;
-	waits++;
-	if (!gb_any_capture_open()) {
-		err = gb_cu.cuCtxPushCurrent_v2(ctx);
-		if (!err) {
-			err = gb_cu.cuCtxSynchronize();
-			gb_pop_context();
-		}
-	}
-	waits--;
-	return err;
-}
-
-void gb_let_waits_end(void)
-{
-	static const struct timespec interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
-
-	while (waits && polls_left > 0 && polls_left-- > 0)
-		nanosleep(&interval, NULL);
-}
-
-static void add_context(struct drain *drain, CUcontext ctx)
-{
-	for (size_t i = 0; i < drain->count; i++)
-		if (drain->contexts[i] == ctx)
-			return;
-	if (ctx)
-		drain->contexts[drain->count++] = ctx;
-}
-
-/* Lists every context that can be using the device's memory. */
-static struct drain *new_drain(const struct gb_device *dev)
-{
-	struct drain *drain = calloc(1, sizeof(*drain) + (dev->user_count + GB_MAX_DEVICES + 1) *
-								 sizeof(CUcontext));
-	CUdevice current;
-
-	if (!drain)
-		return NULL;
-	drain->waiter = &waiters[dev->ordinal];
-	for (size_t i = 0; i < dev->user_count; i++)
-		add_context(drain, dev->users[i]);
-	for (CUdevice peer = 0; dev->user_count && peer < GB_MAX_DEVICES; peer++)
-		add_context(drain, gb_peer_context(dev, peer));
-	/* The driver's pools have no region, and so no user. */
-	if (dev->idle && !gb_cu.cuCtxGetDevice(&current) && current == dev->ordinal)
-		add_context(drain, gb_current_context());
-	return drain;
-}
-
-/* No capture can begin before the caller has stopped waiting, so until then no wait is skipped. */
-static void *run_drain(void *data)
-{
-	struct drain *drain = data;
-	struct waiter *waiter = drain->waiter;
-	CUresult err = CUDA_SUCCESS;
-
-	for (size_t i = 0; !err && i < drain->count; i++)
-		err = gb_wait_as_cuda_would(drain->contexts[i]);
-	free(drain);
-	waiter->result = err;
-	waiter->waiting = false;
-	sem_post(&waiter->done);
-	return NULL;
-}
-
-static bool ends_by(struct waiter *waiter, struct timespec limit)
-{
-	while (waiter->unseen && sem_timedwait(&waiter->done, &limit))
-		if (errno != EINTR)
-			return false;
-	waiter->unseen = false;
-	return true;
-}
-
-static CUresult drain_by(const struct gb_device *dev, struct timespec limit)
-{
-	struct waiter *waiter = &waiters[dev->ordinal];
-	struct drain *drain;
-	pthread_t thread;
-
-	/* More work may have been queued since a straggler began, so its result is of no use. */
-	if (!ends_by(waiter, limit))
-		return CUDA_ERROR_NOT_READY;
-	drain = new_drain(dev);
-	if (!drain)
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	waiter->waiting = waiter->unseen = true;
-	/* A process that can have no more threads would otherwise never get its memory back. */
-	if (gb_spawn(&thread, run_drain, drain))
-		run_drain(drain);
-	else
-		pthread_detach(thread);
-	return ends_by(waiter, limit) ? waiter->result : CUDA_ERROR_NOT_READY;
-}
-
-bool gb_pause_is_convenient(CUdevice ordinal)
-{
-	return !waiters[ordinal].waiting && gb_now() >= waiters[ordinal].rests_until;
-}
-
-static CUresult close_and_drain(const struct gb_device *dev, struct timespec limit)
-{
-	CUresult err;
-
-	if (!gb_gate_close(limit))
-		return CUDA_ERROR_NOT_READY;
-	err = gb_any_capture_open() ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED : drain_by(dev, limit);
-	if (err)
-		gb_gate_open();
-	return err;
-}
-
 CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
 {
-	struct waiter *waiter = &waiters[dev->ordinal];
-	unsigned int seconds = clamp_size(2 * (size_t)waiter->seconds, SHORTEST_WAIT, LONGEST_WAIT);
 	CUresult err;
 
-	gb_assert_held(GB_RANK_CORE);
 	if (gb_any_capture_open() || gb_gate_is_held() ||
-	    (patience == GB_IF_CONVENIENT && !gb_pause_is_convenient(dev->ordinal)))
+	    (patience == GB_IF_CONVENIENT && !gb_wait_is_convenient(dev->ordinal)))
 		return CUDA_ERROR_NOT_READY;
-
-	err = close_and_drain(
-		dev, gb_seconds_from_now(patience == GB_AT_LENGTH ? WAIT_AT_LENGTH : seconds));
-	if (err == CUDA_ERROR_NOT_READY) {
-		gb_info("GPU %d did not come to rest, so nothing has moved yet", dev->ordinal);
-		waiter->seconds = seconds;
-		waiter->rests_until = gb_now() + (uint64_t)seconds * GB_SECOND;
-	} else if (!err) {
-		waiter->rests_until = waiter->seconds = 0;
-		gb_garbage_collect(dev);
+	if (!gb_gate_close(gb_wait_limit(dev, patience))) {
+		gb_wait_ran_out(dev);
+		return CUDA_ERROR_NOT_READY;
 	}
-	return err == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? CUDA_ERROR_NOT_READY : err;
+	/* A capture may have begun while the gate was closing. From here on, none can. */
+	err = gb_any_capture_open() ? CUDA_ERROR_NOT_READY : gb_drain(dev, patience);
+	if (err)
+		gb_gate_open();
+	else
+		gb_garbage_collect(dev);
+	return err;
 }
 
 void gb_unpause(void)
 {
 	gb_gate_open();
-}
-
-void gb_await_stragglers(void)
-{
-	static const struct timespec interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
-
-	for (const struct waiter *waiter = waiters; waiter < waiters + GB_MAX_DEVICES; waiter++)
-		while (waiter->waiting)
-			nanosleep(&interval, NULL);
 }
 
 void gb_garbage_collect(struct gb_device *dev)

@@ -73,24 +73,49 @@ static void allocation_that_displaces(void)
 	big = gpu_alloc(BIG);
 	gpu_fill(&gpu, big, BIG, 1);
 	stall();
-	CU(ordered ? cuMemAllocAsync(&hot, HOT, gpu.stream) : cuMemAlloc_v2(&hot, HOT));
-	CU(ordered ? cuMemAllocAsync(&hot, HOT, gpu.stream) : cuMemAlloc_v2(&hot, HOT));
+	do
+		CU(ordered ? cuMemAllocAsync(&hot, HOT, gpu.stream) : cuMemAlloc_v2(&hot, HOT));
+	while (!gpu_bytes_in_ram(hot, HOT));
 	gpu_fill(&gpu, hot, HOT, 2);
 	go_on();
 	UNTIL(!gpu_bytes_in_ram(hot, HOT), CHECK(gpu_holds(&gpu, hot, HOT, 2)));
 	CHECK(gpu_holds(&gpu, hot, HOT, 2) && gpu_holds(&gpu, big, BIG, 1));
 }
 
-/* The backend has not tested itself yet. */
+/* It would spill a little, but no backend has tested itself yet, so it takes of the slack. */
 static void first_spill(void)
 {
+	size_t size = CARD_VRAM - GRANULE;
+	CUdeviceptr addr;
+
+	open_card();
+	stall();
+	CU(cuMemAllocAsync(&addr, size, gpu.stream));
+	gpu_fill(&gpu, addr, size, 1);
+	go_on();
+	CHECK(gpu_holds(&gpu, addr, size, 1));
+}
+
+static void *go_on_late(void *unused)
+{
+	sleep(3);
+	go = true;
+	return unused;
+}
+
+/* The stream is only slow, and takes longer than a brief wait. That must not cost the allocation.
+ */
+static void first_spill_that_has_to_wait(void)
+{
+	pthread_t thread;
 	CUdeviceptr big;
 
 	open_card();
 	stall();
-	CU(cuMemAllocAsync(&big, BIG, gpu.stream));
+	CHECK(!pthread_create(&thread, NULL, go_on_late, NULL));
+	big = gpu_alloc(BIG);
+	CHECK(!pthread_join(thread, NULL));
 	gpu_fill(&gpu, big, BIG, 1);
-	go_on();
 	CHECK(gpu_holds(&gpu, big, BIG, 1));
 }
 
@@ -209,6 +234,7 @@ static const struct test_case cases[] = {
 	CASE(launch),
 	CASE(allocation_that_displaces),
 	CASE(first_spill),
+	CASE(first_spill_that_has_to_wait),
 	CASE(idle_pool),
 	CASE(ordered_free),
 	CASE(free_on_another_thread),

@@ -1,5 +1,6 @@
 /* Modules and libraries. Of their PTX, only the .entry declarations are read. */
 #include "sim/module.h"
+#include "sim/work.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -155,6 +156,7 @@ void sim_drop_modules(CUcontext ctx)
 			unload(module);
 }
 
+/* Loading waits for all the work of the context. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
 	SIM_ENTER(SIM_CONTEXT | SIM_CREATES);
@@ -162,9 +164,11 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
 	CUresult err = module ? load(&loaded, SIM_OBJECT_MODULE, image, sim_context()) :
 				CUDA_ERROR_INVALID_VALUE;
 
-	if (!err)
-		*module = (CUmodule)loaded;
-	return err;
+	if (err)
+		return err;
+	*module = (CUmodule)loaded;
+	sim_run_context(sim_context());
+	return CUDA_SUCCESS;
 }
 
 CUresult cuLibraryLoadData(CUlibrary *library, const void *image, CUjit_option *jit,

@@ -1,0 +1,57 @@
+/*
+ * Waits for a GPU to finish all that it was given. It may never do so, because its work can wait
+ * for the host, or for a launch that the shim is holding up. So the wait has a limit.
+ */
+#ifndef GB_DRAIN_H
+#define GB_DRAIN_H
+
+#include "budget/device.h"
+
+enum gb_patience {
+	GB_IF_CONVENIENT, /* for some seconds, and not at all soon after a wait has run out
+			   */
+	GB_BRIEFLY,	  /* for some seconds */
+	GB_AT_LENGTH,	  /* for half a minute, because the program's call fails otherwise */
+};
+
+/* False if a wait that is only convenient would be refused at once. Takes no lock. */
+bool gb_wait_is_convenient(CUdevice ordinal);
+
+/* When a wait that begins now runs out. Whoever finds that it has calls the second. */
+struct timespec gb_wait_limit(const struct gb_device *dev, enum gb_patience patience);
+void gb_wait_ran_out(const struct gb_device *dev);
+
+/*
+ * Waits for each context that can be using the device's memory, and for the thread's own. Returns
+ * CUDA_ERROR_NOT_READY if time ran out, and the driver's error if a context is lost. It does not
+ * wait while a capture is open, because that would break the capture.
+ */
+CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience);
+
+/*
+ * The same before a self-test, for which the driver waits for the whole GPU. False if that has to
+ * be put off. Without the hooks a capture could be open unseen, so then there is no wait.
+ */
+static inline bool gb_may_selftest(const struct gb_device *dev, enum gb_patience patience)
+{
+	return gb_unhooked || gb_drain(dev, patience) != CUDA_ERROR_NOT_READY;
+}
+
+/*
+ * Waits for @ctx without a limit, in a call in which CUDA would too. No lock is held, so other
+ * threads can go on launching. It does not wait while a capture is open.
+ */
+CUresult gb_wait_as_cuda_would(CUcontext ctx);
+
+/*
+ * After gb_capture_expect(). A wait for a whole context could break the capture, so this gives
+ * those that are under way some seconds to end. Takes no lock.
+ */
+void gb_let_waits_end(void);
+
+/* Before a context may be destroyed: waits for the threads that drains have left behind. Takes no
+ * lock.
+ */
+void gb_await_stragglers(void);
+
+#endif
