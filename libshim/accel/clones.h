@@ -3,7 +3,7 @@
  * results compared, with the program's own memory left alone. That is the step's tensors that it
  * names, weights apart, and any pool of scratch that it names, which no step describes.
  *
- * A kernel may leave garbage in a pool that differs from run to run: ggml's tiled ones write
+ * A kernel may leave junk in a pool that differs from run to run: ggml's tiled ones write
  * partial sums for rows that do not exist, from shared memory that nothing has set. So pools are
  * compared only if the kernel has changed no tensor, and so has left its results nowhere else.
  */

@@ -154,7 +154,7 @@ static void seams(void)
 	struct gpu gpu = gpu_open(0);
 	CUdeviceptr elsewhere = gpu_alloc(WINDOW), addr = gpu_alloc(BIG);
 
-	/* The first launch lets the shim settle, which may move the seam. */
+	/* The first launch lets the shim rebalance, which may move the seam. */
 	gpu_fill(&gpu, addr, BIG, 1);
 	CU(cuCtxSynchronize());
 	w.addr = find_seam(addr, BIG) - WINDOW / 2;

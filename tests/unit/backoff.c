@@ -19,7 +19,7 @@ struct process {
 struct card {
 	struct process processes[MOST];
 	size_t count, rival;
-	unsigned int settles;
+	unsigned int rebalances;
 };
 
 static size_t free_on(const struct card *card)
@@ -36,28 +36,28 @@ static size_t budget_of(const struct process *process, size_t avail)
 	return sub_floor(process->held + avail, process->headroom);
 }
 
-static void settle(struct card *card, struct process *process, size_t budget)
+static void rebalance(struct card *card, struct process *process, size_t budget)
 {
 	size_t planned = max_size(sub_floor(budget, SLACK), process->fixed);
 
 	process->held = min_size(planned, process->held + free_on(card));
 	gb_backoff_rebalanced(&process->backoff, process->held, budget);
-	card->settles++;
+	card->rebalances++;
 }
 
 /* The worst case: all look at the same instant, and each acts on what it saw. */
 static unsigned int pass(struct card *card, unsigned int looks)
 {
-	card->settles = 0;
+	card->rebalances = 0;
 	while (looks--) {
 		size_t avail = free_on(card);
 
 		for (struct process *p = card->processes; p < card->processes + card->count; p++)
 			if (gb_backoff_look(&p->backoff, p->held, budget_of(p, avail), SLACK) !=
 			    GB_STAY)
-				settle(card, p, budget_of(p, avail));
+				rebalance(card, p, budget_of(p, avail));
 	}
-	return card->settles;
+	return card->rebalances;
 }
 
 static struct card card_with(size_t count, unsigned int seed)
@@ -69,7 +69,7 @@ static struct card card_with(size_t count, unsigned int seed)
 
 		*process =
 			(struct process){ .backoff.seed = seed * MOST + i, .headroom = HEADROOM };
-		settle(&card, process, (CARD - HEADROOM - SLACK) / count + SLACK);
+		rebalance(&card, process, (CARD - HEADROOM - SLACK) / count + SLACK);
 	}
 	return card;
 }
@@ -105,13 +105,13 @@ UNIT_CASE(it_does_not_grow_while_another_program_is_loading)
 UNIT_CASE(a_program_that_comes_and_goes_is_not_fought_with)
 {
 	struct card card = card_with(1, 1);
-	unsigned int settles = 0;
+	unsigned int rebalances = 0;
 
 	for (int i = 0; i < 200; i++) {
 		card.rival = i % 2 ? 0 : GiB;
-		settles += pass(&card, 5 * SECOND);
+		rebalances += pass(&card, 5 * SECOND);
 	}
-	assert_in_range(settles, 3, 7);
+	assert_in_range(rebalances, 3, 7);
 	assert_int_equal(pass(&card, 3 * MINUTE), 1);
 }
 
