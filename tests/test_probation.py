@@ -41,7 +41,14 @@ def test_a_kernel_whose_inputs_cannot_be_made_up_is_not_trusted_in_a_capture(run
     assert (accelerated(result), len(result.messages)) == (0, 1)
 
 
-def test_garbage_in_a_pool_is_no_difference_beside_results_that_agree(run):
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+def test_a_trial_is_put_off_while_its_stream_waits_for_the_host(run):
+    launches = engine(run, "probation", "behind_a_wait", "moe", "live").stats["launches"]
+    assert launches["in_place"] > 0 < launches["cached"]
+
+
+def test_junk_in_a_pool_is_no_difference_beside_results_that_agree(run):
     stats = engine(run, "probation", "litters", "moe", "live", accel="verify").stats
     assert stats["probation"]["passed"] > stats["probation"]["failed"] == 0
     assert stats["verify"]["launches"] > stats["verify"]["differences"] == 0

@@ -1,5 +1,7 @@
 /* Kernels that do what the graph does not tell. Every result must still be the host's. */
+#include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "common/gpu.h"
 #include "step.h"
@@ -53,8 +55,37 @@ static void prompt_captured_at_once(void)
 	run((struct step_shape){ .batch = true, .at_once = true });
 }
 
+static atomic_bool go;
+
+static void wait_for_host(void *unused)
+{
+	(void)unused;
+	while (!go)
+		usleep(1000);
+}
+
+/* The step is launched behind work that waits for the host. Its kernels are tried in the next. */
+static void behind_a_wait(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .ids = 4 });
+	struct step *prompt = step_new(model, (struct step_shape){ .batch = true });
+
+	step_run(prompt, NULL, 2);
+	step_choose(step);
+	CU(cuLaunchHostFunc(step->stream, wait_for_host, NULL));
+	step_launch(step);
+	go = true;
+	step_check(step);
+	step_run(step, NULL, 1);
+	step_free(prompt);
+	step_free(step);
+	model_free(model);
+}
+
 static const struct test_case cases[] = {
 	CASE(honest),
+	CASE(behind_a_wait),
 	CASE(litters),
 	CASE(scans),
 	CASE(peeks),
