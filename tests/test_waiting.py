@@ -7,9 +7,9 @@ from tests.harness import SMALL_CARD
 pytestmark = pytest.mark.builds("release", "tsan")
 
 
-def waiting(run, *args):
+def waiting(run, *args, **env):
     """A real pool grows in steps that can pass so small a budget, so that is not checked."""
-    return run("scenarios/waiting", *args, env=SMALL_CARD).ok()
+    return run("scenarios/waiting", *args, env=SMALL_CARD | env).ok()
 
 
 @pytest.mark.parametrize(
@@ -38,3 +38,29 @@ def test_a_move_that_was_put_off_is_made_later(run, ordered):
 @pytest.mark.parametrize("case", ["ordered_free", "free_during_a_capture"])
 def test_memory_that_could_not_be_released_at_once_is_while_the_program_idles(run, case):
     assert waiting(run, case).stats["exit_bytes"]["ram"] == 0
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize("gpu", [0, 1])
+def test_what_has_been_freed_makes_way_on_any_gpu(run, gpu):
+    assert waiting(run, "garbage_makes_way", gpu, SIM_GPUS=2).stats["refused_allocations"] == 0
+
+
+def test_what_has_been_freed_is_reported_free_once_the_program_has_waited(run):
+    assert waiting(run, "garbage_counts_as_free").stats["exit_bytes"]["ram"] == 0
+
+
+# Whether the driver's own calls wait for another context is its affair.
+@pytest.mark.sim_only
+@pytest.mark.parametrize(
+    "case",
+    ["stuck_context_without_regions", "end_of_another_context", "garbage_of_a_context_that_ends"],
+)
+def test_a_context_is_waited_for_only_while_it_may_use_the_memory(run, case):
+    assert waiting(run, case).stats["refused_allocations"] == 0
+
+
+@pytest.mark.sim_only
+def test_either_of_two_releases_can_be_the_last(run):
+    stats = waiting(run, "two_last_releases", GREENBOOST_VRAM="4M").stats
+    assert stats["peak_bytes"]["ram"] > stats["exit_bytes"]["ram"] == 0

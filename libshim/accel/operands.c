@@ -112,7 +112,7 @@ static bool make_ready(struct gb_operands *own, size_t size)
 	if (grow(own, size))
 		return true;
 	/* Room that was lacking only for want of a pause is asked for again. */
-	if (gb_wait_is_convenient((CUdevice)(own - all)))
+	if (gb_may_wait((CUdevice)(own - all), GB_IF_CONVENIENT))
 		own->refused = size;
 	return false;
 }

@@ -165,6 +165,9 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 
 	if (gb_claim_of(request->hint) == GB_CLAIM_NONE)
 		return serve_fixed(request, addr);
+	/* What goes to disk is chosen before there is a plan, by the memory that is free. */
+	if (request->hint && request->hint->layout)
+		gb_collect_garbage(GB_AT_A_GLANCE);
 	if (!small || !dev->vram)
 		gb_device_refresh(dev);
 

@@ -49,6 +49,7 @@ void gb_report_memory(size_t *avail, size_t *total)
 	gb_lock(&gb_core_lock);
 	dev = gb_device_current();
 	if (dev && avail) {
+		gb_collect_garbage(GB_AT_A_GLANCE);
 		gb_device_refresh(dev);
 		*avail = available_of(dev);
 		gb_disk_explain();

@@ -73,13 +73,18 @@ CUresult gb_free(CUdeviceptr addr, CUstream stream)
 	return err;
 }
 
-/* Taking the lock waits for a look or a rebalance that is under way. */
-void gb_context_may_end(void)
+/*
+ * Taking the lock waits for a look or a rebalance that is under way. The context's garbage goes
+ * with it, so another context that has freed some in a stream must have done with that.
+ */
+void gb_context_may_end(CUcontext ctx)
 {
 	gb_lock(&gb_core_lock);
+	if (ctx && gb_any_garbage(ctx))
+		gb_collect_garbage(GB_AT_LENGTH);
 	gb_contexts_ending++;
 	gb_unlock(&gb_core_lock);
-	gb_await_stragglers();
+	gb_await_straggler(ctx);
 }
 
 void gb_context_call_done(void)
@@ -95,7 +100,7 @@ static void lock_and_close_gate(void)
 {
 	static const struct timespec turn = { .tv_nsec = 10000000 };
 
-	for (gb_lock(&gb_core_lock); !gb_gate_close(gb_seconds_from_now(1));
+	for (gb_lock(&gb_core_lock); !gb_gate_close(gb_from_now(GB_SECOND));
 	     gb_lock(&gb_core_lock)) {
 		gb_unlock(&gb_core_lock);
 		nanosleep(&turn, NULL);

@@ -8,10 +8,10 @@
 CUresult gb_free(CUdeviceptr addr, CUstream stream);
 
 /*
- * Around a call that may destroy a context, until that has been forgotten: keeps the shim's own
+ * Around a call that may destroy @ctx, until that has been forgotten: keeps the shim's own
  * threads out of the driver.
  */
-void gb_context_may_end(void);
+void gb_context_may_end(CUcontext ctx);
 void gb_context_call_done(void);
 
 /* The driver has destroyed @ctx, and with it the native memory. Regions must follow. */

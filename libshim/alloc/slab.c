@@ -34,6 +34,9 @@ struct freed_slot {
 /* Those with a free slot. gb_core_lock guards them all. */
 static LIST_HEAD(slab_list, gb_slab) open_slabs[GB_MAX_DEVICES][ORDERS];
 
+/* Until then, copies have nothing to check. */
+static atomic_bool ever_used;
+
 static size_t slot_size(unsigned int order)
 {
 	return (size_t)SMALLEST_SLOT << order;
@@ -100,6 +103,7 @@ void gb_slab_start(struct gb_region *region, enum gb_claim claim)
 		slab->slots[i] = (struct slot){ .next_free = i + 1 };
 	open_slab(slab);
 	take_slot(slab, region->size);
+	ever_used = true;
 	region->slab = slab;
 	region->size = region->range.size;
 }
@@ -117,6 +121,18 @@ bool gb_slab_describe(const struct gb_region *region, CUdeviceptr addr, struct g
 	*out = (struct gb_allocation){ region->range.start + index * slot_size(region->slab->order),
 				       slot->size, slot->id, region->ctx, region->dev->ordinal };
 	return slot->id;
+}
+
+bool gb_slab_is_overrun(struct gb_range range)
+{
+	const struct gb_region *region =
+		ever_used && range.size ? gb_region_find(range.start) : NULL;
+	size_t size;
+
+	if (!region || !region->slab)
+		return false;
+	size = slot_size(region->slab->order);
+	return range.size > size - (range.start - region->range.start) % size;
 }
 
 static void give_back_slot(struct gb_slab *slab, uint32_t index)

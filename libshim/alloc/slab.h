@@ -27,6 +27,9 @@ bool gb_slab_describe(const struct gb_region *region, CUdeviceptr addr, struct g
 CUresult gb_slab_free(struct gb_region *region, CUdeviceptr addr, CUcontext user,
 		      enum gb_patience patience);
 
+/* Whether @range starts in a slot and runs into the next. Called inside the gate. */
+bool gb_slab_is_overrun(struct gb_range range);
+
 /* Before the regions of @ctx are released with it. */
 void gb_slabs_forget_context(CUcontext ctx);
 

@@ -27,10 +27,9 @@ CUresult gb_discard(struct gb_device *dev, struct gb_garbage *garbage, CUcontext
 	size_t before = dev->vram + dev->ram + dev->borrowed;
 	CUresult err;
 
-	if (!gb_device_add_user(dev, garbage->ctx) || (user && !gb_device_add_user(dev, user)))
+	garbage->user = user ? user : garbage->ctx;
+	if (!gb_garbage_add(dev, garbage))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	garbage->next = dev->garbage;
-	dev->garbage = garbage;
 	err = gb_pause(dev, patience);
 	if (!err) {
 		gb_unpause();
@@ -38,7 +37,7 @@ CUresult gb_discard(struct gb_device *dev, struct gb_garbage *garbage, CUcontext
 		gb_rebalance_soon(dev);
 		gb_watch_start(dev);
 	} else {
-		dev->garbage = garbage->next;
+		gb_garbage_pop(dev);
 		return err;
 	}
 	gb_publish();

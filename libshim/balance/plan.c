@@ -108,7 +108,7 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 		bool usable = gb_ram_usable(dev, GB_IF_CONVENIENT);
 
 		/* If the test was only put off, all the slack goes before it is waited for. */
-		if (!usable && !gb_wait_is_convenient(dev->ordinal)) {
+		if (!usable && !gb_may_wait(dev->ordinal, GB_IF_CONVENIENT)) {
 			limits = limits_of(dev, caches, true);
 			cut_zones(plan, limits, 0);
 			usable = !plan->cut.fits && gb_ram_usable(dev, GB_AT_LENGTH);

@@ -93,6 +93,12 @@ void gb_rebalance(struct gb_device *dev, bool at_launch, enum gb_patience patien
 	gb_request_ended(dev);
 }
 
+/* A launch that cannot run without the rebalance has it even while another context is ending. */
+static bool yields_to_an_end(enum gb_patience patience)
+{
+	return gb_contexts_ending && patience != GB_AT_LENGTH;
+}
+
 void gb_rebalance_if_due(enum gb_patience patience)
 {
 	/* It is read first, so that threads which launch do not pass its cache line between them.
@@ -102,11 +108,11 @@ void gb_rebalance_if_due(enum gb_patience patience)
 
 	for (CUdevice ordinal = 0; ordinal < gb_balances_used; ordinal++) {
 		if (gb_any_capture_open() || !gb_launch_should_rebalance(ordinal) ||
-		    gb_contexts_ending || gb_gate_is_held() ||
-		    (patience == GB_IF_CONVENIENT && !gb_wait_is_convenient(ordinal)))
+		    yields_to_an_end(patience) || gb_gate_is_held() ||
+		    !gb_may_wait(ordinal, patience))
 			continue;
 		gb_lock(&gb_core_lock);
-		if (gb_balances[ordinal].state != GB_STEADY && !gb_contexts_ending)
+		if (gb_balances[ordinal].state != GB_STEADY && !yields_to_an_end(patience))
 			gb_rebalance(&gb_devices[ordinal], true, patience);
 		gb_unlock(&gb_core_lock);
 	}

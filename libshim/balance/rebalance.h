@@ -13,7 +13,7 @@ extern atomic_bool gb_exiting;
 /* Whether the program has launched since the watcher last cleared this. */
 extern atomic_bool gb_launched;
 
-/* Calls that may be destroying a context. Nothing is rebalanced or looked at during one. */
+/* Calls that may be destroying a context. The watcher and rebalances give way to them. */
 extern atomic_int gb_contexts_ending;
 
 /* Before each launch and capture, with no lock held. */

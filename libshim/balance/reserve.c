@@ -12,10 +12,12 @@
 void gb_reclaim(struct gb_device *dev, enum gb_patience patience)
 {
 	gb_mempools_recount(dev);
-	if (!dev->idle && !dev->garbage)
+	if (!dev->idle && !gb_any_garbage(NULL))
 		return;
+	/* Other devices' garbage holds RAM, and VRAM that they could lend. */
+	gb_collect_garbage(patience);
 	gb_shrinker_resize(dev, GB_IDLE_VRAM, 0, false);
-	if ((dev->idle || dev->garbage) && !gb_pause(dev, patience)) {
+	if (dev->idle && !gb_pause(dev, patience)) {
 		gb_shrinker_resize(dev, GB_IDLE_VRAM, 0, false);
 		gb_unpause();
 	}
@@ -126,6 +128,16 @@ static bool is_met(const struct gb_device *dev, const struct gb_need *need)
 	return need->place == GB_VRAM && need->use_slack && gb_vram_has_room(dev, need->size);
 }
 
+static bool attempt(struct gb_device *dev, const struct gb_need *need, enum gb_patience patience)
+{
+	gb_reclaim(dev, patience);
+	if (is_met(dev, need) || (need->place == GB_VRAM && need->size > dev->budget))
+		return is_met(dev, need);
+	gb_choose_headroom(dev, round_up(need->size, dev->granule));
+	return need->region ? reserve_for_region(dev, need, patience) :
+			      reserve_bytes(dev, need, patience);
+}
+
 bool gb_reserve(struct gb_device *dev, struct gb_need need)
 {
 	enum gb_patience patience;
@@ -137,12 +149,11 @@ bool gb_reserve(struct gb_device *dev, struct gb_need need)
 		return is_met(dev, &need);
 	if (need.region)
 		need.size = need.region->range.size;
-	patience = patience_for(dev, &need);
-	gb_reclaim(dev, patience);
-	if (is_met(dev, &need) || (need.place == GB_VRAM && need.size > dev->budget))
-		return is_met(dev, &need);
 
-	gb_choose_headroom(dev, round_up(need.size, dev->granule));
-	return need.region ? reserve_for_region(dev, &need, patience) :
-			     reserve_bytes(dev, &need, patience);
+	patience = patience_for(dev, &need);
+	if (attempt(dev, &need, patience))
+		return true;
+	/* That patience came from a rough sum, and what is lacking may be only a pause away. */
+	return patience != GB_AT_LENGTH && !need.optional && (dev->idle || gb_any_garbage(NULL)) &&
+	       attempt(dev, &need, GB_AT_LENGTH);
 }

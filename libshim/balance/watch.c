@@ -146,7 +146,7 @@ static void *watch(void *unused)
  */
 static void stop(void)
 {
-	struct timespec limit = gb_seconds_from_now(EXIT_WAIT);
+	struct timespec limit = gb_from_now(EXIT_WAIT * GB_SECOND);
 
 	gb_exiting = true;
 	if (!gb_devices_inherited && !pthread_mutex_timedlock(&gb_core_lock.mutex, &limit))
@@ -161,8 +161,7 @@ static bool prepare(void)
 	if (prepared)
 		return true;
 	for (size_t i = 0; i < ARRAY_SIZE(gb_balances); i++)
-		gb_balances[i].backoff.seed =
-			(unsigned int)(gb_seconds_from_now(0).tv_nsec ^ getpid());
+		gb_balances[i].backoff.seed = (unsigned int)(gb_from_now(0).tv_nsec ^ getpid());
 	prepared = !atexit(stop);
 	return prepared;
 }

@@ -18,12 +18,14 @@ static inline uint64_t gb_now(void)
 }
 
 /* For the timed waits of POSIX threads, which go by the date. */
-static inline struct timespec gb_seconds_from_now(unsigned int seconds)
+static inline struct timespec gb_from_now(uint64_t milliseconds)
 {
 	struct timespec when;
 
 	clock_gettime(CLOCK_REALTIME, &when);
-	when.tv_sec += seconds;
+	milliseconds += (uint64_t)when.tv_nsec / 1000000;
+	when.tv_sec += (time_t)(milliseconds / GB_SECOND);
+	when.tv_nsec = when.tv_nsec % 1000000 + (long)(milliseconds % GB_SECOND) * 1000000;
 	return when;
 }
 

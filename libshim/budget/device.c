@@ -44,26 +44,36 @@ bool gb_vram_has_room(const struct gb_device *dev, size_t size)
 	return dev->vram + size <= dev->budget;
 }
 
-bool gb_device_add_user(struct gb_device *dev, CUcontext ctx)
+static struct gb_user *user_of(const struct gb_device *dev, CUcontext ctx)
 {
-	CUcontext *users;
-
 	for (size_t i = 0; i < dev->user_count; i++)
-		if (dev->users[i] == ctx)
-			return true;
-	users = realloc(dev->users, (dev->user_count + 1) * sizeof(CUcontext));
+		if (dev->users[i].ctx == ctx)
+			return &dev->users[i];
+	return NULL;
+}
+
+bool gb_device_add_use(struct gb_device *dev, CUcontext ctx)
+{
+	struct gb_user *user = user_of(dev, ctx), *users;
+
+	if (user) {
+		user->uses++;
+		return true;
+	}
+	users = realloc(dev->users, (dev->user_count + 1) * sizeof(*users));
 	if (!users)
 		return false;
 	dev->users = users;
-	users[dev->user_count++] = ctx;
+	users[dev->user_count++] = (struct gb_user){ ctx, 1 };
 	return true;
 }
 
-void gb_device_forget_users(struct gb_device *dev, CUcontext ctx)
+void gb_device_drop_use(struct gb_device *dev, CUcontext ctx)
 {
-	for (size_t i = dev->user_count; i--;)
-		if (!ctx || dev->users[i] == ctx)
-			dev->users[i] = dev->users[--dev->user_count];
+	struct gb_user *user = user_of(dev, ctx);
+
+	if (user && !--user->uses)
+		*user = dev->users[--dev->user_count];
 }
 
 unsigned int gb_peer_mask(const struct gb_device *dev)

@@ -64,6 +64,12 @@ struct gb_loan {
 	struct gb_retry retry;
 };
 
+/* A context that may be using the memory of some regions or garbage. */
+struct gb_user {
+	CUcontext ctx;
+	size_t uses;
+};
+
 struct gb_device {
 	CUdevice ordinal;
 	size_t total;	/* the real card's */
@@ -103,7 +109,7 @@ struct gb_device {
 	struct gb_garbage *garbage;
 
 	/* The contexts that a drain waits for. */
-	CUcontext *users; /* they have made or freed what can move */
+	struct gb_user *users;
 	size_t user_count;
 	CUcontext peers[GB_MAX_DEVICES]; /* they are on other GPUs, and can reach its memory */
 	unsigned int pool_peers;	 /* a bit for each GPU that can reach one of its pools */
@@ -128,11 +134,9 @@ void gb_device_set_free(struct gb_device *dev, size_t avail);
 /* Whether the budget allows @size more. */
 bool gb_vram_has_room(const struct gb_device *dev, size_t size);
 
-/* Has drains wait for @ctx. False if memory ran out. */
-bool gb_device_add_user(struct gb_device *dev, CUcontext ctx);
-
-/* They need no longer wait for @ctx, or with NULL for any user. */
-void gb_device_forget_users(struct gb_device *dev, CUcontext ctx);
+/* Has drains wait for @ctx until each of its uses has been dropped. False if memory ran out. */
+bool gb_device_add_use(struct gb_device *dev, CUcontext ctx);
+void gb_device_drop_use(struct gb_device *dev, CUcontext ctx);
 
 /* As in struct gb_backing. */
 unsigned int gb_peer_mask(const struct gb_device *dev);

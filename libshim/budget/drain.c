@@ -18,6 +18,10 @@
 #define SHORTEST_WAIT 2
 #define LONGEST_WAIT 8
 #define WAIT_AT_LENGTH 30
+/* In milliseconds. */
+#define GLANCE 100
+/* Waits are counted by a hash of their context. */
+#define WAIT_COUNTS 61
 /* How often a capture asks whether the waits have ended. */
 #define POLLS_A_SECOND 100
 
@@ -28,6 +32,8 @@ struct waiter {
 	bool unseen;	      /* a thread has been started, and its post has not been taken */
 	unsigned int seconds; /* of the last brief wait if that ran out, and otherwise 0 */
 	atomic_bool waiting;
+	atomic_bool abandoned;	      /* so it goes on to no further context */
+	_Atomic CUcontext inside;     /* the one that it is waiting for */
 	_Atomic uint64_t rests_until; /* by gb_now() */
 };
 
@@ -40,12 +46,17 @@ struct drain {
 
 static struct waiter waiters[GB_MAX_DEVICES];
 /* Waits for a whole context, and the polls that captures may still spend on them, all together. */
-static atomic_int waits, polls_left;
+static atomic_int waits[WAIT_COUNTS], polls_left;
 
 __attribute__((constructor)) static void prepare_waiters(void)
 {
 	for (struct waiter *waiter = waiters; waiter < waiters + GB_MAX_DEVICES; waiter++)
 		sem_init(&waiter->done, 0, 0);
+}
+
+static atomic_int *waits_for(CUcontext ctx)
+{
+	return &waits[(uintptr_t)ctx % WAIT_COUNTS];
 }
 
 /* A capture is counted before it looks at @waits, so one of the two always sees the other. */
@@ -54,7 +65,7 @@ CUresult gb_wait_as_cuda_would(CUcontext ctx)
 	CUresult err = CUDA_SUCCESS;
 
 	polls_left = LONGEST_WAIT * POLLS_A_SECOND;
-	waits++;
+	++*waits_for(ctx);
 	if (!gb_any_capture_open()) {
 		err = gb_cu.cuCtxPushCurrent_v2(ctx);
 		if (!err) {
@@ -62,15 +73,16 @@ CUresult gb_wait_as_cuda_would(CUcontext ctx)
 			gb_pop_context();
 		}
 	}
-	waits--;
+	--*waits_for(ctx);
 	return err;
 }
 
 void gb_let_waits_end(void)
 {
 	static const struct timespec interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
+	const atomic_int *count = waits_for(gb_current_context());
 
-	while (waits && polls_left > 0 && polls_left-- > 0)
+	while (*count && polls_left > 0 && polls_left-- > 0)
 		nanosleep(&interval, NULL);
 }
 
@@ -94,7 +106,7 @@ static struct drain *new_drain(const struct gb_device *dev)
 		return NULL;
 	drain->waiter = &waiters[dev->ordinal];
 	for (size_t i = 0; i < dev->user_count; i++)
-		add_context(drain, dev->users[i]);
+		add_context(drain, dev->users[i].ctx);
 	for (CUdevice peer = 0; dev->user_count && peer < GB_MAX_DEVICES; peer++)
 		add_context(drain, gb_peer_context(dev, peer));
 	if (!gb_cu.cuCtxGetDevice(&current) && current == dev->ordinal)
@@ -108,8 +120,12 @@ static void *run_drain(void *data)
 	struct waiter *waiter = drain->waiter;
 	CUresult err = CUDA_SUCCESS;
 
-	for (size_t i = 0; !err && i < drain->count; i++)
-		err = gb_wait_as_cuda_would(drain->contexts[i]);
+	for (size_t i = 0; !err && i < drain->count; i++) {
+		waiter->inside = drain->contexts[i];
+		if (!waiter->abandoned)
+			err = gb_wait_as_cuda_would(drain->contexts[i]);
+	}
+	waiter->inside = NULL;
 	free(drain);
 	waiter->result = err;
 	waiter->waiting = false;
@@ -139,17 +155,25 @@ static CUresult drain_by(const struct gb_device *dev, struct timespec limit)
 	if (!drain)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	waiter->waiting = waiter->unseen = true;
+	waiter->abandoned = false;
 	/* A process that can have no more threads would otherwise never get its memory back. */
 	if (gb_spawn(&thread, run_drain, drain))
 		run_drain(drain);
 	else
 		pthread_detach(thread);
-	return ends_by(waiter, limit) ? waiter->result : CUDA_ERROR_NOT_READY;
+	if (ends_by(waiter, limit))
+		return waiter->result;
+	waiter->abandoned = true;
+	return CUDA_ERROR_NOT_READY;
 }
 
-bool gb_wait_is_convenient(CUdevice ordinal)
+bool gb_may_wait(CUdevice ordinal, enum gb_patience patience)
 {
-	return !waiters[ordinal].waiting && gb_now() >= waiters[ordinal].rests_until;
+	const struct waiter *waiter = &waiters[ordinal];
+
+	if (patience >= GB_BRIEFLY)
+		return true;
+	return !waiter->waiting && (patience == GB_AT_A_GLANCE || gb_now() >= waiter->rests_until);
 }
 
 static unsigned int brief_seconds(const struct waiter *waiter)
@@ -159,14 +183,19 @@ static unsigned int brief_seconds(const struct waiter *waiter)
 
 struct timespec gb_wait_limit(const struct gb_device *dev, enum gb_patience patience)
 {
-	return gb_seconds_from_now(
-		patience == GB_AT_LENGTH ? WAIT_AT_LENGTH : brief_seconds(&waiters[dev->ordinal]));
+	if (patience == GB_AT_A_GLANCE)
+		return gb_from_now(GLANCE);
+	return gb_from_now((uint64_t)GB_SECOND * (patience == GB_AT_LENGTH ?
+							  WAIT_AT_LENGTH :
+							  brief_seconds(&waiters[dev->ordinal])));
 }
 
-void gb_wait_ran_out(const struct gb_device *dev)
+void gb_wait_ran_out(const struct gb_device *dev, enum gb_patience patience)
 {
 	struct waiter *waiter = &waiters[dev->ordinal];
 
+	if (patience == GB_AT_A_GLANCE)
+		return;
 	gb_info("GPU %d did not come to rest, so what needs that is put off", dev->ordinal);
 	waiter->seconds = brief_seconds(waiter);
 	waiter->rests_until = gb_now() + (uint64_t)waiter->seconds * GB_SECOND;
@@ -180,21 +209,21 @@ CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
 	gb_assert_held(GB_RANK_CORE);
 	if (gb_any_capture_open())
 		return CUDA_SUCCESS;
-	if (patience == GB_IF_CONVENIENT && !gb_wait_is_convenient(dev->ordinal))
+	if (!gb_may_wait(dev->ordinal, patience))
 		return CUDA_ERROR_NOT_READY;
 	err = drain_by(dev, gb_wait_limit(dev, patience));
 	if (err == CUDA_ERROR_NOT_READY)
-		gb_wait_ran_out(dev);
+		gb_wait_ran_out(dev, patience);
 	else
 		waiter->rests_until = waiter->seconds = 0;
 	return err;
 }
 
-void gb_await_stragglers(void)
+void gb_await_straggler(CUcontext ctx)
 {
 	static const struct timespec interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
 
 	for (const struct waiter *waiter = waiters; waiter < waiters + GB_MAX_DEVICES; waiter++)
-		while (waiter->waiting)
+		while (ctx && waiter->inside == ctx)
 			nanosleep(&interval, NULL);
 }

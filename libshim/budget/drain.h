@@ -8,18 +8,19 @@
 #include "budget/device.h"
 
 enum gb_patience {
+	GB_AT_A_GLANCE,	  /* only long enough to find that the GPU is idle */
 	GB_IF_CONVENIENT, /* for some seconds, and not at all soon after a wait has run out
 			   */
 	GB_BRIEFLY,	  /* for some seconds */
 	GB_AT_LENGTH,	  /* for half a minute, because the program's call fails otherwise */
 };
 
-/* False if a wait that is only convenient would be refused at once. Takes no lock. */
-bool gb_wait_is_convenient(CUdevice ordinal);
+/* False if such a wait would be refused at once. Takes no lock. */
+bool gb_may_wait(CUdevice ordinal, enum gb_patience patience);
 
 /* When a wait that begins now runs out. Whoever finds that it has calls the second. */
 struct timespec gb_wait_limit(const struct gb_device *dev, enum gb_patience patience);
-void gb_wait_ran_out(const struct gb_device *dev);
+void gb_wait_ran_out(const struct gb_device *dev, enum gb_patience patience);
 
 /*
  * Waits for each context that can be using the device's memory, and for the thread's own. Returns
@@ -45,13 +46,11 @@ CUresult gb_wait_as_cuda_would(CUcontext ctx);
 
 /*
  * After gb_capture_expect(). A wait for a whole context could break the capture, so this gives
- * those that are under way some seconds to end. Takes no lock.
+ * those that are under way in the current one some seconds to end. Takes no lock.
  */
 void gb_let_waits_end(void);
 
-/* Before a context may be destroyed: waits for the threads that drains have left behind. Takes no
- * lock.
- */
-void gb_await_stragglers(void);
+/* Before @ctx may be destroyed: waits for a thread that a drain has left in it. Takes no lock. */
+void gb_await_straggler(CUcontext ctx);
 
 #endif

@@ -7,7 +7,12 @@
 #include "interpose/hooks.h"
 
 /* The references to each primary context that the program is known to hold. */
-static atomic_int retained[GB_MAX_DEVICES];
+static int retained[GB_MAX_DEVICES];
+/*
+ * Held across the driver's call, so that the count says which release is the last. It comes before
+ * all other locks, and a profiler's callback can re-enter it.
+ */
+static pthread_mutex_t retained_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 static bool tracked(CUdevice dev)
 {
@@ -21,19 +26,16 @@ static void forget(CUcontext ctx)
 	gb_forget_context(ctx);
 }
 
-static void forget_primary(CUdevice dev)
+static CUcontext primary_of(CUdevice dev)
 {
-	CUcontext ctx = tracked(dev) ? gb_primaries[dev] : NULL;
-
-	if (ctx)
-		forget(ctx);
+	return tracked(dev) ? gb_primaries[dev] : NULL;
 }
 
 CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
 {
 	CUresult err;
 
-	gb_context_may_end();
+	gb_context_may_end(ctx);
 	err = gb_cu.cuCtxDestroy_v2(ctx);
 	if (!err)
 		forget(ctx);
@@ -57,46 +59,63 @@ CUresult gb_hook_cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *de
 
 CUresult gb_hook_cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
 {
-	CUresult err = gb_cu.cuDevicePrimaryCtxRetain(ctx, dev);
+	CUresult err;
 
+	pthread_mutex_lock(&retained_lock);
+	err = gb_cu.cuDevicePrimaryCtxRetain(ctx, dev);
 	if (!err && tracked(dev)) {
 		gb_primaries[dev] = *ctx;
 		retained[dev]++;
 	}
+	pthread_mutex_unlock(&retained_lock);
+	return err;
+}
+
+/* The shim, or a caller that it has not seen, may hold a reference too, so the driver is asked. */
+static CUresult release_last(CUdevice dev)
+{
+	CUcontext ctx = primary_of(dev);
+	unsigned int flags;
+	CUresult err;
+	int active;
+
+	gb_context_may_end(ctx);
+	err = gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
+	if (!err && ctx && !gb_cu.cuDevicePrimaryCtxGetState(dev, &flags, &active) && !active)
+		forget(ctx);
+	gb_context_call_done();
 	return err;
 }
 
 CUresult gb_hook_cuDevicePrimaryCtxRelease_v2(CUdevice dev)
 {
-	unsigned int flags;
 	CUresult err;
-	int active;
 
 	/*
 	 * The runtime does this at exit, which may come while the GPU is stuck, or from a signal
 	 * handler on a thread that holds the shim's locks. The process's end does it instead.
 	 */
-	if (gb_exiting && tracked(dev) && gb_primaries[dev])
+	if (gb_exiting && primary_of(dev))
 		return CUDA_SUCCESS;
+	pthread_mutex_lock(&retained_lock);
 	/* Only the last release waits for the GPU. */
-	if (tracked(dev) && retained[dev]-- > 1)
-		return gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
-	gb_context_may_end();
-	err = gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
-	if (!err && !gb_cu.cuDevicePrimaryCtxGetState(dev, &flags, &active) && !active)
-		forget_primary(dev);
-	gb_context_call_done();
+	err = tracked(dev) && retained[dev] > 1 ? gb_cu.cuDevicePrimaryCtxRelease_v2(dev) :
+						  release_last(dev);
+	if (!err && tracked(dev) && retained[dev])
+		retained[dev]--;
+	pthread_mutex_unlock(&retained_lock);
 	return err;
 }
 
 CUresult gb_hook_cuDevicePrimaryCtxReset_v2(CUdevice dev)
 {
+	CUcontext ctx = primary_of(dev);
 	CUresult err;
 
-	gb_context_may_end();
+	gb_context_may_end(ctx);
 	err = gb_cu.cuDevicePrimaryCtxReset_v2(dev);
-	if (!err)
-		forget_primary(dev);
+	if (!err && ctx)
+		forget(ctx);
 	gb_context_call_done();
 	return err;
 }

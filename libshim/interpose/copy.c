@@ -1,10 +1,23 @@
 /* Copies and memsets: each passes the gate, and tells the fast path what it wrote. */
 #include "accel/accel.h"
+#include "alloc/slab.h"
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
 #include "memory/disk_transfer.h"
 #include "memory/gate.h"
 #include "memory/upload.h"
+
+/* The driver refuses to write past an allocation's end, but takes a slab for one allocation. */
+static bool overruns(const struct gb_request *request)
+{
+	for (size_t i = 0; i < request->count; i++) {
+		struct gb_transfer t = gb_request_at(request, i);
+
+		if (gb_slab_is_overrun(gb_transfer_written(&t)))
+			return true;
+	}
+	return false;
+}
 
 static bool needs_help(const struct gb_request *request, CUstream stream)
 {
@@ -54,6 +67,10 @@ static void report(const struct gb_request *request, CUstream stream)
 		bool helped;                                                       \
                                                                                    \
 		gb_gate_enter();                                                   \
+		if (overruns(&request)) {                                          \
+			gb_gate_leave();                                           \
+			return CUDA_ERROR_INVALID_VALUE;                           \
+		}                                                                  \
 		helped = needs_help(&request, named);                              \
 		err = helped ? run(&request, named, blocking) : gb_cu.symbol args; \
 		if (!err || helped)                                                \

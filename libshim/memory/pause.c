@@ -3,24 +3,51 @@
 #include "cuda/captures.h"
 #include "memory/gate.h"
 
+bool gb_garbage_add(struct gb_device *dev, struct gb_garbage *garbage)
+{
+	if (!gb_device_add_use(dev, garbage->user))
+		return false;
+	garbage->next = dev->garbage;
+	dev->garbage = garbage;
+	return true;
+}
+
+static struct gb_garbage *take(struct gb_device *dev, struct gb_garbage **link)
+{
+	struct gb_garbage *garbage = *link;
+
+	*link = garbage->next;
+	gb_device_drop_use(dev, garbage->user);
+	return garbage;
+}
+
+struct gb_garbage *gb_garbage_pop(struct gb_device *dev)
+{
+	return take(dev, &dev->garbage);
+}
+
 CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
 {
 	CUresult err;
 
-	if (gb_any_capture_open() || gb_gate_is_held() ||
-	    (patience == GB_IF_CONVENIENT && !gb_wait_is_convenient(dev->ordinal)))
+	if (gb_any_capture_open() || gb_gate_is_held() || !gb_may_wait(dev->ordinal, patience))
 		return CUDA_ERROR_NOT_READY;
 	if (!gb_gate_close(gb_wait_limit(dev, patience))) {
-		gb_wait_ran_out(dev);
+		gb_wait_ran_out(dev, patience);
 		return CUDA_ERROR_NOT_READY;
 	}
 	/* A capture may have begun while the gate was closing. From here on, none can. */
 	err = gb_any_capture_open() ? CUDA_ERROR_NOT_READY : gb_drain(dev, patience);
-	if (err)
+	if (err) {
 		gb_gate_open();
-	else
-		gb_garbage_collect(dev);
-	return err;
+		return err;
+	}
+	while (dev->garbage) {
+		struct gb_garbage *garbage = gb_garbage_pop(dev);
+
+		garbage->release(garbage, true);
+	}
+	return CUDA_SUCCESS;
 }
 
 void gb_unpause(void)
@@ -28,29 +55,40 @@ void gb_unpause(void)
 	gb_gate_open();
 }
 
-void gb_garbage_collect(struct gb_device *dev)
+void gb_collect_garbage(enum gb_patience patience)
 {
-	gb_assert_held(GB_RANK_GATE);
-	while (dev->garbage) {
-		struct gb_garbage *garbage = dev->garbage;
+	gb_for_each_device(dev) {
+		bool may_wait = gb_may_wait(dev->ordinal, patience);
 
-		dev->garbage = garbage->next;
-		garbage->release(garbage, true);
+		if (dev->garbage && !gb_pause(dev, may_wait ? patience : GB_AT_A_GLANCE))
+			gb_unpause();
 	}
-	if (LIST_EMPTY(&dev->regions))
-		gb_device_forget_users(dev, NULL);
+}
+
+bool gb_any_garbage(CUcontext ctx)
+{
+	gb_for_each_device(dev)
+		for (const struct gb_garbage *garbage = dev->garbage; garbage;
+		     garbage = garbage->next)
+			if (!ctx || (garbage->ctx == ctx && garbage->user != ctx))
+				return true;
+	return false;
 }
 
 void gb_garbage_forget(struct gb_device *dev, CUcontext lost)
 {
 	gb_assert_held(GB_RANK_GATE);
 	for (struct gb_garbage **link = &dev->garbage, *garbage; (garbage = *link);) {
-		if (garbage->ctx != lost) {
-			link = &garbage->next;
+		if (garbage->ctx == lost) {
+			take(dev, link)->release(garbage, false);
 			continue;
 		}
-		*link = garbage->next;
-		garbage->release(garbage, false);
+		/* Its own context is a user for as long as it has a region, so this cannot fail. */
+		if (garbage->user == lost) {
+			gb_device_drop_use(dev, lost);
+			garbage->user = garbage->ctx;
+			gb_device_add_use(dev, garbage->ctx);
+		}
+		link = &garbage->next;
 	}
-	gb_device_forget_users(dev, lost);
 }

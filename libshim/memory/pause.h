@@ -20,13 +20,29 @@ void gb_unpause(void);
 /* Embedded in what has been freed, and may still be in use by work that was queued before that. */
 struct gb_garbage {
 	struct gb_garbage *next;
-	CUcontext ctx;
+	CUcontext ctx;	/* that it belongs to */
+	CUcontext user; /* whose work may still be using it; that one too, unless it was freed in a
+			   stream */
 	/* Called with the gate closed. Unless @ctx is @alive, its objects have gone with it. */
 	void (*release)(struct gb_garbage *garbage, bool alive);
 };
 
-/* These are called in a pause, or with the gate closed after @lost has been destroyed. */
-void gb_garbage_collect(struct gb_device *dev);
+/* Lists @garbage for the next pause. False if memory ran out. */
+bool gb_garbage_add(struct gb_device *dev, struct gb_garbage *garbage);
+
+/* Takes the latest off the list again, and returns it. */
+struct gb_garbage *gb_garbage_pop(struct gb_device *dev);
+
+/*
+ * Has each device that has garbage pause for it. A GPU that has been too slow lately gets at least
+ * a glance, as the program may have waited for it since.
+ */
+void gb_collect_garbage(enum gb_patience patience);
+
+/* Whether there is any. With @ctx, only that which belongs to it and which another context uses. */
+bool gb_any_garbage(CUcontext ctx);
+
+/* With the gate closed, after @lost has been destroyed. */
 void gb_garbage_forget(struct gb_device *dev, CUcontext lost);
 
 #endif

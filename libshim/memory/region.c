@@ -162,7 +162,7 @@ static bool enlist(struct gb_region *region)
 {
 	struct gb_device *dev = region->dev;
 
-	if (!gb_device_add_user(dev, region->ctx))
+	if (!gb_device_add_use(dev, region->ctx))
 		return false;
 	LIST_INSERT_HEAD(&dev->regions, region, link);
 	if (is_described(region))
@@ -179,17 +179,22 @@ static void delist(struct gb_region *region)
 	if (is_described(region))
 		LIST_REMOVE(region, described_link);
 	LIST_REMOVE(region, link);
+	gb_device_drop_use(region->dev, region->ctx);
 }
 
-/* The user is added first, so that nothing can fail once other threads can find the region. */
+/* The map comes last, so that nothing can fail once other threads can find the region. */
 static bool publish(struct gb_region *region)
 {
-	bool found = gb_device_add_user(region->dev, region->ctx);
+	bool mapped;
 
+	if (!enlist(region))
+		return false;
 	gb_lock(&regions_lock);
-	found = found && gb_rangemap_add(&regions, &region->range);
+	mapped = gb_rangemap_add(&regions, &region->range);
 	gb_unlock(&regions_lock);
-	return found && enlist(region);
+	if (!mapped)
+		delist(region);
+	return mapped;
 }
 
 CUresult gb_region_place(struct gb_region *region)

@@ -73,6 +73,8 @@ static void each_is_an_allocation_of_its_own(void)
 	id = id_of(second);
 	CHECK(id != id_of(first));
 
+	CHECK_EQ(cuMemsetD8_v2(first, 0, 513 * KiB), CUDA_ERROR_INVALID_VALUE);
+	CU(cuMemsetD8_v2(first, 0, 300 * KiB));
 	CHECK_EQ(cuMemFree_v2(second + 512), CUDA_ERROR_INVALID_VALUE);
 	CU(cuMemFree_v2(second));
 	CHECK_EQ(cuMemFree_v2(second), CUDA_ERROR_INVALID_VALUE);

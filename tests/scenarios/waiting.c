@@ -196,6 +196,126 @@ static void release_that_is_not_the_last(void)
 	CHECK(gpu_holds(&gpu, big, BIG, 1));
 }
 
+/* Leaves @size as garbage on the current GPU, which is idle again, and has been too slow lately. */
+static void leave_garbage(size_t size)
+{
+	CUdeviceptr addr;
+
+	CU(cuMemAllocAsync(&addr, size, waiting));
+	stall();
+	CU(cuMemFreeAsync(addr, waiting));
+	go_on();
+}
+
+static void garbage_counts_as_free(void)
+{
+	size_t before;
+
+	open_card();
+	before = gpu_free_bytes();
+	leave_garbage(BIG);
+	/* The watcher would not try again for seconds. */
+	for (int i = 0; i < 4 && gpu_free_bytes() < before; i++)
+		usleep(250000);
+	CHECK_GE(gpu_free_bytes(), before);
+}
+
+/* The argument is the GPU that allocates. They share the RAM. */
+static void garbage_makes_way(void)
+{
+	open_card();
+	leave_garbage(CARD_RAM + 4 * HOT);
+	gpu = gpu_open((int)case_number(0));
+	gpu_alloc(CARD_RAM + 4 * HOT);
+}
+
+static CUcontext new_context(CUdevice dev)
+{
+	CUcontext ctx;
+
+	CU(cuCtxCreate_v2(&ctx, 0, dev));
+	return ctx;
+}
+
+/* A context that is stuck holds up nothing once its regions have gone. */
+static void stuck_context_without_regions(void)
+{
+	CUdeviceptr big;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	new_context(gpu.dev);
+	waiting = gpu_stream();
+	CU(cuMemFree_v2(gpu_alloc(BIG / 2)));
+	stall();
+	CU(cuCtxSetCurrent(gpu.ctx));
+	CU(cuMemFree_v2(big));
+	gpu_alloc(BIG + BIG / 2);
+	go_on();
+}
+
+/* The free leaves a wait behind in the first context. */
+static void end_of_another_context(void)
+{
+	CUdeviceptr big;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	stall();
+	CU(cuMemFreeAsync(big, waiting));
+	CU(cuCtxDestroy_v2(new_context(gpu.dev)));
+	go_on();
+}
+
+/* The first context has yet to use memory that belongs to the second. */
+static void garbage_of_a_context_that_ends(void)
+{
+	pthread_t thread;
+	CUdeviceptr big;
+	CUcontext owner;
+
+	open_card();
+	owner = new_context(gpu.dev);
+	CU(cuMemAllocAsync(&big, BIG, gpu_stream()));
+	CU(cuCtxSetCurrent(gpu.ctx));
+	stall();
+	CU(gpu_try_fill(&gpu, waiting, big, BIG, 1));
+	CHECK(!pthread_create(&thread, NULL, go_on_late, NULL));
+	CU(cuMemFreeAsync(big, waiting));
+	CU(cuCtxDestroy_v2(owner));
+	CHECK(!pthread_join(thread, NULL));
+	go_on();
+}
+
+static void *release_primary(void *barrier)
+{
+	pthread_barrier_wait(barrier);
+	CU(cuDevicePrimaryCtxRelease_v2(0));
+	return NULL;
+}
+
+/* Whichever release is the last, the context's regions must go with it. */
+static void two_last_releases(void)
+{
+	pthread_barrier_t barrier;
+
+	CU(cuInit(0));
+	CHECK(!pthread_barrier_init(&barrier, NULL, 2));
+	for (int round = 0; round < 500; round++) {
+		pthread_t thread;
+		CUcontext ctx;
+
+		CU(cuDevicePrimaryCtxRetain(&ctx, 0));
+		CU(cuDevicePrimaryCtxRetain(&ctx, 0));
+		CU(cuCtxSetCurrent(ctx));
+		gpu_alloc(GRANULE);
+		CHECK(!pthread_create(&thread, NULL, release_primary, &barrier));
+		release_primary(&barrier);
+		CHECK(!pthread_join(thread, NULL));
+		check_nothing_is_left();
+	}
+}
+
 static void *capture_for_a_while(void *barrier)
 {
 	CUstream stream;
@@ -239,7 +359,13 @@ static const struct test_case cases[] = {
 	CASE(ordered_free),
 	CASE(free_on_another_thread),
 	CASE(release_that_is_not_the_last),
+	CASE(two_last_releases),
 	CASE(free_during_a_capture),
+	CASE(garbage_counts_as_free),
+	CASE(garbage_makes_way),
+	CASE(stuck_context_without_regions),
+	CASE(end_of_another_context),
+	CASE(garbage_of_a_context_that_ends),
 };
 
 TEST_MAIN(cases)
