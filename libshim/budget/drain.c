@@ -19,7 +19,7 @@
 #define LONGEST_WAIT 8
 #define WAIT_AT_LENGTH 30
 /* In milliseconds. */
-#define GLANCE 100
+#define GLANCE 20
 /* Waits are counted by a hash of their context. */
 #define WAIT_COUNTS 61
 /* How often a capture asks whether the waits have ended. */
@@ -171,9 +171,8 @@ bool gb_may_wait(CUdevice ordinal, enum gb_patience patience)
 {
 	const struct waiter *waiter = &waiters[ordinal];
 
-	if (patience >= GB_BRIEFLY)
-		return true;
-	return !waiter->waiting && (patience == GB_AT_A_GLANCE || gb_now() >= waiter->rests_until);
+	return patience != GB_IF_CONVENIENT ||
+	       (!waiter->waiting && gb_now() >= waiter->rests_until);
 }
 
 static unsigned int brief_seconds(const struct waiter *waiter)

@@ -308,7 +308,7 @@ static void two_last_releases(void)
 		CU(cuDevicePrimaryCtxRetain(&ctx, 0));
 		CU(cuDevicePrimaryCtxRetain(&ctx, 0));
 		CU(cuCtxSetCurrent(ctx));
-		gpu_alloc(GRANULE);
+		gpu_alloc(3 * GRANULE);
 		CHECK(!pthread_create(&thread, NULL, release_primary, &barrier));
 		release_primary(&barrier);
 		CHECK(!pthread_join(thread, NULL));

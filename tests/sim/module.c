@@ -1,6 +1,5 @@
 /* Modules and libraries. Of their PTX, only the .entry declarations are read. */
 #include "sim/module.h"
-#include "sim/work.h"
 
 #include <stdio.h>
 #include <stdlib.h>
