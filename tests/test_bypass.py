@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -60,6 +61,29 @@ def test_a_launcher_that_drops_the_shim_is_named(run, way):
     [line] = greenboost(run, "run", starter, "with_a_new_environment", way).ok().messages
     assert "starts without GreenBoost, because LD_PRELOAD was changed" in line
     assert greenboost(run, "run", starter, "with_the_same_environment", way).ok().stderr == ""
+
+
+GO_NOTE = (
+    r'asm(".section .note.go.buildid,\"a\",@note; .long 4, 0, 4; .ascii \"Go\\0\\0\"; .text");'
+)
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(
+    ("name", "text", "flags", "said"),
+    [
+        ("launcher", "", ["-static"], "launcher is statically linked"),
+        ("launcher", GO_NOTE, [], "launcher is written in Go"),
+        ("launcher", "", [], ""),
+        ("ollama", GO_NOTE, [], ""),
+    ],
+)
+def test_a_launcher_that_cannot_be_watched_is_named(run, name, text, flags, said):
+    source = f"{text} int main(void) {{ return 0; }}".encode()
+    subprocess.run(["cc", *flags, "-xc", "-", "-o", run.home / name], input=source, check=True)
+    for program in (name, run.home / name):
+        stderr = greenboost(run, "run", program, PATH=f"/nowhere:{run.home}").ok().stderr
+        assert said in stderr if said else not stderr
 
 
 def test_only_a_run_that_wants_notices_is_told(run):

@@ -12,6 +12,7 @@
 #include "flags.h"
 #include "host/diskdir.h"
 #include "host/handover.h"
+#include "opaque.h"
 #include "preload.h"
 #include "status/summary.h"
 #include "swap/control.h"
@@ -100,6 +101,7 @@ static int prepare_handover(const char *program, const char *shim, const struct 
 		return GB_CONTINUE;
 	}
 	gb_handover_check(shim, (struct gb_handover){ program, true, environ });
+	gb_warn_if_opaque(program);
 	return gb_set_variable(GB_PRELOADED, shim);
 }
 
