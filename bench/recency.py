@@ -87,5 +87,7 @@ def measure(model: Model, trace: Path) -> Figures:
     if not guessed:
         raise BenchError("the trace has no two routers in a row; the model needs three layers")
     routing = np.stack([np.concatenate(batches) for batches in chosen.values()], axis=1)
+    if len(routing) <= TRACED.prompt:
+        raise BenchError(f"the trace needs two batches of {TRACED.prompt} tokens")
     hits = tuple(_hit_rates(routing, model.number("expert_count")))
     return Figures(_shared(routing[1:], routing[:-1]), hits, float(np.mean(guessed)))

@@ -241,9 +241,13 @@ static void run_job(struct llama_model *model, double start)
 	step(&run, 1, NULL);
 	printf("first_token %f\n", now() - start);
 	clear(&run);
-	/* As a server's, no prompt has the last one's shape, so none replays a CUDA graph. */
+	/*
+	 * As a server's, no prompt has the last one's shape, so none replays a CUDA graph. A trace
+	 * is read in whole batches.
+	 */
 	if (job.prompt)
-		measure(&run, "prompt", 1, 1, job.prompt, job.prompt > job.rounds + 1);
+		measure(&run, "prompt", 1, 1, job.prompt,
+			!job.trace && job.prompt > job.rounds + 1);
 	clear(&run);
 	if (job.prompt && job.repeated)
 		measure(&run, "repeated-prompt", 1, 1, job.prompt, 0);

@@ -7,7 +7,7 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFReader, dequantize
 
-from bench import catalogue, fill, recency, shapes
+from bench import BenchError, catalogue, fill, recency, shapes
 from bench.shapes import Experts, Heads, Model
 from bench.store import Store
 
@@ -54,6 +54,15 @@ def test_routing_is_as_published(tmp_path, name):
 
     scores = tensors["token_embd.weight"][:-1] @ tensors["output.weight"].T
     assert (scores.argmax(axis=1) == np.arange(1, TOKENS)).all()
+
+
+def test_a_trace_of_one_batch_is_refused(tmp_path):
+    model, tensors = written(tmp_path, catalogue.catalogue(1)["moe"])
+    trace = tmp_path / "trace"
+    write_trace(trace, tensors)
+    trace.write_bytes(trace.read_bytes()[: trace.stat().st_size // 3])
+    with pytest.raises(BenchError, match="two batches"):
+        recency.measure(model, trace)
 
 
 def test_without_a_story_tokens_share_experts_only_by_chance(tmp_path):
