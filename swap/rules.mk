@@ -7,7 +7,7 @@ HAVE_NBDKIT := $(shell $(CC) $(CPPFLAGS) -E -include nbdkit-plugin.h -x c /dev/n
 all: $(if $(HAVE_NBDKIT),$(SWAP_PLUGIN))
 
 # nodelete: the driver's threads outlive nbdkit's use of the plugin.
-$(SWAP_PLUGIN): $(call objects,$(wildcard swap/*.c) libshim/budget/headroom.c \
-		$(addprefix libshim/base/,config.c file.c loader.c options.c) libshim/cuda/driver.c \
-		$(addprefix libshim/base/,program.c shortage.c size.c) libshim/host/pci.c)
+$(SWAP_PLUGIN): $(call objects,$(wildcard swap/*.c) \
+		$(addprefix libshim/base/,config.c file.c loader.c options.c program.c shortage.c size.c) \
+		libshim/budget/headroom.c libshim/cuda/driver.c libshim/host/pci.c)
 	$(LINK) -shared -Wl,-z,nodelete,-z,now $^ -Wl,--as-needed -ldl -lpthread

@@ -1,4 +1,5 @@
-/* Programs that start others without the C library, so that the shim cannot see what they pass on.
+/*
+ * Programs that start others without the C library, so that the shim cannot see what they pass on.
  */
 #ifndef GB_OPAQUE_H
 #define GB_OPAQUE_H

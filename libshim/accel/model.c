@@ -40,7 +40,9 @@ static struct gb_bank *bank_for(struct gb_model *model, const struct gb_group *g
 {
 	struct gb_bank *fresh = &model->banks[model->bank_count];
 
-	gb_for_each_bank(bank, model) if (same_shape(bank, group)) return bank;
+	gb_for_each_bank(bank, model)
+		if (same_shape(bank, group))
+			return bank;
 
 	model->bank_count++;
 	fresh->count = group->count;
@@ -182,7 +184,8 @@ void gb_model_locate(struct gb_model *model)
 {
 	gb_for_each_group(group, model)
 		group->spilled = group->paged = false;
-	gb_for_each_bank(bank, model) bank->spilled = 0;
+	gb_for_each_bank(bank, model)
+		bank->spilled = 0;
 	model->paged_matrices = 0;
 
 	gb_for_each_weight(weight, model) {

@@ -61,7 +61,8 @@ static size_t table_bytes(const struct gb_model *model)
 {
 	size_t bytes = 0;
 
-	gb_for_each_bank(bank, model) bytes += gb_bank_table_bytes(bank);
+	gb_for_each_bank(bank, model)
+		bytes += gb_bank_table_bytes(bank);
 	return bytes;
 }
 
@@ -91,7 +92,8 @@ static size_t held_by(struct gb_accel *accel)
 			bytes += stage->buffers[i].arena.size;
 	gb_for_each_model(model, accel->models) {
 		bytes += model->tables.size;
-		gb_for_each_bank(bank, model) bytes += gb_bank_held(bank);
+		gb_for_each_bank(bank, model)
+			bytes += gb_bank_held(bank);
 	}
 	return bytes;
 }
@@ -128,8 +130,7 @@ static void add_needs(struct gb_demand *needs, struct buffer_sizes *sizes,
 	gb_for_each_weight(weight, model)
 		make_room_for(sizes, dev, weight);
 	needs->expert_buffers += shortfall(dev, &model->tables, table_bytes(model));
-	gb_for_each_bank(bank, model)
-	{
+	gb_for_each_bank(bank, model) {
 		needs->cache = accel->cache_wanted || !accel->experts_foreign;
 		needs->expert_buffers += extra_cost(bank, bank->floor, dev->granule);
 	}
@@ -151,8 +152,9 @@ static struct gb_demand needs_of(struct gb_device *dev, const struct gb_region *
 	size_t common;
 
 	gb_lock(&accel->lock);
-	gb_for_each_described(region, dev) if (may_serve(accel, region))
-		add_needs(&needs, &sizes, accel, region);
+	gb_for_each_described(region, dev)
+		if (may_serve(accel, region))
+			add_needs(&needs, &sizes, accel, region);
 	if (may_serve(accel, incoming))
 		add_needs(&needs, &sizes, accel, incoming);
 
@@ -169,8 +171,8 @@ static struct gb_demand needs_of(struct gb_device *dev, const struct gb_region *
 
 	needs.held = held_by(accel);
 	gb_for_each_model(model, accel->models)
-		gb_for_each_bank(bank, model) needs.yielding +=
-			gb_bank_size(bank) - gb_bank_held(bank);
+		gb_for_each_bank(bank, model)
+			needs.yielding += gb_bank_size(bank) - gb_bank_held(bank);
 	gb_unlock(&accel->lock);
 	return needs;
 }
@@ -233,8 +235,8 @@ static size_t cost_at(const struct gb_accel *accel, double fraction, size_t gran
 	size_t bytes = 0;
 
 	gb_for_each_model(model, accel->models)
-		gb_for_each_bank(bank, model) bytes +=
-			extra_cost(bank, slots_at(bank, fraction), granule);
+		gb_for_each_bank(bank, model)
+			bytes += extra_cost(bank, slots_at(bank, fraction), granule);
 	return bytes;
 }
 
@@ -268,8 +270,7 @@ static void grow_banks(struct gb_accel *accel, struct gb_device *dev, size_t spa
 	double fraction = affordable(accel, spare, dev->granule);
 
 	gb_for_each_model(model, accel->models) {
-		gb_for_each_bank(bank, model)
-		{
+		gb_for_each_bank(bank, model) {
 			size_t slots = slots_at(bank, fraction), before = bank->slots;
 
 			/* The floor in chunks of its own, so that the rest can be given back. */
@@ -306,8 +307,7 @@ static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *s
 	size_t size = table_bytes(model), spilled = 0;
 	CUdeviceptr addr;
 
-	gb_for_each_bank(bank, model)
-	{
+	gb_for_each_bank(bank, model) {
 		if (bank->entries > GB_NEWS_ENTRIES)
 			return;
 		spilled += bank->spilled;
@@ -320,8 +320,7 @@ static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *s
 	    gb_cu.cuMemsetD8Async(addr, 0, size, accel->helpers.side) ||
 	    gb_cu.cuStreamSynchronize(accel->helpers.side))
 		return;
-	gb_for_each_bank(bank, model)
-	{
+	gb_for_each_bank(bank, model) {
 		gb_bank_set_table(bank, &accel->helpers, addr);
 		addr += gb_bank_table_bytes(bank);
 	}
@@ -405,8 +404,9 @@ static void fit_buffers(struct gb_device *dev, size_t spare, bool grow)
 	struct gb_accel *accel = &gb_accels[dev->ordinal];
 	size_t before = dev->vram;
 
-	gb_for_each_described(region, dev) if (grow && may_serve(accel, region) &&
-					       !model_of(accel, region)) adopt(accel, region);
+	gb_for_each_described(region, dev)
+		if (grow && may_serve(accel, region) && !model_of(accel, region))
+			adopt(accel, region);
 	spare = sub_floor(spare, dev->vram - before);
 
 	gb_for_each_model(model, accel->models)

@@ -21,7 +21,8 @@
 #define LONGEST_WAIT 8
 #define LONGEST_WAIT_FOR_DISK 600
 
-/* Freeing pinned RAM waits for the whole GPU, so a room that is outgrown stays until the step ends.
+/*
+ * Freeing pinned RAM waits for the whole GPU, so a room that is outgrown stays until the step ends.
  */
 struct gb_trial_ram {
 	struct gb_garbage garbage;
@@ -440,7 +441,8 @@ static enum gb_outcome compare_runs(struct run *run)
 	return sets_differ(run->trial, compared) ? GB_FAILED : GB_PASSED;
 }
 
-/* What the program has queued may be waiting for the host. After it, the stream has only the trial.
+/*
+ * What the program has queued may be waiting for the host. After it, the stream has only the trial.
  */
 static bool catch_up(const struct run *run)
 {

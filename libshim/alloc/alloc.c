@@ -335,8 +335,7 @@ static void certify(const void *owner, bool (*holds_weights)(const void *owner))
 {
 	gb_lock(&gb_core_lock);
 	gb_for_each_device(dev) {
-		gb_for_each_described(region, dev)
-		{
+		gb_for_each_described(region, dev) {
 			if (!region->owner || region->freed || region->trust == GB_TRUST_WEIGHTS)
 				continue;
 			if (holds_weights ? holds_weights(region->owner) : region->owner == owner) {

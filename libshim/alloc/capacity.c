@@ -135,9 +135,9 @@ static const char *remedy(struct gb_device *dev, size_t size)
 /* What an engine allocates after its KV cache grows with the context too. */
 static bool follows_context(const struct gb_device *dev, const struct gb_hint *hint)
 {
-	gb_for_each_described(region,
-			      dev) if (hint && !hint->layout &&
-				       gb_layout_has(region->layout, GB_ROLE_KV)) return true;
+	gb_for_each_described(region, dev)
+		if (hint && !hint->layout && gb_layout_has(region->layout, GB_ROLE_KV))
+			return true;
 	return hint && gb_layout_has(hint->layout, GB_ROLE_KV);
 }
 

@@ -78,8 +78,7 @@ bool gb_slab_alloc(struct gb_device *dev, size_t size, enum gb_claim claim, CUde
 {
 	struct gb_slab *slab;
 
-	LIST_FOREACH(slab, &open_slabs[dev->ordinal][order_of(size)], link)
-	{
+	LIST_FOREACH(slab, &open_slabs[dev->ordinal][order_of(size)], link) {
 		if (slab->claim == claim && slab->region->ctx == gb_current_context()) {
 			*addr = take_slot(slab, size);
 			return true;

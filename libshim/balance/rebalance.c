@@ -101,7 +101,8 @@ static bool yields_to_an_end(enum gb_patience patience)
 
 void gb_rebalance_if_due(enum gb_patience patience)
 {
-	/* It is read first, so that threads which launch do not pass its cache line between them.
+	/*
+	 * It is read first, so that threads which launch do not pass its cache line between them.
 	 */
 	if (!gb_launched)
 		gb_launched = true;

@@ -43,11 +43,9 @@ struct gb_range gb_disk_named(CUdeviceptr word, bool alone)
 struct gb_range gb_disk_first(void)
 {
 	gb_for_each_device(dev)
-		gb_for_each_described(
-			region,
-			dev) if (region->pager &&
-				 gb_region_on_disk(region, 0,
-						   region->range.size)) return region->range;
+		gb_for_each_described(region, dev)
+			if (region->pager && gb_region_on_disk(region, 0, region->range.size))
+				return region->range;
 	return (struct gb_range){ 0 };
 }
 

@@ -73,7 +73,8 @@ static bool make_room(struct gb_plan *plan, struct gb_device *dev, const struct 
 	bool fits = plan_fits(plan, dev, need);
 
 	if (fits && gb_plan_needs_pause(plan) && !gb_pause(dev, patience)) {
-		/* Other threads may have captured graphs until the gate closed, which fixes memory.
+		/*
+		 * Other threads may have captured graphs until the gate closed, which fixes memory.
 		 */
 		fits = plan_fits(plan, dev, need);
 		if (fits)

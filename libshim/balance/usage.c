@@ -15,9 +15,9 @@ size_t gb_followed_scratch(struct gb_range *ranges, size_t most)
 
 	gb_lock(&gb_core_lock);
 	gb_for_each_device(dev)
-		gb_for_each_described(region,
-				      dev) if (region->followed && !region->layout && count < most)
-			ranges[count++] = region->range;
+		gb_for_each_described(region, dev)
+			if (region->followed && !region->layout && count < most)
+				ranges[count++] = region->range;
 	gb_unlock(&gb_core_lock);
 	return count;
 }
@@ -79,8 +79,7 @@ void gb_step_described(void)
 {
 	gb_lock(&gb_core_lock);
 	gb_for_each_device(dev) {
-		gb_for_each_described(region, dev)
-		{
+		gb_for_each_described(region, dev) {
 			if (!region->used)
 				continue;
 			gb_for_each_extent(extent, region)

@@ -16,7 +16,8 @@ struct gb_accounts {
 	struct gb_gauge vram, ram, peer, disk;
 	struct gb_gauge cache;	    /* the part of @vram that caches experts */
 	struct gb_gauge disk_cache; /* the part of @ram that caches the disk */
-	/* The part of @ram that is the driver's, which the kernel charges to no process or cgroup.
+	/*
+	 * The part of @ram that is the driver's, which the kernel charges to no process or cgroup.
 	 */
 	size_t unseen;
 };

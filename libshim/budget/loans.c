@@ -119,8 +119,10 @@ static bool test_loan(struct gb_device *dev, struct gb_loan *loan)
 	struct gb_backing sample = sample_of(dev, &gb_tier_peer);
 	CUresult err;
 
-	/* A full card says nothing about the link: the test waits for room on both, and a GPU at
-	 * rest. */
+	/*
+	 * A full card says nothing about the link: the test waits for room on both, and a GPU at
+	 * rest.
+	 */
 	if (gb_loan_room(loan) < sample.size || !gb_vram_has_room(dev, sample.size) ||
 	    !gb_retry_is_due(&loan->retry) || !gb_may_selftest(dev, GB_IF_CONVENIENT))
 		return true;

@@ -1,4 +1,5 @@
-/* llama-server's own memory grows long after its model has loaded, so the RAM budget leaves room.
+/*
+ * llama-server's own memory grows long after its model has loaded, so the RAM budget leaves room.
  */
 #ifndef GB_LLAMA_SERVER_H
 #define GB_LLAMA_SERVER_H

@@ -15,8 +15,10 @@
 GB_HOOKED_CALLS(GB_DECLARE_HOOK)
 GB_STREAM_CALLS(GB_DECLARE_STREAM_HOOK)
 
-/* For when the hooks are not active: whether @symbol is a resolver that must hand out hooks even
- * so. */
+/*
+ * For when the hooks are not active: whether @symbol is a resolver that must hand out hooks even
+ * so.
+ */
 bool gb_resolver_active(const char *symbol);
 
 /* Defines an exported name, which evaluates @call if the hooks are active. */

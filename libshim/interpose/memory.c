@@ -115,8 +115,10 @@ CUresult gb_hook_cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 {
 	struct gb_hint mixed = { .size = size, .mixed = true }, role;
 
-	/* To be cold, this memory would have to move, which changes its handle. So that role is
-	 * ignored. */
+	/*
+	 * To be cold, this memory would have to move, which changes its handle. So that role is
+	 * ignored.
+	 */
 	if (gb_role_hint(&role, size) && role.claim != GB_CLAIM_LAST)
 		return gb_handle_create(handle, size, prop, flags, &role);
 	if (!gb_torch_allocator_has(gb_hook_caller))

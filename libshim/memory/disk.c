@@ -127,8 +127,8 @@ static struct gb_demand count_caches(struct gb_device *dev, const struct gb_regi
 {
 	struct gb_demand demand = { .required = incoming ? incoming->cache_floor : 0 };
 
-	gb_for_each_described(region, dev) demand.yielding +=
-		region->cache.size - region->cache_floor;
+	gb_for_each_described(region, dev)
+		demand.yielding += region->cache.size - region->cache_floor;
 	return demand;
 }
 
@@ -168,9 +168,11 @@ static void resize_caches(struct gb_device *dev, size_t spare, bool grow)
 {
 	size_t wanted = 0;
 
-	gb_for_each_described(region, dev) wanted += useful(region);
-	gb_for_each_described(region, dev) if (region->pager)
-		fit_one(region, spare < wanted ? (double)spare / (double)wanted : 1, grow);
+	gb_for_each_described(region, dev)
+		wanted += useful(region);
+	gb_for_each_described(region, dev)
+		if (region->pager)
+			fit_one(region, spare < wanted ? (double)spare / (double)wanted : 1, grow);
 }
 
 static const struct gb_shrinker shrinker = {

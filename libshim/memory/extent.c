@@ -139,7 +139,8 @@ CUresult gb_extent_back(struct gb_extent *extent, enum gb_place place)
 	if (gb_extent_on_disk(extent))
 		return gb_back(extent->region->dev, backing, &gb_tier_disk, addr, extent->size);
 	err = back_in(extent, place, backing, addr);
-	/* Another program took the memory, or there was no pause in which colder extents could go.
+	/*
+	 * Another program took the memory, or there was no pause in which colder extents could go.
 	 */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		err = back_elsewhere(extent, place, backing, addr);

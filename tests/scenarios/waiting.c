@@ -103,7 +103,8 @@ static void *go_on_late(void *unused)
 	return unused;
 }
 
-/* The stream is only slow, and takes longer than a brief wait. That must not cost the allocation.
+/*
+ * The stream is only slow, and takes longer than a brief wait. That must not cost the allocation.
  */
 static void first_spill_that_has_to_wait(void)
 {
