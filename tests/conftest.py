@@ -13,7 +13,7 @@ from tests.harness import BUILD, BUILDS, KERNELS, ON_GPU, USUAL_BUILDS, Runner, 
 NO_DRIVER = ["test_abi.py", "test_bench*.py", "test_lint.py", "test_unit.py", "test_vm.py"]
 NO_DRIVER += ["test_old_libc.py", "test_swap_vm.py", "test_plan.py", "test_report.py"]
 NO_DRIVER += ["test_debian.py", "test_docs.py", "test_install.py", "test_packages.py"]
-NO_DRIVER += ["test_ggml.py", "test_layers.py"]
+NO_DRIVER += ["test_ggml.py", "test_layers.py", "test_ollama_store.py"]
 collect_ignore_glob = NO_DRIVER if ON_GPU else []
 
 

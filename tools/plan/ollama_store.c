@@ -1,7 +1,6 @@
 #include "ollama_store.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,16 +8,17 @@
 #include <strings.h>
 #include <unistd.h>
 
-#define MODEL_LAYER "\"application/vnd.ollama.image.model\""
-#define DIGEST_LENGTH 64
-#define MANIFEST_MAX (64 * KiB)
+#include "ollama_manifest.h"
+
 #define NAME_MAX_BYTES 512
+/* These are one host. The older layout files its models under the second. */
+#define HOST "ollama.com/"
+#define OLD_HOST "registry.ollama.ai/"
 
 /* "[HOST/][NAMESPACE/]MODEL[:TAG]" as "HOST/NAMESPACE/MODEL/TAG". */
 static void spell_out(const char *name, char full[NAME_MAX_BYTES])
 {
-	static const char *const defaults[] = { "registry.ollama.ai/library/",
-						"registry.ollama.ai/" };
+	static const char *const defaults[] = { HOST "library/", HOST };
 	const char *tag = strchrnul(basename(name), ':');
 	size_t slashes = 0;
 
@@ -29,68 +29,52 @@ static void spell_out(const char *name, char full[NAME_MAX_BYTES])
 		 *tag ? tag + 1 : "latest");
 }
 
-/* Names are in any case, so the manifests are listed. Returns an fd, or -1 with errno. */
-static int open_manifest(const char *store, const char *full)
+static const char *without_usual_host(const char *full)
+{
+	if (!strncasecmp(full, HOST, strlen(HOST)))
+		return full + strlen(HOST);
+	return strncasecmp(full, OLD_HOST, strlen(OLD_HOST)) ? full : full + strlen(OLD_HOST);
+}
+
+/* Case does not count, and the newer layout writes the colon before a host's port as %3A. */
+static bool is_named(const char *stored, const char *full)
+{
+	stored = without_usual_host(stored);
+	for (full = without_usual_host(full); *full; full++) {
+		if (*full == ':' && !strncasecmp(stored, "%3A", strlen("%3A")))
+			stored += strlen("%3A");
+		else if (strncasecmp(stored++, full, 1) != 0)
+			return false;
+	}
+	return !*stored;
+}
+
+/* A name has many spellings, so the manifests are listed. */
+static bool find_manifest(const char *store, const char *layout, const char *full,
+			  char path[PATH_MAX])
 {
 	char pattern[2 * PATH_MAX + 32], *end = pattern;
-	size_t skipped = strlen(store) + strlen("/manifests/");
-	int fd = -1, err = ENOENT;
-	glob_t found;
+	size_t skipped = strlen(store) + strlen(layout);
+	bool found = false;
+	glob_t all;
 
 	for (const char *at = store; *at && at < store + PATH_MAX; *end++ = *at++)
 		if (strchr("*?[\\", *at))
 			*end++ = '\\';
-	memcpy(end, "/manifests", sizeof("/manifests"));
-	if (access(store, X_OK) && errno == EACCES)
-		return -1;
-	memcpy(end + strlen(end), "/*/*/*/*", sizeof("/*/*/*/*"));
-	if (!glob(pattern, 0, NULL, &found)) {
-		for (size_t i = 0; i < found.gl_pathc && fd < 0; i++) {
-			if (strcasecmp(found.gl_pathv[i] + skipped, full) != 0)
-				continue;
-			fd = open(found.gl_pathv[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-			err = errno;
-		}
-		globfree(&found);
-	}
-	errno = err;
-	return fd;
-}
-
-/* A layer is a JSON object with none inside it, and its digest is its blob's name. */
-static const char *digest_in(char *manifest)
-{
-	char *layer = strstr(manifest, MODEL_LAYER), *digest;
-
-	if (!layer)
-		return NULL;
-	*strchrnul(layer, '}') = '\0';
-	layer = strrchr(manifest, '{');
-	digest = layer ? strstr(layer, "\"digest\"") : NULL;
-	digest = digest ? strstr(digest, "\"sha256:") : NULL;
-	if (!digest)
-		return NULL;
-	digest += strlen("\"sha256:");
-	return strspn(digest, "0123456789abcdef") == DIGEST_LENGTH ? digest : NULL;
-}
-
-static bool find_blob(const char *store, int fd, char path[PATH_MAX])
-{
-	static char manifest[MANIFEST_MAX];
-	ssize_t length = read(fd, manifest, sizeof(manifest) - 1);
-	const char *digest;
-
-	close(fd);
-	manifest[length > 0 ? length : 0] = '\0';
-	digest = digest_in(manifest);
-	return digest && snprintf(path, PATH_MAX, "%s/blobs/sha256-%.*s", store, DIGEST_LENGTH,
-				  digest) < PATH_MAX;
+	snprintf(end, sizeof(pattern) - (size_t)(end - pattern), "%s*/*/*/*", layout);
+	if (glob(pattern, 0, NULL, &all))
+		return false;
+	for (size_t i = 0; i < all.gl_pathc && !found; i++)
+		found = is_named(all.gl_pathv[i] + skipped, full) &&
+			snprintf(path, PATH_MAX, "%s", all.gl_pathv[i]) < PATH_MAX;
+	globfree(&all);
+	return found;
 }
 
 bool gb_ollama_find(const char *name, char path[PATH_MAX], char error[GB_ERROR_MAX])
 {
 	const char *chosen = getenv("OLLAMA_MODELS"), *home = getenv("HOME");
-	char own[PATH_MAX], full[NAME_MAX_BYTES];
+	char own[PATH_MAX], manifest[PATH_MAX], full[NAME_MAX_BYTES];
 	/* The user's own, the installer's service's, and those of distributions' services. */
 	const char *const stores[] = { chosen && *chosen ? chosen : own,
 				       "/usr/share/ollama/.ollama/models", "/var/lib/ollama",
@@ -104,16 +88,14 @@ bool gb_ollama_find(const char *name, char path[PATH_MAX], char error[GB_ERROR_M
 		 "unusual place, set OLLAMA_MODELS",
 		 name);
 	for (size_t i = 0; i < count; i++) {
-		int fd = open_manifest(stores[i], full);
-
-		if (fd < 0 && errno == EACCES)
+		/* A store can have both layouts, and then ollama goes by the newer one. */
+		if (find_manifest(stores[i], "/manifests-v2/", full, manifest) ||
+		    find_manifest(stores[i], "/manifests/", full, manifest))
+			return gb_ollama_follow(stores[i], manifest, path, error);
+		if (access(stores[i], X_OK) && errno == EACCES)
 			snprintf(error, GB_ERROR_MAX,
 				 "%.200s: no such file, and no permission to look for it in %.200s",
 				 name, stores[i]);
-		if (fd < 0)
-			continue;
-		snprintf(error, GB_ERROR_MAX, "%.200s: ollama's manifest names no GGUF file", name);
-		return find_blob(stores[i], fd, path);
 	}
 	return false;
 }
