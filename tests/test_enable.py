@@ -16,6 +16,7 @@ from tests.rooted import put, rooted
 UNIT = "etc/systemd/system/ollama.service"
 DROPIN = f"{UNIT}.d/greenboost.conf"
 COPY = "usr/local/lib/greenboost-ollama/libgreenboost_cuda.so"
+VERSION = (TOP / "VERSION").read_text().strip()
 
 pytestmark = [pytest.mark.builds("release"), pytest.mark.sim_only]
 
@@ -169,6 +170,7 @@ def test_the_context_follows_the_services_settings_and_not_the_callers(
         ("opt/a", 0o775, False),
         ("opt/a b", 0o755, False),
         ("tmp/a", 0o755, False),
+        (f"opt/greenboost-{VERSION}-linux-x86_64/lib", 0o755, False),
     ],
 )
 def test_only_a_library_that_is_public_and_safe_stays_where_it_is(
@@ -178,6 +180,30 @@ def test_only_a_library_that_is_public_and_safe_stays_where_it_is(
     library.parent.parent.chmod(mode)
     output = host("enable --dry-run ollama").ok().stdout
     assert f'LD_PRELOAD={library if stays else host.root / COPY}"' in output
+
+
+def test_the_service_outlives_the_python_environment_that_enabled_it(host: Host) -> None:
+    package = host.install("opt/pipx/greenboost").parent
+    (package / "__main__.py").touch()
+    assert "gets a copy" in host("enable ollama").ok().stdout
+    shutil.rmtree(package)
+    host.systemctl("restart")
+    host.install("home/me/another")
+    assert host("enable --dry-run ollama").ok().stdout.count(str(host.root / COPY)) == 1
+    host("disable ollama").ok()
+    assert not (host.root / COPY).exists()
+
+
+def test_a_user_is_given_a_command_that_sudo_can_find(host: Host) -> None:
+    # In a user namespace with no mapping, even root is bound by a directory's mode.
+    user = ["/usr/bin/unshare", "--user"]
+    if host.run(*user, "true", shim=False).status:
+        pytest.skip("needs user namespaces")
+    (host.root / UNIT).parent.chmod(0o555)
+    env = {"PATH": host.run.home / "bin", "TEST_ROOT": host.root}
+    result = host.run(*user, host.tool, "enable", "ollama", env=env, shim=False)
+    assert result.status == 1
+    assert result.stderr.endswith(f"use sudo '{host.tool}' enable ollama\n")
 
 
 @pytest.mark.parametrize("variable", ["HOME={}", "CUDA_CACHE_PATH={}/cache"])

@@ -56,12 +56,18 @@ static int take_arguments(int argc, char **argv, bool *dry_run)
 }
 
 /* A closed pipe must not end the command half way. */
-static bool may_change(void)
+static bool may_change(const char *verb)
 {
+	char self[PATH_MAX];
+
 	signal(SIGPIPE, SIG_IGN);
-	return !access(GB_ROOTED(GB_UNIT_DIR), W_OK) ||
-	       gb_fail(false, "cannot write in %s: %s", GB_ROOTED(GB_UNIT_DIR),
-		       errno == EACCES ? "use sudo" : strerror(errno));
+	if (!access(GB_ROOTED(GB_UNIT_DIR), W_OK))
+		return true;
+	/* The whole path is given, because sudo's PATH has neither pipx's directory nor uvx. */
+	if (errno == EACCES && realpath("/proc/self/exe", self))
+		return gb_fail(false, "cannot write in %s: use sudo '%s' %s ollama",
+			       GB_ROOTED(GB_UNIT_DIR), self, verb);
+	return gb_fail(false, "cannot write in %s: %s", GB_ROOTED(GB_UNIT_DIR), strerror(errno));
 }
 
 static bool find_service(struct gb_service *service)
@@ -100,8 +106,8 @@ static bool announce(const struct gb_dropin *dropin, const char *shim)
 {
 	printf("%s:\n\n%s\n", GB_ROOTED(GB_DROPIN), dropin->text);
 	if (dropin->copied)
-		printf("The service gets a copy of %s, because it may be unable to read that, or "
-		       "others than root can change it. Run this again after an upgrade.\n",
+		printf("The service gets a copy of %s, because that file may be removed, be "
+		       "hidden from the service, or be changed by others than root.\nRun this again after an upgrade.\n",
 		       shim);
 	return gb_finish_output() == EXIT_SUCCESS;
 }
@@ -198,7 +204,7 @@ int gb_enable(int argc, char **argv)
 	if (status != GB_CONTINUE)
 		return status;
 	if (!gb_find_library(GB_SHIM, "", shim) || !find_service(&service) ||
-	    !gb_dropin_read(&dropin) || (!dry_run && !may_change()))
+	    !gb_dropin_read(&dropin) || (!dry_run && !may_change(argv[0])))
 		return EXIT_FAILURE;
 	if (dropin.text[0] && dry_run) {
 		puts("It is enabled already.");
@@ -225,7 +231,7 @@ int gb_disable(int argc, char **argv)
 		puts("GreenBoost is not enabled for ollama.");
 		return gb_finish_output();
 	}
-	if (!may_change() || !gb_dropin_remove(&dropin))
+	if (!may_change(argv[0]) || !gb_dropin_remove(&dropin))
 		return EXIT_FAILURE;
 	printf("Removed %s.\n", GB_ROOTED(GB_DROPIN));
 	if (!gb_service_reload() || !gb_service_ask(&service) ||

@@ -63,6 +63,19 @@ bool gb_dropin_read(struct gb_dropin *dropin)
 }
 
 /*
+ * Whether it may be gone tomorrow. uvx and pipx delete their environments as they see fit, and an
+ * unpacked tarball is named after its version, so an upgrade lands somewhere else.
+ */
+static bool is_short_lived(const char *shim)
+{
+	struct gb_path directory = gb_under("", shim);
+
+	*strrchr(directory.text, '/') = '\0';
+	return strstr(shim, "/greenboost-" GB_VERSION) ||
+	       !access(gb_under(directory.text, "/__main__.py").text, F_OK);
+}
+
+/*
  * Whether any service can read it where it is, and only root can change it. A unit's ProtectHome
  * and PrivateTmp hide some directories whatever their modes.
  */
@@ -108,7 +121,7 @@ bool gb_dropin_compose(struct gb_dropin *dropin, const char *shim, const char *p
 
 	if (!text)
 		return cannot("compose", GB_ROOTED(GB_DROPIN));
-	dropin->copied = !can_stay(shim);
+	dropin->copied = is_short_lived(shim) || !can_stay(shim);
 	dropin->library = dropin->copied ? gb_under(gb_root(), COPY) : gb_under("", shim);
 	fprintf(text, HEAD ADVICE "%s" SECTION PRELOAD,
 		access(GB_ROOTED(GB_DROPIN_DIR), F_OK) ? MADE_DIR : "");
