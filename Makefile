@@ -25,9 +25,11 @@ TOOL_SOURCES := $(wildcard tools/*.c tools/*/*.c)
 all: $(BUILD)/greenboost $(BUILD)/libgreenboost_cuda.so $(BUILD)/sim/libcuda.so.1 \
 	$(BUILD)/sim/libnvidia-ml.so.1
 
+# Ubuntu, Fedora and Arch build packages with link-time optimisation. That cannot see the names
+# which top-level assembly defines and uses, and the link would fail.
 $(BUILD)/obj/%.o: %.c Makefile VERSION $(wildcard $(KERNELS:.c=.ptx))
 	@mkdir -p $(@D)
-	$(CC) $(GB_CPPFLAGS) $(CPPFLAGS) $(GB_CFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(CC) $(GB_CPPFLAGS) $(CPPFLAGS) $(GB_CFLAGS) $(CFLAGS) -fno-lto -MMD -MP -c -o $@ $<
 
 # A sanitizer's runtime calls dlsym before it is ready for instrumented code.
 $(call objects,libshim/base/loader.c libshim/interpose/dlsym.c): GB_SANITIZE =

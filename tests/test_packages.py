@@ -102,7 +102,8 @@ def built(tmp_path_factory: pytest.TempPathFactory) -> Built:
     built = Built(tmp_path_factory.mktemp("packages"))
     clone = clone_of_the_tree(built.top)
     make = ["env", "-u", "BUILD", "make", "-s", "-C", clone]
-    quick = [] if SLOW else ["CFLAGS=-O0"]
+    # Ubuntu's packages are built with -flto, and the partitions make a small build fail as theirs.
+    quick = [] if SLOW else ["CFLAGS=-O0 -flto -flto-partition=max"]
     assert "every byte is right" in output(*make, *quick, "demo")
     output(*make, f"PREFIX={built.top}/prefix", "install")
     built.demo.mkdir()
