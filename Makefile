@@ -51,7 +51,7 @@ check-ptx:
 clean:
 	rm -rf $(BUILD)
 
--include install.mk debian/rules.mk
+-include install.mk debian/rules.mk packaging/rules.mk
 -include swap/rules.mk tests/sim/rules.mk tests/rules.mk examples/rules.mk bench/rules.mk
 -include tools/plan/rules.mk kmod/rules.mk tests/vm/rules.mk
 -include libshim/api/rules.mk python/rules.mk tests/api/rules.mk

@@ -18,4 +18,6 @@ class MakeHook(BuildHookInterface[Any]):
 
         build_data["force_include"][str(Path(self.root, build, "python/greenboost"))] = "greenboost"
         build_data["pure_python"] = False
-        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+        # Only make dist knows that its wheel works on other machines than this one.
+        platform = os.environ.get("WHEEL_PLATFORM", sysconfig.get_platform().replace("-", "_"))
+        build_data["tag"] = f"py3-none-{platform}"

@@ -11,7 +11,7 @@ import pytest
 from tests.harness import BUILD, TOP, cuda_include
 
 SOURCE_DIRS = ["bench", "examples", "include", "kmod", "libshim", "python"]
-SOURCE_DIRS += ["swap", "tests", "tools"]
+SOURCE_DIRS += ["packaging", "swap", "tests", "tools"]
 # They include llama.h, which only `make bench` is given.
 NEEDS_LLAMA = ("bench/engine.c", "bench/logits.c", "bench/timed.c", "bench/trace.c")
 # test_ggml.py compiles it, with every warning, once it has installed ggml's headers.
@@ -76,6 +76,8 @@ def test_no_kernel_reads_shared_memory_before_its_first_barrier(name: str) -> No
 
 def test_shellcheck() -> None:
     others = [".ci/run", "debian/greenboost.prerm", "dkms.conf", "man/completion.bash"]
+    packaging = ["PKGBUILD", "greenboost.install", "install.sh", "turn-off", "uninstall.sh"]
+    others += [f"packaging/{name}" for name in packaging]
     check("shellcheck", *others, "tests/vm/init", *sorted((TOP / "scripts").iterdir()))
 
 
@@ -85,5 +87,5 @@ def test_ruff(action: str) -> None:
 
 
 def test_mypy() -> None:
-    typed = ["bench", "examples", "python"]
+    typed = ["bench", "examples", "packaging", "python"]
     check(sys.executable, "-m", "mypy", "--strict", f"--cache-dir={BUILD / 'mypy'}", *typed)
