@@ -15,16 +15,26 @@
 
 #define GB_MAX_MEMBERS 8
 #define GB_MAX_EXPERTS 1024
-#define GB_MAX_GUESSES 4
+#define GB_MAX_SPARES 16
 /* With the spare slots, no more than the threads that each offer a slot to evict. */
-#define GB_MAX_IDS (GB_THREADS - GB_MAX_GUESSES)
+#define GB_MAX_IDS (GB_THREADS - GB_MAX_SPARES)
+/* For so many layers experts are guessed. A third would gain 2%, and read another router. */
+#define GB_AHEAD 2
 /* Room for the ids of 8 tokens, which lie as far apart as there are experts. */
 #define GB_IDS_SPAN (8 * GB_MAX_EXPERTS)
 #define GB_SCALES 2 /* of a matrix, and of its gate */
-#define GB_SLOT_BITS 24
 
-/* In the clock's units: after this long, a use of an expert counts half. */
-#define GB_HALF_LIFE 4096
+/* A token, in the units of a table's clock, which wraps around. */
+#define GB_TOKEN 65536U
+
+/* The uses of an expert, faded as of the @last of them. All zeros is none. */
+struct gb_history {
+	u32 last;
+	float uses;
+} __attribute__((aligned(8)));
+
+/* Only loads of this width reach the speed of the link. */
+typedef u32 gb_words __attribute__((vector_size(16), may_alias));
 
 struct gb_job {
 	u32 expert, slot;
@@ -32,22 +42,23 @@ struct gb_job {
 };
 
 /*
- * Experts that are fetched before their router has run. They go to spare slots, which are outside
- * the table, so a wrong guess evicts nothing. Only gb_route with @takes_guesses reads this, and the
- * host orders that, gb_drop and gb_resize after gb_choose and gb_speculate.
+ * A slot outside the table, for an expert that is fetched before its router has run. So a wrong
+ * guess evicts nothing. gb_choose and gb_speculate fill these, and gb_route with @takes_guesses
+ * takes them. The host orders that, gb_drop and gb_resize after gb_speculate.
  */
-struct gb_guesses {
-	u32 spares, slot[GB_MAX_GUESSES];
-	u32 count, entry[GB_MAX_GUESSES]; /* the likeliest first */
-	u32 tiles; /* copied, counting on from one guess to the next; it may overshoot */
+struct gb_spare {
+	u32 slot;
+	u32 entry; /* plus one; 0 if it holds nothing */
+	u32 tiles; /* of that entry, which it has; this may overshoot */
 };
 
 struct gb_table_head {
-	u64 clock;
+	u32 clock;
 	u32 slots; /* how many there are, the spare ones included */
 	u32 jobs;
 	u32 unfetched; /* the jobs' slots are entered in the table, but not filled yet */
-	struct gb_guesses guesses;
+	u32 spares;
+	struct gb_spare spare[GB_MAX_SPARES];
 	u32 ids[GB_IDS_SPAN]; /* slots, in place of the program's ids */
 	struct gb_job job[GB_MAX_EXPERTS];
 };
@@ -64,12 +75,12 @@ struct gb_news {
  */
 struct gb_table {
 	struct gb_table_head *head;
-	u64 *history;		/* by entry: its uses, as a stamp. It outlasts an eviction. */
-	u64 *stamp;		/* by slot: the lowest is evicted first */
-	u32 *entry_in;		/* by slot */
-	u32 *slot_of;		/* by entry */
-	u32 *scales[GB_SCALES]; /* by slot; copied afresh for each launch that has them */
-	struct gb_news *news;	/* by entry, in RAM */
+	struct gb_history *history; /* by entry; it outlasts an eviction */
+	struct gb_history *claim;   /* by slot: its expert's history, or what stands for one */
+	u32 *entry_in;		    /* by slot */
+	u32 *slot_of;		    /* by entry */
+	u32 *scales[GB_SCALES];	    /* by slot; copied afresh for each launch that has them */
+	struct gb_news *news;	    /* by entry, in RAM */
 };
 
 /* Counted in VRAM, then copied to a page of the host, which the GPU is slow to read. */
@@ -77,10 +88,17 @@ struct gb_counting {
 	struct gb_gpu_counters *master, *mirror;
 };
 
-/* What a router's launch leaves for the guesses. Races on it can spoil a guess, and no result. */
+/* A spare slot of the bank of the layer that is @ahead, counted from the next. */
+struct gb_guess {
+	u32 ahead, spare;
+};
+
+/* Races on @halt and @scores can spoil a guess, and no result. */
 struct gb_forecast {
-	u32 halt; /* the next router has run, so the link is about to be needed */
-	float scores[GB_MAX_EXPERTS];
+	u32 halt; /* a router is running, so the link is about to be needed */
+	u32 count;
+	struct gb_guess guess[GB_MAX_SPARES]; /* the likeliest first */
+	float scores[GB_AHEAD][GB_MAX_EXPERTS];
 };
 
 struct gb_copy {
@@ -99,26 +117,34 @@ struct gb_count {
 struct gb_route {
 	struct gb_table table;
 	struct gb_counting counting;
-	struct gb_forecast *forecast;
 	const u32 *ids, *columns;     /* one of the two; see gb_count */
 	const u32 *scales[GB_SCALES]; /* by expert, or NULL */
 	u64 slot_bytes;
 	u32 slot_tiles;
 	u32 count; /* of ids, of all tokens */
 	u32 per_token, ids_stride;
-	u32 tick;	    /* how far the clock moves if the launch is counted */
-	u32 counted;	    /* as uses and lookups: true for one launch of each layer */
-	u32 takes_guesses;  /* and discards those that were wrong */
+	u32 tick;    /* how far the clock moves if the launch is counted */
+	u32 counted; /* as uses and lookups: true for one launch of each layer */
+	u32 takes_guesses;
 	u32 quota;	    /* for gb_admit: the most slots that the group may end up with */
 	u32 first, experts; /* the group's entries */
 };
 
-struct gb_fetch {
+/* How to copy an expert of one group into a slot. */
+struct gb_filling {
 	struct gb_table_head *head;
-	struct gb_forecast *forecast;
-	struct gb_paging paging;
-	u32 first, slot_tiles;
+	u32 first, experts, slot_tiles;
 	struct gb_copy members[GB_MAX_MEMBERS]; /* slot 0, expert 0, and the size of each, or 0 */
+};
+
+struct gb_fetch {
+	struct gb_filling group;
+	struct gb_paging paging;
+};
+
+struct gb_speculate {
+	struct gb_forecast *forecast;
+	struct gb_filling ahead[GB_AHEAD];
 };
 
 struct gb_expert_set {
@@ -157,20 +183,28 @@ struct gb_ask {
 };
 
 /*
- * With a block for each expert, gives each its best score by @router for any of the @tokens in
- * @input. Without a router, it only halts.
+ * Halts gb_speculate. Then, with a block for each expert of each of the @routers, gives that its
+ * best score for any of the @tokens in @input. All rows are @width vectors of four floats.
  */
 struct gb_score {
 	struct gb_forecast *forecast;
-	const float *router, *input;
+	const float *input, *routers[GB_AHEAD];
+	u32 experts[GB_AHEAD];
 	u32 width, tokens;
 };
 
-/* Guesses those of the @depth best experts that are not cached. */
+/* A layer whose experts are to be guessed. All zeros is none. */
+struct gb_prospect {
+	struct gb_table_head *head;
+	const u32 *slot_of; /* by expert */
+	u32 first, experts;
+	u32 depth; /* so many of its best experts are worth a guess */
+};
+
+/* Lists the guesses for the layers @ahead, from their scores, and gives each a spare slot. */
 struct gb_choose {
-	struct gb_table table;
-	const struct gb_forecast *forecast;
-	u32 first, experts, depth;
+	struct gb_forecast *forecast;
+	struct gb_prospect own, ahead[GB_AHEAD];
 };
 
 /* For gb_drop, @count entries from @first. For gb_resize, @count slots, @spares of them spare. */
@@ -205,6 +239,28 @@ GB_DEVICE u32 gb_tiles(u64 size)
 	return (u32)((size + GB_TILE - 1) / GB_TILE);
 }
 
+/* How many of the @count @keys, which are aligned and padded to fours, are above @key. */
+GB_DEVICE u32 gb_count_above(const u32 *keys, u32 count, u32 key)
+{
+	u32 above = 0;
+
+	GB_UNROLL_BY(8)
+	for (u32 i = 0; i < count; i += 4) {
+		gb_words four = *(const gb_words *)&keys[i];
+
+		above += (four[0] > key) + (four[1] > key) + (four[2] > key) + (four[3] > key);
+	}
+	return above;
+}
+
+GB_DEVICE u32 gb_bits_of(float value)
+{
+	u32 bits;
+
+	__builtin_memcpy(&bits, &value, sizeof(bits));
+	return bits;
+}
+
 /* By one thread. */
 GB_DEVICE void gb_publish(struct gb_counting counting, struct gb_gpu_counters counters)
 {
@@ -214,7 +270,7 @@ GB_DEVICE void gb_publish(struct gb_counting counting, struct gb_gpu_counters co
 
 /* copy_kernels.c, with any number of blocks but for gb_ask and gb_tally. */
 GB_KERNEL gb_fetch(struct gb_fetch p);
-GB_KERNEL gb_speculate(struct gb_fetch p);
+GB_KERNEL gb_speculate(struct gb_speculate p);
 GB_KERNEL gb_gather(struct gb_gather p);
 GB_KERNEL gb_copy_paged(struct gb_paged_copy p);
 GB_KERNEL gb_ask(struct gb_ask p);

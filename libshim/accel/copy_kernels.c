@@ -1,20 +1,19 @@
 /* The kernels that move weights, and compare results. */
 #include "accel/accel_kernels.h"
 
-/* Only loads of this width reach the speed of the link. */
-typedef u32 vector __attribute__((vector_size(16), may_alias));
+#define LOADS (GB_TILE / GB_THREADS / sizeof(gb_words))
 
-#define LOADS (GB_TILE / GB_THREADS / sizeof(vector))
+#define HALTED (~0U)
 
 /* Where gb_gather finds an expert: one of these, or else a slot plus one. */
 #define FROM_RAM 0U
 #define FROM_NOWHERE (~0U)
 
 /* All of a thread's loads come before its stores, so that they are in flight together. */
-GB_DEVICE void copy_vectors(vector *dst, const vector *src, u32 count)
+GB_DEVICE void copy_vectors(gb_words *dst, const gb_words *src, u32 count)
 {
 	gb_for_each_item(lane, GB_THREADS) {
-		vector held[LOADS];
+		gb_words held[LOADS];
 
 		GB_UNROLL
 		for (u32 n = 0; n < LOADS; n++)
@@ -29,10 +28,10 @@ GB_DEVICE void copy_vectors(vector *dst, const vector *src, u32 count)
 
 GB_DEVICE void copy_bytes(u8 *dst, const u8 *src, u32 size)
 {
-	u32 vectors = ((u64)dst | (u64)src) % sizeof(vector) ? 0 : size / sizeof(vector);
-	u32 done = vectors * sizeof(vector);
+	u32 vectors = ((u64)dst | (u64)src) % sizeof(gb_words) ? 0 : size / sizeof(gb_words);
+	u32 done = vectors * sizeof(gb_words);
 
-	copy_vectors((vector *)dst, (const vector *)src, vectors);
+	copy_vectors((gb_words *)dst, (const gb_words *)src, vectors);
 	gb_for_each_item(i, size - done)
 		dst[done + i] = src[done + i];
 }
@@ -56,7 +55,8 @@ GB_DEVICE void copy_tile(struct gb_copy whole, struct gb_paging paging, u64 tile
 }
 
 /* A slot's tiles are numbered through its members. */
-GB_DEVICE void copy_slot_tile(const struct gb_fetch *p, u64 expert, u64 slot, u32 tile)
+GB_DEVICE void copy_slot_tile(const struct gb_filling *p, struct gb_paging paging, u64 expert,
+			      u64 slot, u32 tile)
 {
 	struct gb_copy found = { 0, 0, 0 };
 	u32 before = 0, start = 0;
@@ -71,48 +71,67 @@ GB_DEVICE void copy_slot_tile(const struct gb_fetch *p, u64 expert, u64 slot, u3
 	}
 	found.dst += slot * found.size;
 	found.src += expert * found.size;
-	copy_tile(found, p->paging, tile - start);
+	copy_tile(found, paging, tile - start);
 }
 
 /* The blocks take tiles in turn, and carry on from one job to the next. */
 GB_KERNEL gb_fetch(struct gb_fetch p)
 {
-	u32 jobs = p.head->jobs, tile = gb_block();
+	struct gb_table_head *head = p.group.head;
+	u32 jobs = head->jobs, tile = gb_block();
 
 	for (u32 j = 0; j < jobs; j++) {
-		struct gb_job job = p.head->job[j];
+		struct gb_job job = head->job[j];
 
-		for (tile += job.done; tile < p.slot_tiles; tile += gb_blocks())
-			copy_slot_tile(&p, job.expert, job.slot, tile);
-		tile -= p.slot_tiles;
+		for (tile += job.done; tile < p.group.slot_tiles; tile += gb_blocks())
+			copy_slot_tile(&p.group, p.paging, job.expert, job.slot, tile);
+		tile -= p.group.slot_tiles;
 	}
 	if (!gb_block() && !gb_thread())
-		p.head->unfetched = 0;
+		head->unfetched = 0;
 }
 
 /*
- * Copies the guesses until it is halted or they are complete. A tile that is taken is always
- * finished, so once the kernel has ended, all that were counted are there.
+ * Returns 0 if it was halted. A tile that is taken is always finished, so once the kernel has
+ * ended, all that were counted are there.
  */
-GB_KERNEL gb_speculate(struct gb_fetch p)
+GB_DEVICE u32 fill_spare(const struct gb_filling *group, struct gb_spare *spare,
+			 const volatile u32 *halt)
 {
 	GB_SHARED u32 taken;
-	struct gb_guesses *guesses = &p.head->guesses;
-	u32 end = guesses->count * p.slot_tiles;
+	struct gb_paging unpaged = { 0, 0 };
+	u32 expert = spare->entry - 1 - group->first, slot = spare->slot;
 
-	for (;;) {
+	while (expert < group->experts) {
 		u32 tile;
 
 		if (!gb_thread())
-			taken = *(volatile u32 *)&p.forecast->halt ? end :
-								     gb_fetch_inc(&guesses->tiles);
+			taken = *halt ? HALTED : gb_fetch_inc(&spare->tiles);
 		gb_barrier();
 		tile = taken;
 		gb_barrier();
-		if (tile >= end)
-			return;
-		copy_slot_tile(&p, guesses->entry[tile / p.slot_tiles] - p.first,
-			       guesses->slot[tile / p.slot_tiles], tile % p.slot_tiles);
+		if (tile >= group->slot_tiles)
+			return tile != HALTED;
+		copy_slot_tile(group, unpaged, expert, slot, tile);
+	}
+	return 1;
+}
+
+/* Copies the guesses in their order, until it is halted or they are complete. */
+GB_KERNEL gb_speculate(struct gb_speculate p)
+{
+	const volatile u32 *halt = &p.forecast->halt;
+	u32 count = p.forecast->count;
+
+	for (u32 g = 0; g < count; g++) {
+		struct gb_guess guess = p.forecast->guess[g];
+
+		GB_UNROLL
+		for (u32 ahead = 0; ahead < GB_AHEAD; ahead++)
+			if (ahead == guess.ahead &&
+			    !fill_spare(&p.ahead[ahead], &p.ahead[ahead].head->spare[guess.spare],
+					halt))
+				return;
 	}
 }
 

@@ -7,8 +7,8 @@
 
 /* Enough to copy within VRAM at a fair speed. */
 #define COPY_BLOCKS 256
-/* Enough to fill PCIe 5. More would slow the engine's kernels, and take longer to halt. */
-#define SPECULATING_BLOCKS 16
+/* Nearly enough to fill PCIe 5. A full link delays the engine's launches, and a halt. */
+#define SPECULATING_BLOCKS 12
 
 GB_EMBED_TEXT(gb_copy_ptx, "libshim/accel/copy_kernels.ptx");
 GB_EMBED_TEXT(gb_table_ptx, "libshim/accel/experts/table_kernels.ptx");

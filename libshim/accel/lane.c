@@ -8,6 +8,20 @@
 	for (struct gb_branch *branch = (capture)->branches; \
 	     (branch) < (capture)->branches + GB_STAGED_KINDS; (branch)++)
 
+CUresult gb_guessing_join(struct gb_guessing *guessing, CUstream stream)
+{
+	CUresult err = gb_side_stream_join(&guessing->fetching, stream);
+	CUresult scored = gb_side_stream_join(&guessing->scoring, stream);
+
+	return err ? err : scored;
+}
+
+static void stop_guessing(struct gb_guessing *guessing, bool alive)
+{
+	gb_side_stream_stop(&guessing->scoring, alive);
+	gb_side_stream_stop(&guessing->fetching, alive);
+}
+
 CUresult gb_lane_start(struct gb_lane *lane)
 {
 	return gb_cu.cuEventCreate(&lane->last, CU_EVENT_DISABLE_TIMING);
@@ -18,13 +32,13 @@ void gb_lane_stop(struct gb_lane *lane, bool alive)
 	for (size_t i = 0; i < lane->count; i++) {
 		for_each_branch(branch, &lane->captures[i])
 			gb_branch_stop(branch, alive);
-		gb_side_stream_stop(&lane->captures[i].guesses, alive);
+		stop_guessing(&lane->captures[i].guessing, alive);
 		if (alive)
 			gb_cu.cuEventDestroy_v2(lane->captures[i].last);
 	}
 	if (alive && lane->last)
 		gb_cu.cuEventDestroy_v2(lane->last);
-	gb_side_stream_stop(&lane->guesses, alive);
+	stop_guessing(&lane->guessing, alive);
 	free(lane->captures);
 	*lane = (struct gb_lane){ 0 };
 }
@@ -60,7 +74,7 @@ static struct gb_lane_capture *capture_of(struct gb_lane *lane, cuuint64_t id)
 	capture->id = id;
 	capture->epoch = epoch;
 	capture->stream = NULL;
-	capture->guesses.loose = false;
+	capture->guessing.scoring.loose = capture->guessing.fetching.loose = false;
 	for_each_branch(branch, capture)
 		gb_branch_reset(branch);
 	return capture;
@@ -73,7 +87,7 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 	cuuint64_t id;
 	CUresult err;
 
-	*turn = (struct gb_turn){ stream, ++lane->turns, .guesses = &lane->guesses };
+	*turn = (struct gb_turn){ stream, ++lane->turns, .guessing = &lane->guessing };
 	err = gb_cu.cuStreamGetCaptureInfo(stream, &status, &id);
 	if (err)
 		return err;
@@ -86,7 +100,7 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 	if (!capture)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	turn->capture = capture;
-	turn->guesses = &capture->guesses;
+	turn->guessing = &capture->guessing;
 	lane->captured = true;
 
 	/* A needless wait would add an edge, and the driver is fastest with a plain chain. */
@@ -123,7 +137,7 @@ struct gb_lane_capture *gb_lane_capture_of(struct gb_lane *lane, CUstream stream
 
 void gb_lane_end_capture(struct gb_lane_capture *capture, CUstream stream)
 {
-	gb_side_stream_join(&capture->guesses, stream);
+	gb_guessing_join(&capture->guessing, stream);
 	for_each_branch(branch, capture)
 		gb_side_stream_join(&branch->side_stream, stream);
 }

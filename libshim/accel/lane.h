@@ -16,6 +16,12 @@ enum gb_staged {
 	GB_STAGED_KINDS,
 };
 
+/* The work for guesses, which runs beside the program's. See experts/guess.h. */
+struct gb_guessing {
+	struct gb_side_stream scoring, fetching;
+	unsigned long scored; /* the turn from which @scoring forked last */
+};
+
 struct gb_lane_capture {
 	cuuint64_t id;
 	unsigned long epoch; /* once that has passed, the capture is over and this is free */
@@ -23,7 +29,7 @@ struct gb_lane_capture {
 	CUstream stream;  /* of the last turn; NULL before the first */
 	pthread_t thread; /* tells per-thread streams apart */
 	struct gb_branch branches[GB_STAGED_KINDS];
-	struct gb_side_stream guesses;
+	struct gb_guessing guessing;
 };
 
 /* All zeros is stopped. */
@@ -31,7 +37,7 @@ struct gb_lane {
 	CUevent last; /* the end of the last turn outside a capture */
 	unsigned long turns;
 	bool captured; /* some graph may use the shim's buffers */
-	struct gb_side_stream guesses;
+	struct gb_guessing guessing;
 	size_t count;
 	struct gb_lane_capture *captures;
 };
@@ -40,8 +46,11 @@ struct gb_turn {
 	CUstream stream;
 	unsigned long number;		 /* one more than the last turn's */
 	struct gb_lane_capture *capture; /* NULL if the stream is not capturing */
-	struct gb_side_stream *guesses;	 /* the capture's, or the lane's */
+	struct gb_guessing *guessing;	 /* the capture's, or the lane's */
 };
+
+/* Makes @stream follow all of that work. */
+CUresult gb_guessing_join(struct gb_guessing *guessing, CUstream stream);
 
 CUresult gb_lane_start(struct gb_lane *lane);
 void gb_lane_stop(struct gb_lane *lane, bool alive);

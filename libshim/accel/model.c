@@ -48,7 +48,7 @@ static struct gb_bank *bank_for(struct gb_model *model, const struct gb_group *g
 	fresh->count = group->count;
 	fresh->experts = group->lead->tensor->experts;
 	fresh->floor = (unsigned int)min_size(fresh->experts, FIRST_FLOOR);
-	fresh->limit = (size_t)1 << GB_SLOT_BITS;
+	fresh->limit = INT_MAX;
 	for (unsigned int m = 0; m < group->count; m++)
 		fresh->strides[m] = group->members[m]->tensor->stride;
 	return fresh;
@@ -215,20 +215,19 @@ struct gb_paging gb_model_paging(const struct gb_model *model)
 	return pager ? gb_pager_paging(pager) : (struct gb_paging){ 0 };
 }
 
-struct gb_fetch gb_group_fetch(const struct gb_group *group, const struct gb_helpers *helpers)
+struct gb_filling gb_group_filling(const struct gb_group *group)
 {
 	const struct gb_bank *bank = group->bank;
-	struct gb_fetch fetch = { .head = bank->table.head,
-				  .forecast = helpers->forecast,
-				  .paging = gb_model_paging(group->lead->model),
-				  .first = group->first,
-				  .slot_tiles = gb_bank_slot_tiles(bank) };
+	struct gb_filling filling = { .head = bank->table.head,
+				      .first = group->first,
+				      .experts = bank->experts,
+				      .slot_tiles = gb_bank_slot_tiles(bank) };
 
 	for (unsigned int m = 0; m < group->count; m++)
-		fetch.members[m] =
+		filling.members[m] =
 			(struct gb_copy){ (u8 *)bank->arenas[m].base,
 					  (const u8 *)group->members[m]->addr, bank->strides[m] };
-	return fetch;
+	return filling;
 }
 
 struct gb_weight *gb_weight_at(struct gb_model *list, CUdeviceptr addr)

@@ -79,8 +79,8 @@ void gb_model_locate(struct gb_model *model);
 
 struct gb_paging gb_model_paging(const struct gb_model *model);
 
-/* The argument for a kernel that fills slots of @group. */
-struct gb_fetch gb_group_fetch(const struct gb_group *group, const struct gb_helpers *helpers);
+/* For a kernel that fills slots of @group. */
+struct gb_filling gb_group_filling(const struct gb_group *group);
 
 /* A graph can still be using the cache for a group that has moved back to VRAM. */
 static inline bool gb_may_be_copied(const struct gb_weight *weight)

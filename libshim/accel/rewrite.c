@@ -122,6 +122,17 @@ static bool run_on_copies(struct gb_accel *accel, struct gb_binding *binding, bo
 	return !err;
 }
 
+static void guess(struct gb_accel *accel, CUstream stream, struct gb_group *group,
+		  const struct gb_floats *input)
+{
+	struct gb_turn turn;
+
+	if (!gb_guess_is_due(group, input) || gb_lane_enter(&accel->lane, stream, &turn))
+		return;
+	gb_guess_routing(&accel->helpers, &turn, group, input);
+	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
+}
+
 /* A router's launch, if it is given the router's input too: then that is known to be there. */
 static void guess_if_routing(struct gb_accel *accel, const struct gb_binding *binding)
 {
@@ -131,8 +142,8 @@ static void guess_if_routing(struct gb_accel *accel, const struct gb_binding *bi
 		if (use && operand->weight && operand->weight->routes &&
 		    use->input.range.size >= use->row &&
 		    gb_binding_names(binding, use->input.range.start)) {
-			gb_guess_routing(&accel->helpers, binding->call.launch->config.hStream,
-					 operand->weight->routes, &use->input);
+			guess(accel, binding->call.launch->config.hStream, operand->weight->routes,
+			      &use->input);
 			return;
 		}
 	}

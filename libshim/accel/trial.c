@@ -142,7 +142,7 @@ static void release_ram(struct gb_garbage *garbage, bool alive)
 	for (struct gb_trial_ram *ram = container_of(garbage, struct gb_trial_ram, garbage), *next;
 	     ram; ram = next) {
 		next = ram->outgrown;
-		if (pushed)
+		if (alive)
 			gb_cu.cuMemFreeHost(ram->room);
 		free(ram);
 	}

@@ -18,6 +18,8 @@ typedef unsigned long long u64;
 #define GB_SHARED __attribute__((shared))
 /* Indexing a parameter by a variable would copy all of it to local memory. */
 #define GB_UNROLL _Pragma("unroll")
+#define GB_PRAGMA(text) _Pragma(#text)
+#define GB_UNROLL_BY(times) GB_PRAGMA(unroll times)
 
 #define gb_thread() ((u32)__nvvm_read_ptx_sreg_tid_x())
 #define gb_threads() ((u32)__nvvm_read_ptx_sreg_ntid_x())
@@ -40,6 +42,7 @@ extern struct gb_host_block {
 #define GB_DEVICE static inline
 #define GB_SHARED static
 #define GB_UNROLL
+#define GB_UNROLL_BY(times)
 
 #define gb_thread() 0U
 #define gb_threads() 1U

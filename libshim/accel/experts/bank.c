@@ -67,7 +67,7 @@ size_t gb_bank_held(const struct gb_bank *bank)
 size_t gb_bank_table_bytes(const struct gb_bank *bank)
 {
 	return round_up(sizeof(struct gb_table_head), sizeof(u64)) +
-	       bank->entries * (2 * sizeof(u64) + (2 + GB_SCALES) * sizeof(u32));
+	       bank->entries * (2 * sizeof(struct gb_history) + (2 + GB_SCALES) * sizeof(u32));
 }
 
 void gb_bank_set_table(struct gb_bank *bank, struct gb_helpers *helpers, CUdeviceptr addr)
@@ -78,8 +78,8 @@ void gb_bank_set_table(struct gb_bank *bank, struct gb_helpers *helpers, CUdevic
 	bank->news = &helpers->mirror->news[news];
 	table->news = &helpers->mirror_on_gpu->news[news];
 	table->head = (struct gb_table_head *)addr;
-	table->stamp = (u64 *)(addr + round_up(sizeof(*table->head), sizeof(u64)));
-	table->history = table->stamp + bank->entries;
+	table->claim = (struct gb_history *)(addr + round_up(sizeof(*table->head), sizeof(u64)));
+	table->history = table->claim + bank->entries;
 	table->entry_in = (u32 *)(table->history + bank->entries);
 	table->slot_of = table->entry_in + bank->entries;
 	for (size_t s = 0; s < GB_SCALES; s++)
@@ -88,7 +88,7 @@ void gb_bank_set_table(struct gb_bank *bank, struct gb_helpers *helpers, CUdevic
 
 static bool tell_gpu(struct gb_bank *bank, const struct gb_helpers *helpers, size_t slots)
 {
-	size_t spares = min_size(sub_floor(slots, bank->floor) / SLOTS_A_SPARE, GB_MAX_GUESSES);
+	size_t spares = min_size(sub_floor(slots, bank->floor) / SLOTS_A_SPARE, GB_MAX_SPARES);
 	struct gb_edit edit = { bank->table, 0, (u32)slots, bank->guessed ? (u32)spares : 0 };
 
 	if (slots == bank->slots && edit.spares == bank->spares)

@@ -8,8 +8,6 @@
 #define SMALL_BATCH 128
 /* A launch with this many for each token is a warm-up, which uses every expert. */
 #define MOST_PER_TOKEN 32
-/* On a trained model, 16 to 32 do equally well: see docs/performance.md. */
-#define HALF_LIFE_TOKENS 24
 
 static unsigned int count_of(const struct gb_ids *ids)
 {
@@ -40,15 +38,14 @@ bool gb_cache_promise(const struct gb_device *dev, struct gb_bank *bank, const s
 static CUresult update(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
 		       enum gb_helper decide, struct gb_route *route)
 {
-	struct gb_fetch fetch = gb_group_fetch(group, helpers);
+	struct gb_fetch fetch = { gb_group_filling(group), gb_model_paging(group->lead->model) };
 	const struct gb_bank *bank = group->bank;
 	CUresult err;
 
 	route->table = bank->table;
 	route->counting = helpers->counting;
-	route->forecast = helpers->forecast;
 	route->slot_bytes = gb_bank_slot_bytes(bank);
-	route->slot_tiles = fetch.slot_tiles;
+	route->slot_tiles = fetch.group.slot_tiles;
 	route->first = group->first;
 	route->experts = bank->experts;
 	err = gb_helper_launch(helpers, decide, stream, route);
@@ -83,19 +80,21 @@ static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *
 {
 	unsigned int ids = group->routed * binding->ids->per_token;
 	CUresult err = CUDA_SUCCESS;
+	bool chosen;
 
 	route->counted = is_first(group, binding);
 	/* A token moves the clock once for each layer that uses the bank. */
-	route->tick = (u32)max_size(GB_HALF_LIFE / (HALF_LIFE_TOKENS * layers_in(group->bank)), 1);
+	route->tick = (u32)(GB_TOKEN / layers_in(group->bank));
 	route->takes_guesses = group->routed > 0;
 	group->routed = 0;
 
 	if (route->takes_guesses)
-		err = gb_side_stream_join(turn->guesses, turn->stream);
+		err = gb_side_stream_join(&turn->guessing->fetching, turn->stream);
+	chosen = !err && route->takes_guesses && gb_guess_choose(helpers, turn, group, ids);
 	if (!err)
 		err = update(helpers, turn->stream, group, GB_ROUTE, route);
-	if (!err && route->takes_guesses)
-		gb_guess_ahead(helpers, turn, group, ids);
+	if (!err && chosen)
+		gb_guess_ahead(helpers, turn, group);
 	return err;
 }
 
@@ -230,6 +229,6 @@ CUresult gb_cache_drop(const struct gb_helpers *helpers, const struct gb_turn *t
 
 	if (!edit.table.head)
 		return CUDA_SUCCESS;
-	err = gb_side_stream_join(turn->guesses, turn->stream);
+	err = gb_guessing_join(turn->guessing, turn->stream);
 	return err ? err : gb_helper_launch(helpers, GB_DROP, turn->stream, &edit);
 }

@@ -1,8 +1,8 @@
 #include "accel/experts/guess.h"
 
-/* An expert is worth a guess if it scores among this many times as many as the tokens use. */
-#define DEPTH 2
-/* More would mostly delay the program: there are only a few spare slots. */
+/* Of the next layer, so many times as many experts as the tokens use are worth a guess. */
+#define NEXT_DEPTH 2
+/* A batch of more tokens keeps the link busy with its misses. */
 #define SCORED_TOKENS 8
 /* An expert that is expected to get this many columns gets none about one time in twenty. */
 #define SURE_COLUMNS 3
@@ -16,28 +16,54 @@ static bool takes_guesses(const struct gb_group *group)
 	       !group->router->spilled;
 }
 
-/*
- * A layer changes its input little, so the next router, given this one's input, mostly chooses as
- * it will with its own. In the program's stream, where that input is known to be there.
- */
-void gb_guess_routing(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
-		      const struct gb_floats *input)
+/* The group that is so many layers @ahead of the next, if it takes guesses. */
+static const struct gb_group *prospect(const struct gb_group *group, int ahead)
 {
-	struct gb_score score = { .forecast = helpers->forecast, .tokens = 1 };
-	const struct gb_group *next = takes_guesses(group->next) ? group->next : NULL;
+	for (int i = 0; group && i <= ahead; i++)
+		group = group->next;
+	return takes_guesses(group) ? group : NULL;
+}
+
+static bool has_prospects(const struct gb_group *group)
+{
+	return prospect(group, 0) || prospect(group, 1);
+}
+
+bool gb_guess_is_due(const struct gb_group *group, const struct gb_floats *input)
+{
+	size_t row = group->router->tensor->stride;
+
+	return (takes_guesses(group) || has_prospects(group)) && input->columns <= SCORED_TOKENS &&
+	       !((row | input->range.start) % sizeof(gb_words));
+}
+
+/*
+ * A layer changes its input little, so the next routers, given this one's input, mostly choose as
+ * they will with their own. The program does not wait for this.
+ */
+void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		      struct gb_group *group, const struct gb_floats *input)
+{
+	size_t row = group->router->tensor->stride;
+	struct gb_side_stream *scoring = &turn->guessing->scoring;
+	struct gb_score score = { helpers->forecast, (const float *)input->range.start,
+				  .width = (u32)(row / sizeof(gb_words)), .tokens = 1 };
 	CUresult err;
 
-	if (!next && !takes_guesses(group))
-		return;
-	if (next) {
-		score.router = (const float *)next->router->addr;
-		score.input = (const float *)input->range.start;
-		score.width = (u32)(next->router->tensor->stride / sizeof(float));
-		if (input->stride == score.width)
-			score.tokens = (u32)clamp_size(input->columns, 1, SCORED_TOKENS);
+	if (input->stride * sizeof(float) == row)
+		score.tokens = (u32)max_size(input->columns, 1);
+	for (int ahead = 0; ahead < GB_AHEAD; ahead++) {
+		const struct gb_group *later = prospect(group, ahead);
+
+		score.routers[ahead] = later ? (const float *)later->router->addr : NULL;
+		score.experts[ahead] = later ? later->bank->experts : 0;
 	}
-	err = gb_launch_own(helpers->kernels[GB_SCORE], next ? next->bank->experts : 1, GB_THREADS,
-			    stream, &score);
+	err = gb_side_stream_fork(scoring, turn->stream);
+	if (!err)
+		err = gb_launch_own(helpers->kernels[GB_SCORE],
+				    (unsigned int)max_size(score.experts[0] + score.experts[1], 1),
+				    GB_THREADS, scoring->side, &score);
+	turn->guessing->scored = err ? 0 : turn->number;
 	group->routed = err ? 0 : score.tokens;
 }
 
@@ -48,20 +74,47 @@ void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream)
 	gb_launch_own(helpers->kernels[GB_SCORE], 1, GB_THREADS, stream, &score);
 }
 
-void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		    const struct gb_group *group, unsigned int ids)
+static struct gb_prospect as_prospect(const struct gb_group *group, unsigned int depth)
 {
-	const struct gb_group *next = group->next;
-	struct gb_choose choose;
-	struct gb_fetch fetch;
+	if (!group)
+		return (struct gb_prospect){ 0 };
+	return (struct gb_prospect){ group->bank->table.head,
+				     group->bank->table.slot_of + group->first, group->first,
+				     group->bank->experts, depth };
+}
 
-	if (!takes_guesses(next) || gb_side_stream_fork(turn->guesses, turn->stream))
-		return;
-	choose = (struct gb_choose){ next->bank->table, helpers->forecast, next->first,
-				     next->bank->experts, DEPTH * ids };
-	fetch = gb_group_fetch(next, helpers);
-	if (!gb_helper_launch(helpers, GB_CHOOSE, turn->guesses->side, &choose))
-		gb_helper_launch(helpers, GB_SPECULATE, turn->guesses->side, &fetch);
+/*
+ * gb_choose must follow every earlier turn. The scores do if theirs was the last, and then it need
+ * not wait for the program's router as well.
+ */
+bool gb_guess_choose(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		     const struct gb_group *group, unsigned int ids)
+{
+	struct gb_side_stream *scoring = &turn->guessing->scoring;
+	struct gb_side_stream *fetching = &turn->guessing->fetching;
+	struct gb_choose choose = { helpers->forecast,
+				    as_prospect(group, 0),
+				    { as_prospect(prospect(group, 0), NEXT_DEPTH * ids),
+				      as_prospect(prospect(group, 1), ids) } };
+	bool early = scoring->loose && turn->number == turn->guessing->scored + 1;
+
+	if (!has_prospects(group) || (!early && gb_side_stream_join(scoring, turn->stream)) ||
+	    gb_side_stream_fork(fetching, early ? scoring->side : turn->stream))
+		return false;
+	return !gb_helper_launch(helpers, GB_CHOOSE, fetching->side, &choose);
+}
+
+void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		    const struct gb_group *group)
+{
+	struct gb_side_stream *fetching = &turn->guessing->fetching;
+	struct gb_speculate speculate = { .forecast = helpers->forecast };
+
+	for (int ahead = 0; ahead < GB_AHEAD; ahead++)
+		if (prospect(group, ahead))
+			speculate.ahead[ahead] = gb_group_filling(prospect(group, ahead));
+	if (!gb_side_stream_fork(fetching, turn->stream))
+		gb_helper_launch(helpers, GB_SPECULATE, fetching->side, &speculate);
 }
 
 size_t gb_guess_quota(size_t columns)

@@ -6,22 +6,27 @@
 #include "accel/model.h"
 #include "accel/step.h"
 
-/*
- * Before a launch of the router of @group: halts the fetch of its guesses, and scores the next
- * group's experts for the same @input. Needs no turn.
- */
-void gb_guess_routing(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
-		      const struct gb_floats *input);
+/* Whether the launch of the router of @group, on @input, should have gb_guess_routing() first. */
+bool gb_guess_is_due(const struct gb_group *group, const struct gb_floats *input);
+
+/* Halts the fetch of guesses, and scores the experts of the layers after @group for @input. */
+void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		      struct gb_group *group, const struct gb_floats *input);
 
 /* Only halts. What has arrived of the guesses is still used. */
 void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream);
 
 /*
- * After the misses of @group have been queued: starts to fetch for the group that was scored.
- * The tokens that were scored have so many @ids together.
+ * Before the look-up of @group that follows, and once the turn has waited for the last fetch:
+ * chooses the next guesses. The tokens that were scored have so many @ids together. False if it has
+ * not chosen any.
  */
+bool gb_guess_choose(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		     const struct gb_group *group, unsigned int ids);
+
+/* After the misses of @group have been queued: starts to fetch what has been chosen. */
 void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		    const struct gb_group *group, unsigned int ids);
+		    const struct gb_group *group);
 
 /*
  * How many experts are worth a guess for a batch of @columns. A wrong one takes the link from one

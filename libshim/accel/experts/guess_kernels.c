@@ -1,14 +1,23 @@
-/* The kernels that guess a layer's experts from the input of the router before it. */
+/* The kernels that guess the experts of the layers ahead, from the input of this one's router. */
 #include "accel/accel_kernels.h"
 
+typedef float floats __attribute__((vector_size(16), may_alias));
+
 /* Only the first thread gets it. */
-GB_DEVICE float product(const float *a, const float *b, u32 width)
+GB_DEVICE float product(const floats *a, const floats *b, u32 width)
 {
 	GB_SHARED float sums[GB_THREADS];
-	float sum = 0;
+	floats four = { 0, 0, 0, 0 };
+	float sum;
 
-	gb_for_each_item(i, width)
-		sum += a[i] * b[i];
+	/* Two at a time, so that their loads are in flight together. */
+	gb_for_each_item(i, (width + 1) / 2) {
+		u32 other = width - 1 - i;
+		floats more = a[other] * b[other];
+
+		four += a[i] * b[i] + more * (other != i ? 1.0F : 0.0F);
+	}
+	sum = four[0] + four[1] + four[2] + four[3];
 	sums[gb_thread()] = sum;
 	for (u32 half = gb_threads() / 2; half; half /= 2) {
 		gb_barrier();
@@ -23,64 +32,175 @@ GB_DEVICE float product(const float *a, const float *b, u32 width)
 
 GB_KERNEL gb_score(struct gb_score p)
 {
+	u32 ahead = gb_block() >= p.experts[0], expert = gb_block() - (ahead ? p.experts[0] : 0);
+	const floats *router = (const floats *)(ahead ? p.routers[1] : p.routers[0]);
 	float best = 0;
 
 	if (!gb_block() && !gb_thread())
 		p.forecast->halt = 1;
-	if (!p.router)
+	if (!router)
 		return;
 	for (u64 token = 0; token < p.tokens; token++) {
-		float score = product(p.router + (u64)gb_block() * p.width,
-				      p.input + token * p.width, p.width);
+		float score = product(router + (u64)expert * p.width,
+				      (const floats *)p.input + token * p.width, p.width);
 
 		best = token && best > score ? best : score;
 	}
 	if (!gb_thread())
-		p.forecast->scores[gb_block()] = best;
+		p.forecast->scores[ahead][expert] = best;
+}
+
+/* The two layers' experts take turns in order of score, and the nearer layer starts two ahead. */
+#define POSITION(ahead, rank) (2 * (rank) + 3 * (ahead))
+#define POSITIONS 128
+#define EXPERT_BITS 10
+#define NO_SPARE GB_MAX_SPARES
+
+struct candidate {
+	u32 ahead, entry, spare;
+};
+
+/* What the threads share. Layers of one bank have one row of @spares and of @kept between them. */
+struct choosing {
+	u32 keys[GB_AHEAD][GB_MAX_EXPERTS] __attribute__((aligned(16)));
+	u32 entries[POSITIONS]; /* plus one; 0 for a cached one */
+	u8 missing[GB_AHEAD][GB_MAX_EXPERTS];
+	struct gb_spare spares[GB_AHEAD][GB_MAX_SPARES];
+	u8 kept[GB_AHEAD][GB_MAX_SPARES];
+	struct candidate list[GB_MAX_SPARES];
+	u32 count;
+};
+
+GB_DEVICE u32 row_of(const struct gb_choose *p, u32 ahead)
+{
+	return ahead && p->ahead[1].head != p->ahead[0].head;
 }
 
 /* Higher for a higher score, and unlike any other expert's, even if it is not a number. */
-GB_DEVICE u64 key_of(float score, u32 expert)
+GB_DEVICE u32 key_of_score(float score, u32 expert)
 {
-	u32 bits;
+	u32 bits = gb_bits_of(score);
 
-	__builtin_memcpy(&bits, &score, sizeof(bits));
-	return (u64)(bits >> 31 ? ~bits : bits | 1U << 31) << 32 | expert;
+	return (bits >> 31 ? ~bits : bits | 1U << 31) >> EXPERT_BITS << EXPERT_BITS | expert;
 }
 
-/* It runs beside the engine's kernels, and so beside changes to the table, which it only reads. */
-GB_KERNEL gb_choose(struct gb_choose p)
+GB_DEVICE void load_prospect(const struct gb_choose *p, struct choosing *c, u32 ahead)
 {
-	GB_SHARED u64 keys[GB_MAX_EXPERTS];
-	GB_SHARED u8 missing[GB_MAX_EXPERTS];
-	GB_SHARED u32 count;
-	struct gb_guesses *guesses = &p.table.head->guesses;
-	u32 spares = guesses->spares;
+	struct gb_prospect layer = p->ahead[ahead];
+
+	gb_for_each_item(e, (layer.experts + 3) / 4 * 4) {
+		u32 real = e < layer.experts;
+
+		c->keys[ahead][e] = real ? key_of_score(p->forecast->scores[ahead][e], e) : 0;
+		c->missing[ahead][e] = real && !layer.slot_of[e];
+	}
+	gb_for_each_item(s, layer.head ? GB_MAX_SPARES : 0) {
+		struct gb_spare spare = layer.head->spare[s];
+		u32 room = layer.head->spares;
+
+		c->spares[ahead][s] = spare;
+		c->kept[ahead][s] = s >= room || (layer.head == p->own.head &&
+						  spare.entry - 1 - p->own.first < p->own.experts);
+	}
+}
+
+GB_DEVICE void rank_prospect(const struct gb_choose *p, struct choosing *c, u32 ahead)
+{
+	struct gb_prospect layer = p->ahead[ahead];
+
+	gb_for_each_item(e, layer.experts) {
+		u32 rank = c->missing[ahead][e] ? gb_count_above(c->keys[ahead], layer.experts,
+								 c->keys[ahead][e]) :
+						  layer.depth;
+
+		if (rank < layer.depth && POSITION(ahead, rank) < POSITIONS)
+			c->entries[POSITION(ahead, rank)] = layer.first + e + 1;
+	}
+}
+
+/* Lists the likeliest of the missing experts, each with the spare that holds it, if one does. */
+GB_DEVICE void list_candidates(const struct gb_choose *p, struct choosing *c)
+{
+	gb_for_each_item(at, POSITIONS) {
+		struct candidate one = { at % 2, c->entries[at], NO_SPARE };
+		u32 row = row_of(p, one.ahead), place = 0;
+
+		GB_UNROLL_BY(4)
+		for (u32 before = 0; one.entry && before < at; before++)
+			place += c->entries[before] != 0;
+		if (!one.entry || place >= GB_MAX_SPARES)
+			continue;
+		GB_UNROLL
+		for (u32 s = 0; s < GB_MAX_SPARES; s++)
+			one.spare = c->spares[row][s].entry == one.entry ? s : one.spare;
+		if (one.spare != NO_SPARE)
+			c->kept[row][one.spare] = 1;
+		c->list[place] = one;
+		gb_fetch_inc(&c->count);
+	}
+}
+
+/* The candidates that have no spare take those that nothing keeps, in order. */
+GB_DEVICE u32 free_spare_for(const struct gb_choose *p, const struct choosing *c, u32 index)
+{
+	u32 row = row_of(p, c->list[index].ahead), earlier = 0, found = NO_SPARE, seen = 0;
+
+	for (u32 i = 0; i < index; i++)
+		earlier += c->list[i].spare == NO_SPARE && row_of(p, c->list[i].ahead) == row;
+	GB_UNROLL
+	for (u32 s = 0; s < GB_MAX_SPARES; s++) {
+		found = !c->kept[row][s] && seen == earlier ? s : found;
+		seen += !c->kept[row][s];
+	}
+	return found;
+}
+
+GB_DEVICE struct gb_guess make_guess(const struct gb_choose *p, const struct choosing *c, u32 index)
+{
+	struct gb_table_head *head = c->list[index].ahead ? p->ahead[1].head : p->ahead[0].head;
+	struct gb_guess guess = { c->list[index].ahead, c->list[index].spare };
+
+	if (guess.spare != NO_SPARE)
+		return guess;
+	guess.spare = free_spare_for(p, c, index);
+	if (guess.spare == NO_SPARE) {
+		guess.ahead = GB_AHEAD;
+		return guess;
+	}
+	/* Not its slot, which gb_route may just have changed. */
+	head->spare[guess.spare].entry = c->list[index].entry;
+	head->spare[guess.spare].tiles = 0;
+	return guess;
+}
+
+/*
+ * A guess keeps the spare that it has, with what has arrived in it. This runs beside the gb_route
+ * of its own layer, which takes only spares that hold that layer's experts, so those are left
+ * alone. A stale view of the rest of the table costs no more than a guess.
+ */
+GB_KERNEL gb_choose(struct gb_choose arguments)
+{
+	GB_SHARED struct choosing c;
+	const struct gb_choose *p = &arguments;
 
 	if (!gb_thread())
-		count = 0;
-	gb_for_each_item(e, p.experts) {
-		keys[e] = key_of(p.forecast->scores[e], e);
-		missing[e] = !p.table.slot_of[p.first + e];
-	}
+		c.count = 0;
+	gb_for_each_item(at, POSITIONS)
+		c.entries[at] = 0;
+	GB_UNROLL
+	for (u32 ahead = 0; ahead < GB_AHEAD; ahead++)
+		load_prospect(p, &c, ahead);
 	gb_barrier();
-
-	gb_for_each_item(e, p.experts) {
-		u32 better = 0, place = 0;
-
-		for (u32 other = 0; other < p.experts; other++) {
-			better += keys[other] > keys[e];
-			place += keys[other] > keys[e] && missing[other];
-		}
-		if (missing[e] && better < p.depth && place < spares) {
-			guesses->entry[place] = p.first + e;
-			gb_fetch_inc(&count);
-		}
-	}
+	GB_UNROLL
+	for (u32 ahead = 0; ahead < GB_AHEAD; ahead++)
+		rank_prospect(p, &c, ahead);
 	gb_barrier();
-
-	if (!gb_thread()) {
-		guesses->count = count;
-		guesses->tiles = 0;
-	}
+	list_candidates(p, &c);
+	gb_barrier();
+	gb_for_each_item(i, c.count)
+		p->forecast->guess[i] = make_guess(p, &c, i);
+	if (gb_thread())
+		return;
+	p->forecast->count = c.count;
+	p->forecast->halt = 0;
 }
