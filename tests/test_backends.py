@@ -9,7 +9,8 @@ once = pytest.mark.builds("release")
 
 
 def copies(run: Runner, case: str, seed: int = 1) -> Result:
-    return run("scenarios/copies", case, seed, env=SMALL_CARD | {"SIM_SEED": seed}).ok()
+    env = SMALL_CARD | {"SIM_SEED": seed, "SIM_LOADS_WAIT": 1}
+    return run("scenarios/copies", case, seed, env=env).ok()
 
 
 @pytest.mark.builds(*USUAL_BUILDS, "asan-memfd")
@@ -17,6 +18,13 @@ def copies(run: Runner, case: str, seed: int = 1) -> Result:
 @pytest.mark.parametrize("case", ["live", "replayed", "replayed_with_pageable"])
 def test_copies_of_every_form_cross_seams(run: Runner, case: str, seed: int) -> None:
     assert copies(run, case, seed).stats["backend"].startswith(run.backend)
+
+
+# Whether the driver's own copies wait, for kernels that it loads, is its affair.
+@pytest.mark.sim_only
+@pytest.mark.builds(*USUAL_BUILDS, "asan-memfd")
+def test_so_do_copies_behind_a_stream_that_waits_for_the_host(run: Runner) -> None:
+    assert copies(run, "stalled").stats["backend"].startswith(run.backend)
 
 
 @pytest.mark.sim_only

@@ -201,6 +201,18 @@ def test_copies_and_memsets_reach_the_disk(run, disk, kind):
     assert paged(run, disk, "disk", "random_writes", kind, 1).stats["disk"]["written_bytes"] > 0
 
 
+@pytest.mark.builds("release", "asan", "tsan")
+@both_kinds
+def test_they_do_not_wait_for_a_stream_that_waits_for_the_host(run, disk, kind):
+    assert paged(run, disk, "disk", "copies_behind_a_stall", kind).stats["disk"]["written_bytes"]
+
+
+def test_a_write_that_fails_after_its_call_stops_the_program(run, disk):
+    result = run("accel/disk", "late_write_fails", "dense", env=variables(disk, "dense"))
+    assert result.status == EX_IOERR, result.stderr
+    assert "cannot write weights" in result.messages[-2]
+
+
 @both_kinds
 def test_a_kernel_that_is_not_known_gets_its_tensor_back(run, disk, kind):
     assert "have left the disk" in paged(run, disk, "disk", "recalled", kind).stderr

@@ -2,14 +2,15 @@
 
 import pytest
 
-from tests.harness import SMALL_CARD
+from tests.harness import SMALL_CARD, USUAL_BUILDS
+from tests.test_accel import assert_all_fast, engine
 
 pytestmark = pytest.mark.builds("release", "tsan")
 
 
 def waiting(run, *args, **env):
     """A real pool grows in steps that can pass so small a budget, so that is not checked."""
-    return run("scenarios/waiting", *args, env=SMALL_CARD | env).ok()
+    return run("scenarios/waiting", *args, env=SMALL_CARD | {"SIM_LOADS_WAIT": 1} | env).ok()
 
 
 @pytest.mark.parametrize(
@@ -64,3 +65,28 @@ def test_a_context_is_waited_for_only_while_it_may_use_the_memory(run, case):
 def test_either_of_two_releases_can_be_the_last(run):
     stats = waiting(run, "two_last_releases", GREENBOOST_VRAM="4M").stats
     assert stats["peak_bytes"]["ram"] > stats["exit_bytes"]["ram"] == 0
+
+
+@pytest.mark.builds("memfd", "asan-memfd")
+@pytest.mark.parametrize("case", ["first_copy 0", "first_copy 1", "small_upload"])
+def test_a_copy_into_registered_memory_does_not_wait(run, case):
+    assert waiting(run, *case.split()).stats["backend"] == "memfd"
+
+
+@pytest.mark.builds(*USUAL_BUILDS, "tsan")
+def test_a_batch_reads_each_source_when_it_was_told_to(run):
+    assert waiting(run, "batch_from_the_host").stats["peak_bytes"]["ram"]
+
+
+# A real driver may run the host functions of all streams and contexts one after another.
+@pytest.mark.sim_only
+@pytest.mark.builds(*USUAL_BUILDS)
+@pytest.mark.parametrize("case", ["uploads_on_two_streams", "free_under_another_contexts_upload"])
+def test_a_copy_that_was_put_off_holds_up_only_its_stream_and_its_memory(run, case):
+    assert waiting(run, case).stats["peak_bytes"]["ram"]
+
+
+@pytest.mark.builds(*USUAL_BUILDS)
+@pytest.mark.parametrize("kind", ["moe", "dense"])
+def test_a_write_to_weights_from_another_context_does_not_wait(run, kind):
+    assert_all_fast(engine(run, "staleness", "written_from_a_stalled_context", kind), kind)

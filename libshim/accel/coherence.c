@@ -64,31 +64,37 @@ static CUresult drop(struct gb_accel *accel, struct gb_range range, CUstream str
 	return err ? err : left;
 }
 
-/* A stream of another context cannot run the shim's kernels. */
-static CUresult drop_from_afar(struct gb_accel *accel, struct gb_range range, CUstream stream)
+/* A stream of another context cannot run the shim's kernels, so one of the shim's follows it. */
+static CUresult drop_from_afar(struct gb_accel *accel, struct gb_range range, CUstream stream,
+			       CUcontext ctx)
 {
 	CUresult err;
 
 	if (gb_stream_capturing(stream))
 		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-	err = gb_cu.cuStreamSynchronize(stream);
-	if (!err)
-		err = gb_cu.cuCtxPushCurrent_v2(accel->ctx);
+	err = gb_cu.cuCtxPushCurrent_v2(accel->ctx);
 	if (err)
 		return err;
-	err = drop(accel, range, accel->helpers.side);
+	err = gb_stream_follow(accel->helpers.side, stream, ctx);
+	if (!err)
+		err = drop(accel, range, accel->helpers.side);
 	gb_pop_context();
 	return err;
 }
 
 static void written(struct gb_accel *accel, struct gb_range range, CUstream stream)
 {
+	CUcontext ctx;
+	CUresult err;
+
 	if (accel->broken)
 		return;
-	if (accel->ctx == gb_current_context())
-		gb_accel_break_on(accel, drop(accel, range, stream));
-	else
-		gb_accel_break_on(accel, drop_from_afar(accel, range, stream));
+	err = gb_cu.cuStreamGetCtx(stream, &ctx);
+	if (!err && ctx == accel->ctx && ctx == gb_current_context())
+		err = drop(accel, range, stream);
+	else if (!err)
+		err = drop_from_afar(accel, range, stream, ctx);
+	gb_accel_break_on(accel, err);
 }
 
 void gb_accel_written(struct gb_range range, CUstream stream)

@@ -6,7 +6,9 @@
 #include "alloc/slab.h"
 #include "balance/holdings.h"
 #include "balance/rebalance.h"
+#include "memory/bounce.h"
 #include "memory/gate.h"
+#include "tiers/move.h"
 
 static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_patience patience)
 {
@@ -114,6 +116,8 @@ void gb_forget_context(CUcontext ctx)
 	gb_handles_forget_context(ctx);
 	gb_peer_forget(ctx);
 	gb_slabs_forget_context(ctx);
+	gb_bounces_forget(ctx);
+	gb_move_forget(ctx);
 	gb_release_context(ctx);
 	gb_gate_open();
 	gb_unlock(&gb_core_lock);

@@ -9,6 +9,7 @@
 #include "base/shortage.h"
 #include "budget/accounts.h"
 #include "greenboost_ioctl.h"
+#include "tiers/move.h"
 #include "tiers/pool.h"
 #include "tiers/registered.h"
 
@@ -131,8 +132,11 @@ static void run_selftest(struct gb_device *dev, enum gb_source source, enum gb_p
 		return;
 	state->works = !err;
 	state->failed = err;
-	if (!err)
+	if (!err) {
+		if (!gb_unhooked)
+			gb_move_load(gb_current_context());
 		return;
+	}
 	if (state->chosen && !state->retry.failures)
 		report_failure(dev, source, err);
 	state->unfit = gb_tier_is_unfit(err) || is_sandboxed(source);

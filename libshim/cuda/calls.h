@@ -233,12 +233,12 @@
 	  (CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, \
 	   CUmemcpyAttributes *attrs, size_t *firsts, size_t n, size_t *failed, CUstream stream), \
 	  (dsts, srcs, sizes, count, attrs, firsts, n, failed, stream), stream, false, \
-	  gb_copy_batch(dsts, srcs, sizes, count, attrs, n)) \
+	  gb_copy_batch(dsts, srcs, sizes, count, attrs, firsts, n)) \
 	X(cuMemcpyBatchAsync, _v2, 13000, _ptsz, 13000, \
 	  (CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes, size_t count, \
 	   CUmemcpyAttributes *attrs, size_t *firsts, size_t n, CUstream stream), \
 	  (dsts, srcs, sizes, count, attrs, firsts, n, stream), stream, false, \
-	  gb_copy_batch(dsts, srcs, sizes, count, attrs, n)) \
+	  gb_copy_batch(dsts, srcs, sizes, count, attrs, firsts, n)) \
 	X(cuMemcpy3DBatchAsync, , 12080, _ptsz, 12080, \
 	  (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, size_t *failed, unsigned long long flags, \
 	   CUstream stream), (count, ops, failed, flags, stream), stream, false, \

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "base/loader.h"
 
 struct gb_driver gb_cu;
@@ -101,6 +102,42 @@ bool gb_stream_capturing(CUstream stream)
 
 	return !gb_cu.cuStreamGetCaptureInfo(stream, &status, &id) &&
 	       status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool gb_stream_catches_up(CUstream stream, uint64_t milliseconds)
+{
+	static const struct timespec interval = { .tv_nsec = 20000 };
+	uint64_t limit = gb_now() + milliseconds;
+	CUevent event;
+	CUresult err;
+
+	if (gb_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
+		return false;
+	err = gb_cu.cuEventRecord(event, stream);
+	if (!err)
+		while ((err = gb_cu.cuEventQuery(event)) == CUDA_ERROR_NOT_READY &&
+		       gb_now() < limit)
+			nanosleep(&interval, NULL);
+	gb_cu.cuEventDestroy_v2(event);
+	return !err;
+}
+
+CUresult gb_stream_follow(CUstream follower, CUstream leader, CUcontext ctx)
+{
+	CUresult err = gb_cu.cuCtxPushCurrent_v2(ctx);
+	CUevent event = NULL;
+
+	if (err)
+		return err;
+	err = gb_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+	if (!err)
+		err = gb_cu.cuEventRecord(event, leader);
+	gb_pop_context();
+	if (!err)
+		err = gb_cu.cuStreamWaitEvent(follower, event, 0);
+	if (event)
+		gb_cu.cuEventDestroy_v2(event);
+	return err;
 }
 
 CUresult gb_launch_own(CUfunction f, unsigned int blocks, unsigned int threads, CUstream stream,

@@ -50,6 +50,12 @@ void gb_restore_capture_mode(CUstreamCaptureMode mode);
 /* Whether @stream is part of a capture, an invalidated one included. */
 bool gb_stream_capturing(CUstream stream);
 
+/* Waits at most @milliseconds for what is queued on @stream, which is of the current context. */
+bool gb_stream_catches_up(CUstream stream, uint64_t milliseconds);
+
+/* Has @follower wait for what is queued on @leader, which is of the context @ctx. */
+CUresult gb_stream_follow(CUstream follower, CUstream leader, CUcontext ctx);
+
 /* Launches one of the shim's own kernels, each of which takes a single struct. */
 CUresult gb_launch_own(CUfunction f, unsigned int blocks, unsigned int threads, CUstream stream,
 		       void *arg);

@@ -65,7 +65,7 @@ struct gb_pager {
 };
 
 /* Going on would give wrong numbers, and exit handlers would wait for the stream that is here. */
-__attribute__((noreturn)) static void stop_program(const char *why)
+void gb_pager_stop_program(const char *why)
 {
 	static pthread_mutex_t first = PTHREAD_MUTEX_INITIALIZER;
 
@@ -78,7 +78,8 @@ __attribute__((noreturn)) static void stop_program(const char *why)
 static int unless_lost(int err)
 {
 	if (err == EBADF)
-		stop_program("cannot write weights to the spill file: " GB_CLOSED_BY_PROGRAM);
+		gb_pager_stop_program(
+			"cannot write weights to the spill file: " GB_CLOSED_BY_PROGRAM);
 	return err;
 }
 
@@ -113,7 +114,7 @@ static void run_job(void *data, size_t index, void *buffer)
 		part = job->size - done;
 		bytes = gb_store_read(&pager->store, job->offset + done, &part, buffer, error);
 		if (!bytes)
-			stop_program(error);
+			gb_pager_stop_program(error);
 		if (job->to)
 			memcpy(job->to + done, bytes, part);
 		else
@@ -139,7 +140,7 @@ static void start_jobs(struct gb_pager *pager)
 	if (err) {
 		snprintf(error, sizeof(error), "weights were lost on their way to the disk: %s",
 			 strerror(err));
-		stop_program(error);
+		gb_pager_stop_program(error);
 	}
 	pager->queued = pager->made;
 	gb_readers_queue(&pager->readers, pager->queued);
@@ -389,7 +390,8 @@ void gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool keep
 void gb_pager_fetch(struct gb_pager *pager)
 {
 	if (pager->crowded)
-		stop_program("one launch needs more weights from disk than their cache holds");
+		gb_pager_stop_program(
+			"one launch needs more weights from disk than their cache holds");
 	pager->fetching = true;
 	start_jobs(pager);
 }

@@ -37,6 +37,9 @@ size_t gb_pager_capacity(const struct gb_pager *pager);
 void gb_pager_read(struct gb_pager *pager, size_t offset, void *data, size_t size);
 int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size_t size);
 
+/* For when weights have been lost, and there is no call that could fail. */
+__attribute__((noreturn)) void gb_pager_stop_program(const char *why);
+
 /*
  * A request. Its pages stay where they are until the next one begins, so the kernels that read
  * them must have ended by then. The pager is locked from its beginning to its end.

@@ -40,7 +40,7 @@ static CUresult run(const struct gb_request *request, CUstream stream, bool bloc
 	for (size_t i = 0; !err && i < request->count; i++) {
 		struct gb_transfer t = gb_request_at(request, i);
 
-		err = gb_transfer_run(&t, stream, blocking || request->fleeting);
+		err = gb_transfer_run(&t, stream, blocking);
 	}
 	return err;
 }

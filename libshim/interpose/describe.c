@@ -85,18 +85,23 @@ struct gb_request gb_copy_3d(const CUDA_MEMCPY3D *copy)
 
 struct gb_request gb_copy_batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs,
 				const size_t *sizes, size_t count, const CUmemcpyAttributes *attrs,
-				size_t attr_count)
+				const size_t *firsts, size_t attr_count)
 {
-	struct gb_request request = {
-		.count = dsts && srcs && sizes && attrs ? count : 0,
+	return (struct gb_request){
+		.count = dsts && srcs && sizes && attrs && firsts && attr_count ? count : 0,
 		.dsts = dsts,
 		.srcs = srcs,
 		.sizes = sizes,
+		.attrs = attrs,
+		.firsts = firsts,
+		.attr_count = attr_count,
 	};
+}
 
-	for (size_t i = 0; attrs && i < attr_count; i++)
-		request.fleeting |= attrs[i].srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
-	return request;
+/* A source that may be read at any time is read in stream order. */
+static bool is_fleeting(int order)
+{
+	return order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
 }
 
 /* It is a batch of one. */
@@ -106,7 +111,7 @@ struct gb_request gb_copy_with_attributes(CUdeviceptr dst, CUdeviceptr src, size
 	struct gb_request request = gb_copy_1d(dst, src, size);
 
 	request.single.batched = true;
-	request.fleeting = attr && attr->srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
+	request.single.fleeting = attr && is_fleeting(attr->srcAccessOrder);
 	return request;
 }
 
@@ -115,12 +120,10 @@ struct gb_request gb_copy_3d_batch(const CUDA_MEMCPY3D_BATCH_OP *ops, size_t cou
 {
 	struct gb_request request = { .count = ops ? count : 0, .ops = ops };
 
-	for (size_t i = 0; i < request.count; i++) {
+	for (size_t i = 0; i < request.count; i++)
 		if (ops[i].src.type != CU_MEMCPY_OPERAND_TYPE_POINTER ||
 		    ops[i].dst.type != CU_MEMCPY_OPERAND_TYPE_POINTER)
 			return gb_opaque();
-		request.fleeting |= ops[i].srcAccessOrder != CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
-	}
 	return request;
 }
 
@@ -141,20 +144,35 @@ static struct gb_transfer box(const CUDA_MEMCPY3D_BATCH_OP *op)
 					     .src = operand(&op->src, &op->extent),
 					     .width = op->extent.width,
 					     .rows = op->extent.height,
-					     .slices = op->extent.depth });
+					     .slices = op->extent.depth,
+					     .batched = true,
+					     .fleeting = is_fleeting(op->srcAccessOrder) });
+}
+
+static struct gb_transfer listed(const struct gb_request *request, size_t index)
+{
+	struct gb_transfer t = gb_linear(at(request->dsts[index]), at(request->srcs[index]),
+					 request->sizes[index]);
+	size_t low = 0, high = request->attr_count;
+
+	while (high - low > 1) {
+		size_t middle = (low + high) / 2;
+
+		if (request->firsts[middle] <= index)
+			low = middle;
+		else
+			high = middle;
+	}
+	t.batched = true;
+	t.fleeting = is_fleeting(request->attrs[low].srcAccessOrder);
+	return t;
 }
 
 struct gb_transfer gb_request_at(const struct gb_request *request, size_t index)
 {
-	struct gb_transfer t = request->single;
-
 	if (request->dsts)
-		t = gb_linear(at(request->dsts[index]), at(request->srcs[index]),
-			      request->sizes[index]);
-	else if (request->ops)
-		t = box(&request->ops[index]);
-	t.batched |= request->dsts || request->ops;
-	return t;
+		return listed(request, index);
+	return request->ops ? box(&request->ops[index]) : request->single;
 }
 
 struct gb_request gb_fill(CUdeviceptr dst, size_t pitch, uint32_t value, size_t unit, size_t width,

@@ -5,16 +5,20 @@
 #include "memory/transfer.h"
 
 struct gb_request {
-	size_t count;  /* of transfers */
-	bool opaque;   /* it may write anywhere, and only the driver can carry it out */
-	bool direct;   /* a single store, which the driver can make in any memory */
-	bool fleeting; /* a source may last only until the call returns */
+	size_t count; /* of transfers */
+	bool opaque;  /* it may write anywhere, and only the driver can carry it out */
+	bool direct;  /* a single store, which the driver can make in any memory */
 
 	/* One of these three. */
 	struct gb_transfer single;
 	const CUDA_MEMCPY3D_BATCH_OP *ops;
 	const CUdeviceptr *dsts, *srcs;
 	const size_t *sizes;
+
+	/* With the last of those. Each attribute holds from the transfer that @firsts gives. */
+	const CUmemcpyAttributes *attrs;
+	const size_t *firsts;
+	size_t attr_count;
 };
 
 struct gb_transfer gb_request_at(const struct gb_request *request, size_t index);
@@ -27,7 +31,7 @@ struct gb_request gb_copy_to_array(CUarray dst, size_t offset, CUdeviceptr src, 
 struct gb_request gb_copy_from_array(CUdeviceptr dst, CUarray src, size_t offset, size_t size);
 struct gb_request gb_copy_batch(const CUdeviceptr *dsts, const CUdeviceptr *srcs,
 				const size_t *sizes, size_t count, const CUmemcpyAttributes *attrs,
-				size_t attr_count);
+				const size_t *firsts, size_t attr_count);
 struct gb_request gb_copy_with_attributes(CUdeviceptr dst, CUdeviceptr src, size_t size,
 					  const CUmemcpyAttributes *attr);
 struct gb_request gb_copy_3d_batch(const CUDA_MEMCPY3D_BATCH_OP *ops, size_t count);

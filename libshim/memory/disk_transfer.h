@@ -1,4 +1,4 @@
-/* Copies and memsets that touch weights on disk. Called as those of transfer.h are. */
+/* Which copies and memsets touch weights on disk. Called as those of transfer.h are. */
 #ifndef GB_DISK_TRANSFER_H
 #define GB_DISK_TRANSFER_H
 
@@ -8,9 +8,5 @@ bool gb_disk_touched(struct gb_range range);
 
 /* Says that @what cannot be done to such weights, and returns the error for it. */
 CUresult gb_disk_refuse(const char *what);
-
-/* Waits for @stream, and has finished when it returns. The flags say which ends are the host's. */
-CUresult gb_disk_transfer(const struct gb_transfer *t, bool to_host, bool from_host,
-			  CUstream stream);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "cuda/captures.h"
 #include "memory/gate.h"
+#include "tiers/move.h"
 
 bool gb_garbage_add(struct gb_device *dev, struct gb_garbage *garbage)
 {
@@ -26,6 +27,15 @@ struct gb_garbage *gb_garbage_pop(struct gb_device *dev)
 	return take(dev, &dev->garbage);
 }
 
+/* For the contexts that have made no self-test, which would have loaded it. */
+static void load_move_kernel(const struct gb_device *dev)
+{
+	if (gb_unhooked || (!dev->expects_registered && !dev->ram))
+		return;
+	for (size_t i = 0; i < dev->user_count; i++)
+		gb_move_load(dev->users[i].ctx);
+}
+
 CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
 {
 	CUresult err;
@@ -47,6 +57,7 @@ CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
 
 		garbage->release(garbage, true);
 	}
+	load_move_kernel(dev);
 	return CUDA_SUCCESS;
 }
 

@@ -1,12 +1,18 @@
 #include "memory/transfer.h"
 
+#include <stdlib.h>
+
 #include "budget/accounts.h"
 #include "cuda/captures.h"
 #include "memory/disk_transfer.h"
 #include "memory/extent.h"
+#include "memory/relay.h"
 #include "memory/vmm_mappings.h"
 #include "tiers/move.h"
 #include "tiers/registered.h"
+
+/* The driver returns at once from a copy of pageable memory only if that is smaller than this. */
+#define MOST_SET_ASIDE (4 * MiB)
 
 /* One side of a transfer, and what is known of its memory. */
 struct end {
@@ -227,12 +233,16 @@ static CUresult copy_box(const struct end *dst, const struct end *src, struct bo
 	return gb_cu.cuMemcpyDtoHAsync_v2((void *)to, from, box.width, stream);
 }
 
-/* Bytes from the box's corner to the end of the extent that it is in. */
+/* Bytes from the box's corner to the end of its extent. Those on disk have no seams between them.
+ */
 static size_t room_at(const struct end *end, struct box box)
 {
 	size_t offset = corner(end, box) - end->region->range.start;
 	const struct gb_extent *extent = gb_extent_at(end->region, offset);
 
+	while (gb_extent_on_disk(extent) && extent->offset + extent->size < offset + box.width &&
+	       gb_extent_on_disk(extent + 1))
+		extent++;
 	return extent->offset + extent->size - offset;
 }
 
@@ -252,8 +262,41 @@ static void trim(struct box *box, const struct end *end)
 	}
 }
 
+static struct gb_relay_end relay_end(const struct end *end, struct box box)
+{
+	struct gb_relay_end out = { GB_RELAY_DEVICE, corner(end, box), end->side.pitch, NULL };
+	const struct gb_extent *extent;
+
+	if (!end->region) {
+		if (end->host)
+			out.kind = end->for_kernel ? GB_RELAY_PINNED : GB_RELAY_PAGEABLE;
+		else if (!end->side.addr && !end->side.array)
+			out.kind = GB_RELAY_PATTERN;
+		return out;
+	}
+	extent = gb_extent_at(end->region, out.at - end->region->range.start);
+	if (gb_extent_on_disk(extent))
+		return (struct gb_relay_end){ GB_RELAY_DISK, out.at - end->region->range.start,
+					      out.pitch, end->region->pager };
+	if (extent->backing.tier->registered)
+		out.kind = GB_RELAY_PINNED;
+	return out;
+}
+
+static CUresult relay_box(struct gb_relay relay, const struct end *dst, const struct end *src,
+			  struct box box)
+{
+	relay.dst = relay_end(dst, box);
+	relay.src = relay_end(src, box);
+	relay.width = box.width;
+	relay.rows = box.rows;
+	return gb_relay_is_needed(&relay) ? gb_relay_run(&relay) :
+					    copy_box(dst, src, box, relay.stream);
+}
+
+/* Without a @relay, the driver copies every piece. */
 static CUresult in_pieces(const struct gb_transfer *t, const struct end *dst, const struct end *src,
-			  CUstream stream)
+			  CUstream stream, const struct gb_relay *relay)
 {
 	CUresult err = CUDA_SUCCESS;
 
@@ -262,7 +305,7 @@ static CUresult in_pieces(const struct gb_transfer *t, const struct end *dst, co
 		box.rows = box.x ? 1 : t->rows - box.y;
 		trim(&box, dst);
 		trim(&box, src);
-		err = copy_box(dst, src, box, stream);
+		err = relay ? relay_box(*relay, dst, src, box) : copy_box(dst, src, box, stream);
 
 		box.x = (box.x + box.width) % t->width;
 		if (!box.x)
@@ -272,15 +315,76 @@ static CUresult in_pieces(const struct gb_transfer *t, const struct end *dst, co
 	return err;
 }
 
-/* A region need not be mapped for another GPU. */
-static CUresult fill(const struct gb_transfer *t, const struct end *dst, CUstream stream)
+/*
+ * A pause waits only for the contexts that own memory. So if @stream is of another, the region's
+ * context is given work that follows it, and that does nothing.
+ */
+static CUresult hold_in_place(const struct gb_region *region, CUstream stream, CUcontext ctx)
 {
+	CUstream follower;
+	CUresult err;
+
+	if (!region || region->ctx == ctx)
+		return CUDA_SUCCESS;
+	err = gb_cu.cuCtxPushCurrent_v2(region->ctx);
+	if (err)
+		return err;
+	err = gb_cu.cuStreamCreate(&follower, CU_STREAM_NON_BLOCKING);
+	if (!err) {
+		err = gb_stream_follow(follower, stream, ctx);
+		if (!err)
+			err = gb_cu.cuLaunchHostFunc(follower, free, NULL);
+		gb_cu.cuStreamDestroy_v2(follower);
+	}
+	gb_pop_context();
+	return err;
+}
+
+static CUresult by_relay(const struct gb_transfer *t, const struct end *dst, const struct end *src,
+			 CUstream stream, bool blocking)
+{
+	struct gb_relay relay = { .pattern = t->pattern, .stream = stream };
+	CUstreamCaptureMode mode;
+	CUresult err, held;
+	CUcontext ctx;
+
+	relay.fleeting = src->host && (t->batched ? t->fleeting : !src->for_kernel);
+	relay.may_wait = blocking || (dst->host && !dst->for_kernel && !t->batched) ||
+			 (relay.fleeting && t->width * t->rows * t->slices > MOST_SET_ASIDE);
+	err = gb_cu.cuStreamGetCtx(stream, &ctx);
+	if (!err)
+		err = gb_cu.cuCtxPushCurrent_v2(ctx);
+	if (err)
+		return err;
+	mode = gb_relax_capture_mode();
+	err = in_pieces(t, dst, src, stream, &relay);
+	/* After a failure too, as some of the pieces may be queued. */
+	held = blocking ? CUDA_SUCCESS : hold_in_place(dst->region, stream, ctx);
+	if (!held && !blocking)
+		held = hold_in_place(src->region, stream, ctx);
+	gb_restore_capture_mode(mode);
+	gb_pop_context();
+	return err ? err : held;
+}
+
+/* A graph can have only the kernel's nodes and the driver's, and only the kernel fills. */
+static CUresult in_graph(const struct gb_transfer *t, const struct end *dst, const struct end *src,
+			 CUstream stream)
+{
+	if (t->fleeting)
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	if (!t->fill)
+		return in_pieces(t, dst, src, stream, NULL);
+	/* A region need not be mapped for another GPU. */
 	return dst->for_kernel ? by_kernel(t, dst->for_kernel, 0, stream) :
 				 CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool blocking)
 {
+	bool on_disk =
+		gb_disk_touched(range_of(t, &t->dst)) || gb_disk_touched(range_of(t, &t->src));
+	bool captured = is_captured(stream);
 	struct end dst, src = { 0 };
 	CUdevice dev;
 	CUresult err = gb_cu.cuCtxGetDevice(&dev);
@@ -289,20 +393,22 @@ CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool bloc
 		err = identify(&dst, t, &t->dst, dev);
 	if (!err && !t->fill)
 		err = identify(&src, t, &t->src, dev);
-	if (!err && t->batched && src.host && !src.for_kernel)
-		err = gb_cu.cuStreamSynchronize(stream);
 	if (err)
 		return err;
+	if (on_disk && (captured || t->dst.array || t->src.array))
+		return gb_disk_refuse(captured ? "a copy or memset in a graph" :
+						 "a copy with an array");
 
-	if (gb_disk_touched(range_of(t, &t->dst)) || gb_disk_touched(range_of(t, &t->src)))
-		return gb_disk_transfer(t, dst.host, src.host, stream);
-	if (t->fill)
-		err = fill(t, &dst, stream);
-	else if (dst.for_kernel && src.for_kernel)
+	/* Only the host's memory can be set aside, so any other that is fleeting is waited for. */
+	blocking = (blocking && (dst.host || src.host)) || (t->fleeting && !src.host);
+	if (!on_disk && dst.for_kernel && (t->fill || src.for_kernel) &&
+	    !(t->fleeting && src.host) && gb_move_is_loaded())
 		err = by_kernel(t, dst.for_kernel, src.for_kernel, stream);
+	else if (captured)
+		err = in_graph(t, &dst, &src, stream);
 	else
-		err = in_pieces(t, &dst, &src, stream);
-	return !err && blocking && (dst.host || src.host) ? gb_cu.cuStreamSynchronize(stream) : err;
+		err = by_relay(t, &dst, &src, stream, blocking);
+	return !err && blocking ? gb_cu.cuStreamSynchronize(stream) : err;
 }
 
 CUresult gb_transfer_fetch(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)

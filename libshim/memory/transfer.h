@@ -21,6 +21,7 @@ struct gb_transfer {
 	struct gb_side dst, src;
 	size_t width, rows, slices; /* a width of 0 for one that is empty or malformed */
 	bool batched;	  /* part of a batch, which reads even pageable memory in stream order */
+	bool fleeting;	  /* in a batch: the source has to be read before the call returns */
 	bool fill;	  /* a memset, with no source */
 	uint32_t pattern; /* what it writes to every aligned word */
 };
@@ -36,7 +37,10 @@ struct gb_range gb_transfer_written(const struct gb_transfer *t);
 /* False if the caller should give @t to the driver as it is. */
 bool gb_transfer_needs_help(const struct gb_transfer *t, CUstream stream);
 
-/* If @blocking, waits where the driver would: when host memory is involved. */
+/*
+ * Waits without a limit only where the driver would: for host memory if the call is @blocking, and
+ * for pageable memory that it could not copy aside.
+ */
 CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool blocking);
 
 /* From a region to the shim's own VRAM, at the full speed of the link. */

@@ -1,10 +1,15 @@
 #include "tiers/move.h"
 
+#include <stdatomic.h>
+
 #include "base/lock.h"
 
 #define MAX_BLOCKS 512
 
 GB_EMBED_TEXT(gb_move_ptx, "libshim/tiers/move_kernels.ptx");
+
+/* The contexts that have the kernel. Any more than these do without. */
+static _Atomic CUcontext loaded[4 * GB_MAX_DEVICES];
 
 /* A library belongs to no context, so one serves them all for the life of the process. */
 static CUresult find_kernel(CUkernel *out)
@@ -33,6 +38,48 @@ CUresult gb_move_launch(struct gb_move *move, CUstream stream)
 
 	if (err)
 		return err;
-	return gb_launch_own((CUfunction)kernel, (unsigned int)min_size(tiles, MAX_BLOCKS),
+	return gb_launch_own((CUfunction)kernel, (unsigned int)clamp_size(tiles, 1, MAX_BLOCKS),
 			     GB_MOVE_THREADS, stream, move);
+}
+
+static _Atomic CUcontext *entry_of(CUcontext ctx)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(loaded); i++)
+		if (loaded[i] == ctx)
+			return &loaded[i];
+	return NULL;
+}
+
+bool gb_move_is_loaded(void)
+{
+	CUcontext ctx = gb_current_context();
+
+	return ctx && entry_of(ctx);
+}
+
+void gb_move_load(CUcontext ctx)
+{
+	_Atomic CUcontext *vacant = entry_of(NULL);
+	CUstreamCaptureMode mode;
+	CUstream stream;
+
+	gb_assert_held(GB_RANK_CORE);
+	if (!vacant || entry_of(ctx) || gb_cu.cuCtxPushCurrent_v2(ctx))
+		return;
+	mode = gb_relax_capture_mode();
+	if (!gb_cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING)) {
+		if (!gb_move_launch(&(struct gb_move){ 0 }, stream))
+			*vacant = ctx;
+		gb_cu.cuStreamDestroy_v2(stream);
+	}
+	gb_restore_capture_mode(mode);
+	gb_pop_context();
+}
+
+void gb_move_forget(CUcontext ctx)
+{
+	_Atomic CUcontext *entry = entry_of(ctx);
+
+	if (entry)
+		*entry = NULL;
 }

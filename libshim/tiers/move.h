@@ -5,7 +5,16 @@
 #include "cuda/driver.h"
 #include "tiers/move_kernels.h"
 
-/* In the current context, from any thread. */
+/*
+ * The driver loads a kernel into a context at its first launch there, and may wait for all the
+ * context's work to do so. The first does that, if it has not been done, for one that is at rest.
+ * The second is for one that has been destroyed. Both need gb_core_lock.
+ */
+void gb_move_load(CUcontext ctx);
+void gb_move_forget(CUcontext ctx);
+
+/* These two are for the current context, from any thread. */
+bool gb_move_is_loaded(void);
 CUresult gb_move_launch(struct gb_move *move, CUstream stream);
 
 #endif

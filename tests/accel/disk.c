@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 
 #include "common/gpu.h"
 #include "common/random.h"
+#include "common/stall.h"
 #include "greenboost.h"
 #include "libs/blas.h"
 #include "step.h"
@@ -222,6 +224,42 @@ static void random_writes(void)
 		for (int i = 0; i < 30; i++)
 			write_somewhere(model, step->stream, &random);
 	}
+	step_run(step, NULL, 1);
+	check_contents(model);
+	step_free(step);
+	model_free(model);
+}
+
+/* Between the disk and memory of every kind. Most read what an earlier one has written. */
+static void copies_behind_a_stall(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	size_t size = 10 * MiB, small = 3 * KiB;
+	CUdeviceptr first = model->buffer->base + MiB, disk = on_disk(model);
+	CUdeviceptr last = model->buffer->base + model->buffer->size - size,
+		    vram = gpu_alloc(small);
+	unsigned char *pinned, pageable[KiB];
+
+	CU(cuMemHostAlloc((void **)&pinned, small, 0));
+	step_run(step, NULL, 1);
+	memset(pageable, 1, KiB);
+	stall_begin(step->stream);
+	CU(cuMemcpyHtoDAsync_v2(disk, pageable, KiB, step->stream));
+	memset(pageable, 0, KiB);
+	CU(cuMemsetD8Async(disk + KiB, 2, KiB, step->stream));
+	CU(cuMemcpyHtoDAsync_v2(disk + 2 * KiB, pinned, KiB, step->stream));
+	CU(cuMemcpyDtoDAsync_v2(vram, disk, small, step->stream));
+	CU(cuMemcpyDtoDAsync_v2(disk + small, vram, small, step->stream));
+	CU(cuMemcpyDtoHAsync_v2(pinned, disk + small, small, step->stream));
+	CU(cuMemcpyDtoDAsync_v2(first, last, size, step->stream));
+	memset(pinned, 3, small);
+	stall_finish(step->stream);
+
+	for (size_t i = 0; i < 2 * small; i++)
+		*model_shadow(model, disk + i) = (unsigned char)(1 + i % small / KiB);
+	CHECK(!memcmp(pinned, model_shadow(model, disk), small));
+	memcpy(model_shadow(model, first), model_shadow(model, last), size);
 	step_run(step, NULL, 1);
 	check_contents(model);
 	step_free(step);
@@ -520,6 +558,20 @@ static void descriptors_reused(void)
 		CHECK_GE(fcntl(taken[count], F_GETFD), 0);
 }
 
+/* The call has returned by the time that its write fails. */
+static void late_write_fails(void)
+{
+	struct model *model = model_start(0);
+	struct rlimit limit = { KiB, KiB };
+	CUstream stream = gpu_stream();
+
+	stall_begin(stream);
+	CU(cuMemsetD8Async(on_disk(model), 1, KiB, stream));
+	CHECK(signal(SIGXFSZ, SIG_IGN) != SIG_ERR && !setrlimit(RLIMIT_FSIZE, &limit));
+	stall_finish(stream);
+	FAIL("the program went on");
+}
+
 /* The lowest free descriptor is then the one that the program prints to. */
 static void stdout_closed(void)
 {
@@ -552,6 +604,7 @@ static const struct test_case cases[] = {
 	CASE(from_a_file),
 	CASE(file_spoiled),
 	CASE(random_writes),
+	CASE(copies_behind_a_stall),
 	CASE(recalled),
 	CASE(refusals),
 	CASE(too_much_to_recall),
@@ -567,6 +620,7 @@ static const struct test_case cases[] = {
 	CASE(directory_comes_late),
 	CASE(what_loads_runs),
 	CASE(descriptors_reused),
+	CASE(late_write_fails),
 	CASE(stdout_closed),
 	CASE(file_touched),
 };

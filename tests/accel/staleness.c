@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/gpu.h"
+#include "common/stall.h"
 #include "step.h"
 
 /* So few experts that all are cached, and one layer, so that its matrices stay staged. */
@@ -171,6 +172,33 @@ static void written(void)
 	while (strcmp(ways[way].name, case_arg(1)) != 0)
 		CHECK(++way < ARRAY_SIZE(ways));
 	write_and_run(step, ways[way].write);
+	step_free(step);
+	model_free(model);
+}
+
+/* The write is still to come when its call returns. A step that races it must leave no old copy. */
+static void written_from_a_stalled_context(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, HOT_TOKEN);
+	CUdeviceptr addr = model_large(model, 0)->data;
+	CUcontext other;
+	CUstream stream;
+	void *pinned;
+
+	step_run(step, NULL, 2);
+	CU(cuCtxCreate_v2(&other, 0, 0));
+	CU(cuMemHostAlloc(&pinned, WRITE_SIZE, 0));
+	bump_shadow(model, addr);
+	memcpy(pinned, model_shadow(model, addr), WRITE_SIZE);
+	stream = gpu_stream();
+	stall_begin(stream);
+	CU(cuMemcpyHtoDAsync_v2(addr, pinned, WRITE_SIZE, stream));
+	CU(cuCtxPopCurrent_v2(&other));
+	step_launch(step);
+	stall_finish(stream);
+	CU(cuCtxDestroy_v2(other));
+	step_run(step, NULL, 2);
 	step_free(step);
 	model_free(model);
 }
@@ -358,6 +386,7 @@ static const struct test_case cases[] = {
 	CASE(written),
 	CASE(lookalike),
 	CASE(written_within_a_graph),
+	CASE(written_from_a_stalled_context),
 	CASE(uncertified),
 	CASE(corrupt_slot),
 	CASE(failures),

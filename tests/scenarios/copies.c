@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "common/random.h"
+#include "common/stall.h"
 #include "scenarios/card.h"
 
 #define WINDOW (3 * GRANULE)
@@ -236,19 +237,14 @@ static CUresult issue_batch(const struct op *op)
 	CUdeviceptr dst = address(&op->dst), src = address(&op->src);
 	CUmemcpyAttributes attributes = { .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM };
 	size_t size = op->width, first = 0;
-	CUresult err;
 
 	if (with_attributes && op->form == BATCH_3D)
-		err = cuMemcpy3DWithAttributesAsync(&box, 0, world.stream);
-	else if (with_attributes)
-		err = cuMemcpyWithAttributesAsync(dst, src, size, &attributes, world.stream);
-	else if (op->form == BATCH_3D)
-		err = cuMemcpy3DBatchAsync_v2(1, &box, 0, world.stream);
-	else
-		err = cuMemcpyBatchAsync_v2(&dst, &src, &size, 1, &attributes, &first, 1,
-					    world.stream);
-	/* A batch uses pageable memory in stream order, and the other forms need not. */
-	return err ? err : cuStreamSynchronize(world.stream);
+		return cuMemcpy3DWithAttributesAsync(&box, 0, world.stream);
+	if (with_attributes)
+		return cuMemcpyWithAttributesAsync(dst, src, size, &attributes, world.stream);
+	if (op->form == BATCH_3D)
+		return cuMemcpy3DBatchAsync_v2(1, &box, 0, world.stream);
+	return cuMemcpyBatchAsync_v2(&dst, &src, &size, 1, &attributes, &first, 1, world.stream);
 }
 
 static void issue(const struct op *op, CUstream stream)
@@ -281,9 +277,44 @@ static void live(void)
 		struct op op = random_op(version >= 13000 ? FORMS : BATCH, AREAS);
 
 		issue(&op, below(2) ? world.stream : NULL);
+		/* A batch uses pageable memory in stream order, and the other forms need not. */
+		if (op.form >= BATCH)
+			CU(cuStreamSynchronize(world.stream));
 		apply_to_model(&op);
 		if (i % 30 == 29)
 			check_all();
+	}
+}
+
+/* CUDA may wait for pageable memory, but not in a batch. One in VRAM is left to the driver. */
+static bool may_wait(const struct op *op)
+{
+	return op->form > MEMSET_2D && (op->src.area == PAGEABLE || op->dst.area == PAGEABLE) &&
+	       (op->form < BATCH || op->src.area == SEAM || op->dst.area == SEAM);
+}
+
+/* In the context that owns the region, and then in one that has not loaded the shim's kernel. */
+static void stalled(void)
+{
+	CUcontext other;
+
+	set_up();
+	for (int round = 0; round < 6; round++) {
+		if (round == 3) {
+			CU(cuCtxCreate_v2(&other, 0, world.gpu.dev));
+			CU(cuStreamCreate(&world.stream, 0));
+		}
+		stall_begin(world.stream);
+		for (int i = 0; i < 60; i++) {
+			struct op op = random_op(FORMS, AREAS);
+
+			if (may_wait(&op))
+				continue;
+			issue(&op, world.stream);
+			apply_to_model(&op);
+		}
+		stall_finish(world.stream);
+		check_all();
 	}
 }
 
@@ -422,7 +453,7 @@ static void live_with_attributes(void)
 
 static const struct test_case cases[] = {
 	CASE(live),    CASE(replayed), CASE(replayed_with_pageable), CASE(asynchronous),
-	CASE(refused), CASE(arrays),   CASE(live_with_attributes),
+	CASE(refused), CASE(arrays),   CASE(live_with_attributes),   CASE(stalled),
 };
 
 TEST_MAIN(cases)

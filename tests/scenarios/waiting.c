@@ -3,26 +3,16 @@
  * return from that call too, and catch up on what it has put off once the stream has gone on.
  */
 #include <pthread.h>
-#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/rival.h"
+#include "common/stall.h"
 #include "scenarios/card.h"
-
-/* After this the stream gives up on the host, so that a failure is not a hang. */
-#define LONGEST_WAIT_MS 15000
 
 static struct gpu gpu;
 static CUstream waiting;
-static atomic_bool go, gave_up;
-
-static void wait_for_host(void *unused)
-{
-	(void)unused;
-	for (int waited = 0; !go && waited < LONGEST_WAIT_MS; waited++)
-		usleep(1000);
-	gave_up = !go;
-}
 
 /* A kernel's first launch loads it, which CUDA itself may wait for. */
 static void open_card(void)
@@ -39,14 +29,12 @@ static void open_card(void)
 
 static void stall(void)
 {
-	CU(cuLaunchHostFunc(waiting, wait_for_host, NULL));
+	stall_begin(waiting);
 }
 
 static void go_on(void)
 {
-	go = true;
-	CU(cuStreamSynchronize(waiting));
-	CHECK(!gave_up);
+	stall_finish(waiting);
 }
 
 /* The first launch after a spill would rebalance. */
@@ -99,7 +87,7 @@ static void first_spill(void)
 static void *go_on_late(void *unused)
 {
 	sleep(3);
-	go = true;
+	stall_end();
 	return unused;
 }
 
@@ -158,7 +146,7 @@ static void *free_it(void *addr)
 {
 	CU(cuCtxSetCurrent(gpu.ctx));
 	CU(cuMemFree_v2(*(CUdeviceptr *)addr));
-	CHECK(go);
+	CHECK(stall_has_ended());
 	return NULL;
 }
 
@@ -351,6 +339,137 @@ static void free_during_a_capture(void)
 	UNTIL(gpu_free_bytes() >= before);
 }
 
+static void check_bytes(CUdeviceptr addr, size_t size, unsigned char value)
+{
+	unsigned char *bytes = malloc(size);
+
+	CHECK(bytes);
+	CU(cuMemcpyDtoH_v2(bytes, addr, size));
+	CHECK(bytes[0] == value && !memcmp(bytes, bytes + 1, size - 1));
+	free(bytes);
+}
+
+/*
+ * In registered memory the shim does these with a kernel of its own, which has to be loaded. If the
+ * argument says so, the backend has tested itself in a context that is gone.
+ */
+static void first_copy(void)
+{
+	size_t size = BIG / 8;
+	CUdeviceptr big, last;
+
+	if (case_number(0)) {
+		open_card();
+		gpu_alloc(BIG);
+		CU(cuDevicePrimaryCtxReset_v2(0));
+	}
+	open_card();
+	big = gpu_alloc(BIG);
+	last = big + BIG - size;
+	stall();
+	CU(cuMemsetD8Async(big, 1, BIG - size, waiting));
+	CU(cuMemcpyDtoDAsync_v2(last, last - size, size, waiting));
+	go_on();
+	check_bytes(big, BIG, 1);
+}
+
+/* CUDA sets so little pageable memory aside, and returns. */
+static void small_upload(void)
+{
+	unsigned char bytes[KiB];
+	CUdeviceptr end;
+
+	open_card();
+	end = gpu_alloc(BIG) + BIG - sizeof(bytes);
+	memset(bytes, 1, sizeof(bytes));
+	stall();
+	CU(cuMemsetD8Async(end, 3, sizeof(bytes), waiting));
+	CU(cuMemcpyHtoDAsync_v2(end, bytes, sizeof(bytes), waiting));
+	memset(bytes, 2, sizeof(bytes));
+	go_on();
+	check_bytes(end, sizeof(bytes), 1);
+}
+
+/* The first source, of pageable memory, is read in stream order, and the others during the call. */
+static void batch_from_the_host(void)
+{
+	CUmemcpyAttributes orders[] = {
+		{ .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM },
+		{ .srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL },
+	};
+	size_t sizes[] = { BIG / 4, KiB, KiB }, firsts[] = { 0, 1 };
+	static unsigned char large[BIG / 4], small[KiB];
+	CUdeviceptr to[3], from[3] = { (uintptr_t)large, (uintptr_t)small }, end;
+	void *pinned;
+	int version;
+
+	open_card();
+	CU(cuDriverGetVersion(&version));
+	if (version < 13000)
+		skip_case("the driver has no such batches");
+	CU(cuMemHostAlloc(&pinned, KiB, 0));
+	from[2] = (uintptr_t)pinned;
+	end = gpu_alloc(BIG) + BIG;
+	for (size_t i = 0; i < ARRAY_SIZE(to); i++) {
+		to[i] = end -= sizes[i];
+		memset((void *)from[i], 1, sizes[i]);
+	}
+	stall();
+	CU(cuMemcpyBatchAsync_v2(to, from, sizes, ARRAY_SIZE(to), orders, firsts,
+				 ARRAY_SIZE(orders), waiting));
+	for (size_t i = 0; i < ARRAY_SIZE(to); i++)
+		memset((void *)from[i], 2, sizes[i]);
+	go_on();
+	for (size_t i = 0; i < ARRAY_SIZE(to); i++)
+		check_bytes(to[i], sizes[i], i ? 1 : 2);
+}
+
+static void upload(CUdeviceptr to, const void *from, int order, CUstream stream)
+{
+	CUmemcpyAttributes attributes = { .srcAccessOrder = order };
+	CUdeviceptr source = (uintptr_t)from;
+	size_t size = KiB, first = 0;
+
+	CU(cuMemcpyBatchAsync_v2(&to, &source, &size, 1, &attributes, &first, 1, stream));
+}
+
+/* What the shim has put off for one stream must not make the next wait for it. */
+static void uploads_on_two_streams(void)
+{
+	CUdeviceptr end;
+	void *pinned;
+
+	open_card();
+	end = gpu_alloc(BIG) + BIG;
+	CU(cuMemHostAlloc(&pinned, KiB, 0));
+	stall();
+	upload(end - KiB, memset(pinned, 1, KiB), CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL,
+	       waiting);
+	upload(end - 2 * KiB, memset(pinned, 2, KiB), CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL,
+	       gpu.stream);
+	CU(cuStreamSynchronize(gpu.stream));
+	go_on();
+	check_bytes(end - KiB, KiB, 1);
+	check_bytes(end - 2 * KiB, KiB, 2);
+}
+
+/* The memory must outlast an upload that another context has yet to make. */
+static void free_under_another_contexts_upload(void)
+{
+	static unsigned char bytes[KiB];
+	CUdeviceptr big;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	new_context(gpu.dev);
+	waiting = gpu_stream();
+	stall();
+	upload(big + BIG - KiB, bytes, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, waiting);
+	CU(cuCtxSetCurrent(gpu.ctx));
+	CU(cuMemFreeAsync(big, gpu.stream));
+	go_on();
+}
+
 static const struct test_case cases[] = {
 	CASE(launch),
 	CASE(allocation_that_displaces),
@@ -367,6 +486,11 @@ static const struct test_case cases[] = {
 	CASE(stuck_context_without_regions),
 	CASE(end_of_another_context),
 	CASE(garbage_of_a_context_that_ends),
+	CASE(first_copy),
+	CASE(small_upload),
+	CASE(batch_from_the_host),
+	CASE(uploads_on_two_streams),
+	CASE(free_under_another_contexts_upload),
 };
 
 TEST_MAIN(cases)

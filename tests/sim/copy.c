@@ -120,7 +120,7 @@ static CUresult submit_copy(struct copy copy, CUstream stream, bool async)
 	if (!stream->capture && is_pageable(copy.dst)) {
 		wait = true;
 	} else if (!stream->capture && is_pageable(copy.src)) {
-		wait = reach(copy.src, copy.width, copy.rows) > STAGING_SIZE;
+		wait = is_host(copy.dst) || reach(copy.src, copy.width, copy.rows) > STAGING_SIZE;
 		staged = wait ? 0 : reach(copy.src, copy.width, copy.rows);
 		err = async ? CUDA_SUCCESS : sim_stream_wait(stream);
 	}

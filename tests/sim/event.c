@@ -149,5 +149,8 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned int flags)
 	if (event->capture_id)
 		return CUDA_ERROR_INVALID_VALUE;
 	stream->tail = sim_work_join(&sim_queue, stream->ctx, stream->tail, event->mark);
+	/* Whoever waits for the stream's context now waits for the other's work too. */
+	if (event->ctx != stream->ctx)
+		sim_submit(stream, NULL, NULL, 0);
 	return CUDA_SUCCESS;
 }

@@ -119,6 +119,7 @@ static CUresult submit_launch(const CUlaunchConfig *config, CUfunction f, void *
 		sim_die("there is no host build of %s that tests/sim/launch.c can call",
 			kernel->name);
 
+	sim_kernel_load(f, stream->ctx);
 	size = sizeof(*launch) + kernel->signature.size;
 	launch = sim_zalloc(size);
 	launch->signature = kernel->signature;

@@ -148,8 +148,32 @@ const struct sim_kernel *sim_kernel_find(const void *handle)
 	return kernel ? kernel : find_in(SIM_OBJECT_LIBRARY, handle);
 }
 
+static CUcontext *loaded_entry(struct sim_kernel *kernel, CUcontext ctx)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(kernel->loaded_in); i++)
+		if (kernel->loaded_in[i] == ctx)
+			return &kernel->loaded_in[i];
+	return NULL;
+}
+
+void sim_kernel_load(const void *handle, CUcontext ctx)
+{
+	struct sim_kernel *kernel = (struct sim_kernel *)find_in(SIM_OBJECT_LIBRARY, handle);
+	CUcontext *vacant =
+		kernel && !loaded_entry(kernel, ctx) ? loaded_entry(kernel, NULL) : NULL;
+
+	if (!vacant || !sim_settings()->loads_wait)
+		return;
+	*vacant = ctx;
+	sim_run_context(ctx);
+}
+
 void sim_drop_modules(CUcontext ctx)
 {
+	sim_for_each(struct module, library, SIM_OBJECT_LIBRARY)
+		for (size_t i = 0; i < library->count; i++)
+			if (loaded_entry(&library->kernels[i], ctx))
+				*loaded_entry(&library->kernels[i], ctx) = NULL;
 	sim_for_each(struct module, module, SIM_OBJECT_MODULE)
 		if (module->ctx == ctx)
 			unload(module);

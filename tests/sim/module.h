@@ -19,10 +19,14 @@ struct sim_signature {
 struct sim_kernel {
 	char *name;
 	CUcontext ctx; /* NULL for a CUkernel, which any context can launch */
+	CUcontext loaded_in[2 * SIM_MAX_GPUS]; /* for a CUkernel */
 	struct sim_signature signature;
 };
 
 /* The kernel behind a CUfunction or a CUkernel, or NULL. */
 const struct sim_kernel *sim_kernel_find(const void *handle);
+
+/* Before a launch in @ctx. The first of a CUkernel there may wait for all its work. */
+void sim_kernel_load(const void *handle, CUcontext ctx);
 
 #endif

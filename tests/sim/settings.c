@@ -11,10 +11,10 @@
  *   SIM_P2P=20               GB/s between GPUs over PCIe, where RAM has 25; 0 refuses peer access
  *   SIM_NVLINK=0             1 joins GPUs 0 and 1, 2 and 3, and so on
  *   SIM_IDLE_COPIES=0        the link to RAM has 3 GB/s for the first so many copies
- *   SIM_LIAR=N               that GPU loses what others write to it
- *   SIM_SEED=1               decides the order of work that CUDA leaves unordered
- *   SIM_FAIL_AT=N            fails the Nth fallible call; N+ also fails all after it
- *   SIM_FAIL_CALL=SYMBOL     makes that function the only fallible one
+ *   SIM_LOADS_WAIT=0         1 has the first launch of a CUkernel in a context wait for all its
+ * work SIM_LIAR=N               that GPU loses what others write to it SIM_SEED=1 decides the order
+ * of work that CUDA leaves unordered SIM_FAIL_AT=N            fails the Nth fallible call; N+ also
+ * fails all after it SIM_FAIL_CALL=SYMBOL     makes that function the only fallible one
  *   SIM_FAIL_WATCHER=0       1 makes the calls of the shim's threads fallible, and no others
  */
 #include <pthread.h>
@@ -64,6 +64,7 @@ static void read_settings(void)
 	settings.p2p_speed = number("SIM_P2P", 20, 1000, NULL);
 	settings.nvlink = number("SIM_NVLINK", 0, 1, NULL);
 	settings.idle_copies = number("SIM_IDLE_COPIES", 0, UINT32_MAX, NULL);
+	settings.loads_wait = number("SIM_LOADS_WAIT", 0, 1, NULL);
 	settings.liar = number("SIM_LIAR", SIM_MAX_GPUS, SIM_MAX_GPUS, NULL);
 	settings.seed = number("SIM_SEED", 1, UINT32_MAX, NULL);
 	settings.fail_at = number("SIM_FAIL_AT", 0, UINT32_MAX, &settings.fail_lasting);

@@ -21,7 +21,7 @@ struct sim_settings {
 	int gpus, driver_version;
 	unsigned long seed, fail_at;
 	unsigned long p2p_speed, liar, idle_copies;
-	bool fail_lasting, fail_watcher, integrated, nvlink;
+	bool fail_lasting, fail_watcher, integrated, nvlink, loads_wait;
 	const char *vram_file; /* or NULL */
 	const char *shared;    /* or NULL */
 	const char *fail_call; /* or NULL for all */

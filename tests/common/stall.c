@@ -1,0 +1,39 @@
+#include "common/stall.h"
+
+#include <stdatomic.h>
+#include <unistd.h>
+
+#define LONGEST_WAIT_MS 15000
+
+static atomic_bool ended, gave_up;
+
+static void wait_for_host(void *unused)
+{
+	(void)unused;
+	for (int waited = 0; !ended && waited < LONGEST_WAIT_MS; waited++)
+		usleep(1000);
+	gave_up = !ended;
+}
+
+void stall_begin(CUstream stream)
+{
+	ended = false;
+	CU(cuLaunchHostFunc(stream, wait_for_host, NULL));
+}
+
+void stall_end(void)
+{
+	ended = true;
+}
+
+bool stall_has_ended(void)
+{
+	return ended;
+}
+
+void stall_finish(CUstream stream)
+{
+	stall_end();
+	CU(cuStreamSynchronize(stream));
+	CHECK(!gave_up);
+}
