@@ -90,3 +90,9 @@ def test_a_copy_that_was_put_off_holds_up_only_its_stream_and_its_memory(run, ca
 @pytest.mark.parametrize("kind", ["moe", "dense"])
 def test_a_write_to_weights_from_another_context_does_not_wait(run, kind):
     assert_all_fast(engine(run, "staleness", "written_from_a_stalled_context", kind), kind)
+
+
+@pytest.mark.sim_only
+def test_no_wait_for_the_host_gets_in_between_a_drain_and_its_moves(run):
+    stats = waiting(run, "stall_during_a_pause", SIM_DRIVER_VERSION=12040).stats
+    assert stats["refused_allocations"] == 0

@@ -33,6 +33,7 @@ typedef struct CUarray_st *CUarray;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUevent_st *CUevent;
 typedef struct CUextMemory_st *CUexternalMemory;
+typedef struct CUextSemaphore_st *CUexternalSemaphore;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUgraph_st *CUgraph;
 typedef struct CUgraphExec_st *CUgraphExec;
@@ -44,6 +45,7 @@ typedef struct CUmod_st *CUmodule;
 typedef struct CUstream_st *CUstream;
 
 /* Only ever passed along. */
+typedef struct CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS_st CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS;
 typedef struct CUDA_FABRIC_COPY_BATCH_OP_st CUDA_FABRIC_COPY_BATCH_OP;
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
 typedef struct CUgraphNodeParams_st CUgraphNodeParams;
@@ -51,6 +53,7 @@ typedef struct CUipcMemHandle_st CUipcMemHandle;
 typedef struct CUmemDecompressParams_st CUmemDecompressParams;
 typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
 typedef union CUstreamBatchMemOpParams_union CUstreamBatchMemOpParams;
+typedef void (*CUstreamCallback)(CUstream stream, CUresult status, void *data);
 typedef CUresult (*CUgraphRecaptureCallback)(void *data, CUgraphNode node,
 					     const CUgraphNodeParams *before,
 					     const CUgraphNodeParams *after,

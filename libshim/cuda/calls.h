@@ -42,7 +42,6 @@
 	  (CUexternalMemory *memory, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *desc)) \
 	X(cuKernelGetName, , 12030, (const char **name, CUkernel k)) \
 	X(cuKernelGetParamInfo, , 12040, (CUkernel k, size_t index, size_t *offset, size_t *size)) \
-	X(cuLaunchHostFunc, , 10000, (CUstream stream, void (*fn)(void *data), void *data)) \
 	X(cuLibraryGetKernel, , 12000, (CUkernel *k, CUlibrary library, const char *name)) \
 	X(cuLibraryLoadData, , 12000, \
 	  (CUlibrary *library, const void *image, CUjit_option *jit, void **jit_values, \
@@ -63,7 +62,6 @@
 	  (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id)) \
 	X(cuStreamGetCtx, , 9020, (CUstream stream, CUcontext *ctx)) \
 	X(cuStreamSynchronize, , 2000, (CUstream stream)) \
-	X(cuStreamWaitEvent, , 3020, (CUstream stream, CUevent event, unsigned int flags)) \
 	X(cuThreadExchangeStreamCaptureMode, , 10010, (CUstreamCaptureMode *mode))
 
 /* Hooked, with one variant: X(name, suffix, version, parameters, arguments). */
@@ -183,7 +181,8 @@
 
 /*
  * Copies and memsets. A row of GB_STREAM_CALLS, then the stream, whether the call is one of the
- * blocking forms, and its description by a function of interpose/describe.h.
+ * blocking forms, and its description by a function of interpose/describe.h. What makes a stream
+ * wait is here too: a move waits for the GPU without a limit, so none may be queued in a pause.
  */
 #define GB_SYNC_AND_ASYNC(X, name, sync, async, version, params, args, described) \
 	X(name, sync, version, _ptds, 7000, params, args, NULL, true, described) \
@@ -259,6 +258,22 @@
 	X(cuMemBatchDecompressAsync, , 12060, _ptsz, 12060, \
 	  (CUmemDecompressParams *ops, size_t count, unsigned int flags, size_t *failed, \
 	   CUstream stream), (ops, count, flags, failed, stream), stream, false, gb_opaque()) \
+	X(cuLaunchHostFunc, , 10000, _ptsz, 10000, \
+	  (CUstream stream, void (*fn)(void *data), void *data), (stream, fn, data), stream, false, \
+	  gb_read_only()) \
+	X(cuLaunchHostFunc, _v2, 13010, _ptsz, 13010, \
+	  (CUstream stream, void (*fn)(void *data), void *data, unsigned int mode), \
+	  (stream, fn, data, mode), stream, false, gb_read_only()) \
+	X(cuStreamAddCallback, , 5000, _ptsz, 7000, \
+	  (CUstream stream, CUstreamCallback fn, void *data, unsigned int flags), \
+	  (stream, fn, data, flags), stream, false, gb_read_only()) \
+	X(cuWaitExternalSemaphoresAsync, , 10000, _ptsz, 10000, \
+	  (const CUexternalSemaphore *semaphores, const CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS *waits, \
+	   unsigned int count, CUstream stream), (semaphores, waits, count, stream), stream, false, \
+	  gb_read_only()) \
+	X(cuStreamWaitEvent, , 3020, _ptsz, 7000, \
+	  (CUstream stream, CUevent event, unsigned int flags), (stream, event, flags), stream, \
+	  false, gb_read_only()) \
 	X(cuStreamWaitValue32, _v2, 11070, _ptsz, 11070, \
 	  (CUstream stream, CUdeviceptr addr, uint32_t value, unsigned int flags), \
 	  (stream, addr, value, flags), stream, false, gb_read_only()) \

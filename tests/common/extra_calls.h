@@ -35,9 +35,7 @@
 	X(cuEventRecord, , 2000, _ptsz, 7000, (CUevent event, CUstream stream), (event, stream)) \
 	X(cuStreamGetCaptureInfo, , 10010, _ptsz, 10010, \
 	  (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id), (stream, status, id)) \
-	X(cuStreamSynchronize, , 2000, _ptsz, 7000, (CUstream stream), (stream)) \
-	X(cuStreamWaitEvent, , 3020, _ptsz, 7000, \
-	  (CUstream stream, CUevent event, unsigned int flags), (stream, event, flags))
+	X(cuStreamSynchronize, , 2000, _ptsz, 7000, (CUstream stream), (stream))
 
 #define GB_ALL_SINGLE_CALLS(X) GB_PLAIN_CALLS(X) GB_HOOKED_CALLS(X) GB_EXTRA_CALLS(X)
 #define GB_ALL_TWIN_CALLS(X) GB_STREAM_CALLS(X) GB_COPY_CALLS(X) GB_EXTRA_TWINS(X)

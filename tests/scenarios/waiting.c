@@ -339,6 +339,39 @@ static void free_during_a_capture(void)
 	UNTIL(gpu_free_bytes() >= before);
 }
 
+static void take_a_second(void *unused)
+{
+	(void)unused;
+	sleep(1);
+}
+
+static void *stall_meanwhile(void *unused)
+{
+	CU(cuCtxSetCurrent(gpu.ctx));
+	usleep(600000);
+	stall();
+	return unused;
+}
+
+/* The wait is queued while a pause drains the GPU, and so before the moves, which wait for it too.
+ */
+static void stall_during_a_pause(void)
+{
+	pthread_t thread;
+	CUdeviceptr big;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	gpu_fill(&gpu, big, BIG, 1);
+	CU(cuLaunchHostFunc(gpu.stream, take_a_second, NULL));
+	CHECK(!pthread_create(&thread, NULL, stall_meanwhile, NULL));
+	gpu_alloc(HOT);
+	gpu_alloc(HOT);
+	CHECK(!pthread_join(thread, NULL));
+	go_on();
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
 static void check_bytes(CUdeviceptr addr, size_t size, unsigned char value)
 {
 	unsigned char *bytes = malloc(size);
@@ -486,6 +519,7 @@ static const struct test_case cases[] = {
 	CASE(stuck_context_without_regions),
 	CASE(end_of_another_context),
 	CASE(garbage_of_a_context_that_ends),
+	CASE(stall_during_a_pause),
 	CASE(first_copy),
 	CASE(small_upload),
 	CASE(batch_from_the_host),

@@ -26,6 +26,7 @@ GB_ALL_TWIN_CALLS(BODY)
 TWIN(cuEventRecord, _ptsz);
 TWIN(cuGraphLaunch, _ptsz);
 TWIN(cuLaunchCooperativeKernel, _ptsz);
+TWIN(cuLaunchHostFunc, _ptsz);
 TWIN(cuLaunchKernel, _ptsz);
 TWIN(cuLaunchKernelEx, _ptsz);
 TWIN(cuMemAllocAsync, _ptsz);
