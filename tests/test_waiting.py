@@ -96,3 +96,10 @@ def test_a_write_to_weights_from_another_context_does_not_wait(run, kind):
 def test_no_wait_for_the_host_gets_in_between_a_drain_and_its_moves(run):
     stats = waiting(run, "stall_during_a_pause", SIM_DRIVER_VERSION=12040).stats
     assert stats["refused_allocations"] == 0
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release", "asan")
+def test_a_product_does_not_wait_after_a_failed_event(run):
+    case, blas = "product_that_cannot_be_followed", run.path("libs/blas.so")
+    assert waiting(run, case, blas, SIM_FAIL_CALL="cuEventRecord").stats["launches"]["staged"] >= 2

@@ -28,6 +28,7 @@ struct gb_operands {
 	CUcontext _Atomic ctx; /* the one that it serves, or NULL */
 	struct gb_arena buffer;
 	CUevent read;
+	bool unordered; /* @read could not be recorded, so no later call may use the buffer */
 	size_t refused; /* a size for which there was no room; 0 if there always was */
 };
 
@@ -97,13 +98,53 @@ static bool grow(struct gb_operands *own, size_t size)
 	return own->buffer.size >= size;
 }
 
+static void release(struct gb_garbage *garbage, bool alive)
+{
+	struct retired *retired = container_of(garbage, struct retired, garbage);
+
+	if (alive)
+		gb_cu.cuEventDestroy_v2(retired->read);
+	if (retired->buffer.dev)
+		retired->buffer.dev->native -= retired->buffer.size;
+	gb_arena_release(&retired->buffer);
+	free(retired);
+}
+
+/* Under its lock. Unless its context is @alive, nothing can be reading the buffer. */
+static void retire(struct gb_operands *own, bool alive)
+{
+	struct retired *retired = malloc(sizeof(*retired));
+	CUresult err = CUDA_SUCCESS;
+
+	if (!retired)
+		return;
+	*retired =
+		(struct retired){ { .ctx = own->ctx, .release = release }, own->buffer, own->read };
+	gb_lock(&gb_core_lock);
+	if (alive)
+		err = gb_discard(&gb_devices[own - all], &retired->garbage, NULL, GB_IF_CONVENIENT);
+	else
+		release(&retired->garbage, false);
+	gb_unlock(&gb_core_lock);
+	if (err) {
+		free(retired);
+		return;
+	}
+	own->buffer = (struct gb_arena){ 0 };
+	own->ctx = NULL;
+	own->refused = 0;
+	own->unordered = false;
+}
+
 static bool make_ready(struct gb_operands *own, size_t size)
 {
 	CUcontext ctx = gb_current_context();
 
+	if (own->unordered)
+		retire(own, true);
 	if (!own->ctx && !gb_cu.cuEventCreate(&own->read, CU_EVENT_DISABLE_TIMING))
 		own->ctx = ctx;
-	if (own->ctx != ctx)
+	if (own->ctx != ctx || own->unordered)
 		return false;
 	if (size <= own->buffer.size)
 		return true;
@@ -175,47 +216,9 @@ struct gb_operands *gb_operands_stage(struct gb_range inputs[GB_INPUTS], CUstrea
 
 void gb_operands_read(struct gb_operands *staged, CUstream stream)
 {
-	if (gb_cu.cuEventRecord(staged->read, stream))
-		gb_cu.cuStreamSynchronize(stream);
+	staged->unordered = gb_cu.cuEventRecord(staged->read, stream);
 	inside = false;
 	gb_unlock(&staged->lock);
-}
-
-static void release(struct gb_garbage *garbage, bool alive)
-{
-	struct retired *retired = container_of(garbage, struct retired, garbage);
-
-	if (alive)
-		gb_cu.cuEventDestroy_v2(retired->read);
-	if (retired->buffer.dev)
-		retired->buffer.dev->native -= retired->buffer.size;
-	gb_arena_release(&retired->buffer);
-	free(retired);
-}
-
-/* Under its lock. Unless its context is @alive, nothing can be reading the buffer. */
-static void retire(struct gb_operands *own, bool alive)
-{
-	struct retired *retired = malloc(sizeof(*retired));
-	CUresult err = CUDA_SUCCESS;
-
-	if (!retired)
-		return;
-	*retired =
-		(struct retired){ { .ctx = own->ctx, .release = release }, own->buffer, own->read };
-	gb_lock(&gb_core_lock);
-	if (alive)
-		err = gb_discard(&gb_devices[own - all], &retired->garbage, NULL, GB_IF_CONVENIENT);
-	else
-		release(&retired->garbage, false);
-	gb_unlock(&gb_core_lock);
-	if (err) {
-		free(retired);
-		return;
-	}
-	own->buffer = (struct gb_arena){ 0 };
-	own->ctx = NULL;
-	own->refused = 0;
 }
 
 void gb_operands_trim(void)

@@ -2,6 +2,7 @@
  * A stream waits for the host, which first makes a call that CUDA does not block on. The shim must
  * return from that call too, and catch up on what it has put off once the stream has gone on.
  */
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,7 @@
 
 #include "common/rival.h"
 #include "common/stall.h"
+#include "libs/blas.h"
 #include "scenarios/card.h"
 
 static struct gpu gpu;
@@ -503,6 +505,35 @@ static void free_under_another_contexts_upload(void)
 	go_on();
 }
 
+/* Returns where cuBLAS has read a MiB at @input. */
+static CUdeviceptr multiply(CUdeviceptr input, CUdeviceptr output, CUstream stream)
+{
+	typeof(&cublasSgemm_v2) sgemm = dlsym(RTLD_DEFAULT, "cublasSgemm_v2");
+	struct blas_handle handle = { .stream = stream };
+	int rows = MiB / sizeof(float);
+
+	CHECK(!sgemm(&handle, 0, 0, rows, 1, 1, NULL, input, rows, input, 1, NULL, output, rows));
+	return handle.a;
+}
+
+/* The event that would order the next use of the staging buffer fails. Takes cuBLAS's path. */
+static void product_that_cannot_be_followed(void)
+{
+	CUdeviceptr input, output, copy;
+
+	CHECK(dlopen(case_arg(0), RTLD_NOW | RTLD_GLOBAL));
+	open_card();
+	output = gpu_alloc(2 * MiB);
+	input = gpu_alloc(BIG) + BIG - MiB;
+	copy = multiply(input, output, waiting);
+	CHECK(copy != input);
+	stall();
+	sim_fail_at(1, false);
+	CHECK_EQ(multiply(input, output, waiting), copy);
+	CHECK(sim_failures_injected() && multiply(input, output, gpu.stream) != copy);
+	go_on();
+}
+
 static const struct test_case cases[] = {
 	CASE(launch),
 	CASE(allocation_that_displaces),
@@ -520,6 +551,7 @@ static const struct test_case cases[] = {
 	CASE(end_of_another_context),
 	CASE(garbage_of_a_context_that_ends),
 	CASE(stall_during_a_pause),
+	CASE(product_that_cannot_be_followed),
 	CASE(first_copy),
 	CASE(small_upload),
 	CASE(batch_from_the_host),
