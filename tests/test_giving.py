@@ -77,6 +77,13 @@ def test_giving_waits_its_turn(run, case):
 
 
 @sim_only
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("case", ["gpu_waits_for_a_graph", "capture_meanwhile"])
+def test_so_it_does_on_a_driver_that_has_no_event_for_a_context(run, case):
+    assert giving(run, case, SIM_DRIVER_VERSION=12040).stats["moved_bytes"] > 0
+
+
+@sim_only
 @pytest.mark.builds("tsan")
 @pytest.mark.parametrize("idle", [0, 1])
 def test_a_blocking_copy_does_not_keep_launches_out(run, idle):

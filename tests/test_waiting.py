@@ -21,6 +21,7 @@ def waiting(run, *args, **env):
         "idle_pool",
         "free_on_another_thread",
         "release_that_is_not_the_last",
+        "capture",
     ],
 )
 def test_a_stream_that_waits_for_the_host_holds_up_no_call(run, case):

@@ -59,22 +59,57 @@ static atomic_int *waits_for(CUcontext ctx)
 	return &waits[(uintptr_t)ctx % WAIT_COUNTS];
 }
 
-/* A capture is counted before it looks at @waits, so one of the two always sees the other. */
-CUresult gb_wait_as_cuda_would(CUcontext ctx)
+/*
+ * Waits for the current context, which is @ctx, or only records its work in @event. Either would
+ * break a capture. That is counted before it looks at @waits, so one of the two sees the other.
+ */
+static CUresult unless_capturing(CUcontext ctx, CUevent event)
 {
 	CUresult err = CUDA_SUCCESS;
 
 	polls_left = LONGEST_WAIT * POLLS_A_SECOND;
 	++*waits_for(ctx);
-	if (!gb_any_capture_open()) {
-		err = gb_cu.cuCtxPushCurrent_v2(ctx);
-		if (!err) {
-			err = gb_cu.cuCtxSynchronize();
-			gb_pop_context();
-		}
-	}
+	if (!gb_any_capture_open())
+		err = event ? gb_cu.cuCtxRecordEvent(ctx, event) : gb_cu.cuCtxSynchronize();
 	--*waits_for(ctx);
 	return err;
+}
+
+/* A capture can begin during this wait. False if it has failed, or the driver is older than 555. */
+static bool waits_by_event(CUcontext ctx)
+{
+	CUstreamCaptureMode mode;
+	CUevent event;
+	bool waited;
+
+	if (!gb_cu.cuCtxRecordEvent || gb_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
+		return false;
+	mode = gb_relax_capture_mode();
+	waited = !unless_capturing(ctx, event) && !gb_cu.cuEventSynchronize(event);
+	gb_restore_capture_mode(mode);
+	gb_cu.cuEventDestroy_v2(event);
+	return waited;
+}
+
+/*
+ * Memory is unmapped on a @waiter's word. So unless that has been left behind, it then waits for
+ * the context itself, which is at rest by now.
+ */
+static CUresult wait_for(CUcontext ctx, const struct waiter *waiter)
+{
+	CUresult err = gb_cu.cuCtxPushCurrent_v2(ctx);
+
+	if (err)
+		return err;
+	if (!waits_by_event(ctx) || (waiter && !waiter->abandoned))
+		err = unless_capturing(ctx, NULL);
+	gb_pop_context();
+	return err;
+}
+
+CUresult gb_wait_as_cuda_would(CUcontext ctx)
+{
+	return wait_for(ctx, NULL);
 }
 
 void gb_let_waits_end(void)
@@ -123,7 +158,7 @@ static void *run_drain(void *data)
 	for (size_t i = 0; !err && i < drain->count; i++) {
 		waiter->inside = drain->contexts[i];
 		if (!waiter->abandoned)
-			err = gb_wait_as_cuda_would(drain->contexts[i]);
+			err = wait_for(drain->contexts[i], waiter);
 	}
 	waiter->inside = NULL;
 	free(drain);

@@ -46,7 +46,8 @@ CUresult gb_wait_as_cuda_would(CUcontext ctx);
 
 /*
  * After gb_capture_expect(). A wait for a whole context could break the capture, so this gives
- * those that are under way in the current one some seconds to end. Takes no lock.
+ * those that are under way in the current one some seconds to end. From driver 555 on, a wait that
+ * can be long is for an event instead. Takes no lock.
  */
 void gb_let_waits_end(void);
 

@@ -16,6 +16,7 @@
 	X(cuCtxGetDevice, , 2000, (CUdevice *dev)) \
 	X(cuCtxPopCurrent, _v2, 4000, (CUcontext *ctx)) \
 	X(cuCtxPushCurrent, _v2, 4000, (CUcontext ctx)) \
+	X(cuCtxRecordEvent, , 12050, (CUcontext ctx, CUevent event)) \
 	X(cuCtxSynchronize, , 2000, (void)) \
 	X(cuDestroyExternalMemory, , 10000, (CUexternalMemory memory)) \
 	X(cuDeviceCanAccessPeer, , 4000, (int *allowed, CUdevice dev, CUdevice peer)) \
@@ -34,6 +35,7 @@
 	X(cuEventElapsedTime, , 2000, (float *milliseconds, CUevent start, CUevent end)) \
 	X(cuEventQuery, , 2000, (CUevent event)) \
 	X(cuEventRecord, , 2000, (CUevent event, CUstream stream)) \
+	X(cuEventSynchronize, , 2000, (CUevent event)) \
 	X(cuExternalMemoryGetMappedBuffer, , 10000, \
 	  (CUdeviceptr *addr, CUexternalMemory memory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *desc)) \
 	X(cuFuncGetName, , 12030, (const char **name, CUfunction f)) \

@@ -16,7 +16,6 @@
 	X(cuDeviceGetCount, , 2000, (int *count)) \
 	X(cuDeviceGetName, , 2000, (char *name, int size, CUdevice dev)) \
 	X(cuDeviceTotalMem, , 2000, (unsigned int *total, CUdevice dev)) \
-	X(cuEventSynchronize, , 2000, (CUevent event)) \
 	X(cuGraphDestroy, , 10000, (CUgraph graph)) \
 	X(cuGraphExecDestroy, , 10000, (CUgraphExec exec)) \
 	X(cuGraphExecUpdate, _v2, 12000, \

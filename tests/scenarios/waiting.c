@@ -187,6 +187,36 @@ static void release_that_is_not_the_last(void)
 	CHECK(gpu_holds(&gpu, big, BIG, 1));
 }
 
+static void need_driver(int least)
+{
+	int version;
+
+	CU(cuDriverGetVersion(&version));
+	if (version < least)
+		skip_case("the driver is too old");
+}
+
+/* The launch has left a wait behind, which ends while the capture is open. */
+static void capture(void)
+{
+	pthread_t thread;
+	CUdeviceptr big;
+
+	open_card();
+	need_driver(12050);
+	big = gpu_alloc(BIG);
+	stall();
+	gpu_fill(&gpu, big, BIG, 1);
+	CHECK(!pthread_create(&thread, NULL, go_on_late, NULL));
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CHECK(!stall_has_ended() && !pthread_join(thread, NULL));
+	usleep(200000);
+	gpu_fill(&gpu, big, BIG, 2);
+	CU(cuGraphLaunch(gpu_instantiate(gpu.stream), gpu.stream));
+	go_on();
+	CHECK(gpu_holds(&gpu, big, BIG, 2));
+}
+
 /* Leaves @size as garbage on the current GPU, which is idle again, and has been too slow lately. */
 static void leave_garbage(size_t size)
 {
@@ -436,12 +466,9 @@ static void batch_from_the_host(void)
 	static unsigned char large[BIG / 4], small[KiB];
 	CUdeviceptr to[3], from[3] = { (uintptr_t)large, (uintptr_t)small }, end;
 	void *pinned;
-	int version;
 
 	open_card();
-	CU(cuDriverGetVersion(&version));
-	if (version < 13000)
-		skip_case("the driver has no such batches");
+	need_driver(13000);
 	CU(cuMemHostAlloc(&pinned, KiB, 0));
 	from[2] = (uintptr_t)pinned;
 	end = gpu_alloc(BIG) + BIG;
@@ -543,6 +570,7 @@ static const struct test_case cases[] = {
 	CASE(ordered_free),
 	CASE(free_on_another_thread),
 	CASE(release_that_is_not_the_last),
+	CASE(capture),
 	CASE(two_last_releases),
 	CASE(free_during_a_capture),
 	CASE(garbage_counts_as_free),

@@ -27,7 +27,8 @@ SIM_CONTROL unsigned long sim_failures_injected(void);
 /* While @hidden, the driver gives no kernel's name. */
 SIM_CONTROL void sim_hide_kernels(bool hidden);
 
-/* While @stalled, cuCtxSynchronize waits, as for a kernel that is waiting for the host. */
+/* While @stalled, a wait for a context or an event lasts, as behind a kernel that waits for the
+ * host. */
 SIM_CONTROL void sim_stall(bool stalled);
 SIM_CONTROL bool sim_is_stalled(void);
 /* This thread's next call waits too, as a blocking copy behind that kernel does. */

@@ -64,6 +64,20 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event)
+{
+	SIM_ENTER(0);
+
+	if (!sim_object_find(SIM_OBJECT_EVENT, event) || event->ctx != ctx)
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (sim_break_captures(ctx, false))
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	event->recorded = true;
+	event->capture_id = 0;
+	event->mark = sim_context_mark(ctx);
+	return ctx->fault;
+}
+
 static CUresult reach(CUevent event, bool wait)
 {
 	struct sim_capture *capture;
@@ -84,6 +98,7 @@ static CUresult reach(CUevent event, bool wait)
 
 CUresult cuEventSynchronize(CUevent event)
 {
+	sim_stall_next_call();
 	SIM_ENTER(SIM_UNSAFE | SIM_WAITS);
 
 	return reach(event, true);

@@ -202,7 +202,7 @@ void sim_run_until(sim_mark mark)
 		sim_let_others_in();
 }
 
-void sim_run_context(CUcontext ctx)
+sim_mark sim_context_mark(CUcontext ctx)
 {
 	size_t count = sim_queue.count;
 	sim_mark all = 0;
@@ -210,5 +210,10 @@ void sim_run_context(CUcontext ctx)
 	for (size_t i = 0; i < count; i++)
 		if (sim_queue.items[i].ctx == ctx && !sim_queue.items[i].done)
 			all = sim_work_join(&sim_queue, ctx, all, sim_queue.retired + 1 + i);
-	sim_run_until(all);
+	return all;
+}
+
+void sim_run_context(CUcontext ctx)
+{
+	sim_run_until(sim_context_mark(ctx));
 }

@@ -50,6 +50,8 @@ void sim_run_until(sim_mark mark);
 /* The same without that wait. False if it would have been needed. */
 bool sim_try_until(sim_mark mark);
 void sim_run_context(CUcontext ctx);
+/* A mark that comes after all the work of @ctx. */
+sim_mark sim_context_mark(CUcontext ctx);
 
 /* As the function of a piece of work, this calls the struct sim_host_call that is its data. */
 struct sim_host_call {
