@@ -1,12 +1,14 @@
 #include "cuda/captures.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "base/lock.h"
 
+/* The list takes no memory from the heap, because a capture that is missing from it stops all
+ * moves. */
+#define MOST_LISTED 1024
+
 struct capture {
-	struct capture *next;
 	CUcontext ctx;
 	CUstream stream;
 	pthread_t thread; /* tells per-thread streams apart */
@@ -14,8 +16,9 @@ struct capture {
 };
 
 static struct gb_lock captures_lock = GB_LOCK_INIT(GB_RANK_LEAF);
-static struct capture *open_captures;
-/* If there was no memory to list one, this stays above 0 for good, and nothing moves again. */
+static struct capture open_captures[MOST_LISTED];
+/* Of those beyond the list, only the number is known. */
+static size_t listed, unlisted;
 static atomic_uint captures;
 static atomic_ulong epoch;
 
@@ -27,8 +30,8 @@ static bool began_on(const struct capture *capture, CUstream stream)
 
 static bool has_graphics_capture(CUstream stream)
 {
-	for (const struct capture *capture = open_captures; capture; capture = capture->next)
-		if (capture->graphics && began_on(capture, stream))
+	for (size_t i = 0; i < listed; i++)
+		if (open_captures[i].graphics && began_on(&open_captures[i], stream))
 			return true;
 	return false;
 }
@@ -49,32 +52,33 @@ void gb_capture_began(CUstream stream, bool graphics, CUresult err)
 	CUcontext ctx = gb_current_context();
 
 	gb_lock(&captures_lock);
-	if (err || (graphics && has_graphics_capture(stream))) {
+	if (err || (graphics && has_graphics_capture(stream)))
 		count_one_less();
-	} else {
-		struct capture *capture = malloc(sizeof(*capture));
-
-		if (capture) {
-			*capture = (struct capture){ open_captures, ctx, stream, pthread_self(),
-						     graphics };
-			open_captures = capture;
-		}
-	}
+	else if (listed < MOST_LISTED)
+		open_captures[listed++] = (struct capture){ ctx, stream, pthread_self(), graphics };
+	else
+		unlisted += !graphics;
 	gb_unlock(&captures_lock);
 }
 
 /* One of the first two is NULL. Graphics captures go only if that has been @destroyed. */
 static void remove_captures(CUstream stream, CUcontext ctx, bool destroyed)
 {
+	size_t before;
+
 	gb_lock(&captures_lock);
-	for (struct capture **link = &open_captures, *capture; (capture = *link);) {
-		if ((ctx ? capture->ctx != ctx : !began_on(capture, stream)) ||
-		    (capture->graphics && !destroyed)) {
-			link = &capture->next;
-			continue;
+	before = listed;
+	for (size_t i = listed; i--;) {
+		struct capture *capture = &open_captures[i];
+
+		if ((ctx ? capture->ctx == ctx : began_on(capture, stream)) &&
+		    (destroyed || !capture->graphics)) {
+			*capture = open_captures[--listed];
+			count_one_less();
 		}
-		*link = capture->next;
-		free(capture);
+	}
+	if (!destroyed && listed == before && unlisted) {
+		unlisted--;
 		count_one_less();
 	}
 	gb_unlock(&captures_lock);
