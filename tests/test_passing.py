@@ -72,3 +72,14 @@ def test_a_backend_is_tested_again_after_a_failed_call(run, failing, spills):
 )
 def test_a_limit_of_the_system_is_named(run, which, cause):
     assert cause in on_small_card(run, "passing", "at_a_limit", which).messages[-1]
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("case", ["capture", "many_captures"])
+def test_memory_moves_again_after_a_capture_for_which_there_was_no_memory(run, case):
+    assert on_small_card(run, "starved", case).stats["exit_bytes"]["ram"] == 0
+
+
+@pytest.mark.builds("release")
+def test_an_allocation_that_the_heap_fails_in_does_not_wait_for_the_gpu(run):
+    assert on_small_card(run, "starved", "allocation").stats["peak_bytes"]["vram"]

@@ -73,12 +73,11 @@ CUresult gb_native_alloc(struct gb_device *dev, CUdeviceptr *addr, size_t size)
 	*native = (struct native){
 		{ *addr, size }, gb_native_charge(dev, size), dev, gb_current_context()
 	};
-	if (!gb_rangemap_add(&natives, &native->range)) {
-		gb_cu.cuMemFree_v2(*addr);
+	/* One that cannot be listed goes uncounted, because freeing it would wait for the GPU. */
+	if (gb_rangemap_add(&natives, &native->range))
+		gb_charge_native(dev, native->charge);
+	else
 		free(native);
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	}
-	gb_charge_native(dev, native->charge);
 	return CUDA_SUCCESS;
 }
 
