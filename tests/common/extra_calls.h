@@ -16,7 +16,6 @@
 	X(cuDeviceGetCount, , 2000, (int *count)) \
 	X(cuDeviceGetName, , 2000, (char *name, int size, CUdevice dev)) \
 	X(cuDeviceTotalMem, , 2000, (unsigned int *total, CUdevice dev)) \
-	X(cuEventSynchronize, , 2000, (CUevent event)) \
 	X(cuGraphDestroy, , 10000, (CUgraph graph)) \
 	X(cuGraphExecDestroy, , 10000, (CUgraphExec exec)) \
 	X(cuGraphExecUpdate, _v2, 12000, \
@@ -35,9 +34,7 @@
 	X(cuEventRecord, , 2000, _ptsz, 7000, (CUevent event, CUstream stream), (event, stream)) \
 	X(cuStreamGetCaptureInfo, , 10010, _ptsz, 10010, \
 	  (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id), (stream, status, id)) \
-	X(cuStreamSynchronize, , 2000, _ptsz, 7000, (CUstream stream), (stream)) \
-	X(cuStreamWaitEvent, , 3020, _ptsz, 7000, \
-	  (CUstream stream, CUevent event, unsigned int flags), (stream, event, flags))
+	X(cuStreamSynchronize, , 2000, _ptsz, 7000, (CUstream stream), (stream))
 
 #define GB_ALL_SINGLE_CALLS(X) GB_PLAIN_CALLS(X) GB_HOOKED_CALLS(X) GB_EXTRA_CALLS(X)
 #define GB_ALL_TWIN_CALLS(X) GB_STREAM_CALLS(X) GB_COPY_CALLS(X) GB_EXTRA_TWINS(X)
