@@ -392,10 +392,13 @@ def test_a_matrix_may_move_after_it_was_copied_ahead(run):
 
 
 @pytest.mark.builds("release")
-@pytest.mark.parametrize(("case", "kind"), [("undescribed", "dense"), ("beside_a_cache", "moe")])
-def test_other_scratch_stays_in_vram(run, case, kind):
-    vram = {"dense": 88 * MIB, "moe": 136 * MIB}[kind]
-    assert_all_fast(engine(run, "scratch", case, kind, vram=vram), kind)
+def test_scratch_that_no_step_describes_stays_in_vram(run):
+    assert_all_fast(engine(run, "scratch", "undescribed", "dense", vram=88 * MIB), "dense")
+
+
+@pytest.mark.builds("release", "memfd")
+def test_scratch_that_no_step_has_used_makes_way_for_the_cache(run):
+    assert_all_fast(engine(run, "scratch", "beside_a_cache", "moe", vram=136 * MIB), "moe")
 
 
 @pytest.mark.builds("release")

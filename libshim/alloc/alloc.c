@@ -49,23 +49,13 @@ static CUresult alloc_native(const struct request *request, CUdeviceptr *addr)
 	return err;
 }
 
-/* What the program would have in VRAM if it could, but for its experts. */
-static size_t bytes_besides_experts(const struct gb_device *dev)
-{
-	const struct gb_ranking *ranking = &dev->ranking;
-
-	return dev->native + gb_ranking_size(ranking) +
-	       gb_ranking_start_of_rank(ranking, gb_rank(GB_HEAT_EXPERTS, 0)) -
-	       gb_ranking_start_of_rank(ranking, gb_rank(GB_HEAT_EXPERTS + 1, 0));
-}
-
 /* Scratch is sized for the largest batch, so most of it is idle while a model decodes. */
 static bool idle_part_is_wanted(const struct request *request)
 {
 	const struct gb_device *dev = request->dev;
 
 	return request->hint && request->hint->stepped && request->size > dev->granule &&
-	       bytes_besides_experts(dev) + request->size > dev->budget;
+	       dev->native + gb_ranking_size(&dev->ranking) + request->size > dev->budget;
 }
 
 /*

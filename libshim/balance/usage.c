@@ -46,11 +46,11 @@ void gb_step_uses(struct gb_range range, bool sparse)
 static uint64_t rank_at(const struct gb_extent *extent, uint64_t step)
 {
 	enum gb_heat was = gb_heat_of(extent->rank);
+	enum gb_heat idle = extent->hot_until ? GB_HEAT_IDLE_SCRATCH : GB_HEAT_UNUSED_SCRATCH;
 	bool hot = step < extent->hot_until;
 
-	if (was == GB_HEAT_SCRATCH || was == GB_HEAT_IDLE_SCRATCH)
-		return gb_rank(hot ? GB_HEAT_SCRATCH : GB_HEAT_IDLE_SCRATCH,
-			       (uint32_t)extent->rank);
+	if (!extent->region->layout)
+		return gb_rank(hot ? GB_HEAT_SCRATCH : idle, (uint32_t)extent->rank);
 	if (was != GB_HEAT_KV && was < GB_HEAT_KV_SPARSE)
 		return extent->rank;
 	if (hot)

@@ -153,14 +153,25 @@ static void undescribed(void)
 	finish(&e);
 }
 
-/* Each prompt would empty some of the cache, which gains too little by it. */
+/* What a prompt has used stays, because each prompt would empty some of the cache to get it back.
+ */
 static void beside_a_cache(void)
 {
 	struct engine e = start();
+	size_t unused;
 
 	compute(&e, e.scratch, 1);
 	step_run(e.step, NULL, 1);
-	CHECK_EQ(gpu_bytes_in_ram(e.scratch, SIZE), 0);
+	check_in_vram(&e, 1);
+	CHECK_GE(gpu_bytes_in_ram(e.scratch, SIZE), SIZE - 2 * GRANULE);
+
+	compute(&e, e.scratch, PROMPT);
+	unused = gpu_bytes_in_ram(e.scratch, SIZE);
+	CHECK_EQ(unused, SIZE - 2 * PROMPT * TOKEN);
+	for (int i = 0; i <= LINGER; i++)
+		compute(&e, e.scratch, 1);
+	step_run(e.step, NULL, 1);
+	CHECK_EQ(gpu_bytes_in_ram(e.scratch, SIZE), unused);
 	finish(&e);
 }
 
