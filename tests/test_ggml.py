@@ -53,7 +53,16 @@ def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.mark.parametrize(
-    "case", ["layout", "experts", "two_tensors_of_ids", "batched_products", "written", "attention"]
+    "case",
+    [
+        "layout",
+        "experts",
+        "two_tensors_of_ids",
+        "batched_products",
+        "written",
+        "attention",
+        "graph_of_one_node",
+    ],
 )
 def test_a_real_ggml_is_read_as_it_means(program: Path, case: str, tmp_path: Path) -> None:
     done = subprocess.run([program, case], capture_output=True, text=True, env={"HOME": tmp_path})

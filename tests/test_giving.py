@@ -39,6 +39,35 @@ def test_a_model_stays_right_and_fast_throughout(run, kind, budget):
     assert result.stats["launches"]["cached" if kind == "moe" else "staged"] > 0
 
 
+def under_a_graph(run, case, kind, budget):
+    env = shared_card(run, budget) | {"GREENBOOST_RAM": "1G"}
+    return run("accel/recapture", case, kind, budget, env=env).ok().stats["launches"]
+
+
+@pytest.mark.builds("release", "asan-memfd")
+@pytest.mark.parametrize(("kind", "budget"), [("moe", 144 * MIB), ("dense", 96 * MIB)])
+def test_a_graph_from_before_the_spill_is_captured_again(run, kind, budget):
+    launches = under_a_graph(run, "spills_under_a_graph", kind, budget)
+    assert launches["cached" if kind == "moe" else "staged"] > 0
+
+
+@pytest.mark.builds("memfd")
+def test_weights_that_a_graph_has_staged_return(run):
+    assert under_a_graph(run, "staged_weights_return", "dense", 64 * MIB)["staged"] > 0
+
+
+@sim_only
+@pytest.mark.builds("asan-memfd")
+def test_staged_weights_stay_for_as_long_as_a_graph_copies_them(run):
+    assert under_a_graph(run, "older_graph_lives_on", "dense", 64 * MIB)["staged"] > 0
+
+
+@sim_only
+@pytest.mark.builds("release")
+def test_a_node_that_works_in_place_is_not_computed_twice(run):
+    assert under_a_graph(run, "first_node_works_in_place", "dense", 96 * MIB)["staged"] == 0
+
+
 @sim_only
 @pytest.mark.builds("release")
 def test_no_other_program_is_blamed_for_what_this_one_took(run):

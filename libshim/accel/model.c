@@ -180,8 +180,10 @@ static struct gb_range far_part(const struct gb_weight *weight)
 	return (struct gb_range){ start, end - start };
 }
 
-void gb_model_locate(struct gb_model *model)
+bool gb_model_locate(struct gb_model *model)
 {
+	bool moved = false;
+
 	gb_for_each_group(group, model)
 		group->spilled = group->paged = false;
 	gb_for_each_bank(bank, model)
@@ -191,12 +193,14 @@ void gb_model_locate(struct gb_model *model)
 	gb_for_each_weight(weight, model) {
 		const struct gb_tensor *tensor = weight->tensor;
 		struct gb_group *group = weight->group;
+		struct gb_range was = weight->far;
 
 		weight->paged =
 			gb_region_on_disk(model->region, tensor->offset, tensor->size + GB_OVERRUN);
 		weight->spilled = weight->paged ||
 				  gb_region_spilled(model->region, tensor->offset, tensor->size);
 		weight->far = far_part(weight);
+		moved |= weight->far.start != was.start || weight->far.size != was.size;
 		if (weight->paged && group)
 			group->paged = true;
 		if (weight->paged && gb_is_dense(tensor))
@@ -206,6 +210,7 @@ void gb_model_locate(struct gb_model *model)
 			group->bank->spilled += group->bank->experts;
 		}
 	}
+	return moved;
 }
 
 struct gb_paging gb_model_paging(const struct gb_model *model)

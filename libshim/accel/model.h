@@ -74,8 +74,8 @@ struct gb_model *gb_model_new(const struct gb_region *region);
 /* Its GPU memory too, which must be idle. */
 void gb_model_free(struct gb_model *model);
 
-/* Notes what is outside VRAM now. */
-void gb_model_locate(struct gb_model *model);
+/* Notes what is outside VRAM now. Returns whether that has changed. */
+bool gb_model_locate(struct gb_model *model);
 
 struct gb_paging gb_model_paging(const struct gb_model *model);
 

@@ -3,6 +3,7 @@
 
 #include "accel/accel.h"
 #include "accel/state.h"
+#include "balance/graphs.h"
 #include "balance/state.h"
 #include "base/log.h"
 #include "base/shim.h"
@@ -209,6 +210,7 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 		model->needs = accel->helpers.mirror->needs;
 		model->next = accel->models;
 		accel->models = model;
+		gb_graph_generation++;
 	} else if (model) {
 		gb_model_free(model);
 	}
@@ -276,6 +278,7 @@ static void grow_banks(struct gb_accel *accel, struct gb_device *dev, size_t spa
 			/* The floor in chunks of its own, so that the rest can be given back. */
 			gb_bank_grow(bank, &accel->helpers, dev, min_size(slots, bank->floor));
 			gb_bank_grow(bank, &accel->helpers, dev, slots);
+			gb_graph_generation += before < bank->floor && bank->slots > before;
 			if (bank->slots != before)
 				gb_info("the expert cache holds %zu of %u experts of %s",
 					bank->slots, bank->spilled,
@@ -298,7 +301,7 @@ static void grow_arena(struct gb_accel *accel, struct gb_device *dev, size_t *sp
 		       struct gb_arena *arena, size_t size)
 {
 	if (pay(accel, dev, spare, shortfall(dev, arena, size)))
-		gb_arena_grow(arena, dev, size);
+		gb_graph_generation += gb_arena_grow(arena, dev, size);
 }
 
 static void make_tables(struct gb_accel *accel, struct gb_device *dev, size_t *spare,
@@ -410,7 +413,7 @@ static void fit_buffers(struct gb_device *dev, size_t spare, bool grow)
 	spare = sub_floor(spare, dev->vram - before);
 
 	gb_for_each_model(model, accel->models)
-		gb_model_locate(model);
+		gb_graph_generation += gb_model_locate(model);
 	gb_for_each_stage(stage, accel)
 		gb_stage_empty(stage);
 	accel->latest = (struct gb_lookup){ 0 };

@@ -1,5 +1,6 @@
 #include "balance/plan.h"
 
+#include "balance/graphs.h"
 #include "budget/backends.h"
 #include "budget/loans.h"
 #include "budget/shrinker.h"
@@ -140,6 +141,8 @@ static struct gb_extent *next_to_move(const struct gb_plan *plan, const struct g
 	while ((piece = gb_ranking_misplaced(&plan->dev->ranking, zone->start, end, zone->place))) {
 		struct gb_extent *extent = container_of(piece, struct gb_extent, piece);
 
+		if (gb_graph_holds(extent))
+			continue;
 		/* What keeps its kind cannot go to a lender, and has RAM instead. */
 		if (zone->place < GB_LENDER || !extent->keeps_kind || piece->place != GB_RAM)
 			return extent;
@@ -180,6 +183,7 @@ static void resize_shrinkers(const struct gb_plan *plan, bool grow)
 
 void gb_plan_carry_out(const struct gb_plan *plan, bool grow, const atomic_bool *cancelled)
 {
+	gb_graphs_recount(plan->dev);
 	resize_shrinkers(plan, false);
 	/* When all places are nearly full, each pass makes room for the next. */
 	while (move_misplaced(plan, cancelled))

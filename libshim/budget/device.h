@@ -108,6 +108,11 @@ struct gb_device {
 	atomic_bool ranking_is_stale; /* it has extents that a capture has since fixed in RAM */
 	struct gb_garbage *garbage;
 
+	/* See balance/graphs.h. These are used inside the gate too. */
+	atomic_uint holding_graphs; /* whose copy nodes stage registered extents */
+	atomic_ulong holding_epoch; /* of the last capture that was given such a node, plus one */
+	atomic_bool graphs_in_the_way;
+
 	/* The contexts that a drain waits for. */
 	struct gb_user *users;
 	size_t user_count;

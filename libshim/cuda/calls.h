@@ -40,6 +40,8 @@
 	  (CUdeviceptr *addr, CUexternalMemory memory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *desc)) \
 	X(cuFuncGetName, , 12030, (const char **name, CUfunction f)) \
 	X(cuFuncGetParamInfo, , 12040, (CUfunction f, size_t index, size_t *offset, size_t *size)) \
+	X(cuGraphRetainUserObject, , 11030, \
+	  (CUgraph graph, CUuserObject object, unsigned int count, unsigned int flags)) \
 	X(cuImportExternalMemory, , 10000, \
 	  (CUexternalMemory *memory, const CUDA_EXTERNAL_MEMORY_HANDLE_DESC *desc)) \
 	X(cuKernelGetName, , 12030, (const char **name, CUkernel k)) \
@@ -64,7 +66,10 @@
 	  (CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id)) \
 	X(cuStreamGetCtx, , 9020, (CUstream stream, CUcontext *ctx)) \
 	X(cuStreamSynchronize, , 2000, (CUstream stream)) \
-	X(cuThreadExchangeStreamCaptureMode, , 10010, (CUstreamCaptureMode *mode))
+	X(cuThreadExchangeStreamCaptureMode, , 10010, (CUstreamCaptureMode *mode)) \
+	X(cuUserObjectCreate, , 11030, \
+	  (CUuserObject *object, void *data, void (*destroy)(void *data), unsigned int count, \
+	   unsigned int flags))
 
 /* Hooked, with one variant: X(name, suffix, version, parameters, arguments). */
 #define GB_HOOKED_CALLS(X) \

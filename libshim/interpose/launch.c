@@ -1,5 +1,6 @@
 /* Kernels, graphs and captures: each passes the gate, and may be given to the fast path. */
 #include "accel/accel.h"
+#include "balance/graphs.h"
 #include "balance/rebalance.h"
 #include "balance/recall.h"
 #include "budget/accounts.h"
@@ -170,8 +171,10 @@ CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstr
 	was_open = gb_stream_capturing(named);
 	gb_accel_end_capture(named);
 	err = real(stream, graph);
-	if (!err || (was_open && !gb_stream_capturing(named)))
+	if (!err || (was_open && !gb_stream_capturing(named))) {
+		gb_graph_captured(!err && graph ? *graph : NULL);
 		gb_capture_ended(named);
+	}
 	gb_gate_leave();
 	return err;
 }

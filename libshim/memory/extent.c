@@ -205,6 +205,7 @@ static CUresult move(struct gb_extent *extent, enum gb_place place)
 	unused = err ? copy : extent->backing;
 	if (!err) {
 		extent->backing = copy;
+		extent->staged_by_graph = false;
 		gb_extent_rank(extent);
 		gb_stats.moved_bytes += extent->size;
 	}

@@ -26,6 +26,7 @@ struct gb_extent {
 	 * can be set inside the gate.
 	 */
 	atomic_bool keeps_kind;
+	atomic_bool staged_by_graph;	/* see balance/graphs.h */
 	bool stays;			/* in RAM, where the program has put it */
 	uint64_t hot_until, warm_until; /* see balance/usage.c */
 };

@@ -411,11 +411,33 @@ CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool bloc
 	return !err && blocking ? gb_cu.cuStreamSynchronize(stream) : err;
 }
 
+/*
+ * The copy engine reads RAM faster than a kernel, but in a graph it holds the extent where it is.
+ * That is for as long as the graph lives if the extent is registered (see balance/graphs.h).
+ */
+static CUresult fetch_from(struct gb_extent *extent, CUdeviceptr dst, CUdeviceptr src, size_t size,
+			   CUstream stream)
+{
+	struct gb_device *dev = extent->region->dev;
+	bool held = extent->backing.tier->registered && is_captured(stream);
+
+	if (extent->backing.tier == &gb_tier_vram || (held && dev->graphs_in_the_way))
+		return by_kernel(&(struct gb_transfer){ .width = size, .rows = 1, .slices = 1 },
+				 dst, src, stream);
+	if (held) {
+		extent->staged_by_graph = true;
+		dev->holding_epoch = gb_capture_epoch() + 1;
+	} else {
+		gb_transfer_note_node((struct gb_range){ src, 1 }, stream);
+	}
+	return gb_cu.cuMemcpyAsync(dst, src, size, stream);
+}
+
 CUresult gb_transfer_fetch(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)
 {
 	struct gb_transfer t =
 		gb_linear((struct gb_side){ .addr = dst }, (struct gb_side){ .addr = src }, size);
-	struct end to = { .side = t.dst }, from = { .side = t.src };
+	const struct gb_region *region;
 	CUresult err = CUDA_SUCCESS;
 
 	if (!gb_transfer_needs_help(&t, stream))
@@ -423,14 +445,13 @@ CUresult gb_transfer_fetch(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstre
 	if (gb_disk_touched((struct gb_range){ src, size }))
 		return gb_transfer_run(&t, stream, false);
 
-	/* The copy engine reads RAM faster. A kernel leaves what is in VRAM free to be evicted. */
-	from.region = gb_region_find(src);
-	for (struct box box = { .rows = 1 }; !err && box.x < size; box.x += box.width) {
-		t.width = box.width = min_size(size - box.x, room_at(&from, box));
-		if (gb_region_spilled(from.region, src + box.x - from.region->range.start, 1))
-			err = copy_box(&to, &from, box, stream);
-		else
-			err = by_kernel(&t, dst + box.x, src + box.x, stream);
+	region = gb_region_find(src);
+	for (size_t done = 0, part; !err && done < size; done += part) {
+		size_t offset = src + done - region->range.start;
+		struct gb_extent *extent = gb_extent_at(region, offset);
+
+		part = min_size(size - done, extent->offset + extent->size - offset);
+		err = fetch_from(extent, dst + done, src + done, part, stream);
 	}
 	return err;
 }

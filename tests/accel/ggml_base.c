@@ -86,8 +86,11 @@ struct ggml_buffer_type *ggml_backend_cuda_buffer_type(int device)
 
 static int compute(struct ggml_backend *backend, struct ggml_cgraph *graph, int batch)
 {
-	(void)backend;
 	(void)batch;
+	if (backend) {
+		backend->changed |= backend->last_count != graph->count;
+		backend->last_count = graph->count;
+	}
 	return graph->launch ? graph->launch(graph->data) : graph->count;
 }
 
@@ -189,6 +192,35 @@ size_t ggml_backend_buffer_get_alloc_size(const struct ggml_buffer *buffer,
 	return ggml_nbytes(t);
 }
 
+void *ggml_init(struct ggml_init_params params)
+{
+	return calloc(1, params.mem_size);
+}
+
+void ggml_free(void *ctx)
+{
+	free(ctx);
+}
+
+size_t ggml_graph_overhead_custom(size_t size, bool grads)
+{
+	(void)size;
+	(void)grads;
+	return sizeof(struct ggml_cgraph);
+}
+
+struct ggml_cgraph *ggml_new_graph_custom(void *ctx, size_t size, bool grads)
+{
+	(void)size;
+	(void)grads;
+	return ctx;
+}
+
+void ggml_graph_add_node(struct ggml_cgraph *graph, struct ggml_tensor *node)
+{
+	graph->nodes[graph->count++] = node;
+}
+
 int ggml_graph_n_nodes(const struct ggml_cgraph *graph)
 {
 	return graph->count;
@@ -215,8 +247,7 @@ int ggml_backend_graph_compute_async(struct ggml_backend *backend, struct ggml_c
 
 int ggml_backend_sched_graph_compute_async(void *sched, struct ggml_cgraph *graph)
 {
-	(void)sched;
-	return compute(NULL, graph, 0);
+	return sched ? ggml_backend_graph_compute_async(sched, graph, 0) : compute(NULL, graph, 0);
 }
 
 void stand_in_set_shape(struct ggml_tensor *t, size_t unit, size_t ne0, size_t ne1, size_t ne2)

@@ -60,6 +60,8 @@ struct ggml_backend {
 	int (*reserve)(struct ggml_backend *backend, struct ggml_cgraph *graph, int batch);
 	void *size_and_reset[2];
 	struct ggml_device *device;
+	int last_count; /* of the nodes that it was last given */
+	bool changed;	/* that count has, since whoever captures last cleared this */
 };
 
 struct ggml_device {
@@ -113,11 +115,25 @@ GB_EXPORT int ggml_backend_buffer_get_usage(const struct ggml_buffer *buffer);
 GB_EXPORT size_t ggml_backend_buffer_get_alloc_size(const struct ggml_buffer *buffer,
 						    const struct ggml_tensor *t);
 
+struct ggml_init_params {
+	size_t mem_size;
+	void *mem_buffer;
+	bool no_alloc;
+};
+
+/* Such a context is room for one graph, and no more. */
+GB_EXPORT void *ggml_init(struct ggml_init_params params);
+GB_EXPORT void ggml_free(void *ctx);
+GB_EXPORT size_t ggml_graph_overhead_custom(size_t size, bool grads);
+GB_EXPORT struct ggml_cgraph *ggml_new_graph_custom(void *ctx, size_t size, bool grads);
+GB_EXPORT void ggml_graph_add_node(struct ggml_cgraph *graph, struct ggml_tensor *node);
+
 GB_EXPORT int ggml_graph_n_nodes(const struct ggml_cgraph *graph);
 GB_EXPORT struct ggml_tensor **ggml_graph_nodes(struct ggml_cgraph *graph);
 GB_EXPORT const char *ggml_op_desc(const struct ggml_tensor *t);
 GB_EXPORT int ggml_backend_graph_compute_async(struct ggml_backend *backend,
 					       struct ggml_cgraph *graph, int batch);
+/* The scheduler is its one backend, or NULL. */
 GB_EXPORT int ggml_backend_sched_graph_compute_async(void *sched, struct ggml_cgraph *graph);
 
 /* Gives @t the strides of a contiguous tensor. */

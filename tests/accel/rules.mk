@@ -3,7 +3,7 @@
 
 STEP_SOURCES := $(addprefix tests/accel/,graph.c model.c step.c step_graph.c)
 ACCEL_PROGRAMS := $(addprefix tests/accel/,attention converting disk giving kv paths probation \
-	scratch staleness)
+	recapture scratch staleness)
 TEST_PROGRAMS += $(ACCEL_PROGRAMS)
 
 $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,$(STEP_SOURCES)) \

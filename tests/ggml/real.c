@@ -242,9 +242,27 @@ static void attention(void)
 	}
 }
 
+/* As recapture.c makes it. */
+static void graph_of_one_node(void)
+{
+	struct gb_ggml_tensor **nodes;
+	struct ggml_tensor *node;
+	void *ctx, *graph;
+
+	start_graph();
+	node = ggml_mul_mat(m.ctx, m.dense, m.x);
+	ctx = adapter.init((struct gb_ggml_init){ adapter.graph_size(1, false), NULL, true });
+	CHECK(ctx && ggml_get_no_alloc(ctx));
+	graph = adapter.new_graph(ctx, 1, false);
+	adapter.add_node(graph, node);
+	CHECK_EQ(gb_ggml_nodes(&adapter, graph, &nodes), 1);
+	CHECK(nodes[0] == (void *)node && !gb_ggml_only_views(&adapter, nodes[0]));
+	adapter.free(ctx);
+}
+
 static const struct test_case cases[] = {
-	CASE(layout),		CASE(experts), CASE(two_tensors_of_ids),
-	CASE(batched_products), CASE(written), CASE(attention),
+	CASE(layout),  CASE(experts),	CASE(two_tensors_of_ids), CASE(batched_products),
+	CASE(written), CASE(attention), CASE(graph_of_one_node),
 };
 
 TEST_MAIN(cases)

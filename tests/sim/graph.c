@@ -3,6 +3,14 @@
 
 #include "sim/stream.h"
 
+#define MAX_USER_OBJECTS 8
+
+struct CUuserObject_st {
+	void (*destroy)(void *data);
+	void *data;
+	unsigned int references;
+};
+
 /* A CUgraph or a CUgraphExec. */
 struct graph {
 	struct sim_object object;
@@ -10,6 +18,7 @@ struct graph {
 	struct sim_work_list work;
 	sim_mark end;	      /* in @work */
 	sim_mark last_launch; /* in the queue: launches of one graph do not overlap */
+	CUuserObject owned[MAX_USER_OBJECTS];
 };
 
 static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -139,6 +148,51 @@ static bool is_joined(const struct sim_work_list *work, sim_mark end)
 	return joined;
 }
 
+CUresult cuUserObjectCreate(CUuserObject *object, void *data, void (*destroy)(void *data),
+			    unsigned int count, unsigned int flags)
+{
+	SIM_ENTER(0);
+
+	if (!object || !destroy || !count || flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+		return CUDA_ERROR_INVALID_VALUE;
+	*object = sim_zalloc(sizeof(**object));
+	**object = (struct CUuserObject_st){ destroy, data, count };
+	return CUDA_SUCCESS;
+}
+
+/* Only to hand over one reference. */
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned int count,
+				 unsigned int flags)
+{
+	SIM_ENTER(SIM_INFALLIBLE);
+	struct graph *owner = sim_object_find(SIM_OBJECT_GRAPH, graph);
+	size_t i = 0;
+
+	if (!owner || !object || count != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE)
+		return CUDA_ERROR_INVALID_VALUE;
+	while (owner->owned[i])
+		if (++i == MAX_USER_OBJECTS)
+			sim_die("too many user objects in a graph");
+	owner->owned[i] = object;
+	return CUDA_SUCCESS;
+}
+
+/* Gives @graph the user objects of @source, which may be NULL, in place of its own. */
+static void inherit(struct graph *graph, const struct graph *source)
+{
+	for (size_t i = 0; i < MAX_USER_OBJECTS; i++) {
+		CUuserObject old = graph->owned[i];
+
+		graph->owned[i] = source ? source->owned[i] : NULL;
+		if (graph->owned[i])
+			graph->owned[i]->references++;
+		if (old && !--old->references) {
+			old->destroy(old->data);
+			free(old);
+		}
+	}
+}
+
 static void *new_graph(enum sim_kind kind, CUcontext ctx, const struct sim_work_list *work,
 		       sim_mark end)
 {
@@ -188,6 +242,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned 
 	if (!exec || !source || flags)
 		return CUDA_ERROR_INVALID_VALUE;
 	*exec = new_graph(SIM_OBJECT_EXEC, source->ctx, &source->work, source->end);
+	inherit((struct graph *)*exec, source);
 	return CUDA_SUCCESS;
 }
 
@@ -221,6 +276,7 @@ CUresult cuGraphExecUpdate_v2(CUgraphExec exec, CUgraph graph, CUgraphExecUpdate
 	sim_work_clear(&target->work);
 	target->work.retired = 0;
 	sim_work_splice(&target->work, &source->work, 0);
+	inherit(target, source);
 	return CUDA_SUCCESS;
 }
 
@@ -250,6 +306,7 @@ static CUresult destroy(struct graph *graph)
 {
 	if (!graph)
 		return CUDA_ERROR_INVALID_VALUE;
+	inherit(graph, NULL);
 	sim_work_clear(&graph->work);
 	sim_object_free(graph);
 	return CUDA_SUCCESS;

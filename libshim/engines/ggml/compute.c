@@ -9,6 +9,7 @@
 #include "accel/accel.h"
 #include "budget/accounts.h"
 #include "engines/ggml/backend.h"
+#include "engines/ggml/recapture.h"
 #include "engines/ggml/uses.h"
 
 /* Of the start of a device or a backend. Both have far fewer. */
@@ -20,15 +21,13 @@
 #define OLLAMA_LATER_ENTRIES 6
 #define OLLAMA_REHEARSAL 4
 
-/* ollama adds a third parameter, and it does no harm to pass one on that was never given. */
-typedef int (*compute_fn)(void *backend, void *graph, intptr_t more);
 typedef void **(*start_fn)(void *device, const char *params);
 
 /* One library is watched. Set before any of the hooks below can be reached. */
 static struct gb_ggml ggml;
 static int compute_entry;
 static start_fn real_start;
-static _Atomic compute_fn real_compute, real_rehearse;
+static _Atomic gb_compute_fn real_compute, real_rehearse;
 
 static intptr_t miss(void)
 {
@@ -41,7 +40,7 @@ static intptr_t hit(void)
 }
 
 /* The entry of its first argument through which @function calls, or -1. */
-static int entry_used_by(compute_fn function)
+static int entry_used_by(gb_compute_fn function)
 {
 	intptr_t (*object[MAX_ENTRIES])(void);
 
@@ -54,7 +53,7 @@ static int entry_used_by(compute_fn function)
 	return -1;
 }
 
-static int run_step(compute_fn real, void *backend, void *graph, intptr_t more, bool rehearsal)
+static int run_step(gb_compute_fn real, void *backend, void *graph, intptr_t more, bool rehearsal)
 {
 	struct gb_step step = gb_ggml_step(&ggml, graph);
 	int status;
@@ -69,9 +68,14 @@ static int run_step(compute_fn real, void *backend, void *graph, intptr_t more, 
 	return status;
 }
 
-static int compute(void *backend, void *graph, intptr_t more)
+static int compute_step(void *backend, void *graph, intptr_t more)
 {
 	return run_step(real_compute, backend, graph, more, false);
+}
+
+static int compute(void *backend, void *graph, intptr_t more)
+{
+	return gb_ggml_compute(&ggml, compute_step, backend, graph, more);
 }
 
 static int rehearse(void *backend, void *graph, intptr_t more)

@@ -1,5 +1,7 @@
 #include "engines/ggml/ggml.h"
 
+#include <string.h>
+
 #include "base/loader.h"
 #include "base/symtab.h"
 
@@ -22,6 +24,11 @@ bool gb_ggml_bind(struct gb_ggml *ggml, const void *near)
 	ggml->usage = gb_ggml_find(near, "ggml_backend_buffer_get_usage");
 	ggml->room = gb_ggml_find(near, "ggml_backend_buffer_get_alloc_size");
 	ggml->is_quantised = gb_ggml_find(near, "ggml_is_quantized");
+	ggml->init = gb_ggml_find(near, "ggml_init");
+	ggml->free = gb_ggml_find(near, "ggml_free");
+	ggml->graph_size = gb_ggml_find(near, "ggml_graph_overhead_custom");
+	ggml->new_graph = gb_ggml_find(near, "ggml_new_graph_custom");
+	ggml->add_node = gb_ggml_find(near, "ggml_graph_add_node");
 	return ggml->first_tensor && ggml->next_tensor && ggml->name && ggml->nbytes &&
 	       ggml->alignment && ggml->alloc_size;
 }
@@ -36,4 +43,18 @@ int gb_ggml_nodes(const struct gb_ggml *ggml, void *graph, struct gb_ggml_tensor
 	count = ggml->node_count(graph);
 	*nodes = ggml->nodes(graph);
 	return count > 0 && ggml->name(**nodes) == (**nodes)->name ? count : 0;
+}
+
+bool gb_ggml_is_operation(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t,
+			  const char *name)
+{
+	return !strcmp(ggml->operation(t), name);
+}
+
+bool gb_ggml_only_views(const struct gb_ggml *ggml, const struct gb_ggml_tensor *node)
+{
+	return !node->op || (node->view_src && (gb_ggml_is_operation(ggml, node, "VIEW") ||
+						gb_ggml_is_operation(ggml, node, "RESHAPE") ||
+						gb_ggml_is_operation(ggml, node, "PERMUTE") ||
+						gb_ggml_is_operation(ggml, node, "TRANSPOSE")));
 }

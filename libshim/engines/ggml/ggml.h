@@ -24,6 +24,13 @@ struct gb_ggml_tensor {
 
 _Static_assert(offsetof(struct gb_ggml_tensor, name) == 256, "ggml_tensor's name is at 256");
 
+/* As struct ggml_init_params. */
+struct gb_ggml_init {
+	size_t size;
+	void *memory;
+	bool no_data;
+};
+
 struct gb_ggml {
 	void *(*first_tensor)(const void *ctx);
 	void *(*next_tensor)(const void *ctx, void *tensor);
@@ -39,6 +46,13 @@ struct gb_ggml {
 	int (*usage)(void *buffer);
 	size_t (*room)(void *buffer, const void *tensor);
 	bool (*is_quantised)(int type);
+
+	/* For making one. These may be NULL too. */
+	void *(*init)(struct gb_ggml_init params);
+	void (*free)(void *ctx);
+	size_t (*graph_size)(size_t nodes, bool gradients);
+	void *(*new_graph)(void *ctx, size_t nodes, bool gradients);
+	void (*add_node)(void *graph, void *node);
 };
 
 /* In the library that contains @near, or with NULL in the program's own symbol table. */
@@ -49,6 +63,13 @@ bool gb_ggml_bind(struct gb_ggml *ggml, const void *near);
 
 /* The nodes of @graph, and their number; 0 if this ggml's graphs cannot be read. */
 int gb_ggml_nodes(const struct gb_ggml *ggml, void *graph, struct gb_ggml_tensor ***nodes);
+
+/* Operations are told apart by their names, because their numbers change between releases. */
+bool gb_ggml_is_operation(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t,
+			  const char *name);
+
+/* Whether @node computes nothing. */
+bool gb_ggml_only_views(const struct gb_ggml *ggml, const struct gb_ggml_tensor *node);
 
 static inline bool gb_ggml_is_kv(const struct gb_ggml_tensor *t)
 {

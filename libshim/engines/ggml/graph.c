@@ -1,7 +1,5 @@
 #include "engines/ggml/graph.h"
 
-#include <string.h>
-
 #include "balance/usage.h"
 
 /* A view is sparse if it reads less than this fraction of the bytes that it spans. */
@@ -9,6 +7,8 @@
 /* Compute buffers: one for each GPU and model. Any more stay hot. */
 #define MAX_SCRATCH 16
 #define PIECES 1024
+/* A step of up to so many tokens is taken for decoding, of several sequences or with a draft. */
+#define DECODED_TOKENS 8
 
 /* What a step uses of one compute buffer. It has thousands of tensors, in a few places. */
 struct marks {
@@ -83,9 +83,17 @@ void gb_ggml_follow(const struct gb_ggml *ggml, void *graph)
 		return;
 	for (int i = 0; i < count; i++)
 		if (nodes[i]->view_src && gb_ggml_is_kv(nodes[i]->view_src) &&
-		    !strcmp(ggml->operation(nodes[i]), "PERMUTE"))
+		    gb_ggml_is_operation(ggml, nodes[i], "PERMUTE"))
 			note_view(ggml, nodes[i]);
 	for (size_t i = gb_followed_scratch(scratch, MAX_SCRATCH); i--;)
 		note_scratch(scratch[i], nodes, count);
 	gb_step_described();
+}
+
+/* A model's first node looks up its tokens' embeddings, and has a column for each. */
+bool gb_ggml_is_decoding(const struct gb_ggml *ggml, void *graph)
+{
+	struct gb_ggml_tensor **nodes;
+
+	return gb_ggml_nodes(ggml, graph, &nodes) && nodes[0]->ne[1] <= DECODED_TOKENS;
 }

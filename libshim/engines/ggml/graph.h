@@ -7,4 +7,7 @@
 /* Before the graph is computed, with no lock held. */
 void gb_ggml_follow(const struct gb_ggml *ggml, void *graph);
 
+/* Whether @graph seems to be for a few tokens. */
+bool gb_ggml_is_decoding(const struct gb_ggml *ggml, void *graph);
+
 #endif

@@ -10,12 +10,14 @@
 #include "engines/ggml/build.h"
 #include "engines/ggml/graph.h"
 #include "engines/ggml/layout.h"
+#include "engines/ggml/recapture.h"
 #include "engines/ggml/uses.h"
 
 GB_EXPORT void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft);
 GB_EXPORT void *ggml_backend_buft_alloc_buffer(void *buft, size_t size);
 GB_EXPORT void ggml_backend_buffer_set_usage(void *buffer, int usage);
 GB_EXPORT int ggml_backend_sched_graph_compute_async(void *sched, void *graph);
+GB_EXPORT int ggml_backend_graph_compute_async(void *backend, void *graph, intptr_t more);
 
 /* Not cached: these calls are rare, and a process can hold several copies of ggml. */
 #define REAL(name) ((typeof(&(name)))real(__builtin_return_address(0), #name))
@@ -76,36 +78,65 @@ void ggml_backend_buffer_set_usage(void *buffer, int usage)
 		gb_certify_weights(buffer);
 }
 
-/* This one is called for every token, so each thread keeps its look-ups while they hold. */
+/* The two below are called for every token, so each thread keeps its look-ups while they hold. */
+struct kept {
+	const void *caller;
+	unsigned long long generation;
+	void *real;
+	struct gb_ggml ggml;
+	bool bound;
+};
+
+static void look_up(struct kept *kept, const void *caller, const char *name)
+{
+	unsigned long long generation = gb_loader_generation();
+
+	if (kept->caller == caller && kept->generation == generation)
+		return;
+	kept->caller = caller;
+	kept->generation = generation;
+	kept->real = real(caller, name);
+	kept->bound = gb_ggml_bind(&kept->ggml, kept->real);
+}
+
+/*
+ * One token after another uses much the same memory, so its graph can be read while the GPU is
+ * computing it. Any other step is read first, and has what it needs brought into VRAM.
+ */
 int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 {
-	static _Thread_local struct {
-		const void *caller;
-		unsigned long long generation;
-		int (*compute)(void *, void *);
-		struct gb_ggml ggml;
-		bool bound;
-	} last;
-	const void *caller = __builtin_return_address(0);
-	unsigned long long generation = gb_loader_generation();
+	static _Thread_local struct kept kept;
+	static _Thread_local const void *decoding; /* the scheduler whose last step was a token */
+	int (*compute)(void *, void *);
+	bool is_token, follows_token;
 	struct gb_step step;
 	int status;
 
-	if (last.caller != caller || last.generation != generation) {
-		last.caller = caller;
-		last.generation = generation;
-		last.compute = REAL(ggml_backend_sched_graph_compute_async);
-		last.bound = gb_ggml_bind(&last.ggml, (void *)last.compute);
-	}
+	look_up(&kept, __builtin_return_address(0), __func__);
+	compute = kept.real;
 	/* While all is in VRAM, neither ranks nor uses matter. */
-	if (!last.bound || !gb_has_spilled())
-		return last.compute(sched, graph);
-	gb_ggml_follow(&last.ggml, graph);
+	if (!kept.bound || !gb_has_spilled())
+		return compute(sched, graph);
+	is_token = gb_ggml_is_decoding(&kept.ggml, graph);
+	follows_token = is_token && sched && decoding == sched;
+	decoding = is_token ? sched : NULL;
+	if (!follows_token)
+		gb_ggml_follow(&kept.ggml, graph);
 
-	step = gb_ggml_step(&last.ggml, graph);
+	step = gb_ggml_step(&kept.ggml, graph);
 	gb_step_begin(&step);
-	status = last.compute(sched, graph);
+	status = compute(sched, graph);
 	gb_step_end(&step);
 	gb_accel_rest();
+	if (follows_token)
+		gb_ggml_follow(&kept.ggml, graph);
 	return status;
+}
+
+int ggml_backend_graph_compute_async(void *backend, void *graph, intptr_t more)
+{
+	static _Thread_local struct kept kept;
+
+	look_up(&kept, __builtin_return_address(0), __func__);
+	return gb_ggml_compute(&kept.ggml, kept.real, backend, graph, more);
 }

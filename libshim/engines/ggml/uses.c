@@ -1,11 +1,7 @@
-/*
- * Operations are told apart by their names, because their numbers change between releases. One
- * that is not known here reads its sources somehow, and writes only its own result.
- */
+/* An operation that is not known here reads its sources somehow, and writes only its own result. */
 #include "engines/ggml/uses.h"
 
 #include <limits.h>
-#include <string.h>
 
 static const struct gb_ggml_tensor *root_of(const struct gb_ggml_tensor *t)
 {
@@ -16,20 +12,6 @@ static bool is_weight(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t
 {
 	t = root_of(t);
 	return !t->op && t->data && t->buffer && ggml->usage(t->buffer) == GB_GGML_USAGE_WEIGHTS;
-}
-
-static bool is_operation(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t,
-			 const char *name)
-{
-	return !strcmp(ggml->operation(t), name);
-}
-
-static bool only_views(const struct gb_ggml *ggml, const struct gb_ggml_tensor *node)
-{
-	return !node->op ||
-	       (node->view_src &&
-		(is_operation(ggml, node, "VIEW") || is_operation(ggml, node, "RESHAPE") ||
-		 is_operation(ggml, node, "PERMUTE") || is_operation(ggml, node, "TRANSPOSE")));
 }
 
 static struct gb_floats floats_of(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t)
@@ -88,15 +70,16 @@ static struct gb_use read_source(const struct gb_ggml *ggml, const struct gb_ggm
 {
 	const struct gb_ggml_tensor *t = node->src[i];
 	struct gb_use use = use_of(ggml, t, GB_READ_SOMEHOW);
-	bool routed = i == 0 && is_operation(ggml, node, "MUL_MAT_ID");
+	bool routed = i == 0 && gb_ggml_is_operation(ggml, node, "MUL_MAT_ID");
 
-	if (routed || (i == 0 && is_operation(ggml, node, "MUL_MAT") && !is_batched(ggml, node))) {
+	if (routed ||
+	    (i == 0 && gb_ggml_is_operation(ggml, node, "MUL_MAT") && !is_batched(ggml, node))) {
 		use.reading = GB_READ_WHOLE;
 		use.input = floats_of(ggml, node->src[1]);
 	}
 	if (routed)
 		index_by(&use, t, 2, node->src[2]);
-	else if (i == 1 && is_operation(ggml, node, "ADD_ID"))
+	else if (i == 1 && gb_ggml_is_operation(ggml, node, "ADD_ID"))
 		index_by(&use, t, 1, node->src[2]);
 	return use;
 }
@@ -108,7 +91,7 @@ static struct gb_use read_source(const struct gb_ggml *ggml, const struct gb_ggm
 static bool repeats_scales(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t)
 {
 	return t && t->ne[0] == 1 && t->src[0] && t->src[0]->ne[0] == 1 &&
-	       is_weight(ggml, t->src[0]) && is_operation(ggml, t, "REPEAT");
+	       is_weight(ggml, t->src[0]) && gb_ggml_is_operation(ggml, t, "REPEAT");
 }
 
 static bool add_scales(struct gb_step *step, const struct gb_ggml_tensor *node)
@@ -116,7 +99,7 @@ static bool add_scales(struct gb_step *step, const struct gb_ggml_tensor *node)
 	const struct gb_ggml_tensor *scales = node->src[0]->src[0];
 	struct gb_use use = use_of(step->engine, scales, GB_READ_SOMEHOW);
 
-	if (is_operation(step->engine, node, "GET_ROWS"))
+	if (gb_ggml_is_operation(step->engine, node, "GET_ROWS"))
 		index_by(&use, scales, 1, node->src[1]);
 	return gb_step_add_use(step, &use);
 }
@@ -152,7 +135,7 @@ static bool add_node(struct gb_step *step, const struct gb_ggml_tensor *node)
 	struct gb_use use;
 	bool added = true;
 
-	if (only_views(ggml, node) || repeats_scales(ggml, node))
+	if (gb_ggml_only_views(ggml, node) || repeats_scales(ggml, node))
 		return true;
 	if (is_weight(ggml, node)) {
 		use = use_of(ggml, node, GB_WRITTEN);
@@ -166,7 +149,7 @@ static bool add_node(struct gb_step *step, const struct gb_ggml_tensor *node)
 	}
 	if (repeats_scales(ggml, node->src[0]))
 		added &= add_scales(step, node);
-	if (is_operation(ggml, node, "FLASH_ATTN_EXT"))
+	if (gb_ggml_is_operation(ggml, node, "FLASH_ATTN_EXT"))
 		added &= add_attention(step, node);
 	return added;
 }
