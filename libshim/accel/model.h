@@ -38,7 +38,7 @@ struct gb_group {
 	struct gb_weight *router; /* or NULL */
 	struct gb_group *next;	  /* in the model's order, if its router takes the same input */
 	unsigned int routed; /* tokens scored at its router's launch; 0 once a member has run */
-	size_t columns;	     /* of its last large batch */
+	bool batched;	     /* it has had a large batch, so there is news of that */
 };
 
 struct gb_model {

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "accel/experts/guess.h"
 #include "accel/paged.h"
 #include "base/stats.h"
 
@@ -18,6 +17,7 @@ CUresult gb_stage_start(struct gb_stage *stage, enum gb_staged kind)
 	CUresult err = CUDA_SUCCESS;
 
 	stage->kind = kind;
+	gb_pace_start(&stage->pace);
 	for_each_buffer(buffer, stage) {
 		if (!err)
 			err = gb_cu.cuEventCreate(&buffer->filled, CU_EVENT_DISABLE_TIMING);
@@ -122,7 +122,7 @@ static CUresult fill(const struct gb_stage *stage, CUdeviceptr dst, CUstream str
 	if (weight->group && weight->group == stage->learned)
 		*present = gb_batch_misses(weight->group);
 	else
-		*present = gb_guess_batch(weight, stage->columns);
+		*present = gb_guess_batch(weight, &stage->pace);
 	return copy_experts(dst, weight, present, stream);
 }
 
@@ -278,6 +278,23 @@ static void top_up(struct gb_stage_buffer *buffer, CUstream side, const struct g
 		buffer->holds = NULL;
 }
 
+/* Only a layer that had guesses tells whether there were enough. */
+static void adjust_pace(struct gb_stage *stage)
+{
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+	bool guessed = false, arrived = true;
+
+	for_each_buffer(buffer, stage) {
+		if (!buffer->holds || !buffer->in_flight || !has_any(&buffer->present))
+			continue;
+		guessed = true;
+		arrived &= !gb_cu.cuEventQuery(buffer->filled);
+	}
+	gb_restore_capture_mode(mode);
+	if (guessed)
+		gb_pace_adjust(&stage->pace, arrived);
+}
+
 /* Once the stream has caught up, so has every earlier turn, and the side stream need not wait. */
 void gb_stage_learn(struct gb_stage *stage, const struct gb_helpers *helpers, CUstream stream,
 		    const struct gb_staged_set *set, uint64_t serial)
@@ -286,6 +303,7 @@ void gb_stage_learn(struct gb_stage *stage, const struct gb_helpers *helpers, CU
 		stage->slow_step = serial;
 		return;
 	}
+	adjust_pace(stage);
 	stage->learned = set->weights[0]->group;
 	for (int i = 0; set->weights[i] && set->weights[i]->group == stage->learned; i++) {
 		struct gb_stage_buffer *buffer = buffer_for(stage, set->weights[i], set);

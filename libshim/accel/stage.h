@@ -5,8 +5,7 @@
 #ifndef GB_STAGE_H
 #define GB_STAGE_H
 
-#include "accel/lane.h"
-#include "accel/model.h"
+#include "accel/experts/guess.h"
 #include "accel/ranges.h"
 
 struct gb_stage_buffer {
@@ -22,8 +21,8 @@ struct gb_stage_buffer {
 struct gb_stage {
 	enum gb_staged kind;
 	struct gb_stage_buffer buffers[GB_STAGE_BUFFERS];
-	unsigned int count;	/* of those, in use */
-	size_t columns;		/* of the latest launch on experts */
+	unsigned int count; /* of those, in use */
+	struct gb_pace pace;
 	struct gb_weight *last; /* the one staged most recently */
 	unsigned long clock;
 

@@ -158,7 +158,7 @@ static bool cache_batch(const struct gb_helpers *helpers, const struct gb_turn *
 	layers = layers_in(group->bank);
 	route.quota = (u32)((group->bank->slots - group->bank->spares + layers - 1) / layers);
 	group->routed = 0;
-	group->columns = count_of(binding->ids);
+	group->batched = true;
 	return !update(helpers, turn->stream, group, GB_ADMIT, &route);
 }
 
@@ -167,8 +167,8 @@ static bool is_worth_learning(struct gb_group *group, const struct gb_binding *b
 {
 	size_t columns = count_of(binding->ids);
 
-	return columns > SMALL_BATCH && gb_guess_quota(columns) < group->bank->experts &&
-	       !group->paged && is_first(group, binding);
+	return columns > SMALL_BATCH && !gb_batch_uses_all(group, columns) && !group->paged &&
+	       is_first(group, binding);
 }
 
 static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *stage,
@@ -209,7 +209,7 @@ CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
 	bool learns = group && !turn->capture && is_worth_learning(group, binding);
 	bool cached = !err && cache_batch(helpers, turn, binding, group);
 
-	stage->columns = count.count;
+	stage->pace.columns = count.count;
 	if (learns || turn->capture || group != stage->learned || count.count <= SMALL_BATCH)
 		stage->learned = NULL;
 	if (learns && cached)

@@ -4,10 +4,12 @@
 #define NEXT_DEPTH 2
 /* A batch of more tokens keeps the link busy with its misses. */
 #define SCORED_TOKENS 8
-/* An expert that is expected to get this many columns gets none about one time in twenty. */
-#define SURE_COLUMNS 3
-/* The link can fetch one expert's matrix, or so, while the GPU computes this many columns. */
-#define COLUMNS_A_GUESS 160
+/* At first, the link is taken to fetch one expert's matrix while the GPU computes 160 columns. */
+#define USUAL_PACE (1.0F / 160)
+/* A link that idles loses all of that time, and a guess too many only if it is wrong. */
+#define SPEEDING_UP 1.25F
+#define SLOWING_DOWN 0.9F
+#define MOST_CHANGE 16
 
 /* A wrong guess would take the disk from a miss. */
 static bool takes_guesses(const struct gb_group *group)
@@ -117,27 +119,38 @@ void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn
 		gb_helper_launch(helpers, GB_SPECULATE, fetching->side, &speculate);
 }
 
-size_t gb_guess_quota(size_t columns)
+bool gb_batch_uses_all(const struct gb_group *group, size_t columns)
 {
-	return columns / COLUMNS_A_GUESS + 1;
+	return (float)columns * USUAL_PACE + 1 >= (float)group->bank->experts;
+}
+
+void gb_pace_start(struct gb_pace *pace)
+{
+	pace->guesses = USUAL_PACE;
+}
+
+void gb_pace_adjust(struct gb_pace *pace, bool link_idled)
+{
+	float guesses = pace->guesses * (link_idled ? SPEEDING_UP : SLOWING_DOWN);
+
+	if (guesses <= USUAL_PACE * MOST_CHANGE && guesses >= USUAL_PACE / MOST_CHANGE)
+		pace->guesses = guesses;
 }
 
 /* From the last large batch of the group that the GPU has run, which may be this one. */
-struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, size_t columns)
+struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, const struct gb_pace *pace)
 {
 	const struct gb_group *group = weight->paged ? NULL : weight->group;
-	size_t experts = group && group->columns ? group->bank->experts : 0;
-	size_t quota = gb_guess_quota(columns), least = UINT8_MAX;
+	size_t experts = group && group->batched ? group->bank->experts : 0;
+	size_t quota = (size_t)((float)pace->columns * pace->guesses) + 1, least = UINT8_MAX;
 	unsigned short with[UINT8_MAX + 1] = { 0 };
 	struct gb_expert_set set = { 0 };
 	u8 demand[GB_MAX_EXPERTS];
 
 	for (size_t e = 0; e < experts; e++) {
 		const volatile struct gb_news *news = &group->bank->news[group->first + e];
-		u8 last = news->columns;
 
-		demand[e] =
-			!news->cached && last * columns >= SURE_COLUMNS * group->columns ? last : 0;
+		demand[e] = news->cached ? 0 : news->columns;
 		with[demand[e]]++;
 	}
 	/* All with more than @least columns are taken. Those with just so many get the rest. */

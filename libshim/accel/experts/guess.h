@@ -28,14 +28,26 @@ bool gb_guess_choose(const struct gb_helpers *helpers, const struct gb_turn *tur
 void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
 		    const struct gb_group *group);
 
-/*
- * How many experts are worth a guess for a batch of @columns. A wrong one takes the link from one
- * that is needed, so they are only to fill the time in which it would be idle.
- */
-size_t gb_guess_quota(size_t columns);
+/* Whether a batch of so many @columns is so large that it will use nearly every expert. */
+bool gb_batch_uses_all(const struct gb_group *group, size_t columns);
 
-/* So many of the uncached experts of @weight: those that the batch is surest to use. */
-struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, size_t columns);
+/*
+ * How many experts are guessed for a large batch. A wrong one takes the link from one that is
+ * needed, so they are only to fill the time in which it would be idle. That depends on the GPU, the
+ * link and the model, so it is found by trying.
+ */
+struct gb_pace {
+	size_t columns; /* of the latest launch on experts */
+	float guesses;	/* for each of those */
+};
+
+void gb_pace_start(struct gb_pace *pace);
+
+/* Once a router has run: whether the guesses for its layer had all arrived by then. */
+void gb_pace_adjust(struct gb_pace *pace, bool link_idled);
+
+/* Of the uncached experts of @weight, those that the batch is surest to use. */
+struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, const struct gb_pace *pace);
 
 /* All the uncached experts that the GPU's last large batch of @group has used. */
 struct gb_expert_set gb_batch_misses(const struct gb_group *group);
