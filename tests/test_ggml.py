@@ -62,6 +62,9 @@ def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
         "written",
         "attention",
         "graph_of_one_node",
+        "biased_router",
+        "sigmoid_router",
+        "drafting_layer",
     ],
 )
 def test_a_real_ggml_is_read_as_it_means(program: Path, case: str, tmp_path: Path) -> None:

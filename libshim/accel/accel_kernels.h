@@ -182,15 +182,22 @@ struct gb_ask {
 	struct gb_gather gather; /* its @experts counts in either case */
 };
 
+/* All zeros is none. */
+struct gb_router {
+	const float *rows, *bias; /* by expert; @bias may be NULL */
+	u32 experts;
+	u32 sigmoid; /* of the product, to which the bias is then added */
+};
+
 /*
- * Halts gb_speculate. Then, with a block for each expert of each of the @routers, gives that its
- * best score for any of the @tokens in @input. All rows are @width vectors of four floats.
+ * Halts gb_speculate. Then, with a block for each expert of the routers @ahead, gives that its best
+ * score for any of the @tokens in @input. All rows are @width vectors of four floats.
  */
 struct gb_score {
 	struct gb_forecast *forecast;
-	const float *input, *routers[GB_AHEAD];
-	u32 experts[GB_AHEAD];
+	const float *input;
 	u32 width, tokens;
+	struct gb_router ahead[GB_AHEAD];
 };
 
 /* A layer whose experts are to be guessed. All zeros is none. */

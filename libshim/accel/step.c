@@ -68,6 +68,8 @@ static void merge(struct gb_use *into, const struct gb_use *other)
 	if (into->input.range.start != other->input.range.start ||
 	    into->input.range.size != other->input.range.size)
 		into->input = (struct gb_floats){ 0 };
+	if (other->bias.addr)
+		into->bias = other->bias;
 }
 
 static void sort_uses(struct gb_step *step)

@@ -32,12 +32,19 @@ struct gb_floats {
 	size_t columns, stride; /* from one column to the next, in floats */
 };
 
+/* Floats that are added to a product, one to each row. Only guesses read them. */
+struct gb_bias {
+	CUdeviceptr addr; /* 0 if there are none */
+	bool after_sigmoid;
+};
+
 struct gb_use {
 	struct gb_range weight;
 	enum gb_reading reading;
 	size_t row;	 /* in bytes */
 	size_t shape[3]; /* in elements */
 	struct gb_floats input;
+	struct gb_bias bias;
 
 	/* Only for GB_READ_BY_IDS. */
 	struct gb_ids ids;

@@ -77,7 +77,7 @@ uint64_t gb_rank_tensor(const struct gb_tensor *tensor, size_t index)
 		/* Far larger than a layer's matrices, so no staging buffer would hold it. */
 		return gb_rank(GB_HEAT_WEIGHTS, 0);
 	case GB_ROLE_MATRIX:
-		return gb_rank(GB_HEAT_WEIGHTS, matrix_order(tensor, index));
+		return gb_rank(GB_HEAT_WEIGHTS, tensor->drafts ? 1 : matrix_order(tensor, index));
 	case GB_ROLE_EXPERTS:
 		return gb_rank(GB_HEAT_EXPERTS, tensor->group);
 	default:

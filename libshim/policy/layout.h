@@ -21,6 +21,7 @@ struct gb_tensor {
 	enum gb_role role;
 
 	unsigned int layer;
+	bool drafts; /* its layer predicts further tokens, and runs several times for each step */
 	bool router; /* a matrix of floats that scores its layer's experts, a row for each */
 
 	/* Only for routers and the expert roles. One routing decision indexes all the tensors of a

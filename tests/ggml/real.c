@@ -10,6 +10,7 @@
 #include "common/check.h"
 #include "engines/ggml/layout.h"
 #include "engines/ggml/uses.h"
+#include "policy/heat.h"
 
 #define WIDTH 1024
 #define HIDDEN 64
@@ -242,6 +243,45 @@ static void attention(void)
 	}
 }
 
+static void bias_of_router(bool sigmoid)
+{
+	struct ggml_tensor *scores;
+	const struct gb_use *use;
+
+	start_graph();
+	scores = ggml_mul_mat(m.ctx, m.router, m.x);
+	read_graph(ggml_add(m.ctx, sigmoid ? ggml_sigmoid(m.ctx, scores) : scores, m.scale));
+	use = expect(m.router, GB_READ_WHOLE);
+	CHECK_EQ(use->input.range.start, (uint64_t)m.x->data);
+	CHECK_EQ(use->bias.addr, (CUdeviceptr)m.scale->data);
+	CHECK_EQ(use->bias.after_sigmoid, sigmoid);
+}
+
+static void biased_router(void)
+{
+	bias_of_router(false);
+}
+
+static void sigmoid_router(void)
+{
+	bias_of_router(true);
+}
+
+static void drafting_layer(void)
+{
+	struct ggml_context *ctx = new_context();
+	const struct gb_tensor *tensors;
+	struct gb_hint hint;
+
+	CHECK(gb_ggml_bind(&adapter, ggml_nbytes));
+	named(ctx, "blk.1.attn_q.weight", GGML_TYPE_Q8_0, WIDTH, WIDTH, 1);
+	named(ctx, "blk.2.ffn_up.weight", GGML_TYPE_Q8_0, WIDTH, 4L * WIDTH, 1);
+	named(ctx, "blk.2.nextn.enorm.weight", GGML_TYPE_F32, WIDTH, 1, 1);
+	gb_ggml_predict(&adapter, ctx, ggml_backend_cpu_buffer_type(), &hint);
+	tensors = hint.layout->tensors;
+	CHECK(gb_rank_tensor(&tensors[1], 1) < gb_rank_tensor(&tensors[0], 0));
+}
+
 /* As recapture.c makes it. */
 static void graph_of_one_node(void)
 {
@@ -261,8 +301,16 @@ static void graph_of_one_node(void)
 }
 
 static const struct test_case cases[] = {
-	CASE(layout),  CASE(experts),	CASE(two_tensors_of_ids), CASE(batched_products),
-	CASE(written), CASE(attention), CASE(graph_of_one_node),
+	CASE(layout),
+	CASE(experts),
+	CASE(two_tensors_of_ids),
+	CASE(batched_products),
+	CASE(written),
+	CASE(attention),
+	CASE(graph_of_one_node),
+	CASE(biased_router),
+	CASE(sigmoid_router),
+	CASE(drafting_layer),
 };
 
 TEST_MAIN(cases)

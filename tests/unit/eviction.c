@@ -297,6 +297,31 @@ UNIT_CASE(what_was_fetched_two_layers_ahead_is_kept_until_its_layer)
 	assert_int_equal(cache.counters.guessed_bytes, 2 * MEMBER);
 }
 
+static void run_score(const void *arg)
+{
+	gb_score(*(const struct gb_score *)arg);
+}
+
+/* The rows have an odd number of vectors. */
+UNIT_CASE(a_score_is_the_best_of_the_tokens_with_the_routers_bias)
+{
+	static const _Alignas(16) float rows[2][12] = { { 1, [5] = 2, [11] = 3 },
+							{ -1, [5] = -1 } };
+	static const _Alignas(16) float input[2][12] = { { 1, [5] = 1, [11] = -1 },
+							 { 2, [5] = 1, [11] = 1 } };
+	static const float biases[] = { 0.5F, 0.25F };
+
+	on_three_blocks(run_score, &(struct gb_score){ &cache.forecast,
+						       input[0],
+						       3,
+						       2,
+						       { { rows[0], biases, 1, false },
+							 { rows[0], biases, 2, true } } });
+	assert_float_equal(cache.forecast.scores[0][0], 7.5, 0);
+	assert_float_equal(cache.forecast.scores[1][0], 1 / (1 + exp(-7)) + 0.5, 0.001);
+	assert_float_equal(cache.forecast.scores[1][1], 1 / (1 + exp(2)) + 0.25, 0.001);
+}
+
 UNIT_CASE(a_halt_stops_the_fetch_of_guesses)
 {
 	u32 one = 1;
@@ -320,6 +345,7 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_guess_that_is_halted_anywhere_is_completed),
 	cmocka_unit_test(the_best_experts_that_are_missing_are_guessed_and_evict_nothing),
 	cmocka_unit_test(what_was_fetched_two_layers_ahead_is_kept_until_its_layer),
+	cmocka_unit_test(a_score_is_the_best_of_the_tokens_with_the_routers_bias),
 	cmocka_unit_test(a_halt_stops_the_fetch_of_guesses),
 };
 

@@ -39,6 +39,26 @@ bool gb_guess_is_due(const struct gb_group *group, const struct gb_floats *input
 	       !((row | input->range.start) % sizeof(gb_words));
 }
 
+/* An engine can be told to keep a bias where the GPU cannot read it. */
+static bool can_read_bias(const struct gb_group *group, const struct gb_use *use)
+{
+	const struct gb_weight *bias = gb_weight_at(group->router->model, use->bias.addr);
+
+	return bias && bias->addr == use->bias.addr && !bias->spilled &&
+	       bias->tensor->size == group->bank->experts * sizeof(float);
+}
+
+static struct gb_router router_of(const struct gb_group *group, const struct gb_step *step)
+{
+	const struct gb_use *use = group ? gb_step_use(step, group->router->addr) : NULL;
+	struct gb_bias bias = use && can_read_bias(group, use) ? use->bias : (struct gb_bias){ 0 };
+
+	if (!group)
+		return (struct gb_router){ 0 };
+	return (struct gb_router){ (const float *)group->router->addr, (const float *)bias.addr,
+				   group->bank->experts, bias.after_sigmoid };
+}
+
 /*
  * A layer changes its input little, so the next routers, given this one's input, mostly choose as
  * they will with their own. The program does not wait for this.
@@ -50,21 +70,18 @@ void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_turn *tu
 	struct gb_side_stream *scoring = &turn->guessing->scoring;
 	struct gb_score score = { helpers->forecast, (const float *)input->range.start,
 				  .width = (u32)(row / sizeof(gb_words)), .tokens = 1 };
+	unsigned int blocks;
 	CUresult err;
 
 	if (input->stride * sizeof(float) == row)
 		score.tokens = (u32)max_size(input->columns, 1);
-	for (int ahead = 0; ahead < GB_AHEAD; ahead++) {
-		const struct gb_group *later = prospect(group, ahead);
-
-		score.routers[ahead] = later ? (const float *)later->router->addr : NULL;
-		score.experts[ahead] = later ? later->bank->experts : 0;
-	}
+	for (int ahead = 0; ahead < GB_AHEAD; ahead++)
+		score.ahead[ahead] = router_of(prospect(group, ahead), gb_step_current());
+	blocks = score.ahead[0].experts + score.ahead[1].experts;
 	err = gb_side_stream_fork(scoring, turn->stream);
 	if (!err)
-		err = gb_launch_own(helpers->kernels[GB_SCORE],
-				    (unsigned int)max_size(score.experts[0] + score.experts[1], 1),
-				    GB_THREADS, scoring->side, &score);
+		err = gb_launch_own(helpers->kernels[GB_SCORE], blocks ? blocks : 1, GB_THREADS,
+				    scoring->side, &score);
 	turn->guessing->scored = err ? 0 : turn->number;
 	group->routed = err ? 0 : score.tokens;
 }

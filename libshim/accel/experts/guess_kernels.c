@@ -30,24 +30,39 @@ GB_DEVICE float product(const floats *a, const floats *b, u32 width)
 	return sum;
 }
 
+/* To within 0.001. The exponential is a power, because the dialect has no library. */
+GB_DEVICE float sigmoid(float x)
+{
+	float size = x < 0 ? -x : x, decay = 1 / (1 + size / 256);
+
+	for (u32 i = 0; i < 8; i++)
+		decay *= decay;
+	return (x < 0 ? decay : 1) / (1 + decay);
+}
+
 GB_KERNEL gb_score(struct gb_score p)
 {
-	u32 ahead = gb_block() >= p.experts[0], expert = gb_block() - (ahead ? p.experts[0] : 0);
-	const floats *router = (const floats *)(ahead ? p.routers[1] : p.routers[0]);
-	float best = 0;
+	struct gb_router next = p.ahead[0], after = p.ahead[1];
+	u32 ahead = gb_block() >= next.experts, expert = gb_block() - (ahead ? next.experts : 0);
+	const floats *rows = (const floats *)(ahead ? after.rows : next.rows);
+	const float *biases = ahead ? after.bias : next.bias;
+	float best = 0, bias;
 
 	if (!gb_block() && !gb_thread())
 		p.forecast->halt = 1;
-	if (!router)
+	if (!rows)
 		return;
+	bias = biases ? biases[expert] : 0;
 	for (u64 token = 0; token < p.tokens; token++) {
-		float score = product(router + (u64)expert * p.width,
+		float score = product(rows + (u64)expert * p.width,
 				      (const floats *)p.input + token * p.width, p.width);
 
 		best = token && best > score ? best : score;
 	}
+	if (ahead ? after.sigmoid : next.sigmoid)
+		best = sigmoid(best);
 	if (!gb_thread())
-		p.forecast->scores[ahead][expert] = best;
+		p.forecast->scores[ahead][expert] = best + bias;
 }
 
 /* The two layers' experts take turns in order of score, and the nearer layer starts two ahead. */

@@ -71,6 +71,20 @@ static unsigned int group_of(const struct gb_layout *layout, const struct gb_ggm
 	return (unsigned int)index;
 }
 
+/* Only a few of such a layer's tensors say so in their names. */
+static void mark_drafting_layers(struct gb_layout *layout, const struct gb_ggml_item *items)
+{
+	struct gb_tensor *tensors = layout->tensors;
+
+	for (size_t i = 0; i < layout->count; i++) {
+		if (!starts_with(items[i].tensor.name, "blk.") ||
+		    !strstr(items[i].tensor.name, ".nextn."))
+			continue;
+		for (size_t other = 0; other < layout->count; other++)
+			tensors[other].drafts |= tensors[other].layer == tensors[i].layer;
+	}
+}
+
 static size_t room_for(const struct gb_ggml *ggml, void *buft, const struct gb_ggml_tensor *t)
 {
 	return round_up(ggml->alloc_size(buft, t), ggml->alignment(buft));
@@ -123,6 +137,8 @@ void gb_ggml_lay_out(const struct gb_ggml_item *items, size_t count, struct gb_h
 			out->group = group_of(layout, items, i);
 		hint->size += items[i].room;
 	}
+	if (layout)
+		mark_drafting_layers(layout, items);
 }
 
 void gb_ggml_predict(const struct gb_ggml *ggml, const void *ctx, void *buft, struct gb_hint *hint)

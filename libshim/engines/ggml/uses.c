@@ -104,6 +104,28 @@ static bool add_scales(struct gb_step *step, const struct gb_ggml_tensor *node)
 	return gb_step_add_use(step, &use);
 }
 
+/* A router may choose by its scores plus a bias, or by their sigmoids plus one. */
+static bool add_bias(struct gb_step *step, const struct gb_ggml_tensor *node)
+{
+	const struct gb_ggml *ggml = step->engine;
+	const struct gb_ggml_tensor *product = node->src[0], *bias = node->src[1];
+	struct gb_use use;
+	bool after_sigmoid;
+
+	if (!product || !bias || !is_weight(ggml, bias) || bias->type != GB_GGML_TYPE_F32 ||
+	    !gb_ggml_is_operation(ggml, node, "ADD"))
+		return true;
+	after_sigmoid = gb_ggml_is_operation(ggml, product, "SIGMOID");
+	if (after_sigmoid)
+		product = product->src[0];
+	if (!gb_ggml_is_operation(ggml, product, "MUL_MAT") || !is_weight(ggml, product->src[0]))
+		return true;
+	use = read_source(ggml, product, 0);
+	if (ggml->nbytes(bias) == use.shape[1] * sizeof(float))
+		use.bias = (struct gb_bias){ (CUdeviceptr)bias->data, after_sigmoid };
+	return gb_step_add_use(step, &use);
+}
+
 /* A list of cells may name any in the view, so the view is the extent, whatever the launch says. */
 static struct gb_cells cells_of(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t)
 {
@@ -151,7 +173,7 @@ static bool add_node(struct gb_step *step, const struct gb_ggml_tensor *node)
 		added &= add_scales(step, node);
 	if (gb_ggml_is_operation(ggml, node, "FLASH_ATTN_EXT"))
 		added &= add_attention(step, node);
-	return added;
+	return added && add_bias(step, node);
 }
 
 static bool read_graph(struct gb_step *step)
