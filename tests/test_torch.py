@@ -47,6 +47,13 @@ def test_handles_outlive_their_context(run: Runner) -> None:
     assert torch(run, "handles_outlive_the_context", "expandable").stats["exit_bytes"] == NOTHING
 
 
+@pytest.mark.sim_only
+def test_handles_are_counted_as_ram_and_not_as_a_loan(run: Runner) -> None:
+    env = CARD | {"GREENBOOST_RAM": "64M", "GREENBOOST_PEER": 1, "SIM_GPUS": 2, "SIM_NVLINK": 1}
+    args = ("handles_leave_the_lender_to_regions", run.path(LIBRARY), "expandable")
+    assert run("scenarios/torch", *args, env=env).ok().stats["refused_allocations"] == 0
+
+
 def caching_allocator(run: Runner, pattern: str) -> tuple[dict[str, int], int]:
     """Its counts after loading 160 MiB of weights, and its peak RAM in MiB."""
     script = TOP / "tests/caching_allocator.py"

@@ -53,14 +53,26 @@ static struct gb_limits limits_of(const struct gb_device *dev, struct gb_demand 
 	};
 }
 
-/* Gives @place the next extents that fit in @room. Returns their size. */
+/* Gives @place the next extents, of which the lendable fit in @room. Returns the size of those. */
 static size_t add_zone(struct gb_plan *plan, enum gb_place place, size_t room)
 {
-	size_t start = plan->count ? plan->zones[plan->count - 1].end : 0;
-	size_t end = gb_ranking_cut_before(&plan->dev->ranking, start + room);
+	const struct gb_ranking *ranking = &plan->dev->ranking;
+	size_t start = plan->zones[plan->count - 1].end;
+	size_t before = gb_ranking_lendable_before(ranking, start);
+	size_t end =
+		gb_ranking_cut_before(ranking, gb_ranking_after_lendable(ranking, before + room));
 
 	plan->zones[plan->count++] = (struct gb_zone){ place, start, end };
-	return end - start;
+	return gb_ranking_lendable_before(ranking, end) - before;
+}
+
+static size_t unlendable_after(const struct gb_ranking *ranking, size_t at)
+{
+	size_t size = gb_ranking_size(ranking);
+
+	return size - at -
+	       (gb_ranking_lendable_before(ranking, size) -
+		gb_ranking_lendable_before(ranking, at));
 }
 
 static void add_loans(struct gb_plan *plan, bool before_ram)
@@ -81,10 +93,12 @@ static size_t cut_zones(struct gb_plan *plan, struct gb_limits limits, size_t ra
 
 	limits.ram = sub_floor(ram + dev->borrowed + gb_loans_room(dev), gb_loans_waste(dev));
 	plan->cut = gb_cut_ranking(&dev->ranking, &limits);
-	plan->count = 0;
-	add_zone(plan, GB_VRAM, plan->cut.resident);
+	plan->zones[0] = (struct gb_zone){ GB_VRAM, 0, plan->cut.resident };
+	plan->count = 1;
+	/* These take RAM in whichever zone they are. Those that find none stay in VRAM. */
+	taken = min_size(unlendable_after(&dev->ranking, plan->cut.resident), ram);
 	add_loans(plan, true);
-	taken = add_zone(plan, GB_RAM, ram);
+	taken += add_zone(plan, GB_RAM, ram - taken);
 	add_loans(plan, false);
 	/* A lender that has not passed its test was counted on, and takes nothing yet. */
 	return taken + add_zone(plan, GB_RAM, gb_ranking_size(&dev->ranking));
@@ -131,20 +145,21 @@ enum gb_place gb_plan_place_of(const struct gb_plan *plan, const struct gb_piece
 	return zone->place;
 }
 
-/* The coldest extent of @zone before *@end that has to move, or NULL. */
-static struct gb_extent *next_to_move(const struct gb_plan *plan, const struct gb_zone *zone,
-				      size_t *end)
+static enum gb_place place_in(const struct gb_zone *zone, const struct gb_piece *piece)
+{
+	return zone->place >= GB_LENDER && piece->unlendable ? GB_RAM : zone->place;
+}
+
+/* The coldest piece of @zone before *@end that has to move, or NULL. */
+static struct gb_piece *next_to_move(const struct gb_plan *plan, const struct gb_zone *zone,
+				     size_t *end)
 {
 	struct gb_piece *piece;
 
-	while ((piece = gb_ranking_misplaced(&plan->dev->ranking, zone->start, end, zone->place))) {
-		struct gb_extent *extent = container_of(piece, struct gb_extent, piece);
-
-		/* What keeps its kind cannot go to a lender, and has RAM instead. */
-		if (zone->place < GB_LENDER || !extent->keeps_kind || piece->place != GB_RAM)
-			return extent;
-	}
-	return NULL;
+	do
+		piece = gb_ranking_misplaced(&plan->dev->ranking, zone->start, end, zone->place);
+	while (piece && piece->place == place_in(zone, piece));
+	return piece;
 }
 
 bool gb_plan_needs_pause(const struct gb_plan *plan)
@@ -164,10 +179,11 @@ static bool move_misplaced(const struct gb_plan *plan, const atomic_bool *cancel
 	for (size_t i = plan->count; i--;) {
 		const struct gb_zone *zone = &plan->zones[i];
 		size_t end = zone->end;
-		struct gb_extent *extent;
+		struct gb_piece *piece;
 
-		while (!(cancelled && *cancelled) && (extent = next_to_move(plan, zone, &end)))
-			moved |= !gb_extent_move(extent, zone->place);
+		while (!(cancelled && *cancelled) && (piece = next_to_move(plan, zone, &end)))
+			moved |= !gb_extent_move(container_of(piece, struct gb_extent, piece),
+						 place_in(zone, piece));
 	}
 	return moved;
 }

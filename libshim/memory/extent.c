@@ -98,6 +98,7 @@ void gb_extent_rank(struct gb_extent *extent)
 					   .rank = extent->rank,
 					   .age = extent->region->id,
 					   .place = place_of(&extent->backing) };
+	extent->piece.unlendable = extent->keeps_kind && extent->piece.place < GB_LENDER;
 	gb_ranking_add(&extent->region->dev->ranking, &extent->piece);
 }
 

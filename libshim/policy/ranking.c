@@ -9,6 +9,16 @@ static size_t bytes_of(const struct gb_piece *tree)
 	return tree ? tree->bytes : 0;
 }
 
+static size_t lendable_of(const struct gb_piece *tree)
+{
+	return tree ? tree->lendable : 0;
+}
+
+static size_t lendable_size(const struct gb_piece *piece)
+{
+	return piece->unlendable ? 0 : piece->size;
+}
+
 static unsigned int places_of(const struct gb_piece *tree)
 {
 	return tree ? tree->places : 0;
@@ -17,6 +27,8 @@ static unsigned int places_of(const struct gb_piece *tree)
 static struct gb_piece *summed(struct gb_piece *tree)
 {
 	tree->bytes = bytes_of(tree->hotter) + tree->size + bytes_of(tree->colder);
+	tree->lendable =
+		lendable_of(tree->hotter) + lendable_size(tree) + lendable_of(tree->colder);
 	tree->places = places_of(tree->hotter) | 1U << tree->place | places_of(tree->colder);
 	return tree;
 }
@@ -144,6 +156,40 @@ size_t gb_ranking_cut_after(const struct gb_ranking *ranking, size_t at)
 	if (!piece)
 		return start;
 	return piece->divisible || at == start ? at : start + piece->size;
+}
+
+/* Goes from the hot end past @count bytes, all or only the @lendable, and counts the other way. */
+static size_t recount(const struct gb_piece *tree, size_t count, bool lendable)
+{
+	size_t other = 0;
+
+	while (tree) {
+		size_t hotter[] = { bytes_of(tree->hotter), lendable_of(tree->hotter) };
+		size_t own[] = { tree->size, lendable_size(tree) };
+
+		if (count < hotter[lendable]) {
+			tree = tree->hotter;
+			continue;
+		}
+		count -= hotter[lendable];
+		other += hotter[!lendable];
+		if (count < own[lendable])
+			return other + min_size(count, own[!lendable]);
+		count -= own[lendable];
+		other += own[!lendable];
+		tree = tree->colder;
+	}
+	return other;
+}
+
+size_t gb_ranking_lendable_before(const struct gb_ranking *ranking, size_t at)
+{
+	return recount(ranking->root, at, false);
+}
+
+size_t gb_ranking_after_lendable(const struct gb_ranking *ranking, size_t bytes)
+{
+	return recount(ranking->root, bytes, true);
 }
 
 /* @tree starts at @base. Only the paths to the two ends of the range can be followed in vain. */

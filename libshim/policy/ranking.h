@@ -24,15 +24,14 @@ enum gb_place {
 struct gb_piece {
 	size_t size;
 	uint64_t rank;
-	uint64_t age; /* below UINT64_MAX; of equal ranks the lower is hotter, then the lower
-			 address */
+	uint64_t age; /* below UINT64_MAX; of equal ranks, the lower age or address is hotter */
 	enum gb_place place;
-	bool divisible; /* it stands for memory that has no extents yet, so a cut can go through it
-			 */
+	bool divisible;	 /* it stands for memory with no extents yet, so a cut can go through */
+	bool unlendable; /* outside VRAM, it can only be in RAM */
 
 	struct gb_piece *hotter, *colder;
-	size_t bytes;	     /* of this subtree */
-	unsigned int places; /* a bit for each that this subtree has a piece in */
+	size_t bytes, lendable; /* of this subtree */
+	unsigned int places;	/* a bit for each that this subtree has a piece in */
 };
 
 /* All zeros is empty. */
@@ -53,6 +52,10 @@ size_t gb_ranking_start_of_rank(const struct gb_ranking *ranking, uint64_t rank)
 /* The nearest positions to @at where a cut can go. Both are at most the ranking's size. */
 size_t gb_ranking_cut_before(const struct gb_ranking *ranking, size_t at);
 size_t gb_ranking_cut_after(const struct gb_ranking *ranking, size_t at);
+
+/* The bytes before @at that a lender could hold, and the last position with at most @bytes such. */
+size_t gb_ranking_lendable_before(const struct gb_ranking *ranking, size_t at);
+size_t gb_ranking_after_lendable(const struct gb_ranking *ranking, size_t bytes);
 
 /*
  * The coldest piece that starts at or after @from and before *@end, and that is somewhere other

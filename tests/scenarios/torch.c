@@ -171,10 +171,32 @@ static void handles_outlive_the_context(void)
 	gpu_close(&gpu);
 }
 
+/*
+ * With "expandable", and GPU 1 as a lender that is faster than RAM and has little left. Handles
+ * cannot go there, so they must not push a colder region out of it, into the RAM that they need.
+ */
+static void handles_leave_the_lender_to_regions(void)
+{
+	size_t size = 4 * TENSOR, native = FITTING - 4;
+	CUdeviceptr region;
+
+	start();
+	gpu_open(1);
+	gpu_alloc((native - 2) * TENSOR);
+	CU(cuCtxSetCurrent(gpu.ctx));
+	load(native);
+	region = gpu_alloc(size);
+	gpu_fill(&gpu, region, size, 1);
+	for (size_t i = native; i < TENSORS; i++)
+		make(i);
+	CHECK(gpu_holds(&gpu, region, size, 1));
+	CHECK_EQ(gpu_bytes_on(1, region, size), size);
+}
+
 static const struct test_case cases[] = {
 	CASE(activations_get_vram),	   CASE(fits),
 	CASE(all_can_be_shared),	   CASE(shared_handles_stay),
-	CASE(handles_outlive_the_context),
+	CASE(handles_outlive_the_context), CASE(handles_leave_the_lender_to_regions),
 };
 
 TEST_MAIN(cases)

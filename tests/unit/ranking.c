@@ -34,7 +34,8 @@ static void add_or_remove(struct gb_ranking *ranking, uint64_t *random)
 				    .rank = random_below(random, 8),
 				    .age = index / 2,
 				    .place = random_below(random, GB_LENDER + 1),
-				    .divisible = !random_below(random, 8) };
+				    .divisible = !random_below(random, 8),
+				    .unlendable = !random_below(random, 3) };
 	gb_ranking_add(ranking, piece);
 }
 
@@ -53,6 +54,21 @@ static void check_piece(const struct gb_ranking *ranking, size_t index)
 		assert_int_equal(gb_ranking_cut_after(ranking, at),
 				 whole ? start + piece->size : at);
 	}
+}
+
+static void check_lendable(const struct gb_ranking *ranking, size_t at)
+{
+	size_t size = gb_ranking_size(ranking), expected = 0, last;
+
+	for (size_t i = 0; i < PIECES; i++)
+		if (!pieces[i].unlendable)
+			expected += min_size(sub_floor(at, start_by_walk(pieces[i].rank, i)),
+					     pieces[i].size);
+	assert_int_equal(gb_ranking_lendable_before(ranking, at), expected);
+	last = gb_ranking_after_lendable(ranking, expected);
+	assert_in_range(last, min_size(at, size), size);
+	assert_int_equal(gb_ranking_lendable_before(ranking, last), expected);
+	assert_int_equal(gb_ranking_lendable_before(ranking, last + 1), expected + (last < size));
 }
 
 static void check_misplaced(const struct gb_ranking *ranking, size_t from, size_t end,
@@ -95,6 +111,7 @@ UNIT_CASE(it_agrees_with_a_walk)
 				check_piece(&ranking, i);
 		}
 		assert_memory_equal(held, ranking.held, sizeof(held));
+		check_lendable(&ranking, random_below(&random, size + 2));
 		check_misplaced(&ranking, random_below(&random, size / 2 + 1),
 				random_below(&random, size + 2),
 				GB_VRAM + random_below(&random, 3));
