@@ -2,12 +2,12 @@
 
 #include <elf.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "host/handover.h"
 
 /* The name of the note that Go's linker leaves, with its type before it. */
 #define GO_NOTE "\4\0\0\0Go\0\0"
@@ -15,19 +15,11 @@
 /* As execvp finds it. Returns -1 if it is not there, or cannot be read. */
 static int open_program(const char *program)
 {
-	const char *dir = getenv("PATH");
+	struct gb_handover next = { .path = program, .searched = true };
 	char path[PATH_MAX];
 
-	if (strchr(program, '/'))
-		return open(program, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	for (; dir; dir = strchr(dir, ':') ? strchr(dir, ':') + 1 : NULL) {
-		int length = (int)strcspn(dir, ":");
-
-		snprintf(path, sizeof(path), "%.*s%s%s", length, dir, length ? "/" : "", program);
-		if (!access(path, X_OK))
-			return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	}
-	return -1;
+	return gb_locate(next, path, sizeof(path)) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) :
+						     -1;
 }
 
 static bool has_go_note(int fd, const Elf64_Phdr *segment)

@@ -25,6 +25,7 @@
 #include "budget/ram.h"
 #include "memory/disk.h"
 #include "memory/vmm_mappings.h"
+#include "policy/place.h"
 
 _Thread_local struct gb_hint *gb_thread_hint;
 
@@ -52,11 +53,9 @@ static CUresult alloc_native(const struct request *request, CUdeviceptr *addr)
 /* What the program would have in VRAM if it could, but for its experts. */
 static size_t bytes_besides_experts(const struct gb_device *dev)
 {
-	const struct gb_ranking *ranking = &dev->ranking;
+	struct gb_span experts = gb_span_of(&dev->ranking, GB_HEAT_EXPERTS);
 
-	return dev->native + gb_ranking_size(ranking) +
-	       gb_ranking_start_of_rank(ranking, gb_rank(GB_HEAT_EXPERTS, 0)) -
-	       gb_ranking_start_of_rank(ranking, gb_rank(GB_HEAT_EXPERTS + 1, 0));
+	return dev->native + gb_ranking_size(&dev->ranking) - (experts.end - experts.start);
 }
 
 /* Scratch is sized for the largest batch, so most of it is idle while a model decodes. */
@@ -286,10 +285,22 @@ CUresult gb_mempool_destroy(CUmemoryPool handle)
 	return err;
 }
 
+struct gb_region *gb_describe_in_region(CUdeviceptr addr, struct gb_allocation *out)
+{
+	struct gb_region *region = gb_region_find(addr);
+
+	if (!region || region->freed)
+		return NULL;
+	if (region->slab)
+		return gb_slab_describe(region, addr, out) ? region : NULL;
+	*out = (struct gb_allocation){ region->range.start, region->size, region->id, region->ctx,
+				       region->dev->ordinal };
+	return region;
+}
+
 bool gb_describe(CUdeviceptr addr, struct gb_allocation *out)
 {
 	struct gb_vmm_mapping mapping;
-	struct gb_region *region;
 	bool found;
 
 	if (gb_vmm_mapping_find((struct gb_range){ addr, 1 }, &mapping)) {
@@ -298,13 +309,7 @@ bool gb_describe(CUdeviceptr addr, struct gb_allocation *out)
 		return true;
 	}
 	gb_lock(&gb_core_lock);
-	region = gb_region_find(addr);
-	found = region && !region->freed;
-	if (found && region->slab)
-		found = gb_slab_describe(region, addr, out);
-	else if (found)
-		*out = (struct gb_allocation){ region->range.start, region->size, region->id,
-					       region->ctx, region->dev->ordinal };
+	found = gb_describe_in_region(addr, out);
 	gb_unlock(&gb_core_lock);
 	return found;
 }

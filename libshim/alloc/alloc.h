@@ -31,6 +31,8 @@ struct gb_allocation {
 
 /* False unless @addr lies in a region, or in a mapping that is in RAM instead of VRAM. */
 bool gb_describe(CUdeviceptr addr, struct gb_allocation *out);
+/* The same for regions alone, under gb_core_lock. Returns the one that holds @addr, or NULL. */
+struct gb_region *gb_describe_in_region(CUdeviceptr addr, struct gb_allocation *out);
 
 /* Refuses a region, and says why: whoever it was shared with would not follow its moves. */
 CUresult gb_check_shareable(CUdeviceptr addr);

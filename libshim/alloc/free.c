@@ -25,18 +25,14 @@ static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_pat
 static CUresult discard(const struct gb_allocation *whole, CUcontext user,
 			enum gb_patience patience)
 {
-	struct gb_region *region = gb_region_find(whole->base);
-	struct gb_allocation slot;
+	struct gb_allocation now;
+	struct gb_region *region = gb_describe_in_region(whole->base, &now);
 
-	if (!region || region->freed)
+	if (!region || now.id != whole->id)
 		return CUDA_ERROR_INVALID_VALUE;
 	region->dev->churning |= user != NULL;
-	if (!region->slab)
-		return region->id == whole->id ? free_whole(region, user, patience) :
-						 CUDA_ERROR_INVALID_VALUE;
-	if (!gb_slab_describe(region, whole->base, &slot) || slot.id != whole->id)
-		return CUDA_ERROR_INVALID_VALUE;
-	return gb_slab_free(region, whole->base, user, patience);
+	return region->slab ? gb_slab_free(region, whole->base, user, patience) :
+			      free_whole(region, user, patience);
 }
 
 /*

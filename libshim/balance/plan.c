@@ -133,6 +133,7 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 	plan->cut.spare += caches.required;
 	plan->more_ram = sub_floor(ram + disk.required, held);
 	plan->spare_ram = sub_floor(room, ram);
+	plan->shrinks = caches.yielding > plan->cut.spare || disk.yielding > plan->spare_ram;
 }
 
 enum gb_place gb_plan_place_of(const struct gb_plan *plan, const struct gb_piece *piece)
@@ -167,8 +168,7 @@ bool gb_plan_needs_pause(const struct gb_plan *plan)
 	for (const struct gb_zone *zone = plan->zones; zone < plan->zones + plan->count; zone++)
 		if (next_to_move(plan, zone, &(size_t){ zone->end }))
 			return true;
-	return gb_yielding(plan->dev, GB_CACHE_VRAM) > plan->cut.spare ||
-	       gb_yielding(plan->dev, GB_CACHE_RAM) > plan->spare_ram;
+	return plan->shrinks;
 }
 
 /* The coldest go first, to make room for the hotter. Returns whether any has moved. */

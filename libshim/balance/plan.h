@@ -21,6 +21,7 @@ struct gb_plan {
 	size_t count;
 	size_t more_ram;  /* than the device holds now */
 	size_t spare_ram; /* for the cache of the disk */
+	bool shrinks;	  /* a cache holds more than is spared for it */
 };
 
 /*

@@ -31,7 +31,7 @@ static size_t ram_lacking(const struct gb_device *dev, size_t size)
 }
 
 /* All devices share the RAM budget, so any of them can give. */
-static bool reserve_ram(const struct gb_device *dev, size_t size)
+static void reserve_ram(const struct gb_device *dev, size_t size)
 {
 	gb_for_each_device(holder) {
 		size_t held = gb_yielding(holder, GB_CACHE_RAM);
@@ -46,14 +46,13 @@ static bool reserve_ram(const struct gb_device *dev, size_t size)
 		/* Whole chunks have gone, and the request may fail even so. */
 		gb_rebalance_soon(holder);
 	}
-	return !ram_lacking(dev, size);
 }
 
 static enum gb_patience patience_for(const struct gb_device *dev, const struct gb_need *need)
 {
 	size_t room = sub_floor(dev->budget, dev->vram + (need->use_slack ? 0 : dev->slack));
 
-	if (need->place != GB_VRAM)
+	if (need->place != GB_VRAM && need->size > room)
 		room += gb_ram_room(dev) + gb_loans_room(dev);
 	return need->optional || need->size <= room ? GB_IF_CONVENIENT : GB_AT_LENGTH;
 }
@@ -144,8 +143,10 @@ bool gb_reserve(struct gb_device *dev, struct gb_need need)
 	enum gb_patience patience;
 
 	gb_assert_held(GB_RANK_CORE);
-	if (need.place == GB_RAM)
-		return reserve_ram(dev, need.size);
+	if (need.place == GB_RAM) {
+		reserve_ram(dev, need.size);
+		return true;
+	}
 	if (is_met(dev, &need) || gb_unhooked)
 		return is_met(dev, &need);
 	if (need.region)

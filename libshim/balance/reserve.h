@@ -17,7 +17,8 @@ struct gb_need {
 
 /*
  * Collects garbage, shrinks caches and moves colder memory until @need fits, and says whether it
- * does. Needs a context on @dev. For RAM that the program pins itself, @dev is NULL.
+ * does. Needs a context on @dev. For RAM that the program pins itself, @dev is NULL. RAM is always
+ * said to fit, because other processes can take it, and so only an attempt can tell.
  *
  * All that takes a pause. If none can be had, memory that can go anywhere is still said to fit, and
  * takes what room there is until a later rebalance. Only a need that fails otherwise waits at

@@ -49,19 +49,18 @@ static bool gains_rights(const char *path)
 	       (getuid() && getxattr(path, "security.capability", NULL, 0) > 0);
 }
 
-/* Puts in @path where the program is. False if it is not there, and so will not be started. */
-static bool locate(struct gb_handover next, char path[LONGEST_PATH])
+bool gb_locate(struct gb_handover next, char *path, size_t room)
 {
 	const char *dir = getenv("PATH");
 
 	if (!next.searched || strchr(next.path, '/')) {
-		snprintf(path, LONGEST_PATH, "%s", next.path);
+		snprintf(path, room, "%s", next.path);
 		return !access(next.path, X_OK);
 	}
 	for (dir = dir ? dir : "/bin:/usr/bin";; dir++) {
 		int length = (int)strcspn(dir, ":");
 
-		snprintf(path, LONGEST_PATH, "%.*s%s%s", length, dir, length ? "/" : "", next.path);
+		snprintf(path, room, "%.*s%s%s", length, dir, length ? "/" : "", next.path);
 		if (!access(path, X_OK))
 			return true;
 		dir += length;
@@ -76,7 +75,7 @@ void gb_handover_check(const char *shim, struct gb_handover next)
 	char path[LONGEST_PATH] = "";
 
 	/* A launcher that searches PATH itself tries one directory after another. */
-	if (next.path && !locate(next, path))
+	if (next.path && !gb_locate(next, path, sizeof(path)))
 		return;
 	if (variable)
 		gb_log_ratelimited(

@@ -16,6 +16,9 @@ struct gb_handover {
 	char *const *envp;
 };
 
+/* Puts in @path where the program is. False if it is not there, and so will not be started. */
+bool gb_locate(struct gb_handover next, char *path, size_t room);
+
 /* Says so if the program will run without @shim. Allocates nothing, and takes no lock. */
 void gb_handover_check(const char *shim, struct gb_handover next);
 

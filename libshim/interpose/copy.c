@@ -8,28 +8,22 @@
 #include "memory/upload.h"
 
 /* The driver refuses to write past an allocation's end, but takes a slab for one allocation. */
-static bool overruns(const struct gb_request *request)
+static CUresult examine(const struct gb_request *request, CUstream stream, bool *helped)
 {
 	for (size_t i = 0; i < request->count; i++) {
 		struct gb_transfer t = gb_request_at(request, i);
+		struct gb_range written = gb_transfer_written(&t);
 
-		if (gb_slab_is_overrun(gb_transfer_written(&t)))
-			return true;
+		if (gb_slab_is_overrun(written)) {
+			*helped = false;
+			return CUDA_ERROR_INVALID_VALUE;
+		}
+		if (request->direct && !gb_disk_touched(written))
+			gb_transfer_note_node(written, stream);
+		else if (!*helped)
+			*helped = gb_transfer_needs_help(&t, stream);
 	}
-	return false;
-}
-
-static bool needs_help(const struct gb_request *request, CUstream stream)
-{
-	for (size_t i = 0; i < request->count; i++) {
-		struct gb_transfer t = gb_request_at(request, i);
-
-		if (request->direct && !gb_disk_touched(gb_transfer_written(&t)))
-			gb_transfer_note_node(gb_transfer_written(&t), stream);
-		else if (gb_transfer_needs_help(&t, stream))
-			return true;
-	}
-	return false;
+	return CUDA_SUCCESS;
 }
 
 static CUresult run(const struct gb_request *request, CUstream stream, bool blocking)
@@ -58,26 +52,23 @@ static void report(const struct gb_request *request, CUstream stream)
 }
 
 /* What the shim carried out itself may have failed halfway, and is reported even so. */
-#define COPY_HOOK(symbol, zero, params, args, stream, blocking, described)         \
-	static CUresult hook_##symbol params                                       \
-	{                                                                          \
-		struct gb_request request = described;                             \
-		CUstream named = (stream) ? (stream) : (zero);                     \
-		CUresult err;                                                      \
-		bool helped;                                                       \
-                                                                                   \
-		gb_gate_enter();                                                   \
-		if (overruns(&request)) {                                          \
-			gb_gate_leave();                                           \
-			return CUDA_ERROR_INVALID_VALUE;                           \
-		}                                                                  \
-		helped = needs_help(&request, named);                              \
-		err = helped ? run(&request, named, blocking) : gb_cu.symbol args; \
-		if (!err || helped)                                                \
-			report(&request, named);                                   \
-		gb_gate_leave();                                                   \
-		return err;                                                        \
-	}                                                                          \
+#define COPY_HOOK(symbol, zero, params, args, stream, blocking, described)                 \
+	static CUresult hook_##symbol params                                               \
+	{                                                                                  \
+		struct gb_request request = described;                                     \
+		CUstream named = (stream) ? (stream) : (zero);                             \
+		bool helped = false;                                                       \
+		CUresult err;                                                              \
+                                                                                           \
+		gb_gate_enter();                                                           \
+		err = examine(&request, named, &helped);                                   \
+		if (!err)                                                                  \
+			err = helped ? run(&request, named, blocking) : gb_cu.symbol args; \
+		if (!err || helped)                                                        \
+			report(&request, named);                                           \
+		gb_gate_leave();                                                           \
+		return err;                                                                \
+	}                                                                                  \
 	GB_DEFINE_EXPORT(symbol, params, args, hook_##symbol args)
 
 #define COPY_HOOKS(name, suffix, version, twin, twin_version, params, args, ...) \

@@ -68,12 +68,10 @@ void gb_unpause(void)
 
 void gb_collect_garbage(enum gb_patience patience)
 {
-	gb_for_each_device(dev) {
-		bool may_wait = gb_may_wait(dev->ordinal, patience);
-
-		if (dev->garbage && !gb_pause(dev, may_wait ? patience : GB_AT_A_GLANCE))
+	gb_for_each_device(dev)
+		if (dev->garbage &&
+		    !gb_pause(dev, gb_may_wait(dev->ordinal, patience) ? patience : GB_AT_A_GLANCE))
 			gb_unpause();
-	}
 }
 
 bool gb_any_garbage(CUcontext ctx)

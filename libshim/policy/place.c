@@ -1,25 +1,20 @@
 #include "policy/place.h"
 
-/* The positions in a ranking between which a heat lies. */
-struct span {
-	size_t start, end;
-};
-
-static struct span span_of(const struct gb_ranking *ranking, enum gb_heat heat)
+struct gb_span gb_span_of(const struct gb_ranking *ranking, enum gb_heat heat)
 {
-	return (struct span){ gb_ranking_start_of_rank(ranking, gb_rank(heat, 0)),
-			      gb_ranking_start_of_rank(ranking, gb_rank(heat + 1, 0)) };
+	return (struct gb_span){ gb_ranking_start_of_rank(ranking, gb_rank(heat, 0)),
+				 gb_ranking_start_of_rank(ranking, gb_rank(heat + 1, 0)) };
 }
 
-static bool spills(struct span span, size_t cut)
+static bool spills(struct gb_span span, size_t cut)
 {
 	return span.start < span.end && cut < span.end;
 }
 
 struct gb_cut gb_cut_ranking(const struct gb_ranking *ranking, const struct gb_limits *limits)
 {
-	struct span dense = { 0, span_of(ranking, GB_HEAT_WEIGHTS).end };
-	struct span experts = span_of(ranking, GB_HEAT_EXPERTS);
+	struct gb_span dense = { 0, gb_span_of(ranking, GB_HEAT_WEIGHTS).end };
+	struct gb_span experts = gb_span_of(ranking, GB_HEAT_EXPERTS);
 	size_t size = gb_ranking_size(ranking), cut = size, before;
 
 	/* What spills wants buffers, and the buffers may push more out. */

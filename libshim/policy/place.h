@@ -5,6 +5,13 @@
 #include "policy/heat.h"
 #include "policy/ranking.h"
 
+/* The positions in a ranking between which a heat lies. */
+struct gb_span {
+	size_t start, end;
+};
+
+struct gb_span gb_span_of(const struct gb_ranking *ranking, enum gb_heat heat);
+
 struct gb_limits {
 	size_t vram;	       /* for the pieces, the staging buffers and the expert cache */
 	size_t overdraft;      /* further VRAM, to be used only if RAM is full */
