@@ -32,6 +32,13 @@ def test_an_allocation_that_would_fail_waits_for_a_slow_gpu(run):
     assert waiting(run, "first_spill_that_has_to_wait").stats["peak_bytes"]["ram"]
 
 
+@pytest.mark.sim_only
+@pytest.mark.builds("memfd", "asan-memfd")
+def test_an_allocation_that_fails_does_not_wait_to_be_undone(run):
+    result = waiting(run, "allocation_that_fails_halfway", SIM_FAIL_CALL="cuMemHostRegister_v2")
+    assert result.stats["exit_bytes"]["ram"] == 0
+
+
 @pytest.mark.parametrize("ordered", [0, 1])
 def test_a_move_that_was_put_off_is_made_later(run, ordered):
     assert waiting(run, "allocation_that_displaces", ordered).stats["moved_bytes"]

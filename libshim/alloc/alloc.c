@@ -26,6 +26,7 @@
 #include "memory/disk.h"
 #include "memory/vmm_mappings.h"
 #include "policy/place.h"
+#include "tiers/registered.h"
 
 _Thread_local struct gb_hint *gb_thread_hint;
 
@@ -145,10 +146,12 @@ static CUresult alloc_planned(const struct request *request, CUdeviceptr *addr)
 	}
 
 	err = gb_region_place(region);
-	if (err)
-		goto free_region;
-	hand_over(request, region, addr);
-	return CUDA_SUCCESS;
+	/* After a failure the GPU is not using it, but the driver would wait to unregister it. */
+	if (!err)
+		hand_over(request, region, addr);
+	else if (!gb_registered_any() || gb_discard(dev, &region->garbage, NULL, GB_IF_CONVENIENT))
+		gb_region_release(region, true);
+	return err;
 
 free_region:
 	free(region);

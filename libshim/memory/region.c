@@ -108,7 +108,7 @@ static void unplace(struct gb_region *region)
 		if (extent->backing.tier)
 			gb_unback(region->dev, &extent->backing,
 				  region->range.start + extent->offset);
-	if (!first || !first->import)
+	if (region->range.start && (!first || !first->import))
 		gb_cu.cuMemAddressFree(region->range.start, region->range.size);
 }
 
@@ -148,8 +148,6 @@ static CUresult place_extents(struct gb_region *region)
 	err = gb_shrinkers_admit(region);
 	for (size_t i = 0; !err && i < region->count; i++)
 		err = gb_extent_back(&region->extents[i], region->extents[i].first_place);
-	if (err)
-		unplace(region);
 	return err;
 }
 
@@ -201,10 +199,10 @@ CUresult gb_region_place(struct gb_region *region)
 {
 	CUresult err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
 
-	if (err || publish(region))
-		return err;
-	unplace(region);
-	return CUDA_ERROR_OUT_OF_MEMORY;
+	if (!err && publish(region))
+		return CUDA_SUCCESS;
+	region->layout = NULL;
+	return err ? err : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 /* A region of one extent, for memory that is mapped at @addr already. */
@@ -247,10 +245,12 @@ void gb_region_release(struct gb_region *region, bool alive)
 		extent->backing.orphaned = !alive;
 	if (region->extents[0].stays)
 		region->dev->fixed_ram -= region->range.size;
-	delist(region);
-	gb_lock(&regions_lock);
-	gb_rangemap_remove(&regions, &region->range);
-	gb_unlock(&regions_lock);
+	if (gb_region_find(region->range.start) == region) {
+		delist(region);
+		gb_lock(&regions_lock);
+		gb_rangemap_remove(&regions, &region->range);
+		gb_unlock(&regions_lock);
+	}
 	unplace(region);
 	if (pushed)
 		gb_pop_context();

@@ -95,7 +95,7 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 /* Whether its plan puts any of it outside VRAM. */
 bool gb_region_wants_to_spill(const struct gb_region *region);
 
-/* Backs each of its extents, and lists the region. */
+/* Backs each of its extents, and lists the region. After a failure it has to be released. */
 CUresult gb_region_place(struct gb_region *region);
 
 /*
@@ -105,7 +105,7 @@ CUresult gb_region_place(struct gb_region *region);
 struct gb_region *gb_region_fix(struct gb_device *dev, CUdeviceptr addr, size_t size,
 				const struct gb_backing *backing);
 
-/* For a placed region that the GPU is no longer using. Its context may have ceased to be @alive. */
+/* For a region that the GPU is no longer using. Its context may have ceased to be @alive. */
 void gb_region_release(struct gb_region *region, bool alive);
 
 /*

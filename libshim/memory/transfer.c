@@ -233,8 +233,7 @@ static CUresult copy_box(const struct end *dst, const struct end *src, struct bo
 	return gb_cu.cuMemcpyDtoHAsync_v2((void *)to, from, box.width, stream);
 }
 
-/* Bytes from the box's corner to the end of its extent. Those on disk have no seams between them.
- */
+/* Bytes from the box's corner to the end of its extent. Those on disk count as one. */
 static size_t room_at(const struct end *end, struct box box)
 {
 	size_t offset = corner(end, box) - end->region->range.start;

@@ -86,6 +86,23 @@ static void first_spill(void)
 	CHECK(gpu_holds(&gpu, addr, size, 1));
 }
 
+/* Its second extent of RAM is refused, and the first has to be given back. */
+static void allocation_that_fails_halfway(void)
+{
+	CUdeviceptr big;
+	size_t before;
+
+	open_card();
+	CU(cuMemFree_v2(gpu_alloc(BIG)));
+	before = gpu_free_bytes();
+	stall();
+	sim_fail_at(2, true);
+	CHECK_EQ(cuMemAlloc_v2(&big, BIG), CUDA_ERROR_OUT_OF_MEMORY);
+	sim_fail_at(0, false);
+	go_on();
+	UNTIL(gpu_free_bytes() >= before);
+}
+
 static void *go_on_late(void *unused)
 {
 	sleep(3);
@@ -385,8 +402,7 @@ static void *stall_meanwhile(void *unused)
 	return unused;
 }
 
-/* The wait is queued while a pause drains the GPU, and so before the moves, which wait for it too.
- */
+/* The wait is queued while a pause drains the GPU, and its moves would wait for that too. */
 static void stall_during_a_pause(void)
 {
 	pthread_t thread;
@@ -566,6 +582,7 @@ static const struct test_case cases[] = {
 	CASE(allocation_that_displaces),
 	CASE(first_spill),
 	CASE(first_spill_that_has_to_wait),
+	CASE(allocation_that_fails_halfway),
 	CASE(idle_pool),
 	CASE(ordered_free),
 	CASE(free_on_another_thread),
