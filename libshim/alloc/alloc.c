@@ -25,6 +25,7 @@
 #include "budget/ram.h"
 #include "memory/disk.h"
 #include "memory/vmm_mappings.h"
+#include "tiers/registered.h"
 
 _Thread_local struct gb_hint *gb_thread_hint;
 
@@ -136,10 +137,12 @@ static CUresult alloc_planned(const struct request *request, CUdeviceptr *addr)
 	}
 
 	err = gb_region_place(region);
-	if (err)
-		goto free_region;
-	hand_over(request, region, addr);
-	return CUDA_SUCCESS;
+	/* After a failure the GPU is not using it, but the driver would wait to unregister it. */
+	if (!err)
+		hand_over(request, region, addr);
+	else if (!gb_registered_any() || gb_discard(dev, &region->garbage, NULL, GB_IF_CONVENIENT))
+		gb_region_release(region, true);
+	return err;
 
 free_region:
 	free(region);
@@ -276,10 +279,22 @@ CUresult gb_mempool_destroy(CUmemoryPool handle)
 	return err;
 }
 
+struct gb_region *gb_describe_in_region(CUdeviceptr addr, struct gb_allocation *out)
+{
+	struct gb_region *region = gb_region_find(addr);
+
+	if (!region || region->freed)
+		return NULL;
+	if (region->slab)
+		return gb_slab_describe(region, addr, out) ? region : NULL;
+	*out = (struct gb_allocation){ region->range.start, region->size, region->id, region->ctx,
+				       region->dev->ordinal };
+	return region;
+}
+
 bool gb_describe(CUdeviceptr addr, struct gb_allocation *out)
 {
 	struct gb_vmm_mapping mapping;
-	struct gb_region *region;
 	bool found;
 
 	if (gb_vmm_mapping_find((struct gb_range){ addr, 1 }, &mapping)) {
@@ -288,13 +303,7 @@ bool gb_describe(CUdeviceptr addr, struct gb_allocation *out)
 		return true;
 	}
 	gb_lock(&gb_core_lock);
-	region = gb_region_find(addr);
-	found = region && !region->freed;
-	if (found && region->slab)
-		found = gb_slab_describe(region, addr, out);
-	else if (found)
-		*out = (struct gb_allocation){ region->range.start, region->size, region->id,
-					       region->ctx, region->dev->ordinal };
+	found = gb_describe_in_region(addr, out);
 	gb_unlock(&gb_core_lock);
 	return found;
 }
