@@ -102,7 +102,7 @@ static void follows_the_batch(void)
 	finish(&e);
 }
 
-/* Not for registered memory, which cannot move once a graph copies from it. */
+/* Not for registered memory, which cannot move while a graph copies from it. */
 static void under_an_older_graph(void)
 {
 	struct engine e = start();
