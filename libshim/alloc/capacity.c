@@ -6,13 +6,17 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "budget/accounts.h"
 #include "budget/backends.h"
 #include "budget/budget.h"
 #include "budget/loans.h"
 #include "budget/mempool.h"
 #include "budget/shrinker.h"
 #include "host/ceilings.h"
+#include "host/pinning.h"
 #include "memory/disk.h"
+
+bool gb_refusals_expected;
 
 static size_t total_of(const struct gb_device *dev)
 {
@@ -121,6 +125,8 @@ static const char *remedy(struct gb_device *dev, size_t size)
 	/* The budgets had room, so raising them would not help. */
 	if (size <= round_down(gb_allocatable(dev), dev->granule)) {
 		ceiling = gb_ceiling_reached(size, dev->extent);
+		if (!ceiling && gb_pinning_refused("", gb_accounts.ram.peak + gb_ram_others()))
+			return "WSL2 pins no more RAM: start it again, and it will be told of less";
 		return ceiling ? ceiling : "the driver refused it: close other programs";
 	}
 	if (!gb_ram_possible(dev))
@@ -143,10 +149,15 @@ static bool follows_context(const struct gb_device *dev, const struct gb_hint *h
 
 void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 {
-	const char *first = remedy(dev, size);
-	size_t others = gb_ram_others();
 	char rivals[96] = "", disk[96] = "";
+	const char *first;
+	size_t others;
 
+	gb_stats.refused++;
+	if (gb_refusals_expected)
+		return;
+	first = remedy(dev, size);
+	others = gb_ram_others();
 	if (others)
 		snprintf(rivals, sizeof(rivals), " (other GreenBoost processes hold %s more)",
 			 GB_SIZE(others));
@@ -154,7 +165,6 @@ void gb_refuse(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 		snprintf(disk, sizeof(disk), ", and %s on disk, which takes only weights",
 			 GB_SIZE(gb_disk_room()));
 	gb_disk_explain();
-	gb_stats.refused++;
 	gb_error("out of memory: %s was asked for, and %s is left of %s of VRAM and %s of RAM%s%s; "
 		 "%s%s%s",
 		 GB_SIZE(size), GB_SIZE(gb_allocatable(dev)),

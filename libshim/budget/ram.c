@@ -8,6 +8,7 @@
 #include "budget/accounts.h"
 #include "host/hostmem.h"
 #include "host/ledger.h"
+#include "host/pinning.h"
 #include "tiers/pool.h"
 
 const struct gb_habits *gb_habits;
@@ -30,10 +31,15 @@ static const char *ledger(void)
 	return gb_ledger_path(&gb_options);
 }
 
-/* A cgroup's usage leaves out the driver's pages, so only the ledger shows other members'. */
+/*
+ * A cgroup's usage leaves out the driver's pages, so only the ledger shows other members'. The
+ * others are counted first, because the host's figure goes by that count.
+ */
 static size_t host_supply(size_t later)
 {
-	size_t spare = gb_host_spare_leaving("", gb_accounts.unseen, later);
+	size_t pinnable =
+		sub_floor(gb_pinning_limit(""), gb_ram_others() + gb_accounts.ram.now + pinned);
+	size_t spare = min_size(gb_host_spare_leaving("", gb_accounts.unseen, later), pinnable);
 	size_t fellows = gb_ledger_fellows(ledger());
 
 	if (!fellows)
@@ -78,6 +84,7 @@ void gb_ram_tell_ledger(void)
 }
 
 static bool leaves_room_to_grow;
+static size_t kept_budget;
 
 /* 0 if it cannot be known just now. */
 static size_t default_budget(void)
@@ -95,13 +102,17 @@ static size_t default_budget(void)
 /* The default is kept, so that the total stays as the program was told it, unless it is nothing. */
 size_t gb_ram_budget(void)
 {
-	static size_t budget;
-
 	if (gb_options.ram != GB_UNSET)
 		return gb_options.ram;
-	if (!budget)
-		budget = default_budget();
-	return budget;
+	if (!kept_budget)
+		kept_budget = default_budget();
+	return kept_budget;
+}
+
+void gb_ram_budget_forget(void)
+{
+	if (!gb_accounts.ram.now)
+		kept_budget = 0;
 }
 
 const char *gb_ram_advice(void)

@@ -28,6 +28,9 @@ static inline bool gb_backend_is_allowed(int backend)
 size_t gb_ram_budget(void);
 size_t gb_ram_budget_left(void);
 
+/* After the habits have changed: a default budget is worked out again, unless it is in use. */
+void gb_ram_budget_forget(void);
+
 /* What the module's pool and the machine can give right now, whatever the budget. */
 size_t gb_ram_supply(bool from_pool, bool from_host);
 

@@ -7,6 +7,8 @@
 
 #include "base/file.h"
 #include "base/shortage.h"
+#include "host/ledger.h"
+#include "host/pinning.h"
 
 /* Version 1 writes "no limit" as a number near 2^63. */
 #define NO_LIMIT (SIZE_MAX / 4)
@@ -163,11 +165,19 @@ size_t gb_host_meminfo(const char *root, const char *key)
 	return read_number(root, "proc/meminfo", key, 0) * KiB;
 }
 
+static size_t held_in_all(const struct question *q)
+{
+	return q->pinned + gb_ledger_others_lately();
+}
+
 static size_t answer(const struct question *q)
 {
 	size_t total = gb_host_meminfo(q->root, "MemTotal:");
 	size_t available = gb_host_meminfo(q->root, "MemAvailable:");
 
+	if (available)
+		available += gb_zfs_reclaimable(q->root) +
+			     gb_driver_reclaimable(q->root, held_in_all(q));
 	return min_size(sub_floor(available, q->kept(total, q->later)), spare_in_cgroups(q));
 }
 

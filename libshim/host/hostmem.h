@@ -6,8 +6,9 @@
 
 /*
  * What can still be pinned without leaving the machine or any enclosing cgroup short; 0 if
- * /proc does not say. The driver's pages escape cgroup accounting, so the caller passes what it
- * has @pinned already. @root prefixes /proc and /sys, and is "" outside tests.
+ * /proc does not say. What ZFS and the driver would give up counts. The driver's pages escape
+ * cgroup accounting, so the caller passes what it has @pinned already. @root prefixes /proc and
+ * /sys, and is "" outside tests.
  */
 size_t gb_host_spare(const char *root, size_t pinned);
 

@@ -201,9 +201,19 @@ static size_t sum(const char *path, off_t from, off_t to)
 	return bytes;
 }
 
+static _Atomic size_t others_lately;
+
 size_t gb_ledger_others(const char *path)
 {
-	return sum(path, 0, END);
+	size_t others = sum(path, 0, END);
+
+	others_lately = others;
+	return others;
+}
+
+size_t gb_ledger_others_lately(void)
+{
+	return others_lately;
 }
 
 size_t gb_ledger_fellows(const char *path)

@@ -28,6 +28,9 @@ int gb_ledger_set(const char *path, size_t bytes);
 /* The sum of the other processes' figures; 0 if there is no ledger. */
 size_t gb_ledger_others(const char *path);
 
+/* What that last returned. It needs no lock. */
+size_t gb_ledger_others_lately(void);
+
 /* The part of that which is of this process's group. */
 size_t gb_ledger_fellows(const char *path);
 

@@ -7,10 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/output.h"
+#include "base/size.h"
+
+#define DAY (24L * 3600)
 
 char *gb_memo_path(const char *fmt, ...)
 {
@@ -90,4 +94,36 @@ bool gb_memo_write(const char *path, const char *text)
 		make_directories(scratch);
 	free(scratch);
 	return replace(path, text);
+}
+
+/* O_NONBLOCK, or opening a pipe would wait for a writer. */
+bool gb_memo_read(const char *path, unsigned int days, char *text, size_t size)
+{
+	int fd = path ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY) : -1;
+	ssize_t length = 0;
+	struct stat file;
+
+	if (fd >= 0 && !fstat(fd, &file) && time(NULL) - file.st_mtime <= days * DAY)
+		length = read(fd, text, size - 1);
+	if (fd >= 0)
+		close(fd);
+	text[length > 0 ? length : 0] = '\0';
+	return length > 0;
+}
+
+bool gb_memo_number(const char *text, const char *name, size_t *number)
+{
+	for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
+		size_t value;
+		char *rest;
+
+		if (!starts_with(line, name) || line[strlen(name)] != ' ')
+			continue;
+		value = strtoull(line + strlen(name), &rest, 10);
+		if (rest != end || value > GB_SIZE_LIMIT)
+			return false;
+		*number = value;
+		return true;
+	}
+	return false;
 }

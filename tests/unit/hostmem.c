@@ -1,5 +1,8 @@
 #include "host/hostmem.h"
 
+#include <stdlib.h>
+
+#include "host/pinning.h"
 #include "unit/files.h"
 
 /* Each case builds a tree of its own, named after it. */
@@ -128,6 +131,88 @@ UNIT_CASE(short_is_less_than_half_the_reserve)
 	assert_true(gb_host_is_short(root, 19 * GiB));
 }
 
+UNIT_CASE(the_cache_of_zfs_gives_way_down_to_its_floor)
+{
+	machine(__func__, 40 * GiB, 6 * GiB);
+	put("proc/spl/kstat/zfs/arcstats",
+	    "name type data\nc_min   4    %zu\nsize    4    %zu\ndata_size 4 1\n", 2 * GiB,
+	    30 * GiB);
+	assert_int_equal(gb_host_spare(root, 0), 30 * GiB);
+	put("proc/self/cgroup", "0::/\n");
+	put("sys/fs/cgroup/memory.max", "%zu\n", 10 * GiB);
+	assert_int_equal(gb_host_spare(root, 0), 9 * GiB);
+}
+
+static void keep_memos_in_root(void)
+{
+	char path[PATH_MAX];
+
+	assert_non_null(realpath(root, path));
+	setenv("XDG_CACHE_HOME", path, 1);
+}
+
+/* What is spare of 40 GiB, if programs use 2, so many are in no figure, and so many are pinned. */
+static size_t spare_with(size_t hidden, size_t pinned)
+{
+	size_t free_kib = (38 - hidden) * MiB;
+
+	put("proc/meminfo",
+	    "MemTotal: %zu kB\nMemFree: %zu kB\nMemAvailable: %zu kB\nAnonPages: %zu kB\n",
+	    40 * MiB, free_kib, free_kib, 2 * MiB);
+	return gb_host_spare(root, pinned * GiB) / GiB;
+}
+
+UNIT_CASE(ram_that_the_driver_has_kept_is_spare_again)
+{
+	root = __func__;
+	put("proc/driver/nvidia/params", "EnableSystemMemoryPools: 529\n");
+	put("proc/sys/kernel/random/boot_id", "first\n");
+	keep_memos_in_root();
+	assert_int_equal(spare_with(4, 0), 30);
+	assert_int_equal(spare_with(24, 20), 10);
+	/* That model has gone, and another takes half of what it left. */
+	assert_int_equal(spare_with(24, 0), 30);
+	assert_int_equal(spare_with(24, 10), 20);
+	/* A virtual machine takes 8 GiB that show in no figure either. */
+	assert_int_equal(spare_with(32, 0), 22);
+	/* It has gone, and the kernel has taken half of the pool back. */
+	assert_int_equal(spare_with(14, 0), 30);
+	put("proc/sys/kernel/random/boot_id", "second\n");
+	assert_int_equal(spare_with(24, 0), 10);
+}
+
+UNIT_CASE(only_a_driver_with_pools_keeps_ram)
+{
+	static const char version[] =
+		"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  %d.45.04  Release\n";
+
+	root = __func__;
+	put("proc/driver/nvidia/version", version, 595);
+	put("proc/sys/kernel/random/boot_id", "first\n");
+	keep_memos_in_root();
+	spare_with(0, 0);
+	spare_with(20, 20);
+	assert_int_equal(spare_with(20, 0), 34);
+	put("proc/driver/nvidia/version", version, 580);
+	assert_int_equal(spare_with(20, 0), 14);
+	put("proc/driver/nvidia/version", version, 595);
+	put("proc/driver/nvidia/params", "EnableSystemMemoryPools: 0\n");
+	assert_int_equal(spare_with(20, 0), 14);
+}
+
+UNIT_CASE(wsl2_pins_half_or_what_it_has_been_seen_to)
+{
+	machine(__func__, 40 * GiB, 38 * GiB);
+	keep_memos_in_root();
+	put("proc/sys/kernel/osrelease", "6.12.0-amd64\n");
+	assert_false(gb_pinning_refused(root, GiB));
+	assert_int_equal(gb_pinning_limit(root), SIZE_MAX);
+	put("proc/sys/kernel/osrelease", "6.6.87.2-microsoft-standard-WSL2\n");
+	assert_int_equal(gb_pinning_limit(root), 20 * GiB);
+	assert_true(gb_pinning_refused(root, 3 * GiB));
+	assert_int_equal(gb_pinning_limit(root), 3 * GiB);
+}
+
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_tenth_is_kept_within_limits),
 	cmocka_unit_test(pinned_pages_are_already_missing_from_meminfo),
@@ -138,6 +223,10 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(cgroup_v1),
 	cmocka_unit_test(later_growth_is_left_room),
 	cmocka_unit_test(short_is_less_than_half_the_reserve),
+	cmocka_unit_test(the_cache_of_zfs_gives_way_down_to_its_floor),
+	cmocka_unit_test(ram_that_the_driver_has_kept_is_spare_again),
+	cmocka_unit_test(only_a_driver_with_pools_keeps_ram),
+	cmocka_unit_test(wsl2_pins_half_or_what_it_has_been_seen_to),
 };
 
 UNIT_MAIN(cases)

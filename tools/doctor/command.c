@@ -90,7 +90,7 @@ int gb_doctor(int argc, char **argv)
 	gb_findings_begin(json);
 	check_library();
 	check_options(&opts);
-	gb_check_memory();
+	gb_check_memory(&opts);
 	pool = gb_check_module(&opts);
 	gb_check_secure_boot();
 	gb_check_gpus(&opts, pool);

@@ -40,7 +40,7 @@ void gb_find(const struct gb_finding *finding, enum gb_verdict verdict, const ch
 int gb_findings_end(void);
 
 /* The checks of the machine apart from CUDA. */
-void gb_check_memory(void);
+void gb_check_memory(const struct gb_options *opts);
 /* Whether the pool can be used. */
 bool gb_check_module(const struct gb_options *opts);
 void gb_check_secure_boot(void);

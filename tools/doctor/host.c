@@ -12,19 +12,42 @@
 #include "findings.h"
 #include "greenboost_ioctl.h"
 #include "host/hostmem.h"
+#include "host/ledger.h"
+#include "host/pinning.h"
 #include "tiers/pool.h"
 
 #define SECURE_BOOT "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 /* With less, no model that is too large for a card would fit. */
 #define LITTLE_RAM GiB
 
-void gb_check_memory(void)
+/* Says why @spare is not what free(1) would suggest. */
+static void explain_ram(char *text, size_t size, size_t spare, size_t others)
 {
-	size_t total = gb_host_meminfo(gb_root(), "MemTotal:"), spare = gb_host_spare(gb_root(), 0);
+	size_t zfs = gb_zfs_reclaimable(gb_root()), kept = gb_driver_reclaimable(gb_root(), others);
+	size_t limit = gb_pinning_limit(gb_root());
+
+	if (spare + others >= limit)
+		snprintf(text, size, ", as WSL2 pins no more than %s", GB_SIZE(limit));
+	else if (zfs && kept)
+		snprintf(text, size, ", counting %s of ZFS's cache and %s that the driver has kept",
+			 GB_SIZE(zfs), GB_SIZE(kept));
+	else if (zfs || kept)
+		snprintf(text, size, ", counting %s %s", GB_SIZE(zfs + kept),
+			 zfs ? "of ZFS's cache" : "that the driver has kept");
+}
+
+void gb_check_memory(const struct gb_options *opts)
+{
+	size_t total = gb_host_meminfo(gb_root(), "MemTotal:"),
+	       others = gb_ledger_others(gb_ledger_path(opts));
+	size_t spare = min_size(gb_host_spare(gb_root(), 0),
+				sub_floor(gb_pinning_limit(gb_root()), others));
 	struct gb_finding ram = gb_check("ram", GB_NO_GPU), cgroup = gb_check("cgroup", GB_NO_GPU);
 	size_t limit = gb_host_cgroup(gb_root()).limit, pool = 0;
+	char why[128] = "";
 	bool little;
 
+	explain_ram(why, sizeof(why), spare, others);
 	gb_read_number(GB_ROOTED(GB_POOL_SYSFS "/size"), &pool);
 	little = spare + pool < LITTLE_RAM;
 	gb_figure(&ram, "total_bytes", total);
@@ -33,7 +56,7 @@ void gb_check_memory(void)
 		gb_find(&ram, little ? GB_WARNING : GB_OK,
 			little ? "Close other programs; greenboost status shows what has spilled." :
 				 NULL,
-			"%s of %s can be spilled into now", GB_SIZE(spare), GB_SIZE(total));
+			"%s of %s can be spilled into now%s", GB_SIZE(spare), GB_SIZE(total), why);
 	else
 		gb_find(&ram, GB_FAILURE, "Mount /proc.", "/proc/meminfo cannot be read");
 
