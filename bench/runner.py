@@ -18,6 +18,7 @@ from bench import (
     server_case,
     speed_cases,
     torch_case,
+    verdict_cases,
 )
 from bench.jobs import Job
 from bench.report import Result, markdown, progress, write_json
@@ -101,9 +102,12 @@ CASES = (
     Case("moe-rival", rival_case.rival, ("moe",), "another program takes 2 GiB, and exits"),
     Case("ollama", ollama_cases.speed, ("moe",), "speed: decode, against its own offload"),
     Case("moe-defaults", plan_cases.defaults, ("moe",), "speed: llama-server, no flags"),
+    Case("verdicts", verdict_cases.verdicts, ("moe",), "--report auto and plan, by command line"),
+    Case("moe-compare", verdict_cases.compare, ("moe",), "greenboost compare, against the plan"),
     Case("moe-memfd", speed_cases.backends, ("moe",), "--backend memfd against driver"),
     Case("moe-disk", disk_case.half_on_disk, ("moe",), "half of the model on disk"),
     _three_ways("hybrid", "hybrid", speed_cases.MOE, "Hybrid MoE {}", "a prompt, and decode"),
+    Case("hybrid-compare", verdict_cases.compare, ("hybrid",), "greenboost compare"),
     _three_ways("dense", "dense", speed_cases.DENSE, "Dense {}", "a prompt, and decode"),
     _three_ways(
         "dense-parallel",
@@ -113,6 +117,7 @@ CASES = (
         "8 sequences",
     ),
     Case("dense-rival", rival_case.rival, ("dense",), "another program takes 2 GiB, and exits"),
+    Case("dense-compare", verdict_cases.compare, ("dense",), "greenboost compare"),
     Case("dense-defaults", plan_cases.defaults, ("dense",), "speed: llama-server, no flags"),
     Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
     Case("dense-disk", disk_case.half_on_disk, ("dense",), "half of the model on disk"),

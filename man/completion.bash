@@ -23,6 +23,8 @@ _greenboost() {
 			[[ $word == = ]] || pending=
 		elif [[ $word == -?* ]]; then
 			! _greenboost_after "${key%% *} $word" >/dev/null || pending=$word
+		elif [[ $(_greenboost_after "$key") == FILE ]]; then
+			continue
 		elif [[ $(_greenboost_after "$key") != PROGRAM ]]; then
 			key+=${key:+ }$word
 		else

@@ -43,9 +43,10 @@ function read_options(c, line, sentence,    pair) {
 
 function read_usage(c, line,    forms, count, i, part) {
 	read_options(c, line, "")
-	if (line ~ / PROGRAM/)
+	# Where there is a choice, the first form counts.
+	if (operand[c] == "" && line ~ / PROGRAM/)
 		operand[c] = "PROGRAM"
-	else if (line ~ / MODEL/)
+	else if (operand[c] == "" && line ~ / MODEL/)
 		operand[c] = "FILE"
 	if (c == "" || !sub("^greenboost " c " ", "", line))
 		return

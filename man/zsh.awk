@@ -50,7 +50,7 @@ END {
 		if (operand[c] == "PROGRAM")
 			printf " \\\n\t\t\t'*::program:_greenboost_program'"
 		else if (operand[c] == "FILE")
-			printf " \\\n\t\t\t':file:_files'"
+			printf " \\\n\t\t\t'*:file:_files'"
 		else if (words[c] != "")
 			printf " \\\n\t\t\t':word:{_describe word choices}' \"::word:($second)\""
 		print "\n\t\t;;"

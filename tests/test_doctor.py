@@ -169,10 +169,25 @@ def test_what_is_missing_is_found(run: Runner, root: Path) -> None:
 
 
 @made_up
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"proc/spl/kstat/zfs/arcstats": f"size 4 {3 << 30}"}, "counting 3.0 GiB of ZFS's cache"),
+        ({"proc/sys/kernel/osrelease": "6.6-microsoft-standard-WSL2"}, "WSL2 pins no more than"),
+    ],
+)
+def test_ram_that_meminfo_misstates_is_explained(
+    run: Runner, root: Path, files: dict, words: str
+) -> None:
+    put(root, files)
+    assert words in find(doctor(run, SIM_GPUS=0), "ram")["text"]
+
+
+@made_up
 def test_a_remembered_speed_that_is_out_of_date(run: Runner, root: Path) -> None:
     ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 30
     machine = f"0 GiB of VRAM, {ram} GiB of RAM, {len(os.sched_getaffinity(0))} processors"
-    memo = f"version 1\nmachine {machine}\nlink 6000000000\nram 0"
+    memo = f"version 2\nmachine {machine}\nlink 6000000000\nfetch 0\nram 0"
     put(run.home, {".cache/greenboost/speeds-FFFF:00:00.0": memo})
     assert "remember 6.0" in find(doctor(run), "link-speed")["text"]
 

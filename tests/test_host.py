@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from bench import architectures
+from bench.outline import write_outline
+from bench.shapes import Experts, Model
 from tests.harness import MIB, POOL_LOADED, SMALL_CARD, on_small_card
 from tests.holding import BIG, entry_of, eventually, holding, shown, started
 
@@ -164,6 +167,45 @@ def test_a_refusal_names_the_prompt_cache_that_was_left_room_for(run):
     program = [*with_memory(run, 40 * GIB, 30 * GIB), run.home / "llama-server"]
     result = run(*program, "try_alloc", 22 * GIB, env={"LLAMA_ARG_CACHE_RAM": None}).ok()
     assert "--cache-ram 0, or use a smaller model" in result.messages[-1]
+
+
+@sim_only
+@without_pool
+def test_under_wsl2_only_what_can_be_pinned_is_reported(run):
+    """The driver refuses at last, as Windows does, and the next run knows where."""
+    (run.home / "release").write_text("6.6.87.2-microsoft-standard-WSL2\n")
+    script = 'mount --bind release /proc/sys/kernel/osrelease && exec "$@"'
+    program = [*with_memory(run, 40 * GIB, 38 * GIB), "/bin/sh", "-c", script, "sh"]
+    program.append(run.path("scenarios/capacity"))
+    env = {"GREENBOOST_BACKEND": "driver", "SIM_DRIVER_RAM": "300M"}
+
+    def ram():
+        return int(run(*program, "report", env=env).ok().stdout.split()[1]) - 256 * MIB
+
+    assert ram() == 20 * GIB
+    assert "WSL2 pins no more" in run(*program, "try_alloc", GIB, env=env).ok().stderr
+    assert 280 * MIB <= ram() <= 300 * MIB
+
+
+@sim_only
+@without_pool
+def test_the_budget_leaves_room_for_checkpoints_too(run):
+    model = architectures.qwen35moe(Model("m", "qwen35moe", 2048), 40, Experts(8, 2, 512), 64)
+    (run.home / "llama-server").symlink_to(run.path("scenarios/report"))
+    program = [
+        *with_memory(run, 40 * GIB, 30 * GIB),
+        run.home / "llama-server",
+        "-ngl",
+        99,
+        "-c",
+        512,
+    ]
+    program += ["-m", write_outline(model, run.home / "model"), "--cache-ram", 4096]
+    env = {"GREENBOOST_LINK_SPEED": 24, "GREENBOOST_RAM_SPEED": 45}
+    none, usual = (
+        int(run(*program, *flags, env=env).ok().stdout.split()[1]) for flags in (["-ctxcp", 0], [])
+    )
+    assert none - usual == pytest.approx(1.96 * GIB, rel=0.01)
 
 
 def in_cgroup(run, name):

@@ -194,6 +194,8 @@ COMPLETED = {
     "run -- llama-server -m model": "run -- llama-server -m model.gguf",
     "run llama-server --headr": "run llama-server --headr",
     "plan --json model": "plan --json model.gguf",
+    "plan -- llama-server -m model": "plan -- llama-server -m model.gguf",
+    "compare --json sha512s": "compare --json sha512sum",
     "enable --dry-run ol": "enable --dry-run ollama",
     "swap ev": "swap event",
     "swap event wa": "swap event wake",

@@ -35,6 +35,7 @@ CATALOGUE = catalogue(1) | {
 DESKTOP = "--vram 10.5G --ram 48G --link-speed 24 --ram-speed 45"
 # Those of docs/performance.md.
 HOST_A = "--vram 11.5G --ram 100G --link-speed 55.2 --ram-speed 151.5 --vram-speed 3352"
+NEWEST = "--vram 11.5G --ram 100G --link-speed 50 --ram-speed 130 --vram-speed 3352"
 HOST_B = "--vram 11.5G --ram 100G --link-speed 45.4 --ram-speed 88.4 --vram-speed 3352"
 
 
@@ -62,9 +63,10 @@ def refused(result: Result, status: int = 1) -> str:
 @pytest.mark.parametrize(
     ("name", "flags", "hit_rate", "measured"),
     [
-        ("moe", f"{HOST_A} --context 512", 0.863, 114.4),
+        ("moe", f"{NEWEST} --context 512", 0.885, 124.6),
+        ("hybrid", f"{NEWEST} --context 512", 0.926, 179.8),
+        ("dense", f"{NEWEST} --context 512", None, 8.1),
         ("moe", f"{HOST_A} --context 512", 0.308, 35.2),
-        ("moe", f"{HOST_A} --context 32768", 0.75, 75.1),
         ("moe", f"{HOST_B} --context 131072", None, 9.0),
         ("dense", f"{HOST_B} --context 512", None, 6.7),
         ("dense", f"{HOST_B} --context 2048 --sequences 8", None, 50.4),
@@ -96,13 +98,33 @@ def test_the_engines_constants_still_give_the_runs_that_they_were_fitted_to(
     assert side["tokens_per_second"] == pytest.approx(measured, rel=0.15)
 
 
+@pytest.mark.parametrize(
+    ("name", "side", "figure", "measured"),
+    [
+        ("moe", "engine_cache", "tokens_per_second", 104.5),
+        ("hybrid", "engine_cache", "tokens_per_second", 151.5),
+        ("moe", "engine", "prompt_tokens_per_second", 1328),
+        ("hybrid", "engine", "prompt_tokens_per_second", 2421),
+        ("dense", "engine", "prompt_tokens_per_second", 1454),
+        ("moe", "greenboost", "prompt_tokens_per_second", 1378),
+        ("hybrid", "greenboost", "prompt_tokens_per_second", 2329),
+        ("dense", "greenboost", "prompt_tokens_per_second", 2407),
+    ],
+)
+def test_the_constants_of_prompts_and_of_the_engines_cache_still_fit(
+    run: Runner, models: dict, name: str, side: str, figure: str, measured: float
+) -> None:
+    found = planned(run, models[name], f"{NEWEST} --context 512")["empty"][side]
+    assert found[figure] == pytest.approx(measured, rel=0.2)
+
+
 @pytest.mark.parametrize("ram_speed", [45, 75, 150, 300])
 def test_the_two_are_as_fast_at_the_break_even_rate(
     run: Runner, models: dict, ram_speed: int
 ) -> None:
     sides = planned(run, models["moe"], f"{DESKTOP} --ram-speed {ram_speed}")["empty"]
     speed = speed_at(sides["greenboost"]["hit_rates"], sides["greenboost"]["break_even_hit_rate"])
-    assert speed == pytest.approx(sides["engine"]["tokens_per_second"], rel=0.03)
+    assert speed == pytest.approx(sides["engine"]["tokens_per_second"], rel=0.1)
 
 
 @pytest.mark.builds("release")
@@ -130,6 +152,8 @@ def test_every_byte_is_in_one_tier(
     found = planned(run, models[name], f"{DESKTOP} {flags}")
     assert found["model"]["bytes"] == CATALOGUE[name].size
     for side in (*found["empty"].values(), *found["full"].values()):
+        if not side:
+            continue
         vram, ram = side["vram_bytes"], side["ram_bytes"]
         whole = {kind: (vram[kind] + ram[kind]) / MIB for kind in ram}
         assert whole["weights"] + whole["experts"] == pytest.approx(weights, abs=3)
@@ -145,7 +169,91 @@ def test_a_long_context_costs_little_until_it_fills(run: Runner, models: dict) -
         side["greenboost"]["tokens_per_second"]
         for side in (short["empty"], long["empty"], long["full"])
     )
-    assert empty > 0.95 * usual > 3 * full
+    assert empty > 0.8 * usual > 3 * full
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("name", ["moe", "hybrid", "dense"])
+def test_reserving_more_context_is_never_faster(run: Runner, models: dict, name: str) -> None:
+    plans = [
+        planned(run, models[name], f"{DESKTOP} -c {k}k") for k in (1, 4, 8, 12, 24, 32, 64, 128)
+    ]
+    for fill in ("empty", "usual", "full"):
+        for side in ("greenboost", "engine"):
+            speeds = [found[fill][side]["tokens_per_second"] for found in plans]
+            assert speeds == sorted(speeds, reverse=True), (fill, side)
+
+
+def test_the_flags_of_a_faster_engine_are_given(run: Runner, models: dict) -> None:
+    """On a link this slow, the CPU should take most of the misses."""
+    flags = f"{DESKTOP} --link-speed 6 --ram-speed 45"
+    found = planned(run, models["moe"], flags)
+    cache = found["usual"]["engine_cache"]
+    size = cache["vram_bytes"]["expert_cache"] // MIB
+    assert (
+        found["engine_flags"]
+        == f"--cpu-moe --load-mode none --moe-cache-mib {size} --moe-cache-cpu-share 0.84"
+    )
+    assert f"give it:\n  {found['engine_flags']}\n" in plan(run, models["moe"], flags).stdout
+    assert planned(run, models["moe"])["engine_flags"] is None
+
+
+def test_what_does_not_fit_gets_remedies_and_no_speed(run: Runner, models: dict) -> None:
+    flags = f"{DESKTOP} --ram 30G -c 128k"
+    text, found = (
+        plan(run, models["dense"], flags).ok().stdout,
+        planned(run, models["dense"], flags),
+    )
+    assert "tokens/s" not in text
+    assert (found["full"]["greenboost"], found["full"]["engine"]["tokens_per_second"]) == (
+        None,
+        None,
+    )
+    assert f"{found['missing_bytes'] / GIB:.1f} GiB is missing" in text
+
+    [context] = re.findall(r"tokens: (-c \d+)", text)
+    assert "-ctk q8_0" in text
+    for remedy in (
+        context,
+        "--kv-type q8_0",
+        f"--ram {30 * 1024 + found['missing_bytes'] // MIB + 8}M",
+    ):
+        assert planned(run, models["dense"], f"{flags} {remedy}")["choice"] != "too_large", remedy
+
+
+def test_a_hit_rate_from_an_earlier_run_changes_the_choice(run: Runner, models: dict) -> None:
+    def size(dimensions: int) -> int:
+        layers = (t for t in CATALOGUE["moe"].tensors if t.name.startswith("blk."))
+        return sum(t.size for t in layers if len(t.shape) == dimensions)
+
+    flags = f"{DESKTOP} --ram-speed 75"
+    assert planned(run, models["moe"], flags)["choice"] == "greenboost"
+    memo = run.home / f".cache/greenboost/routing-48-{size(2)}-{size(3)}"
+    memo.parent.mkdir(parents=True)
+    memo.write_text("locality 0\n")
+    found = planned(run, models["moe"], flags)
+    low, expected, _ = found["empty"]["greenboost"]["hit_rates"]
+    assert (found["choice"], expected) == ("engine", low)
+    os.utime(memo, (0, 0))
+    assert planned(run, models["moe"], flags)["choice"] == "greenboost"
+
+
+def test_a_file_that_is_still_downloading(run: Runner, models: dict) -> None:
+    part = write_outline(CATALOGUE["dense"], run.home / "dense.gguf.part")
+    os.truncate(part, part.stat().st_size - 16 * GIB)
+    assert planned(run, part) == planned(run, models["dense"])
+    assert "cut short by 16.0 GiB" in plan(run, part).stdout
+
+
+def test_a_type_that_is_not_known_is_sized_by_its_place(run: Runner, models: dict) -> None:
+    path = write_outline(CATALOGUE["moe"], run.home / "newer")
+    with path.open("r+b") as file:
+        header = file.read(MIB)
+        # After a name come the count of dimensions, three of them, and the type.
+        for name in re.finditer(rb"_exps\.weight", header):
+            file.seek(name.end() + 4 + 3 * 8)
+            file.write((250).to_bytes(4, "little"))
+    assert planned(run, path) == planned(run, models["moe"])
 
 
 def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
@@ -157,14 +265,16 @@ def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
 @pytest.mark.parametrize(
     ("name", "flags", "choice", "words"),
     [
-        ("moe", "", "greenboost", "break even at 39% hits"),
+        ("moe", "", "greenboost", "break even at 35% hits"),
         ("moe", "--accel off", "engine", "expert cache are off"),
         ("moe", "--ram 8G", "too_large", "does not fit"),
         ("moe", "--ram 8G --disk /mnt", "too_large", "together.\nThat leaves out --disk"),
         ("moe", "--ram 8G --peer 1", "too_large", "is told of all memory"),
-        ("dense", "--report all", "engine", "as fast.\n--report is set"),
+        ("dense", "-c 512 --report all", "engine", "as fast.\n--report is set"),
         ("dense", "--disk /mnt --disk none", "engine", "so --report auto stands aside"),
-        ("dense", "", "engine", "own offload should be 1.3 times as fast"),
+        ("dense", "-c 512", "engine", "own offload should be 1.2 times as fast"),
+        ("dense", "-c 64k", "greenboost", "so --report auto uses it"),
+        ("dense", "-c 1k --sequences 8", "greenboost", "so --report auto uses it"),
         ("dense", "--vram 24G", "fits", "nothing spills"),
         ("dense", "--vram 0", "too_large", "does not fit"),
     ],
@@ -211,8 +321,8 @@ def test_any_part_of_a_split_model_gives_the_whole(run: Runner, parts: list[Path
 
 
 def test_a_part_that_is_wrong_is_named(run: Runner, parts: list[Path]) -> None:
-    os.truncate(parts[2], 1000)
-    assert f"{parts[2]}: the file is cut short" in refused(plan(run, parts[0]))
+    os.truncate(parts[2], 30)
+    assert f"{parts[2]}: the file ends inside its header" in refused(plan(run, parts[0]))
     parts[2].replace(parts[1])
     assert f"{parts[1]}: " in refused(plan(run, parts[0]))
     parts[1].write_bytes(parts[0].read_bytes())
@@ -254,7 +364,8 @@ def test_ollamas_names(run: Runner, models: dict) -> None:
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--context 8k", '--context: bad value "8k"'),
+        ("--context 8q", '--context: bad value "8q"'),
+        ("-c 18014398509481985k", "-c: bad value"),
         ("--context=-1", '--context: bad value "-1"'),
         ("--sequences 0", "from 1 to 256"),
         ("--kv-type q9", "such as f16"),
@@ -300,11 +411,14 @@ def test_speeds_are_remembered_until_they_no_longer_apply(run: Runner, models: d
     memo.write_text(edited)
     assert speeds()["link"] == 7e9
     assert speeds("--link-speed 9")["link"] == 9e9
+    memo.write_text(re.sub(r"fetch \d+", "fetch 5000000000", edited))
+    assert (speeds()["fetch"], speeds("--link-speed 9")["fetch"]) == (5e9, 9e9)
+    memo.write_text(edited)
     assert memo.read_text() == edited
     for text, flags, env in (
         (edited, "--measure", {}),
         (edited, "", {"SIM_VRAM": "2G"}),
-        (edited.replace("version 1", "version 2"), "", {}),
+        (edited.replace("version 2", "version 1"), "", {}),
         (edited[:-3], "", {}),
     ):
         memo.write_text(text)

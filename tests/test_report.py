@@ -1,4 +1,7 @@
-"""--report auto, sections and the off switch. scenarios/report.c plays each program."""
+"""--report auto where no dry run is seen, sections and the off switch.
+
+scenarios/report.c plays each program, with ggml linked in.
+"""
 
 import os
 import shutil
@@ -108,8 +111,8 @@ def test_the_choice_waits_for_a_free_descriptor(machine: Machine) -> None:
 
 @pytest.mark.builds("release")
 def test_the_choice_can_be_made_on_a_small_stack(machine: Machine) -> None:
-    env = {"OPEN": "dense", "TEST_STACK": 24 * 1024, "GREENBOOST_LINK_SPEED": None}
-    assert told(machine("llama-server -hf a/b -c 512", GREENBOOST_RAM_SPEED=200, **env)) == "real"
+    env = {"TEST_STACK": 24 * 1024, "GREENBOOST_LINK_SPEED": None, "GREENBOOST_RAM_SPEED": 200}
+    assert "own offload should decode" in machine(f"llama-server {DENSE}", **env).stderr
 
 
 def test_it_agrees_with_plan(machine: Machine) -> None:
@@ -143,9 +146,29 @@ def test_it_agrees_with_plan(machine: Machine) -> None:
         ("llama-server -m dense -c 0", FAST, "real", "do not fit"),
         ("llama-server -m dense -c 16384", FAST, "real", "do not fit"),
         ("llama-server -m dense -c 16384 -ctk q4_0 -ctv q4_0", FAST, "all", ""),
-        ("llama-server -hf user/model -c 512", {"OPEN": "dense"}, "real", "own offload"),
-        ("llama-server -m absent", {}, "all", "absent: No such file"),
-        ("llama-server -m llama-server", {}, "all", "not a GGUF file"),
+        ("llama-server -hf user/model -c 512", {}, "real", ""),
+        ("llama-server -m absent", {}, "real", "absent: No such file"),
+        ("llama-server -m llama-server", {}, "real", "not a GGUF file"),
+        (f"llama server {DENSE}", {}, "real", "own offload"),
+        (f"llama completion {DENSE}", {}, "real", "own offload"),
+        (f"llama-server-cuda {DENSE}", {}, "real", "own offload"),
+        (f"llama-server {DENSE} -ts 1,1", {}, "all", "leave out -ngl"),
+        (f"llama-server {DENSE} -np 8", {}, "all", ""),
+        (
+            f"llama-server {DENSE} --spec-type draft-mtp --spec-draft-n-max 7",
+            {},
+            "all",
+            "",
+        ),
+        (
+            f"llama-server {DENSE} --spec-type ngram-mod",
+            {},
+            "real",
+            "own offload",
+        ),
+        ("llama-server -m moe --moe-cache-mib 500", FAST, "real", ""),
+        (f"llama-server {DENSE} --rerank", {}, "all", ""),
+        (f"llama-server {DENSE}", {"GREENBOOST_PEER": 1, "SIM_GPUS": 2}, "other", ""),
         ("llama-server -m", {}, "all", ""),
         ("llama-server --list-devices", {}, "all", ""),
         (f"llama-server {DENSE} --embeddings", {}, "all", ""),
@@ -163,6 +186,28 @@ def test_command_lines(machine: Machine, line: str, env: dict, size: str, words:
     result = machine(line, **env)
     assert (told(result), len(result.messages)) == (size, bool(words)), result.stderr
     assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "env", "size"),
+    [
+        ("m = dense\nctx-size=512 ; short\r\n", "", {}, "all"),
+        ("[*]\nmodel = dense\nc = 512\nn-gpu-layers = 9", "", {}, "real"),
+        ("LLAMA_ARG_N_GPU_LAYERS = 9", DENSE, {}, "real"),
+        ("cpu-moe = true", "-m moe -c 512", {}, "real"),
+        ("[other]\nngl = 9\n[default]\n# ngl = 9", DENSE, {}, "all"),
+        ("ngl = 99\n[*]\nngl = 9", DENSE, {}, "all"),
+        ("ngl = 9", DENSE, {"LLAMA_ARG_N_GPU_LAYERS": 99}, "all"),
+        ("ngl = 9", f"{DENSE} -ngl 99", {}, "all"),
+        ("c = 16384", "-m dense", {}, "real"),
+    ],
+)
+def test_llama_cpps_config_file(
+    machine: Machine, text: str, line: str, env: dict, size: str
+) -> None:
+    (machine.run.home / "config/llama.cpp").mkdir(parents=True)
+    (machine.run.home / "config/llama.cpp/config.ini").write_text(text)
+    assert told(machine(f"llama-server {line}", **FAST, **env)) == size
 
 
 def test_without_a_context_it_is_offered_little_more_than_the_model(machine: Machine) -> None:
@@ -269,6 +314,16 @@ def test_comfyui_and_its_children(machine: Machine) -> None:
     assert told(machine.under("python3", "worker", "ui/main.py")) == "all"
 
 
+def test_comfyui_gets_its_errors_unless_it_is_given_ram(machine: Machine) -> None:
+    env = {"SIM_VRAM": "64M", "ALLOCATE": 96 * MIB}
+    result = machine.run(machine.install("comfyui"), env=env)
+    assert result.status and "cuMemAlloc" in result.stderr
+    assert [line for line in result.messages if line.startswith("greenboost: ")] == result.messages[
+        :1
+    ]
+    assert machine("comfyui", **env).stats["peak_bytes"]["ram"] >= 32 * MIB
+
+
 @under_a_shell
 def test_a_section_reaches_children_and_a_later_one_beats_it(machine: Machine) -> None:
     machine.configure("[program launcher]\nenable = off\n[program keen]\nenable = on\n")
@@ -297,7 +352,7 @@ def test_speeds_are_measured_once_and_only_if_needed(machine: Machine) -> None:
     head, _, rest = memo.read_text().partition("link ")
     assert int(rest.split()[0]) == pytest.approx(25e9, rel=0.01)
     for link, size in ((12e9, "real"), (90e9, "all")):
-        memo.write_text(f"{head}link {link:.0f}\nram 45000000000\n")
+        memo.write_text(f"{head}link {link:.0f}\nfetch 0\nram 45000000000\n")
         assert told(machine(f"llama-server {DENSE}", **MEASURED)) == size
 
 

@@ -92,6 +92,14 @@ CUresult gb_card_enter(CUdevice dev)
 	return err ? err : gb_cu.cuCtxPushCurrent_v2(ctx);
 }
 
+bool gb_card_name(CUdevice dev, char *name, size_t size)
+{
+	CUresult (*get_name)(char *name, int size, CUdevice dev) =
+		gb_lookup(dlopen("libcuda.so.1", RTLD_LAZY), "cuDeviceGetName");
+
+	return get_name && !get_name(name, (int)size - 1, dev);
+}
+
 bool gb_card_open(void)
 {
 	return !gb_card_start() && !gb_card_enter(0);

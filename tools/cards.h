@@ -27,7 +27,10 @@ int gb_card_start(void);
 /* After that. Makes a context on @dev current, which needs a driver of 525 or later. */
 CUresult gb_card_enter(CUdevice dev);
 
-/* Both, for the first GPU. */
+/* After gb_card_start(). False if the driver gives none. */
+bool gb_card_name(CUdevice dev, char *name, size_t size);
+
+/* gb_card_start() and gb_card_enter(), for the first GPU. */
 bool gb_card_open(void);
 
 /* Returns how many there are; 0 without a working driver. */

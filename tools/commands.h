@@ -20,6 +20,7 @@ bool gb_is_terminal(int fd);
 /* Whether stdout is one, and NO_COLOR is unset or empty. */
 bool gb_wants_colour(void);
 
+int gb_compare_speeds(int argc, char **argv);
 int gb_disable(int argc, char **argv);
 int gb_doctor(int argc, char **argv);
 int gb_enable(int argc, char **argv);

@@ -15,6 +15,8 @@ static const struct command {
 } commands[] = {
 	{ "run", "Run a CUDA program with more memory than the GPU has", gb_run },
 	{ "plan", "Estimate where a model will sit, and how fast it will run", gb_plan },
+	{ "compare", "Measure a model with GreenBoost, and with llama.cpp alone",
+	  gb_compare_speeds },
 	{ "status", "Show where each program's memory is; the default", gb_status },
 	{ "release", "Have running programs give VRAM back", gb_release },
 	{ "doctor", "Check the driver, the GPUs and the system, and say what to fix", gb_doctor },

@@ -5,8 +5,8 @@
 #include "base/options.h"
 
 /*
- * Constant once gb_shim_configured() has returned, but for @report, @report_size and @headroom,
- * which --report auto sets once under gb_core_lock.
+ * Constant once gb_shim_configured() has returned, but for @report, @report_size, @headroom and
+ * @ram, which --report auto sets once under gb_core_lock.
  */
 extern struct gb_options gb_options;
 

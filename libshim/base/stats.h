@@ -1,6 +1,6 @@
 /*
  * Counts of what the shim did, for --stats and status. docs/options.md describes the fields. No
- * decision reads them: what is held where is in budget/accounts.h.
+ * decision of this run reads them: what is held where is in budget/accounts.h.
  */
 #ifndef GB_STATS_H
 #define GB_STATS_H

@@ -1,242 +1,195 @@
 #include "cost/estimate.h"
 
-#include <stdlib.h>
-
-/* The shares of a nominal speed that kernels reach. */
-#define VRAM_EFFICIENCY 0.61
-#define IN_PLACE_EFFICIENCY 0.78
-#define CPU_EFFICIENCY 0.75
-
-/* Seconds for each layer: its small kernels, and the cache's. */
-#define GPU_LAYER 68e-6
-#define CACHED_LAYER 20e-6
-/* Of the misses' time or the GPU's, whichever is less: what the guesses save. */
-#define GUESSED 0.35
-
-/* The CPU's own speed is not measured, so its work is counted in bytes of RAM. */
-#define CPU_LAYER 18e6	/* a round trip, and the threads' barriers, for a layer of experts */
-#define CPU_COLUMN 0.5	/* of a matrix, to multiply it by one token */
-#define CPU_ATTENTION 2 /* times a head's KV cache, for each query head */
-/* Seconds. A desktop's RAM is slower than a server's, but its cores are not. */
-#define SLOWEST_CPU_LAYER 270e-6
-
-/* The estimates are rough, and a user forgives a missed gain sooner than a loss. */
-#define LEAST_GAIN 1.1
-#define MAX_LOCALITY 4
+/* A conversation that ends at any length, up to the context's, has a third of it in use on average.
+ */
+#define USUAL_FILL 3
+/* Tokens of prompt that are read for each token that is generated. */
+#define PROMPT_TOKENS 4
 
 /*
  * Told of all memory, llama.cpp would pin it all for a context. So it is offered what it would need
- * with the context that the real card gets, and this for what the header does not show.
+ * with the context that the real card gets, and this for what the needs do not show.
  */
 #define OFFER_SLACK GiB
+#define CONTEXT_UNIT 256
+#define BISECTIONS 20
 
-/* One token for each sequence. */
-struct step {
-	const struct gb_gguf *model;
-	const struct gb_needs *needs;
-	const struct gb_speeds *speeds;
-	double tokens;
-	double used;   /* the share of the experts that it reads */
-	double filled; /* and of the KV cache */
-};
-
-static double power(double base, size_t exponent)
+/* The longest context from @low to that of @needs which fits in @memory, or else @low. */
+static struct gb_needs longest_within(const struct gb_needs *needs, size_t low, size_t memory)
 {
-	double result = 1;
+	size_t high = needs->context;
 
-	while (exponent--)
-		result *= base;
-	return result;
-}
+	if (!low || (high && low >= high))
+		return *needs;
+	while (low < high) {
+		size_t middle = (low + high + 1) / 2;
+		struct gb_needs tried = gb_needs_at(needs, middle);
 
-static double ratio(size_t part, size_t whole)
-{
-	return part < whole ? (double)part / (double)whole : 1;
-}
-
-static double share_used(const struct gb_gguf *model, size_t sequences)
-{
-	return model->experts_used ?
-		       1 - power(1 - ratio(model->experts_used, model->experts), sequences) :
-		       1;
-}
-
-/* The fewer of its experts a token uses, the more a trained model keeps to the same ones. */
-static size_t locality(const struct gb_gguf *model)
-{
-	size_t root = 1;
-
-	while (root < MAX_LOCALITY &&
-	       (root + 1) * (root + 1) * model->experts_used <= model->experts)
-		root++;
-	return root;
-}
-
-static double bytes_read(const struct step *step, size_t weights, size_t experts, size_t kv)
-{
-	return (double)weights + step->used * (double)experts + step->filled * (double)kv;
-}
-
-static double layers_of(const struct step *step, size_t experts)
-{
-	return experts ? (double)step->model->layers * ratio(experts, step->needs->experts) : 0;
-}
-
-static double all_in_vram(const struct step *step)
-{
-	const struct gb_needs *needs = step->needs;
-	size_t dense = sub_floor(needs->weights.size, needs->experts + needs->unread);
-
-	return bytes_read(step, dense, needs->experts, needs->kv) /
-		       (VRAM_EFFICIENCY * (double)step->speeds->vram) +
-	       GPU_LAYER * (double)step->model->layers;
-}
-
-static double larger(double a, double b)
-{
-	return a > b ? a : b;
-}
-
-/* Of the first layer that attends. */
-static double queries_per_head(const struct gb_gguf *model)
-{
-	for (size_t layer = 0; layer < model->layers; layer++) {
-		double shared = (double)gb_in_layer(&model->kv_heads, layer);
-
-		if (shared > 0)
-			return larger(1, (double)gb_in_layer(&model->heads, layer) / shared);
+		if (gb_needs_total(&tried) <= memory)
+			low = middle;
+		else
+			high = middle - 1;
 	}
-	return 1;
+	return gb_needs_at(needs, low);
 }
 
-static double engine_seconds(const struct step *step, const struct gb_split *split)
+size_t gb_longest_context(const struct gb_premises *given)
 {
-	double on_cpu = bytes_read(step, split->weights.ram, split->experts.ram, split->kv.ram);
-	double speed = CPU_EFFICIENCY * (double)step->speeds->ram;
-	double layer =
-		CPU_LAYER / speed < SLOWEST_CPU_LAYER ? CPU_LAYER / speed : SLOWEST_CPU_LAYER;
-	double work = larger(1, CPU_COLUMN * step->tokens) * (double)split->weights.ram +
-		      bytes_read(step, 0, split->experts.ram, 0) +
-		      CPU_ATTENTION * queries_per_head(step->model) *
-			      bytes_read(step, 0, 0, split->kv.ram);
+	size_t total = gb_needs_total(&given->needs);
+	size_t memory = sub_floor(total, gb_split_shortfall(&given->needs, &given->room));
+	struct gb_needs shorter = longest_within(&given->needs, CONTEXT_UNIT, memory);
 
-	return all_in_vram(step) - on_cpu / (VRAM_EFFICIENCY * (double)step->speeds->vram) +
-	       work / speed + layer * layers_of(step, split->experts.ram);
+	return gb_needs_total(&shorter) <= memory ? round_down(shorter.context, CONTEXT_UNIT) : 0;
 }
 
-/* Staging runs only two matrices ahead, so the shorter is hidden only if it is much shorter. */
-static double overlapped(double a, double b)
+/* A window is taken to fill as the rest does. */
+static size_t kv_in_use(const struct gb_needs *needs, int fill)
 {
-	return a + b - a * b / (a + b);
+	size_t cells = needs->kv - needs->state;
+
+	if (fill == GB_EMPTY)
+		return needs->state;
+	return needs->state + (fill == GB_FULL ? cells : cells / USUAL_FILL);
 }
 
-/* The share that is not @cached, roughly to the power of so many @eighths. The shim has no libm. */
-static double missed_share(double cached, size_t eighths)
+static double locality_of(const struct gb_premises *given)
 {
-	return power(1 - cached, eighths / 8) * (1 - cached * (double)(eighths % 8) / 8);
+	return given->history.knows_locality ? given->history.locality :
+					       gb_usual_locality(&given->needs);
 }
 
-/* What misses that take the link so many @seconds add to a step. */
-static double delay_of(double seconds, double window)
+static double break_even(const struct gb_load *load, const struct gb_sides *sides)
 {
-	return larger((1 - GUESSED) * seconds, seconds - GUESSED * window);
+	double low = 0, high = 1;
+
+	if (gb_decode_ours(load, &sides->ours, 0) >= sides->engine_speed)
+		return 0;
+	if (gb_decode_ours(load, &sides->ours, 1) < sides->engine_speed)
+		return 2;
+	for (int i = 0; i < BISECTIONS; i++) {
+		double middle = (low + high) / 2;
+
+		*(gb_decode_ours(load, &sides->ours, middle) < sides->engine_speed ? &low : &high) =
+			middle;
+	}
+	return high;
 }
 
-/* Its inverse. */
-static double misses_within(double delay, double window)
+static void time_ours(const struct gb_load *load, double locality, struct gb_sides *sides)
 {
-	return delay < (1 - GUESSED) * window ? delay / (1 - GUESSED) : delay + GUESSED * window;
-}
-
-static void time_ours(const struct step *step, struct gb_estimate *out)
-{
-	const struct gb_split *split = &out->ours;
-	const size_t eighths[GB_HIT_RATES] = { 8, 9 * locality(step->model),
-					       16 * locality(step->model) };
-	double link = (double)step->speeds->link;
-	double seconds = overlapped(all_in_vram(step), (double)split->staged / link) +
-			 (double)split->in_place / (IN_PLACE_EFFICIENCY * link);
-	double all_missed = bytes_read(step, 0, split->experts.ram, 0) / link;
-	double cached = split->cache ? ratio(split->cache, split->experts.ram) : 0;
-	/* Guesses use the link while the GPU computes, unless staging does. */
-	double window = split->cache && !split->staged ? all_in_vram(step) : 0;
-
-	if (split->cache)
-		seconds += CACHED_LAYER * layers_of(step, split->experts.ram);
-	else
-		all_missed /= IN_PLACE_EFFICIENCY;
+	const double localities[GB_HIT_RATES] = { GB_UNIFORM_ROUTING, locality, 3 * locality + 4 };
 
 	for (int i = 0; i < GB_HIT_RATES; i++) {
-		double missed = missed_share(cached, eighths[i]);
-
-		out->hit_rate[i] = 1 - missed;
-		out->speed[i] = step->tokens / (seconds + delay_of(missed * all_missed, window));
+		sides->hit_rate[i] = gb_hit_rate(gb_share_cached(&sides->ours), localities[i]);
+		sides->speed[i] = gb_decode_ours(load, &sides->ours, sides->hit_rate[i]);
 	}
-	if (split->cache)
-		out->break_even = larger(
-			0, 1 - misses_within(step->tokens / out->engine_speed - seconds, window) /
-					   all_missed);
+	sides->prompt_speed = gb_prompt_ours(load, &sides->ours);
+	if (sides->ours.cache)
+		sides->break_even = break_even(load, sides);
 }
 
-/* Left to itself, llama.cpp takes the longest context that fits in @memory, down to a floor. */
-static size_t settle_context(const struct gb_gguf *model, struct gb_use use, size_t memory,
-			     struct gb_needs *needs)
+static void time_engine(const struct gb_load *load, double locality, struct gb_sides *sides)
 {
-	size_t high = min_size(model->trained_context, GB_MAX_CONTEXT);
-	size_t low = gb_usual_use().context;
-
-	if (use.context)
-		low = high = use.context;
-	while (low < high) {
-		use.context = (low + high + 1) / 2;
-		gb_needs_for(model, &use, needs);
-		if (gb_needs_total(needs) <= memory)
-			low = use.context;
-		else
-			high = use.context - 1;
+	if (sides->engine.fits) {
+		sides->engine_speed = gb_decode_engine(load, &sides->engine);
+		sides->engine_prompt_speed = gb_prompt_engine(load, &sides->engine);
 	}
-	use.context = high ? high : low;
-	gb_needs_for(model, &use, needs);
-	return use.context;
+	if (sides->tuned.fits) {
+		sides->tuned_speed = gb_decode_engine_cache(
+			load, &sides->tuned, gb_hit_rate(gb_share_cached(&sides->tuned), locality),
+			&sides->cpu_share);
+		sides->tuned_prompt_speed = gb_prompt_engine(load, &sides->tuned);
+	}
 }
 
-static enum gb_choice choose(const struct gb_estimate *estimate)
+static struct gb_load load_of(const struct gb_premises *given, const struct gb_needs *needs,
+			      int fill)
 {
-	if (!estimate->ours.fits)
+	/* Whoever leaves the context to llama.cpp has not asked for a long one. */
+	if (fill == GB_USUAL && given->work.least_context)
+		fill = GB_EMPTY;
+	return (struct gb_load){ needs, &given->speeds, given->work.sequences, given->work.drafted,
+				 kv_in_use(needs, fill) };
+}
+
+static bool weigh(const struct gb_premises *given, const struct gb_needs *ours,
+		  const struct gb_needs *engine, int fill, struct gb_sides *sides)
+{
+	struct gb_load our_load = load_of(given, ours, fill), load = load_of(given, engine, fill);
+
+	sides->engine = gb_split_engine(engine, &given->room);
+	if (sides->engine.experts.ram)
+		sides->tuned = gb_split_engine_cache(engine, &given->room);
+	if (!gb_split_ours(ours, &given->room, our_load.kv_in_use, &sides->ours))
+		return false;
+	if (!given->speeds.link || !given->speeds.ram)
+		return true;
+	time_engine(&load, locality_of(given), sides);
+	if (sides->ours.fits)
+		time_ours(&our_load, locality_of(given), sides);
+	return true;
+}
+
+/* The model gives what a fuller context adds to the time that was measured. */
+static struct gb_rates corrected(struct gb_rates measured, double empty, struct gb_rates usual)
+{
+	if (!measured.decode || !usual.decode)
+		return usual;
+	measured.decode = 1 / (1 / measured.decode +
+			       (empty > usual.decode ? 1 / usual.decode - 1 / empty : 0));
+	return measured;
+}
+
+static double seconds_for(struct gb_rates rates)
+{
+	return 1 / rates.decode + PROMPT_TOKENS / rates.prompt;
+}
+
+double gb_gain(struct gb_rates rates, struct gb_rates others)
+{
+	return seconds_for(others) / seconds_for(rates);
+}
+
+/* The rival is the offload that llama.cpp picks by itself, as that is what standing aside gives. */
+static enum gb_choice choose(const struct gb_premises *given, const struct gb_estimate *estimate)
+{
+	const struct gb_split *ours = &estimate->at[GB_EMPTY].ours;
+
+	if (!ours->fits)
 		return GB_CHOICE_TOO_LARGE;
-	if (!gb_split_ram(&estimate->ours))
+	if (!gb_split_ram(ours))
 		return GB_CHOICE_FITS;
-	if (estimate->speed[GB_HITS_EXPECTED] > LEAST_GAIN * estimate->engine_speed)
+	if (!estimate->ours.decode || given->history.differs)
+		return GB_CHOICE_ENGINE;
+	if (!estimate->engine.decode || gb_gain(estimate->ours, estimate->engine) >
+						(given->history.ours.decode ? 1 : GB_LEAST_GAIN))
 		return GB_CHOICE_GREENBOOST;
 	return GB_CHOICE_ENGINE;
 }
 
-bool gb_estimate(const struct gb_gguf *model, const struct gb_use *use, const struct gb_room *room,
-		 const struct gb_speeds *speeds, bool full, struct gb_estimate *estimate)
+bool gb_estimate(const struct gb_premises *given, struct gb_estimate *estimate)
 {
-	struct gb_needs needs;
-	const struct step step = {
-		model, &needs, speeds, (double)use->sequences, share_used(model, use->sequences),
-		full
-	};
-	bool placed;
+	const struct gb_sides *empty = &estimate->at[GB_EMPTY], *usual = &estimate->at[GB_USUAL];
+	const struct gb_room *room = &given->room;
+	size_t least = given->work.least_context;
+	struct gb_needs engine = longest_within(&given->needs, least, room->engine_vram), ours;
 
-	*estimate = (struct gb_estimate){ 0 };
-	if (!gb_needs_of(model, use, &needs))
-		return false;
+	*estimate = (struct gb_estimate){ .engine_context = engine.context };
+	estimate->offer = min_size(gb_needs_total(&engine) + OFFER_SLACK,
+				   sub_floor(room->vram + room->ram, given->work.margin));
+	ours = longest_within(&given->needs, least, estimate->offer);
+	estimate->context = ours.context;
+	for (int fill = 0; fill < GB_FILLS; fill++)
+		if (!weigh(given, &ours, &engine, fill, &estimate->at[fill]))
+			return false;
 
-	settle_context(model, *use, room->engine_vram, &needs);
-	estimate->engine = gb_split_engine(&needs, model->layers, room);
-	if (speeds)
-		estimate->engine_speed = step.tokens / engine_seconds(&step, &estimate->engine);
-
-	estimate->offer = min_size(gb_needs_total(&needs) + OFFER_SLACK,
-				   sub_floor(room->vram + room->ram, GB_FIT_MARGIN));
-	estimate->context = settle_context(model, *use, estimate->offer, &needs);
-	placed = gb_split_ours(&needs, room, full ? needs.kv : 0, &estimate->ours);
-	if (speeds && estimate->ours.fits)
-		time_ours(&step, estimate);
-	estimate->choice = choose(estimate);
-	free(needs.weights.layout);
-	return placed;
+	estimate->ours =
+		corrected(given->history.ours, empty->speed[GB_HITS_EXPECTED],
+			  (struct gb_rates){ usual->prompt_speed, usual->speed[GB_HITS_EXPECTED] });
+	estimate->engine =
+		corrected(given->history.engine, empty->engine_speed,
+			  (struct gb_rates){ usual->engine_prompt_speed, usual->engine_speed });
+	estimate->tuned = (struct gb_rates){ usual->tuned_prompt_speed, usual->tuned_speed };
+	estimate->choice = choose(given, estimate);
+	return true;
 }

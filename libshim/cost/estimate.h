@@ -1,19 +1,23 @@
-/*
- * The cost model: how fast a model should decode under the shim, and under llama.cpp's own
- * offload. Pure: no driver and no state. docs/planning.md says where its constants come from.
- */
+/* Weighs the shim against llama.cpp's own offload, for one piece of work. Pure. */
 #ifndef GB_ESTIMATE_H
 #define GB_ESTIMATE_H
 
-#include "cost/speeds.h"
-#include "cost/split.h"
+#include "cost/timing.h"
 
-/* With no preference in the routing, as trained models have been seen to do, and at their best. */
+/* With no preference in the routing, as is expected of the model, and at its best. */
 enum {
 	GB_HITS_LOW,
 	GB_HITS_EXPECTED,
 	GB_HITS_HIGH,
 	GB_HIT_RATES
+};
+
+/* How much of the context is in use. The choice is made for the usual fill. */
+enum {
+	GB_EMPTY,
+	GB_USUAL,
+	GB_FULL,
+	GB_FILLS
 };
 
 enum gb_choice {
@@ -23,24 +27,72 @@ enum gb_choice {
 	GB_CHOICE_TOO_LARGE, /* for VRAM and RAM together */
 };
 
-/* Speeds are in tokens a second, of all sequences together. */
+/* What is asked of the model. */
+struct gb_work {
+	/* 0 if the needs have the context that was asked for. Else llama.cpp picks, from this up.
+	 */
+	size_t least_context;
+	size_t sequences, drafted;
+	size_t margin; /* what llama.cpp leaves of the free memory that it is told */
+};
+
+/* In tokens a second; 0 is unknown. */
+struct gb_rates {
+	double prompt, decode;
+};
+
+/* What earlier runs have shown of this model on this machine. All zeros is nothing. */
+struct gb_history {
+	bool knows_locality;
+	double locality;
+	/* As greenboost compare measured them, with a context that was nearly empty. */
+	struct gb_rates ours, engine;
+	bool differs; /* the fast path's output did, from that of --accel off */
+};
+
+/* For one fill. Speeds are in tokens a second, of all sequences together, or 0 if it cannot run. */
+struct gb_sides {
+	struct gb_split ours, engine, tuned; /* the last is llama.cpp with its expert cache */
+
+	double hit_rate[GB_HIT_RATES], speed[GB_HIT_RATES]; /* all alike without a cache */
+	double engine_speed, tuned_speed, cpu_share;
+	double prompt_speed, engine_prompt_speed, tuned_prompt_speed;
+	double break_even; /* the hit rate that matches the engine: 0 if any does, over 1 if none */
+};
+
 struct gb_estimate {
 	enum gb_choice choice;
 	/* Under the shim; and, if llama.cpp is to choose that, the memory to let it fill. */
 	size_t context, offer;
-	struct gb_split ours, engine;
+	size_t engine_context;
+	struct gb_sides at[GB_FILLS];
 
-	double hit_rate[GB_HIT_RATES], speed[GB_HIT_RATES]; /* all alike without a cache */
-	double engine_speed;
-	double break_even; /* the hit rate that matches the engine: 0 if any does, over 1 if none */
+	/* At the usual fill, and corrected by the history's speeds if it has some. */
+	struct gb_rates ours, engine, tuned;
+};
+
+/* All that an estimate depends on. */
+struct gb_premises {
+	struct gb_needs needs;
+	struct gb_work work;
+	struct gb_room room;
+	struct gb_speeds speeds;
+	struct gb_history history;
 };
 
 /*
- * For a context that is empty, or @full. If use->context is 0, llama.cpp chooses it on each
- * side. With no @speeds there are only the splits, and a choice that needs none; else it
- * is GB_CHOICE_ENGINE. False if memory ran out.
+ * Without the speeds there are only the splits, and a choice that needs none; else it is
+ * GB_CHOICE_ENGINE. False if memory ran out.
  */
-bool gb_estimate(const struct gb_gguf *model, const struct gb_use *use, const struct gb_room *room,
-		 const struct gb_speeds *speeds, bool full, struct gb_estimate *estimate);
+bool gb_estimate(const struct gb_premises *given, struct gb_estimate *estimate);
+
+/* How many times as fast @rates do the work as @others, prompts included. Neither is unknown. */
+double gb_gain(struct gb_rates rates, struct gb_rates others);
+
+/* The longest context with which the model fits under the shim; 0 if there is none. */
+size_t gb_longest_context(const struct gb_premises *given);
+
+/* The estimates are rough, and a user forgives a missed gain sooner than a loss. */
+#define GB_LEAST_GAIN 1.1
 
 #endif

@@ -48,6 +48,7 @@ struct reader {
 	FILE *file;
 	size_t at, size;
 	size_t alignment, parts, part;
+	size_t *offsets; /* of its tensors, in its data */
 };
 
 GB_PRINTF(2, 3) static void fail(struct reader *in, const char *fmt, ...)
@@ -140,6 +141,14 @@ static struct field field_for(struct reader *in, const char *key)
 		{ ".expert_used_count", MAX_LENGTH, .number = &model->experts_used },
 		{ ".attention.key_length", MAX_LENGTH, .number = &model->key_length },
 		{ ".attention.value_length", MAX_LENGTH, .number = &model->value_length },
+		{ ".attention.key_length_swa", MAX_LENGTH, .number = &model->window_key_length },
+		{ ".attention.value_length_swa", MAX_LENGTH,
+		  .number = &model->window_value_length },
+		{ ".attention.shared_kv_layers", GB_MAX_LAYERS, .number = &model->shared_layers },
+		{ ".ssm.conv_kernel", MAX_HEADS, .number = &model->ssm_kernel },
+		{ ".ssm.inner_size", MAX_LENGTH, .number = &model->ssm_inner },
+		{ ".ssm.state_size", MAX_HEADS, .number = &model->ssm_state },
+		{ ".ssm.group_count", MAX_HEADS, .number = &model->ssm_groups },
 		{ ".attention.kv_lora_rank", MAX_LENGTH, .number = &model->latent_rank },
 		{ ".attention.sliding_window", UINT32_MAX, .number = &model->window },
 		{ ".attention.head_count", MAX_HEADS, .per_layer = &model->heads },
@@ -219,12 +228,22 @@ static size_t measure(struct gb_ggml_tensor *tensor, const struct gb_type *type)
 	return size;
 }
 
-/* Returns where it ends in the file's data. */
-static size_t read_tensor(struct reader *in)
+static void count_tensor(struct reader *in, struct gb_ggml_item *item, size_t size)
 {
+	if (!size || size > MAX_BYTES - in->model->bytes)
+		fail(in, "tensor \"%s\" has an absurd shape or place", item->tensor.name);
+	item->size = size;
+	item->room = round_up(size, GPU_ALIGNMENT);
+	in->model->bytes += size;
+}
+
+/* One of a type that is not known is left with a size of 0. */
+static void read_tensor(struct reader *in, size_t *offset)
+{
+	struct gb_ggml_items *tensors = &in->model->tensors;
 	struct gb_ggml_tensor tensor = { .ne = { 1, 1, 1, 1 } };
-	uint64_t dimensions, number, offset;
 	const struct gb_type *type;
+	uint64_t dimensions;
 	size_t size;
 
 	take_text(in, tensor.name, sizeof(tensor.name));
@@ -233,21 +252,61 @@ static size_t read_tensor(struct reader *in)
 		fail(in, "tensor \"%s\" has more than 4 dimensions", tensor.name);
 	for (size_t i = 0; i < dimensions && !in->failed; i++)
 		tensor.ne[i] = (int64_t)take_number(in, 8);
-	number = take_number(in, 4);
-	offset = take_number(in, 8);
-	type = gb_type_numbered(number);
-	size = type ? measure(&tensor, type) : 0;
+	type = gb_type_numbered(take_number(in, 4));
+	*offset = take_number(in, 8);
+	size = measure(&tensor, type ? type : gb_type_named("i8"));
 
-	if (!type)
-		fail(in, "tensor \"%s\" is of type %u, which this version does not know",
-		     tensor.name, (unsigned int)number);
-	else if (!size || offset > MAX_BYTES || size > MAX_BYTES - in->model->bytes)
+	if (!size || *offset > MAX_BYTES)
 		fail(in, "tensor \"%s\" has an absurd shape or place", tensor.name);
-	else if (!gb_ggml_items_add(&in->model->tensors, &tensor, size,
-				    round_up(size, GPU_ALIGNMENT)))
+	else if (!gb_ggml_items_add(tensors, &tensor, 0, 0))
 		fail(in, "%s", strerror(ENOMEM));
-	in->model->bytes += size;
-	return offset + size;
+	else if (type)
+		count_tensor(in, &tensors->at[tensors->count - 1], size);
+}
+
+/* A tensor of a type that is not known has whole rows up to the next one, or to the file's end. */
+static void size_by_place(struct reader *in, struct gb_ggml_item *item, size_t offset, size_t count,
+			  size_t end)
+{
+	struct gb_ggml_tensor *t = &item->tensor;
+	size_t rows = (size_t)(t->ne[1] * t->ne[2] * t->ne[3]), next = SIZE_MAX;
+
+	for (size_t i = 0; i < count; i++)
+		if (in->offsets[i] > offset)
+			next = min_size(next, in->offsets[i]);
+	t->nb[1] = sub_floor(next == SIZE_MAX ? end : next, offset) / rows;
+	t->nb[2] = t->nb[1] * (size_t)t->ne[1];
+	t->nb[3] = t->nb[2] * (size_t)t->ne[2];
+	if (!t->nb[1] && next == SIZE_MAX)
+		fail(in,
+		     "the file is cut short before \"%s\", whose type this version does not know",
+		     t->name);
+	count_tensor(in, item, t->nb[1] * rows);
+}
+
+static void read_tensors(struct reader *in, size_t count)
+{
+	size_t first = in->model->tensors.count, before = in->model->bytes, start, end = 0;
+
+	in->offsets = calloc(count + 1, sizeof(*in->offsets));
+	if (!in->offsets) {
+		fail(in, "%s", strerror(ENOMEM));
+		return;
+	}
+	for (size_t i = 0; i < count && !in->failed; i++)
+		read_tensor(in, &in->offsets[i]);
+	start = round_up(in->at, max_size(in->alignment, 1));
+	for (size_t i = 0; i < count && !in->failed; i++) {
+		struct gb_ggml_item *item = &in->model->tensors.at[first + i];
+
+		if (!item->size)
+			size_by_place(in, item, in->offsets[i], count, sub_floor(in->size, start));
+		end = max_size(end, in->offsets[i] + item->size);
+	}
+	if (end)
+		in->model->missing +=
+			sub_floor(start + max_size(end, in->model->bytes - before), in->size);
+	free(in->offsets);
 }
 
 static void read_magic(struct reader *in)
@@ -266,7 +325,6 @@ static void read_magic(struct reader *in)
 
 static void read_header(struct reader *in)
 {
-	size_t before = in->model->bytes, end = 0;
 	uint64_t tensors, keys;
 
 	read_magic(in);
@@ -277,15 +335,8 @@ static void read_header(struct reader *in)
 		     (unsigned long long)tensors, (unsigned long long)keys);
 	while (keys-- && !in->failed)
 		read_pair(in);
-	while (tensors-- && !in->failed)
-		end = max_size(end, read_tensor(in));
-
-	if (in->failed || !end)
-		return;
-	end = round_up(in->at, max_size(in->alignment, 1)) +
-	      max_size(end, in->model->bytes - before);
-	if (end > in->size)
-		fail(in, "the file is cut short: it has %zu of %zu bytes", in->size, end);
+	if (!in->failed)
+		read_tensors(in, tensors);
 }
 
 /* O_NONBLOCK, or opening a pipe would wait for a writer. */

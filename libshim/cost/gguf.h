@@ -6,10 +6,7 @@
 #define GB_GGUF_H
 
 #include "base/options.h"
-#include "engines/ggml/layout.h"
-
-#define GB_MAX_LAYERS 1024
-#define GB_MAX_CONTEXT ((size_t)1 << 28)
+#include "cost/needs.h"
 
 /* A figure that a model gives once, or for each layer. */
 struct gb_per_layer {
@@ -28,13 +25,17 @@ struct gb_gguf {
 	size_t layers, width, trained_context;
 	size_t experts, experts_used;
 	size_t key_length, value_length;
-	size_t latent_rank; /* if keys and values are one vector */
-	size_t window;	    /* the tokens that a layer with a sliding window keeps */
+	size_t window_key_length, window_value_length; /* in layers that have a window */
+	size_t shared_layers; /* the last ones, which use the keys and values of others */
+	size_t ssm_kernel, ssm_inner, ssm_state, ssm_groups; /* of recurrent layers */
+	size_t latent_rank;				     /* if keys and values are one vector */
+	size_t window; /* the tokens that a layer with a sliding window keeps */
 	struct gb_per_layer heads, kv_heads;
 	struct gb_per_layer window_pattern; /* a period, or whether each layer has a window */
 
 	struct gb_ggml_items tensors; /* of all its parts */
 	size_t bytes;		      /* their sum */
+	size_t missing; /* how many bytes the files lack, as while they are being downloaded */
 };
 
 /* @path may be any part of a split model. On failure NULL, and @error starts with a file's name. */

@@ -7,6 +7,9 @@
 /* Needs a context on @dev. */
 size_t gb_measure_link(CUdevice dev);
 
+/* The same link as a kernel reads it, which is how the expert cache fetches. */
+size_t gb_measure_fetch(CUdevice dev);
+
 /* Needs no GPU. Starts a thread for each processor, and waits for them all. */
 size_t gb_measure_ram(void);
 

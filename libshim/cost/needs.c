@@ -1,155 +1,109 @@
 #include "cost/needs.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/size.h"
+#include "cost/types.h"
 
-#define CONTEXT_UNIT 256
-/* For each token of a micro-batch: floats in units of the width, and bytes for each KV cell. */
-#define ACTIVATIONS 10
-#define MASK_BYTES 6
-/* What ggml's own pool grows to. */
-#define POOL (32 * MiB)
+/* For each token of a micro-batch: about what its activations take, whatever the context. */
+#define ACTIVATIONS (256 * KiB)
 
-struct gb_use gb_usual_use(void)
+static size_t values_in(const struct gb_ggml_tensor *t)
 {
-	return (struct gb_use){ .context = 4096,
-				.sequences = 1,
-				.micro_batch = GB_MICRO_BATCH,
-				.key_type = gb_type_named("f16"),
-				.value_type = gb_type_named("f16") };
+	return (size_t)(t->ne[0] * t->ne[1] * t->ne[2] * t->ne[3]);
 }
 
-static const struct gb_ggml_item *find(const struct gb_gguf *model, const char *name)
+bool gb_needs_lay_out(struct gb_needs *needs, const struct gb_ggml_item *items, size_t count)
 {
-	for (size_t i = 0; i < model->tensors.count; i++)
-		if (!strcmp(model->tensors.at[i].tensor.name, name))
-			return &model->tensors.at[i];
-	return NULL;
-}
-
-/* The embedding stays on the CPU, but the GPU gets a copy if it is also the output matrix. */
-static const struct gb_ggml_item *output_of(const struct gb_gguf *model)
-{
-	const struct gb_ggml_item *output = find(model, "output.weight");
-
-	return output ? output : find(model, "token_embd.weight");
-}
-
-/* Of so many layers, the last sees the whole context. Older files leave that to the engine. */
-static size_t window_period(const struct gb_gguf *model)
-{
-	static const struct {
-		const char *architecture;
-		size_t period;
-	} known[] = { { "cohere2", 4 },
-		      { "gemma2", 2 },
-		      { "gemma3", 6 },
-		      { "gpt-oss", 2 },
-		      { "gptoss", 2 } };
-
-	if (model->window_pattern.of[0])
-		return model->window_pattern.of[0];
-	for (size_t i = 0; i < ARRAY_SIZE(known); i++)
-		if (!strcmp(known[i].architecture, model->architecture))
-			return known[i].period;
-	return 1;
-}
-
-static size_t cells_in(const struct gb_gguf *model, const struct gb_use *use, size_t layer)
-{
-	size_t cells = use->context;
-	bool slides = model->window_pattern.count > 1 ? gb_in_layer(&model->window_pattern, layer) :
-							(layer + 1) % window_period(model);
-
-	if (model->window && slides)
-		cells = min_size(cells, model->window * use->sequences + use->micro_batch);
-	return round_up(cells, CONTEXT_UNIT);
-}
-
-static size_t cell_bytes(const struct gb_gguf *model, const struct gb_use *use, size_t layer)
-{
-	size_t heads = gb_in_layer(&model->heads, layer);
-	size_t kv_heads = model->kv_heads.count ? gb_in_layer(&model->kv_heads, layer) : heads;
-	size_t usual = model->width / max_size(heads, 1);
-	size_t key = model->key_length ? model->key_length : usual;
-	size_t value = model->value_length ? model->value_length : usual;
-
-	/* Latent values are a view of the keys. */
-	if (model->latent_rank && kv_heads == 1)
-		value = 0;
-	return gb_type_bytes(use->key_type, kv_heads * key) +
-	       gb_type_bytes(use->value_type, kv_heads * value);
-}
-
-/* A hybrid model's recurrent layers have no such tensor, and a state too small to count. */
-static void add_kv(const struct gb_gguf *model, const struct gb_use *use, const char *name,
-		   struct gb_needs *needs)
-{
-	size_t layer;
-	char *rest;
-
-	if (!starts_with(name, "blk."))
-		return;
-	layer = strtoul(name + strlen("blk."), &rest, 10);
-	if (layer >= model->layers ||
-	    (strcmp(rest, ".attn_output.weight") != 0 && strcmp(rest, ".attn_out.weight") != 0))
-		return;
-	needs->kv =
-		min_size(needs->kv + cells_in(model, use, layer) * cell_bytes(model, use, layer),
-			 GB_SIZE_LIMIT);
-	needs->kv_tensors += 2;
-}
-
-/* The logits come last, and take the place of the attention mask and the activations. */
-static size_t scratch_for(const struct gb_gguf *model, const struct gb_use *use)
-{
-	const struct gb_ggml_item *output = output_of(model);
-	size_t vocabulary = output ? min_size((size_t)output->tensor.ne[1], UINT32_MAX) : 0;
-	size_t logits = sizeof(float) * (vocabulary + model->width);
-	size_t inner = sizeof(float) * ACTIVATIONS * model->width + MASK_BYTES * use->context;
-
-	return min_size(min_size(use->micro_batch, use->context) * max_size(logits, inner),
-			GB_SIZE_LIMIT) +
-	       POOL + use->extra;
-}
-
-void gb_needs_for(const struct gb_gguf *model, const struct gb_use *use, struct gb_needs *needs)
-{
-	needs->kv = needs->kv_tensors = 0;
-	for (size_t i = 0; i < model->tensors.count; i++)
-		add_kv(model, use, model->tensors.at[i].tensor.name, needs);
-	needs->scratch = scratch_for(model, use);
-}
-
-bool gb_needs_of(const struct gb_gguf *model, const struct gb_use *use, struct gb_needs *needs)
-{
-	const struct gb_ggml_item *output = output_of(model);
-	struct gb_ggml_item *items = calloc(model->tensors.count, sizeof(*items));
-	size_t count = 0;
-
-	*needs = (struct gb_needs){ 0 };
-	for (size_t i = 0; items && i < model->tensors.count; i++) {
-		const struct gb_ggml_item *item = &model->tensors.at[i];
-
-		if (item != output && strstr(item->tensor.name, "token_embd."))
-			continue;
-		if (item != output && !starts_with(item->tensor.name, "blk."))
-			needs->unread += item->size;
-		items[count++] = *item;
-	}
 	gb_ggml_lay_out(items, count, &needs->weights);
-	free(items);
-	if (!needs->weights.layout)
-		return false;
-
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; needs->weights.layout && i < count; i++) {
 		const struct gb_tensor *tensor = &needs->weights.layout->tensors[i];
 
-		needs->experts += gb_is_per_expert(tensor) ? tensor->size : 0;
-		needs->matrices += tensor->role == GB_ROLE_MATRIX ? tensor->size : 0;
+		if (gb_is_per_expert(tensor)) {
+			needs->experts += tensor->size;
+			needs->expert_values += values_in(&items[i].tensor);
+			needs->expert_count = tensor->experts;
+		} else if (tensor->role == GB_ROLE_MATRIX) {
+			needs->matrices += tensor->size;
+			needs->matrix_values += values_in(&items[i].tensor);
+		}
+		if (starts_with(items[i].tensor.name, "blk.") && tensor->layer < GB_MAX_LAYERS)
+			needs->layers = max_size(needs->layers, tensor->layer + 1);
 	}
-	gb_needs_for(model, use, needs);
-	return true;
+	return needs->weights.layout;
+}
+
+/* A KV tensor has a row for each token, and a matrix for each stream. Anything else gives 0. */
+static size_t cells_of(const struct gb_ggml_tensor *t)
+{
+	bool rows = gb_ggml_is_kv(t) || starts_with(t->name, "cache_idx_k");
+
+	return rows && !strstr(t->name, "_rot_") ? (size_t)(t->ne[1] * t->ne[2]) : 0;
+}
+
+static void add_context(struct gb_needs *needs, const struct gb_ggml_items *items)
+{
+	for (size_t i = 0; i < items->count; i++) {
+		const struct gb_ggml_tensor *t = &items->at[i].tensor;
+		const struct gb_type *type = gb_type_numbered((uint64_t)t->type);
+
+		if (cells_of(t) <= needs->context)
+			continue;
+		needs->context = cells_of(t);
+		needs->streams = (size_t)t->ne[2];
+		snprintf(needs->kv_type, sizeof(needs->kv_type), "%s", type ? type->name : "");
+	}
+	for (size_t i = 0; i < items->count; i++) {
+		const struct gb_ggml_item *item = &items->at[i];
+		size_t cells = cells_of(&item->tensor);
+
+		needs->kv += item->room;
+		needs->kv_tensors += cells != 0;
+		if (!cells)
+			needs->state += item->room;
+		else if (cells < needs->context)
+			needs->windows += item->room;
+	}
+}
+
+bool gb_needs_seen(struct gb_needs *needs, const struct gb_dry_run *run)
+{
+	*needs = (struct gb_needs){
+		.experts_used = run->experts_used,
+		.queries_per_head = max_size(run->queries_per_head, 1),
+		.micro_batch = run->micro_batch ? run->micro_batch : GB_MICRO_BATCH,
+		.streams = 1,
+		.scratch = run->scratch,
+	};
+	if (!run->understood || !gb_needs_lay_out(needs, run->weights.at, run->weights.count))
+		return false;
+	needs->bytes = needs->weights.size + run->host_weights;
+	needs->fixed_scratch =
+		min_size(run->scratch, run->logits + ACTIVATIONS * needs->micro_batch);
+	add_context(needs, &run->context);
+	if (needs->layers && (needs->experts_used || !needs->experts))
+		return true;
+	free(needs->weights.layout);
+	needs->weights.layout = NULL;
+	return false;
+}
+
+static size_t scaled(size_t size, size_t fixed, double factor)
+{
+	double grown = (double)sub_floor(size, fixed) * factor;
+
+	return fixed + (grown < (double)GB_SIZE_LIMIT ? (size_t)grown : GB_SIZE_LIMIT);
+}
+
+struct gb_needs gb_needs_at(const struct gb_needs *needs, size_t context)
+{
+	struct gb_needs other = *needs;
+	double factor = needs->context ? (double)context / (double)needs->context : 1;
+
+	other.context = context;
+	other.kv = scaled(needs->kv, needs->state + needs->windows, factor);
+	other.scratch = scaled(needs->scratch, needs->fixed_scratch, factor);
+	return other;
 }

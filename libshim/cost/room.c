@@ -4,26 +4,27 @@
 #include "base/shim.h"
 #include "budget/backends.h"
 #include "budget/budget.h"
+#include "host/hostmem.h"
 
-static void add_gpu(struct gb_room *room, const struct gb_device *dev, size_t avail)
+static void add_gpu(struct gb_room *room, const struct gb_device *dev, size_t avail, size_t margin)
 {
 	room->gpus++;
 	room->vram += dev->budget;
-	room->engine_vram += min_size(sub_floor(avail, GB_FIT_MARGIN), dev->budget);
+	room->engine_vram += min_size(sub_floor(avail, margin), dev->budget);
 }
 
 /* What is free on a GPU is known only with a context there, which is not the shim's to make. */
-static void add_others(struct gb_room *room, const struct gb_device *first)
+static void add_others(struct gb_room *room, const struct gb_device *first, size_t margin)
 {
 	for (CUdevice ordinal = 0; ordinal < GB_MAX_DEVICES; ordinal++) {
 		const struct gb_device *dev = gb_device_get(ordinal);
 
 		if (dev && dev != first)
-			add_gpu(room, dev, dev->total);
+			add_gpu(room, dev, dev->total, margin);
 	}
 }
 
-bool gb_room_find(struct gb_room *room, bool every_gpu)
+bool gb_room_find(struct gb_room *room, bool every_gpu, size_t margin, size_t later)
 {
 	struct gb_device *dev;
 	size_t avail, total;
@@ -36,11 +37,16 @@ bool gb_room_find(struct gb_room *room, bool every_gpu)
 	found = dev && !dev->integrated && !gb_cu.cuMemGetInfo_v2(&avail, &total);
 	if (found) {
 		gb_device_set_free(dev, avail);
-		add_gpu(room, dev, dev->vram + avail);
+		add_gpu(room, dev, dev->vram + avail, margin);
 		room->ram = dev->ram + gb_ram_room(dev);
 		if (every_gpu)
-			add_others(room, dev);
+			add_others(room, dev, margin);
 	}
 	gb_unlock(&gb_core_lock);
+
+	room->engine_ram = max_size(gb_host_spare("", 0), room->ram);
+	if (gb_options.ram == GB_UNSET && gb_options.backend != GB_BACKEND_POOL)
+		room->kept_ram =
+			sub_floor(gb_host_spare("", 0), gb_host_spare_leaving("", 0, later));
 	return found;
 }

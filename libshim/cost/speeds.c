@@ -1,17 +1,13 @@
 /*
- * A file for each GPU: a version, what describes the machine, and the two speeds. One that does not
+ * A file for each GPU: a version, what describes the machine, and its speeds. One that does not
  * match in every way is measured again and replaced, so nothing in it need ever be converted.
  */
 #include "cost/speeds.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "base/size.h"
@@ -20,10 +16,10 @@
 #include "host/memo.h"
 #include "host/pci.h"
 
-#define VERSION 1
+#define VERSION 2
 #define TEXT_MAX 256
-/* In seconds: a week. The machine may have been busy when it was measured. */
-#define LIFETIME (7L * 24 * 3600)
+/* In days. The machine may have been busy when it was measured. */
+#define LIFETIME 7
 
 struct memo {
 	char *path; /* NULL if there is no home; whoever calls describe() frees it */
@@ -41,29 +37,27 @@ static void describe(struct memo *memo, const struct gb_card *card)
 
 static void format(char text[TEXT_MAX], const struct memo *memo, const struct gb_speeds *speeds)
 {
-	snprintf(text, TEXT_MAX, "%slink %zu\nram %zu\n", memo->head, speeds->link, speeds->ram);
+	snprintf(text, TEXT_MAX, "%slink %zu\nfetch %zu\nram %zu\n", memo->head, speeds->link,
+		 speeds->fetch, speeds->ram);
 }
 
-static size_t speed_after(const char *text, const char *label)
+static size_t speed_named(const char *text, const char *name)
 {
-	const char *at = strstr(text, label);
-	size_t speed = at ? strtoull(at + strlen(label), NULL, 10) : 0;
+	size_t speed = 0;
 
+	gb_memo_number(text, name, &speed);
 	return speed >= GB_SPEED_LEAST && speed <= GB_SPEED_LIMIT ? speed : 0;
 }
 
 static struct gb_speeds recall(const struct memo *memo)
 {
-	int fd = memo->path ? open(memo->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY) : -1;
-	char text[TEXT_MAX] = "", expected[TEXT_MAX];
-	struct gb_speeds speeds = { 0 };
+	char text[TEXT_MAX], expected[TEXT_MAX];
+	struct gb_speeds speeds;
 
-	if (fd < 0)
-		return speeds;
-	if (read(fd, text, sizeof(text) - 1) > 0)
-		speeds = (struct gb_speeds){ .link = speed_after(text, "\nlink "),
-					     .ram = speed_after(text, "\nram ") };
-	close(fd);
+	gb_memo_read(memo->path, LIFETIME, text, sizeof(text));
+	speeds = (struct gb_speeds){ .link = speed_named(text, "link"),
+				     .fetch = speed_named(text, "fetch"),
+				     .ram = speed_named(text, "ram") };
 	format(expected, memo, &speeds);
 	return strcmp(text, expected) ? (struct gb_speeds){ 0 } : speeds;
 }
@@ -97,13 +91,6 @@ static size_t vram_speed(CUdevice dev)
 	return clock && bus ? clock * 1000 * 2 * bus / 8 : GB_USUAL_VRAM_SPEED;
 }
 
-static bool has_expired(const struct memo *memo)
-{
-	struct stat file;
-
-	return memo->path && !stat(memo->path, &file) && time(NULL) - file.st_mtime > LIFETIME;
-}
-
 bool gb_speeds_find(struct gb_speeds *speeds, bool afresh)
 {
 	struct gb_speeds known, found;
@@ -114,19 +101,26 @@ bool gb_speeds_find(struct gb_speeds *speeds, bool afresh)
 	if (gb_cu.cuCtxGetDevice(&dev) || !gb_card_describe(&card, dev))
 		return false;
 	describe(&memo, &card);
-	found = known = has_expired(&memo) ? (struct gb_speeds){ 0 } : recall(&memo);
+	found = known = recall(&memo);
 	if (!speeds->link && afresh)
 		found.link = gb_measure_link(dev);
 	else if (!speeds->link && known.link <= gb_pci_idle_speed("", card.bus_id))
 		found.link = max_size(known.link, gb_measure_link(dev));
+	/* The copies have just woken the link. */
+	if (found.link != known.link || (afresh && !speeds->link))
+		found.fetch = gb_measure_fetch(dev);
 	if (!speeds->ram && (afresh || !known.ram))
 		found.ram = gb_measure_ram();
-	if ((found.link != known.link || found.ram != known.ram) && memo.path &&
-	    !remember(&memo, &found))
+	if ((memcmp(&found, &known, sizeof(found)) != 0) && memo.path && !remember(&memo, &found))
 		gb_info("cannot write %s: %s; the speeds will be measured again", memo.path,
 			strerror(errno));
 	free(memo.path);
 
+	/* A speed that is given stands for both ways of crossing the link. */
+	if (speeds->link)
+		speeds->fetch = speeds->link;
+	else
+		speeds->fetch = found.fetch ? min_size(found.fetch, found.link) : found.link;
 	speeds->link = speeds->link ? speeds->link : found.link;
 	speeds->ram = speeds->ram ? speeds->ram : found.ram;
 	speeds->vram = speeds->vram ? speeds->vram : vram_speed(dev);

@@ -9,9 +9,10 @@
 
 /* In bytes a second; 0 is unknown. */
 struct gb_speeds {
-	size_t link; /* of copies from pinned RAM to VRAM */
-	size_t ram;  /* of all processors reading at once */
-	size_t vram; /* nominal */
+	size_t link;  /* of copies from pinned RAM to VRAM */
+	size_t fetch; /* of a kernel that reads a large range of it; no more than @link */
+	size_t ram;   /* of all processors reading at once */
+	size_t vram;  /* nominal */
 };
 
 /*

@@ -23,18 +23,37 @@ static void add_kv(struct pieces *pieces, size_t size, enum gb_heat heat)
 					   .rank = gb_rank(heat, 0) };
 }
 
-/* The start of each tensor is always in use. */
-static size_t hot_kv(const struct gb_needs *needs, size_t budget, size_t in_use)
+/* The most of the KV cache that the shim would keep hot if that were all, whether used or not. */
+static size_t always_hot(const struct gb_needs *needs, size_t budget)
 {
 	union {
 		struct gb_layout layout;
 		char room[sizeof(struct gb_layout) + sizeof(struct gb_tensor)];
 	} kv = { .layout.count = 1 };
+	size_t low = 0, high = needs->kv;
 
-	kv.layout.tensors[0] = (struct gb_tensor){ .size = needs->kv, .role = GB_ROLE_KV };
-	if (!gb_kv_has_tail(&kv.layout, budget))
-		return needs->kv;
-	return min_size(max_size(in_use, needs->kv_tensors * GRANULE), needs->kv);
+	while (low < high) {
+		size_t middle = (low + high + 1) / 2;
+
+		kv.layout.tensors[0] = (struct gb_tensor){ .size = middle, .role = GB_ROLE_KV };
+		if (gb_kv_has_tail(&kv.layout, budget))
+			high = middle - 1;
+		else
+			low = middle;
+	}
+	return low;
+}
+
+/*
+ * The start of each tensor is always in use. A larger cache counts for no less than a smaller one,
+ * so that reserving more context is never predicted to be faster.
+ */
+static size_t hot_kv(const struct gb_needs *needs, size_t budget, size_t in_use)
+{
+	size_t least =
+		max_size(always_hot(needs, budget), needs->state + needs->kv_tensors * GRANULE);
+
+	return clamp_size(in_use, least, needs->kv);
 }
 
 static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, size_t budget,
@@ -89,7 +108,7 @@ static struct gb_limits limits_for(const struct gb_needs *needs, const struct gb
 {
 	const struct gb_layout *layout = needs->weights.layout;
 	size_t slack = gb_slack_size(room->vram, GRANULE);
-	struct gb_limits limits = { .vram = sub_floor(room->vram, slack + needs->scratch),
+	struct gb_limits limits = { .vram = sub_floor(room->vram, slack + gb_needs_scratch(needs)),
 				    .ram = room->ram };
 
 	if (room->fast_path) {
@@ -152,7 +171,8 @@ bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, siz
 	if (!cut_up(&pieces, needs, room->vram, kv_in_use))
 		return false;
 	cut = gb_cut_ranking(&pieces.ranking, &limits);
-	*split = (struct gb_split){ .fits = cut.fits && limits.vram, .scratch = needs->scratch };
+	*split = (struct gb_split){ .fits = cut.fits && limits.vram,
+				    .scratch = gb_needs_scratch(needs) };
 	for (size_t i = 0; i < pieces.count; i++) {
 		bool resident = gb_ranking_start(&pieces.ranking, &pieces.at[i]) < cut.resident;
 
@@ -174,20 +194,48 @@ static struct gb_share share_of(size_t whole, size_t ram)
 	return (struct gb_share){ whole - ram, ram };
 }
 
-struct gb_split gb_split_engine(const struct gb_needs *needs, size_t layers,
-				const struct gb_room *room)
+struct gb_split gb_split_engine(const struct gb_needs *needs, const struct gb_room *room)
 {
 	size_t excess = sub_floor(gb_needs_total(needs), room->engine_vram);
-	size_t experts = min_size(excess, needs->experts);
+	size_t experts = min_size(excess, needs->experts), layers = needs->layers;
 	size_t layer = (needs->matrices + needs->kv) / layers + 1;
 	size_t moved = min_size(round_up(excess - experts, layer) / layer, layers);
-
-	return (struct gb_split){
-		.fits = true,
+	struct gb_split split = {
 		.weights = share_of(needs->weights.size - needs->experts,
 				    needs->matrices * moved / layers),
 		.experts = share_of(needs->experts, experts),
 		.kv = share_of(needs->kv, needs->kv * moved / layers),
-		.scratch = needs->scratch,
+		.scratch = gb_needs_scratch(needs),
 	};
+
+	split.fits = gb_split_ram(&split) <= room->engine_ram;
+	return split;
+}
+
+/* Its compute buffer then also takes the experts that a prompt uploads, two tensors at a time. */
+struct gb_split gb_split_engine_cache(const struct gb_needs *needs, const struct gb_room *room)
+{
+	struct gb_split split = {
+		.weights = share_of(needs->weights.size - needs->experts, 0),
+		.experts = share_of(needs->experts, needs->experts),
+		.kv = share_of(needs->kv, 0),
+		.scratch = gb_needs_scratch(needs),
+		.buffers = 2 * buffer_for(needs->weights.layout, GB_ROLE_EXPERTS, SIZE_MAX),
+	};
+	size_t taken = gb_split_vram(&split) + gb_slack_size(room->vram, GRANULE);
+
+	split.cache = round_down(min_size(sub_floor(room->vram, taken), needs->experts), MiB);
+	/* It has to hold the experts of a step, and all of them are pinned. */
+	split.fits = split.cache * needs->expert_count > needs->experts * needs->experts_used &&
+		     needs->experts <= room->ram;
+	return split;
+}
+
+size_t gb_split_shortfall(const struct gb_needs *needs, const struct gb_room *room)
+{
+	size_t slack = gb_slack_size(room->vram, GRANULE);
+	size_t in_all = sub_floor(gb_needs_total(needs) + slack, room->vram + room->ram);
+
+	return max_size(max_size(in_all, sub_floor(gb_needs_scratch(needs) + slack, room->vram)),
+			GRANULE);
 }

@@ -4,12 +4,14 @@
 
 #include "cost/needs.h"
 
-/* What llama.cpp's --fit leaves of the free memory that it is told. */
+/* What llama.cpp's --fit leaves of the free memory that it is told, by default. */
 #define GB_FIT_MARGIN GiB
 
 struct gb_room {
 	size_t vram, ram;   /* the shim's budgets */
 	size_t engine_vram; /* what llama.cpp alone would fill */
+	size_t engine_ram;  /* what it could keep in RAM */
+	size_t kept_ram;    /* what @ram leaves to a server's prompt cache and checkpoints */
 	size_t gpus;
 	bool fast_path;
 };
@@ -32,8 +34,13 @@ bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, siz
 		   struct gb_split *split);
 
 /* As --fit does: experts go to the CPU first, and then whole layers with their KV cache. */
-struct gb_split gb_split_engine(const struct gb_needs *needs, size_t layers,
-				const struct gb_room *room);
+struct gb_split gb_split_engine(const struct gb_needs *needs, const struct gb_room *room);
+
+/* With llama.cpp's own expert cache, in all the VRAM that the shim would have. */
+struct gb_split gb_split_engine_cache(const struct gb_needs *needs, const struct gb_room *room);
+
+/* How much more memory the shim would need for the model to fit; at least a granule. */
+size_t gb_split_shortfall(const struct gb_needs *needs, const struct gb_room *room);
 
 static inline size_t gb_split_ram(const struct gb_split *split)
 {

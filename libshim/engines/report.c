@@ -1,58 +1,43 @@
 #include "engines/report.h"
 
-#include <dlfcn.h>
 #include <link.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/loader.h"
+#include "alloc/capacity.h"
 #include "base/log.h"
 #include "base/program.h"
 #include "base/shim.h"
 #include "base/shortage.h"
 #include "base/size.h"
 #include "base/stats.h"
-#include "base/symtab.h"
-#include "budget/device.h"
-#include "budget/ram.h"
-#include "cost/estimate.h"
-#include "cost/room.h"
-#include "engines/ggml/build.h"
-#include "engines/request.h"
+#include "engines/hit_rate.h"
+#include "engines/inquiry.h"
+#include "engines/verdict.h"
 
-/* What --fit sizes a model with. Build 6800 has neither, and builds 7700 and 9222 have both. */
-#define SIGN_OF_FIT "ggml_backend_alloc_ctx_tensors_from_buft_size"
-#define REASON_MAX 256
-#define MAX_FD 256
+/* For good; or for now, while the dry run of a model is awaited. */
+static atomic_bool driver_stands, provisional;
 
-static atomic_bool driver_stands;
-
+/* Too large for a thread's small stack. */
 struct decision {
 	size_t total;
+	struct gb_settings settings;
 	struct gb_engine_request request;
-	const struct gb_gguf *model;
-	struct gb_room room;
-	struct gb_speeds speeds;
-	struct gb_estimate estimate;
+	struct gb_dry_run run;
+	struct gb_case found;
+	struct gb_verdict verdict;
 };
 
 /*
  * These programs keep a margin of their own. With the usual headroom on top of that they would put
  * less on the GPU than without the shim, so only what CUDA needs is kept, as under --vram.
  */
-GB_PRINTF(3, 4) static void stand_aside(size_t total, int level, const char *fmt, ...)
+static void stand_aside(size_t total, int level, const char *why)
 {
-	static char reason[REASON_MAX];
-	va_list args;
+	static char reason[GB_REASON_MAX];
 
-	va_start(args, fmt);
-	vsnprintf(reason, sizeof(reason), fmt, args);
-	va_end(args);
-
+	snprintf(reason, sizeof(reason), "%s", why);
 	gb_lock(&gb_core_lock);
 	gb_options.report = GB_REPORT_REAL;
 	gb_stats.aside = reason;
@@ -67,171 +52,73 @@ GB_PRINTF(3, 4) static void stand_aside(size_t total, int level, const char *fmt
 	gb_log(level, "reporting the real size: %s; --report all overrides this", reason);
 }
 
-static bool ggml_has(const char *name)
+static void warn_if_slow(const struct gb_llama_build *build)
 {
-	return gb_lookup(RTLD_DEFAULT, name) || gb_program_symbol(name);
-}
-
-static bool ggml_is_hidden(const struct gb_engine_request *request)
-{
-	return request->process == GB_PROCESS_LLAMA && !ggml_has("ggml_nbytes");
-}
-
-/* Why the fast path will not work with this engine; NULL if it should, as with any new release. */
-static const char *slow_path_cause(const struct gb_engine_request *request)
-{
-	if (ggml_is_hidden(request))
-		return "this llama.cpp is static and stripped, so its tensors are not recognised";
-	if (gb_ggml_build_has_failed())
-		return "the fast path has failed on this build of llama.cpp";
-	return NULL;
-}
-
-static void warn_if_slow(const struct gb_engine_request *request)
-{
-	if (gb_options.accel != GB_ACCEL_OFF && slow_path_cause(request))
+	if (gb_options.accel != GB_ACCEL_OFF && gb_slow_path_cause(build))
 		gb_notice_once("%s; spilled weights may be read in place, which is slow",
-			       slow_path_cause(request));
+			       gb_slow_path_cause(build));
 }
 
-static bool estimate(struct decision *d, const struct gb_speeds *speeds)
+static void offer(const struct gb_premises *given, const struct gb_estimate *estimate)
 {
-	return gb_estimate(d->model, &d->request.use, &d->room, speeds, false, &d->estimate);
-}
-
-static bool estimate_speeds(struct decision *d)
-{
-	d->speeds =
-		(struct gb_speeds){ .link = gb_options.link_speed, .ram = gb_options.ram_speed };
-	if (gb_speeds_find(&d->speeds, false))
-		return estimate(d, &d->speeds);
-	gb_log(GB_LOG_NOTICE,
-	       "cannot measure the link and the RAM, so the engine's own offload may "
-	       "be faster; give --link-speed and --ram-speed");
-	return false;
-}
-
-/* A context that llama.cpp chooses itself takes all the memory that it is told of. */
-static void offer(const struct decision *d)
-{
-	size_t size = d->estimate.offer / d->room.gpus + GB_FIT_MARGIN;
+	size_t size = estimate->offer / given->room.gpus + given->work.margin;
 
 	gb_lock(&gb_core_lock);
 	gb_options.report = GB_REPORT_SIZE;
 	gb_options.report_size = size;
 	gb_unlock(&gb_core_lock);
 	gb_info("reporting %s, for a context of about %zu tokens; -c sets another", GB_SIZE(size),
-		d->estimate.context);
+		estimate->context);
 }
 
-/* What would give the placement back to the engine, or NULL if it has it. */
-static const char *obstacle(const struct decision *d)
+static void carry_out(const struct decision *d)
 {
-	if (d->request.process == GB_PROCESS_OLLAMA_RUNNER)
-		return "use --report real, or ollama 0.30 or later, which can choose for each model";
-	if (!d->request.fits_itself)
-		return "leave out -ngl, -ts and --fit off";
-	if (!ggml_is_hidden(&d->request) && !ggml_has(SIGN_OF_FIT))
-		return "give this build of llama.cpp a lower -ngl";
-	return NULL;
+	const struct gb_verdict *verdict = &d->verdict;
+	const struct gb_estimate *estimate = &verdict->estimate;
+
+	if (verdict->told == GB_TOLD_REAL)
+		stand_aside(d->total, verdict->level, verdict->reason);
+	else if (verdict->reason[0])
+		gb_log(verdict->level, "%s", verdict->reason);
+	if (verdict->flags[0])
+		gb_log(GB_LOG_NOTICE,
+		       "the engine's own expert cache should decode %.1f tokens/s; for that, give it %s",
+		       estimate->tuned.decode, verdict->flags);
+	if (verdict->told == GB_TOLD_REAL || !verdict->estimated)
+		return;
+	if (verdict->told == GB_TOLD_OFFER)
+		offer(&d->found.given, estimate);
+	if (estimate->choice != GB_CHOICE_FITS)
+		warn_if_slow(&d->found.build);
+	gb_hit_rate_watch(&d->found.given, &estimate->at[GB_EMPTY].ours);
 }
 
-/* The machine is measured only here, where the choice depends on it. True if it stood aside. */
-static bool compare_speeds(struct decision *d)
+static bool find_speeds(struct gb_speeds *speeds)
 {
-	const struct gb_estimate *found = &d->estimate;
-	char speeds[REASON_MAX / 2];
+	*speeds = (struct gb_speeds){ .link = gb_options.link_speed, .ram = gb_options.ram_speed };
+	return gb_speeds_find(speeds, false);
+}
 
-	if (!estimate_speeds(d))
-		return false;
-	snprintf(speeds, sizeof(speeds),
-		 "the engine's own offload should decode %.1f tokens/s, and GreenBoost %.1f",
-		 found->engine_speed, found->speed[GB_HITS_EXPECTED]);
-	if (found->choice == GB_CHOICE_ENGINE && !obstacle(d)) {
-		stand_aside(d->total, GB_LOG_NOTICE, "%s", speeds);
-		return true;
-	}
-	if (found->engine_speed > found->speed[GB_HITS_EXPECTED])
-		gb_log(GB_LOG_NOTICE, "%s; for the first, %s", speeds, obstacle(d));
+/* The machine is measured only if the choice depends on it. */
+static void judge(struct decision *d)
+{
+	const struct gb_needs *needs = &d->found.given.needs;
+
+	if (d->found.sizes != GB_SIZES_UNKNOWN)
+		gb_info("by %s, the GPU gets %s of weights, %s of KV cache and %s of scratch, for %zu tokens",
+			d->found.sizes == GB_SIZES_SEEN ? "llama.cpp's dry run" :
+							  "the model's header",
+			GB_SIZE(needs->weights.size), GB_SIZE(needs->kv), GB_SIZE(needs->scratch),
+			needs->context);
+	gb_judge(&d->found, &d->verdict);
+	if (!d->verdict.wants_speeds)
+		return;
+	if (find_speeds(&d->found.given.speeds))
+		gb_judge(&d->found, &d->verdict);
 	else
-		gb_info("%s", speeds);
-	return false;
-}
-
-/* True if it stood aside. */
-static bool weigh(struct decision *d)
-{
-	const struct gb_engine_request *request = &d->request;
-	enum gb_choice choice = d->estimate.choice;
-
-	if (choice == GB_CHOICE_FITS && request->use.context)
-		return false;
-	if (!gb_split_ram(&d->estimate.engine)) {
-		/* Its context is only a guess. */
-		if (request->process == GB_PROCESS_OLLAMA_RUNNER)
-			return false;
-		stand_aside(d->total, GB_LOG_INFO, "the engine can fit the model in VRAM");
-		return true;
-	}
-	if (choice == GB_CHOICE_TOO_LARGE && !obstacle(d)) {
-		stand_aside(
-			d->total, GB_LOG_NOTICE,
-			"the model and its context do not fit in %s of VRAM and %s of RAM (%s, or use --disk)",
-			GB_SIZE(d->room.vram), GB_SIZE(d->room.ram),
-			gb_options.ram == GB_UNSET ? gb_ram_advice() : "raise --ram");
-		return true;
-	}
-	if (choice != GB_CHOICE_FITS && slow_path_cause(request) && !obstacle(d)) {
-		stand_aside(d->total, GB_LOG_NOTICE, "%s", slow_path_cause(request));
-		return true;
-	}
-	return choice == GB_CHOICE_ENGINE && compare_speeds(d);
-}
-
-static void decide_for_model(struct decision *d)
-{
-	struct gb_engine_request *request = &d->request;
-
-	/* -ngl counts the output matrix as a layer. */
-	if (request->uses_cpu || request->gpu_layers <= d->model->layers) {
-		stand_aside(d->total, GB_LOG_INFO,
-			    "llama.cpp's flags put part of the model on the CPU");
-		return;
-	}
-	if (request->whole_context)
-		request->use.context = min_size(d->model->trained_context, GB_MAX_CONTEXT);
-	d->room.fast_path &= !slow_path_cause(request);
-	if (!estimate(d, NULL) || weigh(d))
-		return;
-	if (!request->use.context)
-		offer(d);
-	if (d->estimate.choice != GB_CHOICE_FITS)
-		warn_if_slow(request);
-}
-
-/* A whole page, as the fd may be for direct I/O. Opening the file again could drop its locks. */
-static bool is_gguf(int fd)
-{
-	char *page = aligned_alloc(4096, 4096);
-	struct stat file;
-	bool found = page && !fstat(fd, &file) && S_ISREG(file.st_mode) && file.st_size &&
-		     pread(fd, page, 4096, 0) >= 4 && !memcmp(page, "GGUF", 4);
-
-	free(page);
-	return found;
-}
-
-/* llama.cpp asks for the free memory while it has the file open, and before it places anything. */
-static bool find_download(char path[PATH_MAX])
-{
-	for (int fd = 0; fd < MAX_FD; fd++) {
-		char link[32];
-
-		snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
-		if (is_gguf(fd) && realpath(link, path))
-			return true;
-	}
-	return false;
+		gb_log(GB_LOG_NOTICE,
+		       "cannot measure the link and the RAM, so the engine's own offload may "
+		       "be faster; give --link-speed and --ram-speed");
 }
 
 /* The cost model knows neither peers nor the disk, and whoever names one wants it used. */
@@ -240,28 +127,42 @@ bool gb_report_follows_estimate(void)
 	return gb_options.report == GB_REPORT_AUTO && !gb_options.peer && !gb_options.disk[0];
 }
 
-/* False if it is too early to say. */
+/*
+ * False if it is too early to say. llama.cpp goes by the answer that follows its dry run. Until
+ * then it gets the driver's, so that it does as without the shim if the dry run is missed.
+ */
 static bool decide_for_engine(struct decision *d)
 {
-	char error[GB_ERROR_MAX], path[PATH_MAX];
-	struct gb_gguf *model;
+	const struct gb_engine_request *request = &d->request;
+	bool seen, served;
 
-	if (!gb_report_follows_estimate()) {
-		warn_if_slow(&d->request);
+	if (!gb_report_follows_estimate() && !gb_is_inquiry()) {
+		struct gb_llama_build build = gb_llama_build();
+
+		build.hidden &= request->process == GB_PROCESS_LLAMA;
+		if (request->names_model)
+			warn_if_slow(&build);
 		return true;
 	}
-	if (!gb_driver_bind() || !gb_current_context() ||
-	    (d->request.downloads && !find_download(path)))
+	if (!gb_driver_bind() || !gb_current_context())
 		return false;
-	if (!gb_room_find(&d->room, !d->request.one_gpu))
+	seen = gb_dry_run_take(&d->run);
+	if (!seen && request->runs_dry && (provisional || gb_llama_shows_dry_run())) {
+		provisional = request->names_model;
+		return false;
+	}
+	if (!seen && !request->names_model && !gb_is_inquiry())
 		return true;
 
-	d->model = model = gb_gguf_read(d->request.downloads ? path : d->request.model, error);
-	if (model)
-		decide_for_model(d);
-	else
-		gb_log(GB_LOG_NOTICE, "%s; reporting all memory, with no estimate", error);
-	gb_gguf_free(model);
+	served = gb_case_find(&d->found, &d->settings, request, seen ? &d->run : NULL);
+	if (gb_is_inquiry()) {
+		find_speeds(&d->found.given.speeds);
+		gb_inquiry_answer(served ? &d->found : NULL, true);
+	}
+	if (served) {
+		judge(d);
+		carry_out(d);
+	}
 	return true;
 }
 
@@ -272,31 +173,58 @@ static int is_vllm_library(struct dl_phdr_info *info, size_t size, void *data)
 	return strstr(info->dlpi_name, "/vllm/_C") != NULL;
 }
 
+/* It moves weights out when an allocation fails, so RAM in place of the error would defeat it. */
+static void leave_to_comfyui(size_t total)
+{
+	gb_lock(&gb_core_lock);
+	if (gb_options.ram == GB_UNSET) {
+		gb_options.ram = 0;
+		gb_refusals_expected = true;
+	}
+	gb_unlock(&gb_core_lock);
+	stand_aside(total, GB_LOG_NOTICE, "ComfyUI moves its own models in and out of VRAM");
+}
+
 static void decide_for_other(const struct decision *d)
 {
 	/* Then the server picks contexts and evicts models as ever. Each runner decides alone. */
 	if (d->request.process == GB_PROCESS_OLLAMA_PROBE)
 		stand_aside(d->total, GB_LOG_INFO, "ollama schedules its models by it");
 	else if (gb_program_is("comfyui", NULL))
-		stand_aside(d->total, GB_LOG_NOTICE,
-			    "ComfyUI moves its own models in and out of VRAM");
+		leave_to_comfyui(d->total);
 	else if (gb_program_is("vllm", NULL) || dl_iterate_phdr(is_vllm_library, NULL))
 		stand_aside(d->total, GB_LOG_NOTICE, "vLLM takes all the memory that it sees");
 }
 
 static bool decide(size_t total)
 {
-	char **argv = gb_program_arguments();
-	struct decision d = { .total = total };
+	struct decision *d = calloc(1, sizeof(*d));
+	char **argv = d ? gb_program_arguments() : NULL;
 	bool done = true;
 
-	if (argv)
-		d.request = gb_request_of(argv);
-	if (d.request.process == GB_PROCESS_LLAMA || d.request.process == GB_PROCESS_OLLAMA_RUNNER)
-		done = decide_for_engine(&d);
+	if (!d)
+		return false;
+	d->total = total;
+	if (argv) {
+		d->settings = gb_settings_open(argv);
+		d->request = gb_request_of(&d->settings);
+	}
+	if (d->request.process == GB_PROCESS_LLAMA ||
+	    d->request.process == GB_PROCESS_OLLAMA_RUNNER)
+		done = decide_for_engine(d);
+	else if (gb_is_inquiry())
+		gb_inquiry_answer(NULL, false);
 	else if (gb_options.report == GB_REPORT_AUTO)
-		decide_for_other(&d);
+		decide_for_other(d);
+	if (done) {
+		provisional = false;
+		gb_dry_run_stop();
+	}
+	free(d->found.given.needs.weights.layout);
+	gb_dry_run_clear(&d->run);
+	gb_settings_close(&d->settings);
 	free(argv);
+	free(d);
 	return done;
 }
 
@@ -308,5 +236,5 @@ bool gb_report_choose(size_t total)
 	/* Without a descriptor, neither the command line nor the model could be read. */
 	if (!taken && !gb_descriptor_shortage() && !atomic_exchange(&taken, true))
 		taken = decide(total);
-	return !driver_stands;
+	return !driver_stands && !provisional;
 }

@@ -6,8 +6,8 @@
 
 /*
  * Called before each answer about memory, with no lock held; @total is the real card's. It may set
- * gb_options.report: to GB_REPORT_REAL, and then gb_stats.aside says why, or to a size. The cost
- * model needs a context, so until there is one a llama.cpp process is told of all memory.
+ * gb_options.report: to GB_REPORT_REAL, and then gb_stats.aside says why, or to a size. For
+ * llama.cpp that waits for a context, and for the dry run if there will be one.
  *
  * False if the driver's own answer is to stand.
  */

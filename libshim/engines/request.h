@@ -1,8 +1,13 @@
-/* What the command line and the variables of a llama.cpp or ollama process ask for. */
+/*
+ * What a llama.cpp or ollama process has been asked for, as far as a dry run cannot show it. Names
+ * of files point into the settings.
+ */
 #ifndef GB_REQUEST_H
 #define GB_REQUEST_H
 
-#include "cost/needs.h"
+#include "cost/estimate.h"
+#include "cost/header.h"
+#include "engines/llama_flags.h"
 
 enum gb_process {
 	GB_PROCESS_OTHER,
@@ -13,17 +18,25 @@ enum gb_process {
 
 struct gb_engine_request {
 	enum gb_process process;
-	const char *model;  /* in the arguments or the environment; NULL if it is not named */
-	bool downloads;	    /* the model, to a place of its own choosing */
-	struct gb_use use;  /* with no context if that is left to llama.cpp */
-	bool whole_context; /* all that the model was trained for */
-	bool one_gpu;
+	bool names_model; /* or else it has none, or has it from a preset */
+	struct gb_work work;
+	size_t slots;
+	bool runs_dry;	  /* --fit is on */
+	bool fits_itself; /* and no setting has taken the placement out of its hands */
+	bool own_cache;	  /* its expert cache is on */
 
+	/* The dry run comes before those of these, and so cannot show them. NULL if not named. */
+	const char *draft, *projector;
+	bool downloads_draft;
+
+	/* Only for an estimate from the header. */
+	const char *model; /* NULL if it is not named as a file */
+	struct gb_use use; /* with a context of 0 for all that the model was trained for */
 	size_t gpu_layers; /* or GB_UNSET */
-	bool uses_cpu;	   /* some tensors, or the KV cache, are sent there by a flag */
-	bool fits_itself;  /* no flag has taken the placement out of its hands */
+	bool uses_cpu;	   /* some tensors, or the KV cache, are sent there */
+	bool one_gpu;
 };
 
-struct gb_engine_request gb_request_of(char *const *argv);
+struct gb_engine_request gb_request_of(const struct gb_settings *settings);
 
 #endif

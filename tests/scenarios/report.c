@@ -3,7 +3,6 @@
  * total size.
  */
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -49,12 +48,12 @@ static void ask_without_descriptors(void)
 }
 
 /*
- * Variables have it load a LIBRARY, be SHORT of descriptors at first, OPEN a file late, and
- * ALLOCATE or CREATE so many bytes.
+ * Variables have it load a LIBRARY, be SHORT of descriptors at first, and ALLOCATE or CREATE so
+ * many bytes.
  */
 static void play(void)
 {
-	const char *file = getenv("OPEN"), *size = getenv("ALLOCATE"), *created = getenv("CREATE");
+	const char *size = getenv("ALLOCATE"), *created = getenv("CREATE");
 	size_t avail, total;
 	CUcontext ctx;
 
@@ -66,9 +65,6 @@ static void play(void)
 		ask_without_descriptors();
 	CU(cuDeviceTotalMem_v2(&total, 0));
 	CU(cuCtxSetCurrent(ctx));
-	CU(cuMemGetInfo_v2(&avail, &total));
-	if (file)
-		CHECK_GE(open(file, O_RDONLY), 0);
 	CU(cuMemGetInfo_v2(&avail, &total));
 	printf("%zu %zu\n", avail, total);
 	check_nvml_agrees(total);

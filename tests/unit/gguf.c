@@ -5,6 +5,7 @@
 
 #include "common/random.h"
 #include "cost/estimate.h"
+#include "cost/header.h"
 #include "unit/files.h"
 
 #define PATH "model.gguf"
@@ -151,19 +152,21 @@ UNIT_CASE(a_valid_header_is_read)
 	gb_gguf_free(model);
 }
 
-UNIT_CASE(every_truncation_is_refused)
+UNIT_CASE(a_cut_header_is_refused_and_missing_data_are_counted)
 {
 	struct header header = valid();
 	struct gb_gguf *model = read_header(&header, DATA);
 	size_t whole = round_up(header.size, 32) + model->bytes;
 
 	gb_gguf_free(model);
-	for (size_t size = 0; size <= header.size; size++)
+	for (size_t size = 0; size < header.size; size++)
 		refuse(&header, size, size < 4 ? "not a GGUF file" : "cut short");
-	refuse(&header, whole - 1, "cut short");
-	model = read_header(&header, whole);
-	assert_non_null(model);
-	gb_gguf_free(model);
+	for (size_t missing = 0; missing <= 1; missing++) {
+		model = read_header(&header, whole - missing);
+		assert_non_null(model);
+		assert_int_equal(model->missing, missing);
+		gb_gguf_free(model);
+	}
 }
 
 UNIT_CASE(absurd_counts_are_refused_in_a_file_that_could_hold_them)
@@ -208,28 +211,40 @@ static size_t any_up_to(uint64_t *seed, int bits)
 	return random_below(seed, (size_t)1 << random_below(seed, (size_t)bits + 1));
 }
 
+static void check_sides(const struct gb_sides *sides, const struct gb_room *room)
+{
+	assert_true(isfinite(sides->engine_speed) && isfinite(sides->tuned_speed));
+	assert_int_equal(sides->engine_speed > 0, sides->engine.fits);
+	if (!sides->ours.fits)
+		return;
+	assert_true(gb_split_vram(&sides->ours) <= room->vram);
+	assert_true(gb_split_ram(&sides->ours) <= room->ram);
+	assert_true(sides->speed[GB_HITS_LOW] > 0 && isfinite(sides->speed[GB_HITS_HIGH]));
+	assert_true(sides->speed[GB_HITS_LOW] <= sides->speed[GB_HITS_EXPECTED] &&
+		    sides->speed[GB_HITS_EXPECTED] <= sides->speed[GB_HITS_HIGH]);
+}
+
 static void check_estimate(const struct gb_gguf *model, uint64_t *seed)
 {
-	struct gb_speeds speeds = { 12000000000, 45000000000, GB_USUAL_VRAM_SPEED };
-	struct gb_room room = { .vram = any_up_to(seed, 40) / 2 + 32 * MiB };
+	struct gb_premises given = { .speeds = { 12000000000, 11000000000, 45000000000,
+						 GB_USUAL_VRAM_SPEED },
+				     .room.vram = any_up_to(seed, 40) / 2 + 32 * MiB };
 	struct gb_use use = gb_usual_use();
 	struct gb_estimate found;
 
-	room.engine_vram = room.vram;
-	room.ram = any_up_to(seed, 50);
-	room.fast_path = random_below(seed, 4);
-	use.context = any_up_to(seed, 20);
-	use.sequences = any_up_to(seed, 8) + 1;
-	assert_true(gb_estimate(model, &use, &room, &speeds, random_below(seed, 2), &found));
-	assert_true(isfinite(found.engine_speed) && found.engine_speed > 0);
-	assert_int_equal(found.choice == GB_CHOICE_TOO_LARGE, !found.ours.fits);
-	if (!found.ours.fits)
-		return;
-	assert_true(gb_split_vram(&found.ours) <= room.vram);
-	assert_true(gb_split_ram(&found.ours) <= room.ram);
-	assert_true(found.speed[GB_HITS_LOW] > 0 && isfinite(found.speed[GB_HITS_HIGH]));
-	assert_true(found.speed[GB_HITS_LOW] <= found.speed[GB_HITS_EXPECTED] &&
-		    found.speed[GB_HITS_EXPECTED] <= found.speed[GB_HITS_HIGH]);
+	given.room.engine_vram = given.room.vram;
+	given.room.engine_ram = given.room.ram = any_up_to(seed, 50);
+	given.room.fast_path = random_below(seed, 4);
+	use.context = any_up_to(seed, 20) + 1;
+	given.work.sequences = use.sequences = any_up_to(seed, 8) + 1;
+	given.work.least_context = any_up_to(seed, 12);
+	given.work.drafted = any_up_to(seed, 2);
+	assert_true(gb_needs_of(model, &use, &given.needs));
+	assert_true(gb_estimate(&given, &found));
+	assert_int_equal(found.choice == GB_CHOICE_TOO_LARGE, !found.at[GB_EMPTY].ours.fits);
+	for (int fill = 0; fill < GB_FILLS; fill++)
+		check_sides(&found.at[fill], &given.room);
+	free(given.needs.weights.layout);
 }
 
 UNIT_CASE(fuzz)
@@ -255,7 +270,7 @@ UNIT_CASE(fuzz)
 
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_valid_header_is_read),
-	cmocka_unit_test(every_truncation_is_refused),
+	cmocka_unit_test(a_cut_header_is_refused_and_missing_data_are_counted),
 	cmocka_unit_test(absurd_counts_are_refused_in_a_file_that_could_hold_them),
 	cmocka_unit_test(fuzz),
 };

@@ -64,20 +64,18 @@ static bool ask(const struct gb_finding *finding, void (*question)(void *), void
 static void take_census(void *data)
 {
 	struct census *census = data;
-	CUresult (*get_name)(char *name, int size, CUdevice dev);
 
 	census->err = gb_card_start();
 	if (census->err)
 		return;
 	census->version = gb_driver_version();
-	get_name = gb_lookup(dlopen("libcuda.so.1", RTLD_LAZY), "cuDeviceGetName");
 	for (CUdevice dev = 0; dev < GB_MAX_DEVICES; census->count = ++dev) {
 		struct gpu *gpu = &census->gpus[dev];
 
 		if (!gb_card_describe(&gpu->card, dev))
 			break;
 		gpu->integrated = gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_INTEGRATED, 0);
-		if (!get_name || get_name(gpu->name, sizeof(gpu->name) - 1, dev))
+		if (!gb_card_name(dev, gpu->name, sizeof(gpu->name)))
 			strcpy(gpu->name, "unnamed");
 	}
 }

@@ -7,36 +7,43 @@
 
 #include "../cards.h"
 #include "../commands.h"
+#include "../engine/ask.h"
 #include "../flags.h"
 #include "base/config.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/size.h"
+#include "cost/history.h"
 #include "cost/room.h"
 #include "engines/llama_server.h"
-#include "host/hostmem.h"
 #include "ollama_store.h"
 #include "show.h"
 
-#define VALUED_FLAGS "--context", "--sequences", "--vram-speed", "--kv-type"
+#define VALUED_FLAGS "--context", "-c", "--sequences", "--vram-speed", "--kv-type"
 
 struct question {
 	const char *model;
-	struct gb_outlook outlook;
+	char **program; /* or a command line */
+	struct gb_use use;
+	const char *sizing_flag; /* one that has changed that */
+	size_t vram_speed;
 	bool json, measure;
 };
 
 static int help(void)
 {
-	puts("usage: greenboost plan [OPTION...] MODEL\n\n"
-	     "Estimates where a model will sit and how fast it will decode, with GreenBoost and with\n"
-	     "llama.cpp's own offload. MODEL is a GGUF file, any part of a split one, or the name of\n"
-	     "a model that ollama has pulled.\n\nOptions:\n"
-	     "  --context TOKENS    Of all sequences together. Default: 4096.\n"
-	     "  --kv-type TYPE      Of the KV cache, such as q8_0. Default: f16.\n"
-	     "  --sequences COUNT   That decode at once. Default: 1.\n"
+	puts("usage: greenboost plan [OPTION...] MODEL\n"
+	     "       greenboost plan [OPTION...] -- PROGRAM [ARGUMENT...]\n\n"
+	     "Estimates where a model will sit and how fast it will run, with GreenBoost and with\n"
+	     "llama.cpp's own offload, and loads no weights. PROGRAM is your llama-server or llama-cli,\n"
+	     "which gives exact sizes. Without it they are estimated: MODEL is a GGUF file, any part of\n"
+	     "a split one, or the name of a model that ollama has pulled.\n\nOptions:\n"
+	     "  --context TOKENS    For MODEL, of all sequences together: 8192 or 32k. Also -c.\n"
+	     "                      Default: 4096.\n"
+	     "  --kv-type TYPE      For MODEL, of the KV cache, such as q8_0. Default: f16.\n"
+	     "  --sequences COUNT   For MODEL, that decode at once. Default: 1.\n"
 	     "  --vram SIZE, --ram SIZE, --link-speed SPEED, --ram-speed SPEED\n"
-	     "                      Default: this machine's. With all four, no GPU is needed.\n"
+	     "                      Default: this machine's. With all four, MODEL needs no GPU.\n"
 	     "  --vram-speed SPEED  Default: the GPU's; with those four, 360 as on an RTX 3060.\n"
 	     "  --measure           Measure the link and the RAM again, and remember that.\n"
 	     "  --json              Print JSON.\n"
@@ -46,27 +53,32 @@ static int help(void)
 	return gb_finish_output();
 }
 
+/* A k after the number stands for 1024. */
 static int take_count(const struct gb_flag *flag, size_t most, size_t *count)
 {
 	char *end;
 
 	*count = strtoull(flag->value, &end, 10);
+	if (same_word(end, "k") && *count <= most) {
+		*count *= KiB;
+		end++;
+	}
 	if (*end || !*count || *count > most)
 		return gb_fail(EXIT_USAGE, "%s: bad value \"%s\": expected a number from 1 to %zu",
 			       flag->name, flag->value, most);
 	return GB_CONTINUE;
 }
 
-static int take_value(struct gb_outlook *outlook, const struct gb_flag *flag)
+static int take_value(struct question *question, const struct gb_flag *flag)
 {
-	struct gb_use *use = &outlook->use;
+	struct gb_use *use = &question->use;
 
-	if (!strcmp(flag->name, "--context"))
+	if (!strcmp(flag->name, "--context") || !strcmp(flag->name, "-c"))
 		return take_count(flag, GB_MAX_CONTEXT, &use->context);
 	if (!strcmp(flag->name, "--sequences"))
 		return take_count(flag, GB_MAX_SEQUENCES, &use->sequences);
 	if (!strcmp(flag->name, "--vram-speed")) {
-		if (gb_parse_speed(flag->value, &outlook->speeds.vram))
+		if (gb_parse_speed(flag->value, &question->vram_speed))
 			return GB_CONTINUE;
 		return gb_fail(EXIT_USAGE, "%s: bad value \"%s\": expected GB/s, as in 360",
 			       flag->name, flag->value);
@@ -98,30 +110,37 @@ static int take_argument(struct question *question, char **argv, int *at)
 		return GB_CONTINUE;
 
 	flag = gb_flag_take(argv, at);
-	for (size_t i = 0; i < ARRAY_SIZE(valued); i++)
-		if (!strcmp(flag.name, valued[i]))
-			return flag.value ? take_value(&question->outlook, &flag) :
-					    gb_fail(EXIT_USAGE, "%s needs a value", flag.name);
+	for (size_t i = 0; i < ARRAY_SIZE(valued); i++) {
+		if (strcmp(flag.name, valued[i]) != 0)
+			continue;
+		if (strcmp(flag.name, "--vram-speed") != 0)
+			question->sizing_flag = valued[i];
+		return flag.value ? take_value(question, &flag) :
+				    gb_fail(EXIT_USAGE, "%s needs a value", flag.name);
+	}
 	return gb_flag_pass_on(&flag, GB_WORDS(VALUED_FLAGS, "--measure", "--json", "--help"),
 			       "plan");
 }
 
-/* How much less RAM the shim takes in llama-server than it would in this process. */
-static size_t left_for_later(void)
+/* By how much a llama-server's own memory would grow. */
+static size_t growth_of(const struct gb_premises *given)
 {
-	size_t later = gb_llama_server_growth((char *[]){ "llama-server", NULL });
+	char *argv[] = { "llama-server", NULL };
+	struct gb_settings settings = gb_settings_open(argv);
+	size_t sequences = given->work.sequences;
+	size_t growth = gb_llama_server_growth(&settings) +
+			gb_llama_server_checkpoints(&settings, &given->needs, sequences, sequences);
 
-	if (gb_options.backend == GB_BACKEND_POOL)
-		return 0;
-	return sub_floor(gb_host_spare("", 0), gb_host_spare_leaving("", 0, later));
+	gb_settings_close(&settings);
+	return growth;
 }
 
 /* What the user gives is taken as it is, so that a plan can be for another machine. */
-static int describe_machine(struct gb_outlook *outlook, bool afresh)
+static int describe_machine(struct gb_premises *given, bool afresh)
 {
 	const struct gb_options *opts = &gb_options;
-	struct gb_speeds *speeds = &outlook->speeds;
-	struct gb_room *room = &outlook->room;
+	struct gb_speeds *speeds = &given->speeds;
+	struct gb_room *room = &given->room;
 	char missing[64];
 
 	speeds->link = opts->link_speed;
@@ -132,7 +151,8 @@ static int describe_machine(struct gb_outlook *outlook, bool afresh)
 		 speeds->ram ? "" : " --ram-speed");
 	if (afresh && speeds->link && speeds->ram)
 		return gb_fail(EXIT_USAGE, "--measure has nothing to measure: both speeds are set");
-	if (missing[0] && (!gb_card_open() || !gb_room_find(room, opts->vram == GB_UNSET)))
+	if (missing[0] && (!gb_card_open() || !gb_room_find(room, opts->vram == GB_UNSET,
+							    GB_FIT_MARGIN, growth_of(given))))
 		return gb_fail(EXIT_FAILURE,
 			       "there is no NVIDIA GPU to ask; to plan without one, give%s",
 			       missing);
@@ -144,56 +164,96 @@ static int describe_machine(struct gb_outlook *outlook, bool afresh)
 
 	if (opts->vram != GB_UNSET)
 		room->vram = room->engine_vram = opts->vram;
-	room->ram = opts->ram != GB_UNSET ? opts->ram : sub_floor(room->ram, left_for_later());
+	if (opts->ram != GB_UNSET)
+		room->ram = opts->ram;
+	room->engine_ram = max_size(room->engine_ram, room->ram);
+	room->ram = sub_floor(room->ram, room->kept_ram);
+	if (!speeds->fetch)
+		speeds->fetch = speeds->link;
 	if (!speeds->vram)
 		speeds->vram = GB_USUAL_VRAM_SPEED;
+	/* What has been learned here says nothing of another machine's speeds. */
+	given->history = gb_history_read(given);
+	if (opts->link_speed || opts->ram_speed)
+		given->history =
+			(struct gb_history){ .knows_locality = given->history.knows_locality,
+					     .locality = given->history.locality };
 	return GB_CONTINUE;
 }
 
-static int answer(struct question *question)
+/* As for the newest llama-server, given no more than the context. */
+static int read_model(const struct question *question, struct gb_outlook *outlook)
 {
-	struct gb_outlook *outlook = &question->outlook;
-	int status = describe_machine(outlook, question->measure);
-
-	if (status != GB_CONTINUE)
-		return status;
-	for (int full = 0; full <= 1; full++)
-		if (!gb_estimate(outlook->model, &outlook->use, &outlook->room, &outlook->speeds,
-				 full, full ? &outlook->full : &outlook->empty))
-			return gb_fail(EXIT_FAILURE, "%s", strerror(ENOMEM));
-	if (question->json)
-		gb_show_json(outlook);
-	else
-		gb_show_text(outlook);
-	return gb_finish_output();
-}
-
-int gb_plan(int argc, char **argv)
-{
-	struct question question = { .outlook.use = gb_usual_use() };
+	bool pulled = access(question->model, F_OK) && errno == ENOENT && question->model[0] != '/';
+	struct gb_case *found = &outlook->found;
 	char error[GB_ERROR_MAX], blob[PATH_MAX];
-	int status = GB_CONTINUE;
 	struct gb_gguf *model;
-	bool pulled;
-
-	for (int at = 1; at < argc && status == GB_CONTINUE; at++)
-		status = take_argument(&question, argv, &at);
-	if (status != GB_CONTINUE)
-		return status;
-	if (!question.model)
-		return gb_fail(EXIT_USAGE, "no model to plan for; see greenboost plan --help");
+	bool sized;
 
 	/* The shim's code reads these. A model of ollama's gets that program's section. */
-	pulled = access(question.model, F_OK) && errno == ENOENT && question.model[0] != '/';
 	if (!gb_config_load_for((char *[]){ pulled ? "ollama" : "llama-server", NULL }, &gb_options,
 				GB_SYSTEM_CONFIG, error))
 		return gb_fail(EXIT_USAGE, "%s", error);
 	gb_log_level = gb_options.log;
-
-	if (pulled && !gb_ollama_find(question.model, blob, error))
+	if (pulled && !gb_ollama_find(question->model, blob, error))
 		return gb_fail(EXIT_FAILURE, "%s", error);
-	question.outlook.model = model = gb_gguf_read(pulled ? blob : question.model, error);
-	status = model ? answer(&question) : gb_fail(EXIT_FAILURE, "%s", error);
+	model = gb_gguf_read(pulled ? blob : question->model, error);
+	if (!model)
+		return gb_fail(EXIT_FAILURE, "%s", error);
+
+	*found = (struct gb_case){ .sizes = GB_SIZES_ESTIMATED,
+				   .given.work = { .sequences = question->use.sequences,
+						   .margin = GB_FIT_MARGIN },
+				   .build = { .has_fit = true, .has_cache = !pulled },
+				   .fits_itself = true,
+				   .ram_advice = "free some RAM" };
+	sized = gb_needs_of(model, &question->use, &found->given.needs);
+	outlook->lacking = model->missing;
 	gb_gguf_free(model);
+	if (!sized)
+		return gb_fail(EXIT_FAILURE, "%s", strerror(ENOMEM));
+	return describe_machine(&found->given, question->measure);
+}
+
+static int answer(const struct question *question)
+{
+	struct gb_outlook outlook = { 0 };
+	int status = question->program ?
+			     gb_ask_engine(question->program, question->measure, &outlook.found) :
+			     read_model(question, &outlook);
+
+	if (status == GB_CONTINUE) {
+		if (question->vram_speed)
+			outlook.found.given.speeds.vram = question->vram_speed;
+		gb_judge(&outlook.found, &outlook.verdict);
+		if (question->json)
+			gb_show_json(&outlook);
+		else
+			gb_show_text(&outlook);
+		status = gb_finish_output();
+	}
+	free(outlook.found.given.needs.weights.layout);
 	return status;
+}
+
+int gb_plan(int argc, char **argv)
+{
+	struct question question = { .use = gb_usual_use() };
+	int status = GB_CONTINUE;
+
+	for (int at = 1; at < argc && status == GB_CONTINUE && !question.program; at++) {
+		if (!strcmp(argv[at], "--"))
+			question.program = argv + at + 1;
+		else
+			status = take_argument(&question, argv, &at);
+	}
+	if (status != GB_CONTINUE)
+		return status;
+	if (question.program ? !*question.program : !question.model)
+		return gb_fail(EXIT_USAGE,
+			       "no model or program to plan for; see greenboost plan --help");
+	if (question.program && (question.model || question.sizing_flag))
+		return gb_fail(EXIT_USAGE, "%s cannot go with a program, whose own flags say that",
+			       question.model ? question.model : question.sizing_flag);
+	return answer(&question);
 }

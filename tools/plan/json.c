@@ -1,5 +1,6 @@
 #include "json.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define SPACE " \t\r\n"
@@ -82,4 +83,16 @@ bool gb_json_is(const char *value, const char *text)
 {
 	return value && *value == '"' && starts_with(value + 1, text) &&
 	       value[1 + strlen(text)] == '"';
+}
+
+size_t gb_json_length(const char *value)
+{
+	const char *end = past_value(value);
+
+	return end ? (size_t)(end - value) : 0;
+}
+
+double gb_json_number(const char *value)
+{
+	return value ? strtod(value, NULL) : 0;
 }

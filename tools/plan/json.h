@@ -19,4 +19,10 @@ const char *gb_json_next(const char *element);
 /* Whether @value is the string @text, written without escapes. */
 bool gb_json_is(const char *value, const char *text);
 
+/* How many characters @value has, with the blanks after it; 0 if it is missing. */
+size_t gb_json_length(const char *value);
+
+/* 0 if @value is no number. */
+double gb_json_number(const char *value);
+
 #endif

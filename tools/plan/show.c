@@ -1,6 +1,7 @@
 #include "show.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/shim.h"
 #include "base/size.h"
@@ -49,26 +50,53 @@ static void show_tiers(const struct gb_split *empty, const struct gb_split *full
 	show_row("  Total", total_of(empty), total_of(full));
 }
 
-static void show_speed(const struct gb_estimate *estimate, int rate)
+static void show_number(double speed)
+{
+	char text[32] = "-";
+
+	if (speed)
+		snprintf(text, sizeof(text), "%.1f", speed);
+	printf(CELL, text);
+}
+
+static void show_pair(const char *label, double empty, double full)
+{
+	if (!empty && !full)
+		return;
+	printf(LABEL, label);
+	show_number(empty);
+	if (full) {
+		printf(CELL, "");
+		show_number(full);
+	}
+	putchar('\n');
+}
+
+static void show_speed(const struct gb_sides *sides, int rate)
 {
 	char text[32];
 
-	if (estimate->ours.cache)
-		snprintf(text, sizeof(text), "%.0f%% hits: %5.1f", 100 * estimate->hit_rate[rate],
-			 estimate->speed[rate]);
+	snprintf(text, sizeof(text), "%.0f%% hits: %5.1f", 100 * sides->hit_rate[rate],
+		 sides->speed[rate]);
+	if (sides->ours.cache && sides->ours.fits)
+		printf(CELL, text);
 	else
-		snprintf(text, sizeof(text), "%.1f", estimate->speed[rate]);
-	printf(CELL, text);
+		show_number(sides->speed[rate]);
 }
 
 static void show_speeds(const struct gb_outlook *outlook)
 {
-	static const char *const labels[] = { "  GreenBoost, uniform routing",
-					      "  GreenBoost, expected",
-					      "  GreenBoost, repetitive routing" };
-	const struct gb_estimate *empty = &outlook->empty, *full = &outlook->full;
+	const char *const labels[] = { "  GreenBoost, uniform routing",
+				       outlook->found.given.history.knows_locality ?
+					       "  GreenBoost, as routed last time" :
+					       "  GreenBoost, expected",
+				       "  GreenBoost, repetitive routing" };
+	const struct gb_sides *empty = &outlook->verdict.estimate.at[GB_EMPTY];
+	const struct gb_sides *full = &outlook->verdict.estimate.at[GB_FULL];
 	bool range = empty->ours.cache || full->ours.cache;
 
+	if (!empty->ours.fits && !empty->engine.fits)
+		return;
 	printf("\nDecode, in tokens/s\n");
 	for (int rate = 0; empty->ours.fits && rate < GB_HIT_RATES; rate++) {
 		if (!range && rate != GB_HITS_EXPECTED)
@@ -79,44 +107,110 @@ static void show_speeds(const struct gb_outlook *outlook)
 		show_speed(full, rate);
 		putchar('\n');
 	}
-	printf(LABEL "%15.1f%30.1f\n\n", "  llama.cpp's own offload", empty->engine_speed,
-	       full->engine_speed);
+	show_pair("  llama.cpp's own offload", empty->engine_speed, full->engine_speed);
+	if (outlook->found.build.has_cache)
+		show_pair("  llama.cpp's expert cache", empty->tuned_speed, full->tuned_speed);
+	printf("Prompts, in tokens/s\n");
+	show_pair("  GreenBoost", empty->prompt_speed, 0);
+	show_pair("  llama.cpp's own offload", empty->engine_prompt_speed, 0);
 }
 
-static void show_consequence(enum gb_choice choice)
+static void show_consequence(const struct gb_verdict *verdict)
 {
-	if (gb_report_follows_estimate())
-		printf(", so --report auto %s.\n",
-		       choice == GB_CHOICE_GREENBOOST ? "uses it" : "stands aside");
-	else if (gb_options.report != GB_REPORT_AUTO)
+	if (gb_options.report != GB_REPORT_AUTO)
 		puts(".\n--report is set, and decides instead.");
-	else
+	else if (!gb_report_follows_estimate())
 		puts(".\nThat leaves out --disk and --peer. With either, the program is told of all memory.");
+	else if (verdict->told == GB_TOLD_REAL)
+		puts(", so --report auto stands aside.");
+	else if (verdict->estimate.choice == GB_CHOICE_GREENBOOST)
+		puts(", so --report auto uses it.");
+	else
+		puts(".\nBut llama.cpp has been told to put all on the GPU. For its own offload, leave out -ngl, -ts and --fit off.");
 }
 
-static void show_choice(const struct gb_estimate *estimate)
+static void show_remedies(const struct gb_premises *given)
 {
-	double ratio = estimate->speed[GB_HITS_EXPECTED] / estimate->engine_speed;
+	size_t missing = gb_split_shortfall(&given->needs, &given->room);
+	size_t context = given->work.least_context ? 0 : gb_longest_context(given);
+	const struct gb_needs *needs = &given->needs;
 
-	if (estimate->ours.cache && estimate->ours.fits) {
-		if (estimate->break_even > 1)
-			puts("No hit rate would match llama.cpp's own offload.");
-		else
-			printf("The two break even at %.0f%% hits.\n", 100 * estimate->break_even);
-	}
-	if (estimate->choice == GB_CHOICE_FITS) {
-		puts("It fits in VRAM, so nothing spills.");
-		return;
-	}
-	if (estimate->choice == GB_CHOICE_GREENBOOST)
-		printf("GreenBoost should be %.1f times as fast", ratio);
-	else if (estimate->choice == GB_CHOICE_TOO_LARGE)
-		printf("It does not fit in VRAM and RAM together");
-	else if (ratio >= 1)
+	puts("What would help:");
+	if (context)
+		printf("  A context of %zu tokens: -c %zu\n", context, context);
+	if (context && !strcmp(needs->kv_type, "f16") &&
+	    (needs->kv - needs->state) / 32 * 15 >= missing)
+		puts("  A smaller KV cache: -ctk q8_0 -ctv q8_0");
+	if (given->room.kept_ram >= missing)
+		printf("  The %s that is left for llama-server to grow into: --cache-ram 0 --ctx-checkpoints 0\n",
+		       GB_SIZE(given->room.kept_ram));
+	if (needs->weights.size > missing)
+		printf("  A quantisation that is smaller by %s, or that much more free RAM\n"
+		       "  The disk, which is slow: greenboost run --disk DIR\n",
+		       GB_SIZE(missing));
+	else
+		puts("  More VRAM or RAM");
+}
+
+static void show_gain(const struct gb_outlook *outlook)
+{
+	const struct gb_estimate *estimate = &outlook->verdict.estimate;
+	double gain = estimate->engine.decode ? gb_gain(estimate->ours, estimate->engine) : 0;
+
+	if (gain)
+		printf("%s, GreenBoost should decode %.1f tokens/s, and llama.cpp's offload %.1f.\n",
+		       outlook->found.given.work.least_context ?
+			       "In a short chat" :
+			       "With a third of the context in use",
+		       estimate->ours.decode, estimate->engine.decode);
+	if (outlook->found.given.history.ours.decode)
+		puts("Those follow what greenboost compare has measured.");
+	if (outlook->found.given.history.differs)
+		printf("The fast path changed the output then");
+	else if (!gain)
+		printf("llama.cpp's own offload does not fit in RAM");
+	else if (estimate->choice == GB_CHOICE_GREENBOOST)
+		printf("GreenBoost should be %.1f times as fast", gain);
+	else if (gain > 0.95)
 		printf("GreenBoost would gain too little");
 	else
-		printf("llama.cpp's own offload should be %.1f times as fast", 1 / ratio);
-	show_consequence(estimate->choice);
+		printf("llama.cpp's own offload should be %.1f times as fast", 1 / gain);
+}
+
+static void show_choice(const struct gb_outlook *outlook)
+{
+	const struct gb_verdict *verdict = &outlook->verdict;
+	const struct gb_sides *empty = &verdict->estimate.at[GB_EMPTY];
+	const struct gb_premises *given = &outlook->found.given;
+	struct gb_premises least = *given;
+
+	if (empty->ours.cache && empty->ours.fits && empty->engine.fits) {
+		if (empty->break_even > 1)
+			puts("No hit rate would match llama.cpp's own offload.");
+		else
+			printf("The two break even at %.0f%% hits.\n", 100 * empty->break_even);
+	}
+	least.needs = gb_needs_at(&given->needs, verdict->estimate.context);
+	if (verdict->estimate.choice == GB_CHOICE_FITS) {
+		puts("It fits in VRAM, so nothing spills.");
+	} else if (!gb_split_ram(&empty->engine)) {
+		printf("llama.cpp can fit it in VRAM by itself");
+		show_consequence(verdict);
+	} else if (verdict->estimate.choice == GB_CHOICE_TOO_LARGE) {
+		printf("%s is missing. It does not fit in VRAM and RAM together",
+		       GB_SIZE(gb_split_shortfall(&least.needs, &given->room)));
+		show_consequence(verdict);
+		show_remedies(&least);
+	} else if (gb_slow_path_cause(&outlook->found.build) && verdict->told == GB_TOLD_REAL) {
+		printf("Here %s", gb_slow_path_cause(&outlook->found.build));
+		show_consequence(verdict);
+	} else {
+		show_gain(outlook);
+		show_consequence(verdict);
+	}
+	if (verdict->flags[0])
+		printf("llama.cpp's expert cache should be faster than either. For that, give it:\n  %s\n",
+		       verdict->flags);
 }
 
 static double gigabytes(size_t bytes)
@@ -124,88 +218,49 @@ static double gigabytes(size_t bytes)
 	return (double)bytes / 1e9;
 }
 
+void gb_show_model(const struct gb_premises *given, size_t context)
+{
+	const struct gb_needs *needs = &given->needs;
+
+	printf("Model    %s%s%s, %zu layers", needs->architecture,
+	       needs->architecture[0] ? ", " : "", GB_SIZE(needs->bytes), needs->layers);
+	if (needs->experts)
+		printf(", %zu of %zu experts a token", needs->experts_used, needs->expert_count);
+	printf("\nContext  %zu tokens%s%s, in %zu sequence%s", context,
+	       needs->kv_type[0] ? " of " : "", needs->kv_type, given->work.sequences,
+	       given->work.sequences == 1 ? "" : "s");
+	if (given->work.drafted)
+		printf(", with %zu tokens drafted", given->work.drafted);
+	printf("\nMachine  %s of VRAM at %.0f GB/s, %s of RAM at %.1f GB/s, a link of %.1f GB/s",
+	       GB_SIZE(given->room.vram), gigabytes(given->speeds.vram), GB_SIZE(given->room.ram),
+	       gigabytes(given->speeds.ram), gigabytes(given->speeds.link));
+	if (given->speeds.fetch < given->speeds.link)
+		printf(" (%.1f to a kernel)", gigabytes(given->speeds.fetch));
+	putchar('\n');
+}
+
 void gb_show_text(const struct gb_outlook *outlook)
 {
-	const struct gb_gguf *model = outlook->model;
-	const struct gb_use *use = &outlook->use;
+	const struct gb_estimate *estimate = &outlook->verdict.estimate;
+	const struct gb_premises *given = &outlook->found.given;
 
-	printf("Model    %s, %s, %zu layers", model->architecture, GB_SIZE(model->bytes),
-	       model->layers);
-	if (model->experts)
-		printf(", %zu of %zu experts a token", model->experts_used, model->experts);
-	printf("\nContext  %zu tokens of %s, in %zu sequence%s\n", use->context,
-	       use->key_type->name, use->sequences, use->sequences == 1 ? "" : "s");
-	printf("Machine  %s of VRAM at %.0f GB/s, %s of RAM at %.1f GB/s, a link of %.1f GB/s\n",
-	       GB_SIZE(outlook->room.vram), gigabytes(outlook->speeds.vram),
-	       GB_SIZE(outlook->room.ram), gigabytes(outlook->speeds.ram),
-	       gigabytes(outlook->speeds.link));
-	if (!outlook->room.fast_path)
-		puts("Staging and the expert cache are off, by --accel or a driver older than 550.");
-	if (outlook->empty.ours.fits)
-		show_tiers(&outlook->empty.ours, &outlook->full.ours);
-	show_speeds(outlook);
-	show_choice(&outlook->empty);
-}
-
-static void json_split(const struct gb_split *split)
-{
-	printf("      \"vram_bytes\": {\"weights\": %zu, \"experts\": %zu, \"kv\": %zu, "
-	       "\"expert_cache\": %zu, \"scratch\": %zu, \"staging\": %zu},\n",
-	       split->weights.vram, split->experts.vram, split->kv.vram, split->cache,
-	       split->scratch, split->buffers);
-	printf("      \"ram_bytes\": {\"weights\": %zu, \"experts\": %zu, \"kv\": %zu},\n",
-	       split->weights.ram, split->experts.ram, split->kv.ram);
-}
-
-static void json_ours(const struct gb_estimate *estimate)
-{
-	json_split(&estimate->ours);
-	printf("      \"tokens_per_second\": %.3f,\n      \"hit_rates\": [",
-	       estimate->speed[GB_HITS_EXPECTED]);
-	for (int rate = 0; estimate->ours.cache && rate < GB_HIT_RATES; rate++)
-		printf("%s{\"hit_rate\": %.4f, \"tokens_per_second\": %.3f}", rate ? ", " : "",
-		       estimate->hit_rate[rate], estimate->speed[rate]);
-	printf("],\n      \"break_even_hit_rate\": ");
-	if (estimate->ours.cache && estimate->break_even <= 1)
-		printf("%.4f\n", estimate->break_even);
-	else
-		puts("null");
-}
-
-static void json_estimate(const char *name, const struct gb_estimate *estimate)
-{
-	printf("  \"%s\": {\n    \"greenboost\": %s\n", name, estimate->ours.fits ? "{" : "null,");
-	if (estimate->ours.fits) {
-		json_ours(estimate);
-		puts("    },");
+	if (!outlook->verdict.estimated) {
+		printf("There is nothing to estimate: %s", outlook->verdict.reason);
+		show_consequence(&outlook->verdict);
+		return;
 	}
-	puts("    \"engine\": {");
-	json_split(&estimate->engine);
-	printf("      \"tokens_per_second\": %.3f\n    }\n  },\n", estimate->engine_speed);
-}
-
-void gb_show_json(const struct gb_outlook *outlook)
-{
-	static const char *const choices[] = {
-		[GB_CHOICE_FITS] = "fits",
-		[GB_CHOICE_GREENBOOST] = "greenboost",
-		[GB_CHOICE_ENGINE] = "engine",
-		[GB_CHOICE_TOO_LARGE] = "too_large",
-	};
-	const struct gb_gguf *model = outlook->model;
-
-	printf("{\n  \"version\": \"%s\",\n", GB_VERSION);
-	printf("  \"model\": {\"architecture\": \"%s\", \"bytes\": %zu, \"layers\": %zu, "
-	       "\"experts\": %zu, \"experts_used\": %zu},\n",
-	       model->architecture, model->bytes, model->layers, model->experts,
-	       model->experts_used);
-	printf("  \"context\": %zu,\n  \"kv_type\": \"%s\",\n  \"sequences\": %zu,\n",
-	       outlook->use.context, outlook->use.key_type->name, outlook->use.sequences);
-	printf("  \"budget_bytes\": {\"vram\": %zu, \"ram\": %zu},\n", outlook->room.vram,
-	       outlook->room.ram);
-	printf("  \"bytes_per_second\": {\"link\": %zu, \"ram\": %zu, \"vram\": %zu},\n",
-	       outlook->speeds.link, outlook->speeds.ram, outlook->speeds.vram);
-	json_estimate("empty", &outlook->empty);
-	json_estimate("full", &outlook->full);
-	printf("  \"choice\": \"%s\"\n}\n", choices[outlook->empty.choice]);
+	gb_show_model(given, gb_shown_context(outlook));
+	printf("Sizes    %s\n", outlook->found.sizes == GB_SIZES_SEEN ?
+					"as llama.cpp gave them" :
+					"estimated from the header");
+	if (outlook->lacking)
+		printf("The file is cut short by %s, as while it is being downloaded.\n",
+		       GB_SIZE(outlook->lacking));
+	if (!given->room.fast_path)
+		puts("Staging and the expert cache are off, by --accel, a driver older than 550, or this build.");
+	if (estimate->at[GB_EMPTY].ours.fits)
+		show_tiers(&estimate->at[GB_EMPTY].ours, &estimate->at[GB_FULL].ours);
+	show_speeds(outlook);
+	putchar('\n');
+	show_choice(outlook);
 }

@@ -8,12 +8,15 @@
 #include "budget/accounts.h"
 #include "budget/budget.h"
 #include "engines/ggml/build.h"
+#include "engines/ggml/dry_run.h"
 #include "engines/ggml/graph.h"
 #include "engines/ggml/layout.h"
 #include "engines/ggml/recapture.h"
 #include "engines/ggml/uses.h"
 
 GB_EXPORT void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft);
+GB_EXPORT size_t ggml_backend_alloc_ctx_tensors_from_buft_size(void *ctx, void *buft);
+GB_EXPORT void ggml_backend_sched_reserve_size(void *sched, void *graph, size_t *sizes);
 GB_EXPORT void *ggml_backend_buft_alloc_buffer(void *buft, size_t size);
 GB_EXPORT void ggml_backend_buffer_set_usage(void *buffer, int usage);
 GB_EXPORT int ggml_backend_sched_graph_compute_async(void *sched, void *graph);
@@ -53,7 +56,28 @@ void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft)
 	/* Without an owner a region is never certified, so a wrong guess is never acted on. */
 	if (buffer && hint.addr && gb_ggml_confirm(&ggml, ctx, buft, hint.addr, hint.size))
 		gb_set_owner(hint.addr, buffer);
+	gb_dry_run_allocated((void *)alloc, ctx, buft);
 	return buffer;
+}
+
+/* Only a dry run calls these two. */
+size_t ggml_backend_alloc_ctx_tensors_from_buft_size(void *ctx, void *buft)
+{
+	size_t (*measure)(void *, void *) = REAL(ggml_backend_alloc_ctx_tensors_from_buft_size);
+	size_t size = measure(ctx, buft);
+
+	if (gb_hooks_active())
+		gb_dry_run_tensors((void *)measure, ctx, buft);
+	return size;
+}
+
+void ggml_backend_sched_reserve_size(void *sched, void *graph, size_t *sizes)
+{
+	void (*measure)(void *, void *, size_t *) = REAL(ggml_backend_sched_reserve_size);
+
+	measure(sched, graph, sizes);
+	if (gb_hooks_active())
+		gb_dry_run_graph((void *)measure, sched, graph, sizes);
 }
 
 /* A buffer that is not for a context's tensors holds activations. */

@@ -1,0 +1,155 @@
+"""What --report auto, plan and compare make of a real llama-server."""
+
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench import BenchError
+from bench.child import Command
+from bench.llama_server import PROGRAM, serving
+from bench.plan_cases import ASIDE, CARD
+from bench.report import Result
+from bench.rig import Rig
+from bench.shim import Settings, read_stats
+from bench.suite import Suite
+from bench.units import size_option
+
+# With these, GreenBoost is the better choice wherever it is left one.
+SPEEDS = {"GREENBOOST_LINK_SPEED": "50", "GREENBOOST_RAM_SPEED": "20"}
+SIDE_BY_SIDE = 5
+
+
+@dataclass(frozen=True)
+class Line:
+    flags: str = ""
+    aside: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)
+    config: str = ""
+
+    def __str__(self) -> str:
+        words = [*(f"{name}={value}" for name, value in self.env.items()), self.flags]
+        words += [f"config.ini: {self.config}"] if self.config else []
+        return f"`{' '.join(words).strip()}`" if any(words) else "No settings"
+
+
+LINES = (
+    Line(),
+    Line("-c 32768 -ctk q8_0 -ctv q8_0"),
+    Line("-c 16384 -np 4"),
+    Line("-ub 2048 --fit-target 2048"),
+    Line("-ngl 99"),
+    Line("--fit off -c 4096"),
+    Line(env={"LLAMA_ARG_CTX_SIZE": "8192"}),
+    Line("-ngl 2 -c 4096", aside=True),
+    Line("-ot exps=CPU -c 4096", aside=True),
+    Line("-nkvo -c 4096", aside=True),
+    Line("-c 4096", aside=True, env={"LLAMA_ARG_CPU_MOE": "1"}),
+    # Only builds that have an expert cache are known to read config.ini.
+    Line(config="ctx-size = 8192"),
+    Line("-c 4096", aside=True, config="cpu-moe = true"),
+)
+
+
+def _ask(rig: Rig, words: list[str | Path], model: Path, flags: str, env: Mapping[str, str]) -> Any:
+    server: list[str | Path] = [rig.llama.programs / PROGRAM, "-m", model, *flags.split()]
+    argv = [rig.greenboost, *words, "--json", "--", *server]
+    return json.loads(rig.spawner.run(Command(f"greenboost {words[0]}", argv, env)))
+
+
+def try_line(rig: Rig, model: Path, budget: int, number: int, line: Line) -> list[str]:
+    """What is wrong with the verdict. The server must load and answer, too."""
+    home = rig.scratch / f"line-{number}"
+    (home / "llama.cpp").mkdir(parents=True)
+    if line.config:
+        (home / "llama.cpp/config.ini").write_text(f"{line.config}\n")
+    env = {**SPEEDS, **line.env, "XDG_CONFIG_HOME": str(home), "XDG_CACHE_HOME": str(home)}
+    env["GREENBOOST_LEDGER"] = str(home / "ledger")
+    plan = _ask(rig, ["plan", "--vram", size_option(budget)], model, line.flags, env)
+    settings = Settings(vram=budget, report=None, log="info")
+    with serving(rig, model, settings, [*line.flags.split(), "-t", "2"], **env) as server:
+        server.client.ask("/completion", {"prompt": "a model", "n_predict": 2})
+        aside, seen = server.child.has_said(ASIDE), server.child.has_said("dry run")
+    assert server.stats
+    stats = read_stats(server.stats)
+    whole = stats.peak_vram + stats.peak_ram >= plan["sizes"]["weights"]
+    faults = {
+        "run chose otherwise": aside != line.aside,
+        "plan chose otherwise": plan["stands_aside"] != line.aside,
+        "the dry run was missed": seen == ("--fit off" in line.flags),
+        "llama.cpp kept weights from the GPU": not aside and not whole,
+    }
+    return [fault for fault, found in faults.items() if found]
+
+
+def _has_server(suite: Suite, result: Result) -> bool:
+    if not (suite.rig.llama.programs / PROGRAM).exists():
+        result.skipped = "this llama.cpp has no llama-server"
+    return not result.skipped
+
+
+def verdicts(suite: Suite, result: Result, name: str) -> None:
+    if not _has_server(suite, result):
+        return
+    model, _ = suite.model(name)
+    lines = [line for line in LINES if suite.rig.llama.has_expert_cache or not line.config]
+
+    def faults(number: int) -> list[str]:
+        try:
+            return try_line(suite.rig, model, suite.budget(), number, lines[number])
+        except BenchError as error:
+            return [str(error)]
+
+    with ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
+        for line, found in zip(lines, pool.map(faults, range(len(lines))), strict=True):
+            verdict = "stands aside" if line.aside else "uses GreenBoost"
+            result.check(str(line), not found, "; ".join(found) or verdict)
+
+
+def show_comparison(result: Result, found: Any) -> None:
+    ran = {name: run for name, run in found["runs"].items() if not run["failure"]}
+    for name, run in found["runs"].items():
+        text = run["failure"] or (
+            f"prompt {run['prompt_tokens_per_second']:.0f}, decode {run['tokens_per_second']:.1f}"
+        )
+        result.check(f"{name} `{run['flags']}`" if run["flags"] else name, name in ran, text)
+    result.check("The output agrees with `--accel off`", found["output_agrees"] is True, "")
+    chosen = ran.get("engine" if found["stands_aside"] else "greenboost")
+    if chosen and "engine" in ran:
+        best = max(run["tokens_per_second"] for name, run in ran.items() if name != "greenboost")
+        over = [
+            chosen["tokens_per_second"] / speed
+            for speed in (ran["engine"]["tokens_per_second"], best)
+        ]
+        text = (
+            f"{found['choice']}: decode **{over[0]:.2f}x** the default, **{over[1]:.2f}x** the best"
+        )
+        result.figure("The choice", text, over_default=over[0], over_best=over[1])
+    for name in ran.keys() & found["planned"].keys():
+        for label, key in (("prompt", "prompt_tokens_per_second"), ("decode", "tokens_per_second")):
+            if planned := found["planned"][name][key]:
+                error = planned / ran[name][key] - 1
+                text = f"{planned:.1f} tokens/s, **{error:+.0%}** of what was measured"
+                result.figure(f"Plan, {name}, {label}", text, planned=planned, error=error)
+    speeds = found["bytes_per_second"]
+    text = ", ".join(f"{name} {speed / 1e9:.1f} GB/s" for name, speed in speeds.items())
+    result.figure("Plan, speeds", text, **speeds)
+
+
+def compare(suite: Suite, result: Result, name: str) -> None:
+    """Another process holds the rest of the card, so neither side needs a flag."""
+    if not _has_server(suite, result):
+        return
+    suite.rig.llama.require_vector_cpu()
+    model, _ = suite.model(name)
+    env = {"XDG_CACHE_HOME": str(suite.rig.scratch / "compared")}
+    with suite.rig.card.held_except(suite.budget(suite.scaled(CARD))):
+        guess = _ask(suite.rig, ["plan"], model, "", env)
+        found = _ask(suite.rig, ["compare"], model, "", env)
+        then = _ask(suite.rig, ["plan"], model, "", env)
+    result.figure("The choice before measuring", guess["choice"])
+    show_comparison(result, found)
+    follows = "compare" in (then["reason"] or "") and then["stands_aside"] == found["stands_aside"]
+    result.check("`--report auto` then follows it", follows, then["reason"] or "")

@@ -1,0 +1,229 @@
+#include "cost/timing.h"
+
+/* The GPU's own work, on either side. Times are in seconds. */
+#define VRAM_EFFICIENCY 0.61 /* the share of VRAM's nominal speed that kernels reach */
+#define GPU_LAYER 68e-6	     /* for the small kernels of a layer */
+#define PRODUCTS 22.5	     /* that a GPU does in the time in which VRAM gives a byte */
+#define PROMPT_LAYER 500e-6  /* for a layer of experts, in a prompt */
+#define PROMPT_EXPERTS 0.84  /* the share of the experts that a micro-batch uses */
+
+/* GreenBoost's side. */
+#define CACHED_LAYER 9e-6	 /* for the cache's kernels, in each layer that it serves */
+#define GUESSED 0.5		 /* of the misses' time or the GPU's, whichever is less, is saved */
+#define GUESSED_IN_PROMPT 0.25	 /* the same for a prompt */
+#define IN_PLACE_EFFICIENCY 0.78 /* the share of the link that an engine's kernel reaches */
+#define IN_PLACE_READS 4	 /* how often a prompt reads a matrix that is not staged */
+
+/* llama.cpp's side. The CPU's own speed is not measured, so its work counts in bytes of RAM. */
+#define CPU_EFFICIENCY 0.75
+#define CPU_LAYER 18e6	/* a round trip, and the threads' barriers, for a layer of experts */
+#define CPU_COLUMN 0.5	/* of a matrix, to multiply it by one token */
+#define CPU_ATTENTION 2 /* times a head's KV cache, for each query head */
+/* A desktop's RAM is slower than a server's, but its cores are not. */
+#define SLOWEST_CPU_LAYER 270e-6
+#define ENGINE_CACHED_LAYER 30e-6 /* its cache returns to the host in every layer */
+
+/* The share of drafted tokens that are kept. It changes both sides' speeds alike. */
+#define ACCEPTED 0.5
+#define USUAL_LOCALITY 10.0
+#define MOST_LOCALITY 100.0
+
+static double larger(double a, double b)
+{
+	return a > b ? a : b;
+}
+
+static double smaller(double a, double b)
+{
+	return a < b ? a : b;
+}
+
+static double ratio(size_t part, size_t whole)
+{
+	return part < whole ? (double)part / (double)whole : 1;
+}
+
+/* The more experts a token leaves unused, the more a trained model keeps to the same ones. */
+double gb_usual_locality(const struct gb_needs *needs)
+{
+	return smaller((double)sub_floor(needs->expert_count, 3 * needs->experts_used) / 10,
+		       USUAL_LOCALITY);
+}
+
+double gb_hit_rate(double cached, double locality)
+{
+	return cached < 1 ? 1 - (1 - cached) * (1 - cached) / (1 + locality * cached) : 1;
+}
+
+double gb_locality(double cached, double hit_rate)
+{
+	double locality = ((1 - cached) * (1 - cached) / larger(1 - hit_rate, 1e-6) - 1) / cached;
+
+	return smaller(larger(locality, GB_UNIFORM_ROUTING), MOST_LOCALITY);
+}
+
+double gb_share_cached(const struct gb_split *split)
+{
+	return split->cache ? ratio(split->cache, split->experts.ram) : 0;
+}
+
+static size_t columns_of(const struct gb_load *load)
+{
+	return load->sequences * (1 + load->drafted);
+}
+
+static double tokens_of(const struct gb_load *load)
+{
+	return (double)load->sequences * (1 + ACCEPTED * (double)load->drafted);
+}
+
+/* The share of the experts that a step reads. */
+static double share_used(const struct gb_load *load)
+{
+	const struct gb_needs *needs = load->needs;
+	double unused = needs->experts_used ? 1 : 0;
+
+	for (size_t column = 0; column < columns_of(load); column++)
+		unused *= 1 - ratio(needs->experts_used, needs->expert_count);
+	return 1 - unused;
+}
+
+/* What a step reads of so many bytes of each kind. */
+static double bytes_read(const struct gb_load *load, size_t weights, size_t experts, size_t kv)
+{
+	return (double)weights + share_used(load) * (double)experts +
+	       ratio(load->kv_in_use, load->needs->kv) * (double)kv;
+}
+
+static double layers_of(const struct gb_load *load, size_t experts)
+{
+	return experts ? (double)load->needs->layers * ratio(experts, load->needs->experts) : 0;
+}
+
+static double from_vram(const struct gb_load *load, double bytes)
+{
+	return bytes / (VRAM_EFFICIENCY * (double)load->speeds->vram);
+}
+
+static double all_in_vram(const struct gb_load *load)
+{
+	const struct gb_needs *needs = load->needs;
+	size_t dense = sub_floor(needs->weights.size, needs->experts + needs->unread) +
+		       load->drafted * needs->draft;
+
+	return from_vram(load, bytes_read(load, dense, needs->experts, needs->kv)) +
+	       GPU_LAYER * (double)needs->layers;
+}
+
+/* Staging runs only two matrices ahead, so the shorter is hidden only if it is much shorter. */
+static double overlapped(double a, double b)
+{
+	return a + b - a * b / (a + b);
+}
+
+static double in_place(const struct gb_load *load, double bytes)
+{
+	return bytes / smaller(IN_PLACE_EFFICIENCY * (double)load->speeds->link,
+			       (double)load->speeds->fetch);
+}
+
+double gb_decode_ours(const struct gb_load *load, const struct gb_split *split, double hit_rate)
+{
+	double gpu = all_in_vram(load), experts = bytes_read(load, 0, split->experts.ram, 0);
+	double seconds = overlapped(gpu, (double)split->staged / (double)load->speeds->link) +
+			 in_place(load, (double)split->in_place);
+	double misses = (1 - hit_rate) * experts / (double)load->speeds->fetch;
+
+	if (!split->cache)
+		return tokens_of(load) / (seconds + in_place(load, experts));
+	/* Guesses use the link while the GPU computes, unless staging does. */
+	if (!split->staged)
+		misses -= GUESSED * smaller(misses, gpu);
+	return tokens_of(load) /
+	       (seconds + misses + CACHED_LAYER * layers_of(load, split->experts.ram));
+}
+
+static double cpu_speed(const struct gb_speeds *speeds)
+{
+	return CPU_EFFICIENCY * (double)speeds->ram;
+}
+
+static double cpu_layer(const struct gb_speeds *speeds)
+{
+	return smaller(CPU_LAYER / cpu_speed(speeds), SLOWEST_CPU_LAYER);
+}
+
+double gb_decode_engine(const struct gb_load *load, const struct gb_split *split)
+{
+	double on_cpu = bytes_read(load, split->weights.ram, split->experts.ram, split->kv.ram);
+	double queries = (double)load->needs->queries_per_head *
+			 larger(1, CPU_COLUMN * (double)(1 + load->drafted));
+	double work =
+		larger(1, CPU_COLUMN * (double)columns_of(load)) * (double)split->weights.ram +
+		bytes_read(load, 0, split->experts.ram, 0) +
+		CPU_ATTENTION * queries * bytes_read(load, 0, 0, split->kv.ram);
+
+	return tokens_of(load) /
+	       (all_in_vram(load) - from_vram(load, on_cpu) + work / cpu_speed(load->speeds) +
+		cpu_layer(load->speeds) * layers_of(load, split->experts.ram));
+}
+
+double gb_cpu_share(const struct gb_speeds *speeds)
+{
+	return cpu_speed(speeds) / (cpu_speed(speeds) + (double)speeds->link);
+}
+
+/* With a share, the CPU and the link read the same RAM, and each layer with a miss waits for both.
+ */
+double gb_decode_engine_cache(const struct gb_load *load, const struct gb_split *split,
+			      double hit_rate, double *cpu_share)
+{
+	const struct gb_speeds *speeds = load->speeds;
+	double layers = (double)load->needs->layers, link = (double)speeds->link;
+	double missed = (1 - hit_rate) * share_used(load);
+	double bytes = missed * (double)split->experts.ram, uploaded = bytes / link;
+	double shared =
+		bytes / smaller(link + cpu_speed(speeds), (double)speeds->ram) +
+		cpu_layer(speeds) * layers * smaller(missed * (double)load->needs->expert_count, 1);
+
+	*cpu_share = shared < uploaded ? gb_cpu_share(speeds) : 0;
+	return tokens_of(load) /
+	       (all_in_vram(load) + ENGINE_CACHED_LAYER * layers + smaller(shared, uploaded));
+}
+
+/* Of one micro-batch. Attention is left out: it costs both sides about the same. */
+static double prompt_in_vram(const struct gb_load *load)
+{
+	const struct gb_needs *needs = load->needs;
+	double values =
+		(double)needs->matrix_values +
+		(double)needs->expert_values * ratio(needs->experts_used, needs->expert_count);
+
+	return values * (double)needs->micro_batch / (PRODUCTS * (double)load->speeds->vram) +
+	       from_vram(load, PROMPT_EXPERTS * (double)needs->experts) +
+	       PROMPT_LAYER * layers_of(load, needs->experts) + GPU_LAYER * (double)needs->layers;
+}
+
+/* Matrices are staged far enough ahead for the shorter time to be hidden. */
+double gb_prompt_ours(const struct gb_load *load, const struct gb_split *split)
+{
+	double gpu = prompt_in_vram(load), link = (double)load->speeds->link;
+	double experts = PROMPT_EXPERTS * (double)sub_floor(split->experts.ram, split->cache);
+	double gathered = split->cache ? experts / link : in_place(load, experts);
+
+	if (split->cache)
+		gathered -= GUESSED_IN_PROMPT * smaller(gathered, gpu);
+	return (double)load->needs->micro_batch /
+	       (larger(gpu, (double)split->staged / link) + gathered +
+		in_place(load, IN_PLACE_READS * (double)split->in_place));
+}
+
+/* llama.cpp uploads what the CPU holds, and then computes. This takes that memory to be pinned. */
+double gb_prompt_engine(const struct gb_load *load, const struct gb_split *split)
+{
+	double bytes = bytes_read(load, split->weights.ram, 0, split->kv.ram) +
+		       PROMPT_EXPERTS * (double)split->experts.ram;
+
+	return (double)load->needs->micro_batch /
+	       (prompt_in_vram(load) + bytes / (double)load->speeds->link);
+}

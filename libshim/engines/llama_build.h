@@ -1,0 +1,18 @@
+/* What the llama.cpp in this process can do. These ask the loader, so no lock may be held. */
+#ifndef GB_LLAMA_BUILD_H
+#define GB_LLAMA_BUILD_H
+
+#include "base/util.h"
+
+struct gb_llama_build {
+	bool hidden; /* static and stripped */
+	bool failed; /* the fast path has, on this build */
+	bool has_fit, has_cache, has_load_mode;
+};
+
+struct gb_llama_build gb_llama_build(void);
+
+/* Whether a dry run would pass through the shim's hooks. */
+bool gb_llama_shows_dry_run(void);
+
+#endif
