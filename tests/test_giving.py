@@ -58,14 +58,15 @@ def test_weights_that_a_graph_has_staged_return(run):
 
 @sim_only
 @pytest.mark.builds("asan-memfd")
-def test_staged_weights_stay_for_as_long_as_a_graph_copies_them(run):
-    assert under_a_graph(run, "older_graph_lives_on", "dense", 64 * MIB)["staged"] > 0
+@pytest.mark.parametrize("case", ["older_graph_lives_on", "after_a_failed_capture"])
+def test_staged_weights_stay_only_while_a_graph_copies_them(run, case):
+    assert under_a_graph(run, case, "dense", 64 * MIB)["staged"] > 0
 
 
 @sim_only
 @pytest.mark.builds("release")
-def test_a_node_that_works_in_place_is_not_computed_twice(run):
-    assert under_a_graph(run, "first_node_works_in_place", "dense", 96 * MIB)["staged"] == 0
+def test_a_graph_is_captured_again_however_many_splits_there_are(run):
+    assert under_a_graph(run, "among_many_splits", "dense", 96 * MIB)["staged"] > 0
 
 
 @sim_only

@@ -3,7 +3,14 @@
 #include "balance/state.h"
 #include "cuda/captures.h"
 
-atomic_uint gb_graph_generation;
+atomic_uint gb_graph_generation = 1;
+_Thread_local unsigned int gb_captured_generation;
+
+void gb_graph_begins(void)
+{
+	if (!gb_captured_generation)
+		gb_captured_generation = gb_graph_generation;
+}
 
 /* On a thread of the driver's, once the graph and all that was made from it have gone. */
 static void let_go(void *device)

@@ -13,10 +13,16 @@
 #include "cuda/driver.h"
 #include "memory/region.h"
 
-/* Changes whenever the graphs that were captured until then should be captured again. */
+/* Changes whenever the graphs that were captured until then should be captured again. Never 0. */
 extern atomic_uint gb_graph_generation;
 
-/* Inside the gate, before a capture counts as ended. @graph is NULL if it has given none. */
+/* That of the first capture which this thread has begun since it set this to 0. */
+extern _Thread_local unsigned int gb_captured_generation;
+
+/* Inside the gate, as a capture begins. */
+void gb_graph_begins(void);
+
+/* Inside the gate, before a capture that has succeeded counts as ended. @graph may be NULL. */
 void gb_graph_captured(CUgraph graph);
 
 /* For an extent that a plan would move: whether a graph prevents that. If so, it is asked to go. */

@@ -110,6 +110,7 @@ CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, 
 static void enter_to_capture(void)
 {
 	enter(gb_accounts.disk.now ? GB_AT_LENGTH : GB_IF_CONVENIENT);
+	gb_graph_begins();
 	gb_capture_expect();
 	gb_let_waits_end();
 }
@@ -171,10 +172,10 @@ CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstr
 	was_open = gb_stream_capturing(named);
 	gb_accel_end_capture(named);
 	err = real(stream, graph);
-	if (!err || (was_open && !gb_stream_capturing(named))) {
-		gb_graph_captured(!err && graph ? *graph : NULL);
+	if (!err)
+		gb_graph_captured(graph ? *graph : NULL);
+	if (!err || (was_open && !gb_stream_capturing(named)))
 		gb_capture_ended(named);
-	}
 	gb_gate_leave();
 	return err;
 }

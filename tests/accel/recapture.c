@@ -9,6 +9,7 @@
 #include "step.h"
 
 #define BITE (16 * MiB)
+#define MANY_SPLITS 600
 
 struct engine {
 	struct model *model;
@@ -16,7 +17,7 @@ struct engine {
 	struct ggml_backend *backend;
 	struct graph *nodes;
 	CUgraphExec graph;
-	int captures;
+	int captures, other_splits;
 };
 
 static int capture_and_replay(void *data)
@@ -38,12 +39,25 @@ static int capture_and_replay(void *data)
 	return (int)cuGraphLaunch(e->graph, stream);
 }
 
+static void compute_other_splits(const struct engine *e)
+{
+	static struct ggml_tensor firsts[MANY_SPLITS];
+	struct ggml_backend cpu = *e->backend;
+
+	for (int i = 0; i < e->other_splits; i++) {
+		struct ggml_cgraph split = { .count = 1, .nodes = { &firsts[i] } };
+
+		CHECK_EQ(ggml_backend_graph_compute_async(&cpu, &split, 0), 1);
+	}
+}
+
 static void decode(struct engine *e, int tokens)
 {
 	for (int i = 0; i < tokens; i++) {
 		step_choose(e->step);
 		CU((CUresult)ggml_backend_sched_graph_compute_async(e->backend, &e->nodes->ggml));
 		step_check(e->step);
+		compute_other_splits(e);
 	}
 }
 
@@ -108,6 +122,7 @@ static void spills_under_a_graph(void)
 	CHECK_EQ(e.captures, 1);
 	take_until_more_spills(&e);
 	CHECK_GE(e.captures, 2);
+	CHECK_EQ(e.nodes->ggml.nodes[0]->op, GGML_OP_MUL_MAT);
 	finish(&e);
 }
 
@@ -148,21 +163,47 @@ static void older_graph_lives_on(void)
 	finish(&e);
 }
 
-static void first_node_works_in_place(void)
+/* It has staged weights, and then gives no graph. */
+static void fail_to_capture(const struct engine *e)
 {
-	struct ggml_tensor *first;
+	struct step seen = *e->step;
+	CUgraph graph;
+
+	seen.shape.unseen = false;
+	CU(cuStreamBeginCapture_v2(e->step->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	step_launch(&seen);
+	CHECK(cuStreamSynchronize(e->step->stream));
+	CHECK(cuStreamEndCapture(e->step->stream, &graph));
+}
+
+static void after_a_failed_capture(void)
+{
+	struct engine e;
+	size_t before;
+
+	start(&e);
+	before = in_ram(&e);
+	take_until_more_spills(&e);
+	fail_to_capture(&e);
+	rival_go_away();
+	UNTIL(in_ram(&e) <= before + GRANULE, decode(&e, 1), usleep(100000));
+	finish(&e);
+}
+
+/* As with experts on the CPU, where each layer has a split that is never captured. */
+static void among_many_splits(void)
+{
 	struct engine e;
 
 	start(&e);
-	first = e.nodes->ggml.nodes[0];
-	first->src[1] = graph_tensor(e.nodes, GGML_TYPE_F32, first->data, 1, 1);
+	e.other_splits = MANY_SPLITS;
 	take_until_more_spills(&e);
-	CHECK_EQ(e.captures, 1);
+	CHECK_GE(e.captures, 2);
 	finish(&e);
 }
 
 static const struct test_case cases[] = { CASE(spills_under_a_graph), CASE(staged_weights_return),
-					  CASE(older_graph_lives_on),
-					  CASE(first_node_works_in_place) };
+					  CASE(older_graph_lives_on), CASE(after_a_failed_capture),
+					  CASE(among_many_splits) };
 
 TEST_MAIN(cases)

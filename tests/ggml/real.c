@@ -296,7 +296,7 @@ static void graph_of_one_node(void)
 	graph = adapter.new_graph(ctx, 1, false);
 	adapter.add_node(graph, node);
 	CHECK_EQ(gb_ggml_nodes(&adapter, graph, &nodes), 1);
-	CHECK(nodes[0] == (void *)node && !gb_ggml_only_views(&adapter, nodes[0]));
+	CHECK(nodes[0] == (void *)node);
 	adapter.free(ctx);
 }
 

@@ -50,11 +50,3 @@ bool gb_ggml_is_operation(const struct gb_ggml *ggml, const struct gb_ggml_tenso
 {
 	return !strcmp(ggml->operation(t), name);
 }
-
-bool gb_ggml_only_views(const struct gb_ggml *ggml, const struct gb_ggml_tensor *node)
-{
-	return !node->op || (node->view_src && (gb_ggml_is_operation(ggml, node, "VIEW") ||
-						gb_ggml_is_operation(ggml, node, "RESHAPE") ||
-						gb_ggml_is_operation(ggml, node, "PERMUTE") ||
-						gb_ggml_is_operation(ggml, node, "TRANSPOSE")));
-}

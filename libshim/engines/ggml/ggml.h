@@ -68,9 +68,6 @@ int gb_ggml_nodes(const struct gb_ggml *ggml, void *graph, struct gb_ggml_tensor
 bool gb_ggml_is_operation(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t,
 			  const char *name);
 
-/* Whether @node computes nothing. */
-bool gb_ggml_only_views(const struct gb_ggml *ggml, const struct gb_ggml_tensor *node);
-
 static inline bool gb_ggml_is_kv(const struct gb_ggml_tensor *t)
 {
 	return starts_with(t->name, "cache_k") || starts_with(t->name, "cache_v");

@@ -14,6 +14,14 @@ static bool is_weight(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t
 	return !t->op && t->data && t->buffer && ggml->usage(t->buffer) == GB_GGML_USAGE_WEIGHTS;
 }
 
+static bool only_views(const struct gb_ggml *ggml, const struct gb_ggml_tensor *node)
+{
+	return !node->op || (node->view_src && (gb_ggml_is_operation(ggml, node, "VIEW") ||
+						gb_ggml_is_operation(ggml, node, "RESHAPE") ||
+						gb_ggml_is_operation(ggml, node, "PERMUTE") ||
+						gb_ggml_is_operation(ggml, node, "TRANSPOSE")));
+}
+
 static struct gb_floats floats_of(const struct gb_ggml *ggml, const struct gb_ggml_tensor *t)
 {
 	if (!t || t->type != GB_GGML_TYPE_F32 || !t->data)
@@ -157,7 +165,7 @@ static bool add_node(struct gb_step *step, const struct gb_ggml_tensor *node)
 	struct gb_use use;
 	bool added = true;
 
-	if (gb_ggml_only_views(ggml, node) || repeats_scales(ggml, node))
+	if (only_views(ggml, node) || repeats_scales(ggml, node))
 		return true;
 	if (is_weight(ggml, node)) {
 		use = use_of(ggml, node, GB_WRITTEN);
