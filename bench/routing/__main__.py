@@ -2,46 +2,43 @@
 
 import argparse
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from bench import BenchError
-from bench.routing import policies, record
+from bench.routing import policies, record, traces
 
-SHIMS_LIFE = 24
-HALF_LIVES = (4, SHIMS_LIFE, 256)  # in tokens
+SHIMS = "GreenBoost"
+HALF_LIFE = 24  # in tokens
+# For each request that is recorded.
+TOKENS = 200
 
 
-def compare(
-    routing: policies.Routing, forecast: policies.Routing, experts: int, shares: list[float]
-) -> None:
+def compare(trace: traces.Trace, used: int | None, shares: list[float]) -> None:
+    routing, experts = trace.routing[:, :, :used], trace.experts
     tokens, layers, used = routing.shape
     wanted = policies.launches(routing, experts)
     candidates = {
-        "Least recent": policies.least_recent,
-        **{f"Half-life {life}": policies.least_frequent(life * layers) for life in HALF_LIVES},
+        "Least recent": policies.LEAST_RECENT,
+        f"Half-life {HALF_LIFE}": policies.least_frequent(HALF_LIFE * layers),
+        "llama.cpp": policies.classes_over_age(layers),
+        SHIMS: policies.uses_over_age(layers),
         "Optimum": policies.optimum(wanted),
     }
+    forecasts = []
+    if trace.forecast is not None:
+        forecasts = policies.launches(trace.forecast[:, :, : 2 * used], experts)
+    head = ["Cached", *candidates, *["First guess right"] * bool(forecasts)]
     print(f"Hits over {tokens} tokens, {layers} layers, and {used} of {experts} experts:\n")
-    print(f"| Cached | {' | '.join(candidates)} | First guess right |")
-    print(f"{'|---' * (2 + len(candidates))}|")
-    forecasts = policies.launches(forecast[:, :, : 2 * used], experts)
+    print(f"| {' | '.join(head)} |\n{'|---' * len(head)}|")
     for share in shares:
         slots = max(used, round(share * layers * experts))
         missed = [policies.misses(wanted, slots, policy) for policy in candidates.values()]
-        rates = " | ".join(f"{1 - count / routing.size:.1%}" for count in missed)
-        right = policies.foreseen(wanted, forecasts, slots, candidates[f"Half-life {SHIMS_LIFE}"])
-        print(f"| {share:.1%} | {rates} | {right:.1%} |", flush=True)
-
-
-def load(path: Path) -> tuple[policies.Routing, policies.Routing, int]:
-    try:
-        with np.load(path) as trace:
-            return trace["routing"], trace["forecast"], int(trace["experts"])
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile) as error:
-        raise BenchError(f"{path} is not a trace; --record writes one: {error}") from error
+        cells = [share, *(1 - count / routing.size for count in missed)]
+        if forecasts:
+            cells.append(policies.foreseen(wanted, forecasts, slots, candidates[SHIMS]))
+        print(f"| {' | '.join(f'{cell:.1%}' for cell in cells)} |", flush=True)
 
 
 def main(argv: list[str]) -> int:
@@ -49,7 +46,8 @@ def main(argv: list[str]) -> int:
         prog="python3 -m bench.routing",
         description="Compares eviction policies on a trained model's routing. Needs no GPU.",
     )
-    parser.add_argument("trace", type=Path, metavar="TRACE", help="the file of routing")
+    formats = "as --record writes it, or BigMoeOnEdge's .csv, or WASTE's .jsonl"
+    parser.add_argument("trace", type=Path, metavar="TRACE", help=f"the file of routing: {formats}")
     parser.add_argument("--record", metavar="MODEL", help="first write it, from a hub or a folder")
     parser.add_argument("--used", type=int, metavar="N", help="only each token's N first experts")
     parser.add_argument(
@@ -60,16 +58,18 @@ def main(argv: list[str]) -> int:
         args.used is not None and args.used < 1
     ):
         parser.error("a SHARE is above 0 and at most 1, and N is at least 1")
+    if args.record and args.trace.suffix in (".csv", ".jsonl"):
+        parser.error(f"--record writes no {args.trace.suffix} file; name one that ends in .npz")
     try:
         if args.record:
-            routing, forecast, experts = record.record(args.record, tokens=384)
+            routing, forecast, experts = record.record(args.record, TOKENS)
             with args.trace.open("wb") as file:
                 np.savez(file, routing=routing, forecast=forecast, experts=experts)
-        routing, forecast, experts = load(args.trace)
+        trace = traces.load(args.trace)
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
-    compare(routing[:, :, : args.used], forecast, experts, args.cached)
+    compare(trace, args.used, args.cached)
     return 0
 
 

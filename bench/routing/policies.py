@@ -1,17 +1,38 @@
-"""A cache whose slots all layers share, under policies that each give an expert a stamp."""
+"""A cache whose slots all layers share, under policies that each say what an expert is worth."""
 
 import itertools
 import math
 from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 Routing = NDArray[np.int16]  # by token and layer: the experts used
-# Takes an expert's last stamp, or NEVER, and the number of the launch that uses it now. Of the
-# experts that the launch does not need, the one with the lowest stamp is evicted.
-Policy = Callable[[float, int, int], float]
-NEVER = -math.inf
+Values = NDArray[np.float64]
+
+# As FADING in libshim/accel/experts/table_kernels.c.
+FADING = 32
+# llama.cpp's half-life in tokens, and the highest of its classes.
+ENGINES_LIFE = 128
+TOP_CLASS = 7
+
+
+@dataclass(frozen=True)
+class Use:
+    entry: int
+    now: int  # the number of the launch
+    idle: float  # launches since the expert's last use; infinite for its first
+    mark: float  # as that use left it, or 0
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Of the experts that a launch does not need, the one that is worth least is evicted."""
+
+    mark: Callable[[Use], float]  # an expert's new mark, which outlasts its eviction
+    # Takes the marks of the cached experts, and the launches since each was used.
+    worth: Callable[[Values, Values], Values] = lambda marks, _idle: marks
 
 
 def launches(routing: Routing, experts: int) -> list[list[int]]:
@@ -21,17 +42,36 @@ def launches(routing: Routing, experts: int) -> list[list[int]]:
     return list(entries.reshape(-1, used).tolist())
 
 
-def least_recent(_stamp: float, now: int, _entry: int) -> float:
-    return now
+LEAST_RECENT = Policy(lambda use: use.now)
+
+
+def _fading_count(half_life: float) -> Callable[[Use], float]:
+    return lambda use: use.mark * math.pow(2, -use.idle / half_life) + 1
 
 
 def least_frequent(half_life: float) -> Policy:
-    """A use counts half after `half_life` launches. The stamp is the logarithm of their sum."""
+    """A use counts half after `half_life` launches. The logarithm keeps old ones from being 0."""
+    return Policy(_fading_count(half_life), lambda marks, idle: np.log2(marks) - idle / half_life)
 
-    def stamp_of(stamp: float, now: int, _entry: int) -> float:
-        return max(stamp, now) + half_life * math.log2(1 + 2 ** (-abs(now - stamp) / half_life))
 
-    return stamp_of
+def uses_over_age(layers: int) -> Policy:
+    """The shim's rule: with_use() and worth_of() in table_kernels.c."""
+    return Policy(
+        lambda use: use.mark / (1 + use.idle / layers / FADING) + 1,
+        lambda marks, idle: marks / np.ceil(idle / layers),
+    )
+
+
+def classes_over_age(layers: int) -> Policy:
+    """llama.cpp's rule: uses, rounded down to a power of two, over the tokens since the last."""
+
+    def worth(marks: Values, idle: Values) -> Values:
+        classes = np.minimum(np.floor(np.log2(marks)), TOP_CLASS)
+        # Of two that are level, it evicts the one of the lower class, and then the less recent.
+        order = 1 + 1e-7 * (classes + 1 / (1 + idle))
+        return np.asarray(2**classes / np.ceil(idle / layers) * order)
+
+    return Policy(_fading_count(ENGINES_LIFE * layers), worth)
 
 
 def optimum(wanted: list[list[int]]) -> Policy:
@@ -42,26 +82,28 @@ def optimum(wanted: list[list[int]]) -> Policy:
         for entry in wanted[now]:
             next_use[now, entry] = upcoming.get(entry, len(wanted))
             upcoming[entry] = now
-    return lambda _stamp, now, entry: -next_use[now, entry]
+    return Policy(lambda use: -next_use[use.now, use.entry])
 
 
 def _contents(wanted: list[list[int]], slots: int, policy: Policy) -> Iterator[Container[int]]:
     """What the cache holds before each launch."""
-    stamps: dict[int, float] = {}  # kept after an eviction
+    history: dict[int, tuple[float, float]] = {}  # each expert's mark, and its last use
     slot_of: dict[int, int] = {}
     entry_in = [-1] * slots
-    by_slot = np.full(slots, NEVER)
+    marks, used = np.ones(slots), np.full(slots, -1.0)
     for now, entries in enumerate(wanted):
         yield slot_of
-        by_slot[[slot_of[entry] for entry in entries if entry in slot_of]] = math.inf
-        for entry in entries:
-            if entry not in slot_of:
-                slot = int(by_slot.argmin())
+        if missing := [entry for entry in entries if entry not in slot_of]:
+            worth = np.where(used < 0, -math.inf, policy.worth(marks, now - used))
+            worth[[slot_of[entry] for entry in entries if entry in slot_of]] = math.inf
+            for entry in missing:
+                slot = int(worth.argmin())
                 slot_of.pop(entry_in[slot], None)
-                slot_of[entry], entry_in[slot], by_slot[slot] = slot, entry, math.inf
+                slot_of[entry], entry_in[slot], worth[slot] = slot, entry, math.inf
         for entry in entries:
-            stamps[entry] = policy(stamps.get(entry, NEVER), now, entry)
-            by_slot[slot_of[entry]] = stamps[entry]
+            mark, last = history.get(entry, (0, -math.inf))
+            history[entry] = policy.mark(Use(entry, now, now - last, mark)), now
+            marks[slot_of[entry]], used[slot_of[entry]] = history[entry]
 
 
 def misses(wanted: list[list[int]], slots: int, policy: Policy, uncounted: int = 0) -> int:
