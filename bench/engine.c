@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+static uint64_t token_state = 1;
+
 static void log_problems(enum ggml_log_level level, const char *text, void *unused)
 {
 	(void)unused;
@@ -27,12 +29,15 @@ void engine_stop(void)
 		err(1, "cannot write the results");
 }
 
+void engine_rewind_tokens(void)
+{
+	token_state = 1;
+}
+
 llama_token engine_token(int vocab_size)
 {
-	static uint64_t state = 1;
-
-	state = state * 6364136223846793005 + 1442695040888963407;
-	return (llama_token)((state >> 33) % (uint64_t)vocab_size);
+	token_state = token_state * 6364136223846793005 + 1442695040888963407;
+	return (llama_token)((token_state >> 33) % (uint64_t)vocab_size);
 }
 
 /* FNV-1a, a word at a time. Each step is invertible, so one changed value always shows. */

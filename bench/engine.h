@@ -10,6 +10,7 @@ void engine_stop(void);
 
 /* The next of a fixed sequence. Greedy decoding can settle on one token and one set of experts. */
 llama_token engine_token(int vocab_size);
+void engine_rewind_tokens(void);
 
 /* Prints "row BATCH_SIZE POSITION DIGEST". */
 void engine_print_row(const float *row, int vocab_size, int batch_size, int position);

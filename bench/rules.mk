@@ -43,6 +43,7 @@ $(BUILD)/bench/logits $(BUILD)/bench/timed: $(BUILD)/%: %.c bench-find-llama
 		$(call llama_has,bool use_mmap,HAVE_USE_MMAP) \
 		$(call llama_has,bool use_direct_io,HAVE_DIRECT_IO) \
 		$(call llama_has,llama_set_adapters_lora,HAVE_SET_ADAPTERS) \
+		$(call llama_has,n_outputs_max,HAVE_OUTPUTS_MAX) \
 		$(call llama_has,moe_cache_size,HAVE_MOE_CACHE) -Wno-deprecated-declarations \
 		$< bench/engine.c bench/settings.c bench/trace.c $(LLAMA_LIBRARIES) \
 		-Wl,--disable-new-dtags,-rpath,$(dir $(call llama_library,llama)) \

@@ -1,6 +1,7 @@
 /*
- * Times prompts and then decoding, as llama-bench does, but also for several sequences or a filled
- * context. It prints digests too, so the run that is timed is the one whose logits are compared.
+ * Times prompts and then decoding, as llama-bench does, but also for several sequences, drafts, a
+ * chat or a filled context. It prints digests too, so the run that is timed is the one whose logits
+ * are compared.
  */
 #include <err.h>
 #include <stdio.h>
@@ -18,8 +19,8 @@
 static struct job {
 	int cpu_experts, gpu_layers, mapped, pinned, more;
 	int context, filled, sequences, prompt, repeated, micro_batch, warm, steps, rounds, story;
-	int threads, cache, cpu_share;
-	const char *trace;
+	int drafted, turn, threads, cache, cpu_share;
+	const char *trace, *save, *restore;
 } job = {
 	.gpu_layers = 9999,
 	.context = 1024,
@@ -37,7 +38,11 @@ static const struct setting settings[] = {
 	{ "more", "1 runs each line of stdin, of settings between tabs", .number = &job.more },
 	{ "context", "tokens reserved, for all sequences together", .number = &job.context },
 	{ "filled", "tokens in the context before decoding", .number = &job.filled },
+	{ "save", "a file for those tokens, all computed", .text = &job.save },
+	{ "restore", "such a file, to fill the context from", .text = &job.restore },
 	{ "sequences", "decoded at once", .number = &job.sequences },
+	{ "drafted", "further tokens in a step of decoding, with logits", .number = &job.drafted },
+	{ "turn", "a prompt of this length comes before each round of it", .number = &job.turn },
 	{ "prompt", "its length", .number = &job.prompt },
 	{ "repeated", "1 also times prompts that are all of one length", .number = &job.repeated },
 	{ "micro-batch", "as -ub", .number = &job.micro_batch },
@@ -67,6 +72,11 @@ static double now(void)
 	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
+static int larger(int a, int b)
+{
+	return a > b ? a : b;
+}
+
 static void *allocate(size_t size)
 {
 	void *memory = malloc(size);
@@ -84,8 +94,11 @@ static llama_token token_at(const struct run *run, int sequence, int offset)
 	return (run->told + sequence * (job.story / job.sequences) + offset) % job.story;
 }
 
-/* Adds @length tokens to each sequence. The last one's logits go to @rows, if that is not NULL. */
-static void step(struct run *run, int length, float *rows)
+/*
+ * Adds @length tokens to each sequence. The last @outputs of each have logits, which go to @rows if
+ * that is not NULL.
+ */
+static void step(struct run *run, int length, int outputs, float *rows)
 {
 	int status;
 
@@ -95,28 +108,30 @@ static void step(struct run *run, int length, float *rows)
 		run->batch.pos[i] = run->position + i % length;
 		run->batch.n_seq_id[i] = 1;
 		run->batch.seq_id[i][0] = i / length;
-		run->batch.logits[i] = (int8_t)(i % length == length - 1);
+		run->batch.logits[i] = (int8_t)(i % length >= length - outputs);
 	}
 	status = llama_decode(run->ctx, run->batch);
 	if (status)
 		errx(1, "llama_decode returned %d at position %d", status, run->position);
 	llama_synchronize(run->ctx);
-	for (int s = 0; rows && s < job.sequences; s++)
-		memcpy(rows + (size_t)s * run->vocab_size,
-		       llama_get_logits_ith(run->ctx, (s + 1) * length - 1),
-		       run->vocab_size * sizeof(*rows));
+	for (int i = 0; rows && i < run->batch.n_tokens; i++) {
+		if (!run->batch.logits[i])
+			continue;
+		memcpy(rows, llama_get_logits_ith(run->ctx, i), run->vocab_size * sizeof(*rows));
+		rows += run->vocab_size;
+	}
 	run->position += length;
 	run->told += length;
 }
 
 /* Each copy is restored as sequence 1, shifted to its position, and handed to sequence 0. */
-static void fill(struct run *run)
+static void fill_with_copies(struct run *run)
 {
 	llama_memory_t memory = llama_get_memory(run->ctx);
 	uint8_t *state;
 	size_t size;
 
-	step(run, BLOCK, NULL);
+	step(run, BLOCK, 1, NULL);
 	size = llama_state_seq_get_size(run->ctx, 0);
 	state = allocate(size);
 	if (llama_state_seq_get_data(run->ctx, state, size, 0) != size)
@@ -131,37 +146,82 @@ static void fill(struct run *run)
 	free(state);
 }
 
+/* Recurrent layers have no cells to shift, so their context is computed once, and kept. */
+static void compute_and_save(struct run *run)
+{
+	int most = (int)llama_n_batch(run->ctx);
+	llama_token none = 0;
+	double start = now();
+
+	while (run->position < job.filled) {
+		int left = job.filled - run->position;
+
+		step(run, left < most ? left : most, 1, NULL);
+	}
+	printf("speed context %f\n", job.filled / (now() - start));
+	engine_print_row(llama_get_logits_ith(run->ctx, -1), run->vocab_size, run->batch.n_tokens,
+			 run->position - 1);
+	if (!llama_state_seq_save_file(run->ctx, job.save, 0, &none, 0))
+		errx(1, "cannot save the context in %s", job.save);
+}
+
+static void restore(struct run *run)
+{
+	llama_token none;
+	size_t count;
+
+	if (!llama_state_seq_load_file(run->ctx, job.restore, 0, &none, 0, &count))
+		errx(1, "cannot restore the context from %s", job.restore);
+	run->position = llama_memory_seq_pos_max(llama_get_memory(run->ctx), 0) + 1;
+	if (run->position != job.filled)
+		errx(1, "%s has %d tokens, not %d", job.restore, run->position, job.filled);
+}
+
 static void clear(struct run *run)
 {
 	llama_memory_clear(llama_get_memory(run->ctx), false);
 	run->position = 0;
 }
 
-/*
- * Rounds of @steps steps of @length tokens, after @warm such steps. Each round's are @shorter by so
- * many than the last one's.
- */
-static void measure(struct run *run, const char *test, int warm, int steps, int length, int shorter)
+/* Times @steps calls of step(). */
+static void time_round(struct run *run, const char *test, int steps, int length, int outputs)
 {
-	size_t size = run->vocab_size, count = (size_t)steps * job.sequences;
-	float *rows = allocate(count * size * sizeof(*rows));
+	size_t size = run->vocab_size;
+	int each = job.sequences * outputs, first = run->position + length - outputs;
+	float *rows = allocate((size_t)steps * each * size * sizeof(*rows));
+	double start = now();
 
-	for (int i = 0; i < warm; i++)
-		step(run, length - job.rounds * shorter, NULL);
-	for (int i = 0; i < job.rounds; i++, length -= shorter) {
-		double start;
-
-		if (length > 1)
-			clear(run);
-		start = now();
-		for (size_t row = 0; row < count; row += job.sequences)
-			step(run, length, rows + row * size);
-		printf("speed %s %f\n", test, (double)count * length / (now() - start));
-		for (int row = 0; row < (int)count; row++)
-			engine_print_row(rows + row * size, run->vocab_size, length,
-					 run->position - steps + row / job.sequences);
-	}
+	for (int i = 0; i < steps; i++)
+		step(run, length, outputs, rows + (size_t)i * each * size);
+	printf("speed %s %f\n", test, (double)steps * job.sequences * length / (now() - start));
+	for (int row = 0; row < steps * each; row++)
+		engine_print_row(rows + row * size, run->vocab_size, length,
+				 first + row / each * length + row % outputs);
 	free(rows);
+}
+
+/* Each round's prompt is @shorter by so many tokens than the last one's. */
+static void time_prompts(struct run *run, const char *test, int shorter)
+{
+	step(run, job.prompt - job.rounds * shorter, 1, NULL);
+	for (int i = 0; i < job.rounds; i++) {
+		clear(run);
+		time_round(run, test, 1, job.prompt - i * shorter, 1);
+	}
+}
+
+/* In a chat, every round has the same past: other decoding, and then a prompt. */
+static void time_decoding(struct run *run)
+{
+	int length = 1 + job.drafted;
+
+	for (int round = 0; round < job.rounds; round++) {
+		for (int i = 0; i < job.warm && (!round || job.turn); i++)
+			step(run, length, length, NULL);
+		if (job.turn)
+			step(run, job.turn, 1, NULL);
+		time_round(run, "decode", job.steps, length, length);
+	}
 }
 
 static struct llama_model *load(const char *path)
@@ -203,12 +263,18 @@ static struct llama_model *load(const char *path)
 static struct llama_context *new_context(struct llama_model *model)
 {
 	struct llama_context_params params = llama_context_default_params();
+	bool copies = job.filled && !job.save && !job.restore;
 
 	params.n_ctx = job.context;
-	params.n_batch = job.prompt > BLOCK ? job.prompt : BLOCK;
+	params.n_batch = larger(larger(job.prompt, job.turn), larger(job.micro_batch, BLOCK));
 	params.n_ubatch = job.micro_batch;
-	params.n_seq_max = job.filled ? 2 : job.sequences;
-	params.kv_unified = job.filled;
+	params.n_seq_max = copies ? 2 : job.sequences;
+	params.kv_unified = copies;
+#ifdef HAVE_OUTPUTS_MAX
+	/* As llama-server does. Scratch for the logits of a whole batch would shrink the peer's
+	 * cache. */
+	params.n_outputs_max = params.n_seq_max * (1 + job.drafted);
+#endif
 	params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
 	if (job.threads)
 		params.n_threads = params.n_threads_batch = job.threads;
@@ -229,8 +295,12 @@ static void run_job(struct llama_model *model, double start)
 {
 	struct run run = { .vocab_size = llama_vocab_n_tokens(llama_model_get_vocab(model)) };
 
-	if (!job.sequences || (job.sequences > 1 && (job.filled || job.prompt)))
+	if (!job.sequences || (job.sequences > 1 && (job.filled || job.prompt || job.turn)))
 		errx(2, "a prompt or a filled context takes exactly one sequence");
+	if (job.drafted >= BLOCK)
+		errx(2, "a draft has fewer than %d tokens", BLOCK);
+	if ((job.save || job.restore) && !job.filled)
+		errx(2, "only a filled context is saved or restored");
 	if (job.story > run.vocab_size)
 		errx(2, "a story of %d tokens: the model has %d", job.story, run.vocab_size);
 	run.ctx = new_context(model);
@@ -238,7 +308,8 @@ static void run_job(struct llama_model *model, double start)
 		errx(1, "cannot create a context");
 	run.batch = llama_batch_init((int)llama_n_batch(run.ctx) * job.sequences, 0, 1);
 
-	step(&run, 1, NULL);
+	engine_rewind_tokens();
+	step(&run, 1, 1, NULL);
 	printf("first_token %f\n", now() - start);
 	clear(&run);
 	/*
@@ -246,18 +317,21 @@ static void run_job(struct llama_model *model, double start)
 	 * is read in whole batches.
 	 */
 	if (job.prompt)
-		measure(&run, "prompt", 1, 1, job.prompt,
-			!job.trace && job.prompt > job.rounds + 1);
+		time_prompts(&run, "prompt", !job.trace && job.prompt > job.rounds + 1);
 	clear(&run);
 	if (job.prompt && job.repeated)
-		measure(&run, "repeated-prompt", 1, 1, job.prompt, 0);
+		time_prompts(&run, "repeated-prompt", 0);
 	clear(&run);
-	if (job.filled)
-		fill(&run);
+	if (job.save)
+		compute_and_save(&run);
+	else if (job.restore)
+		restore(&run);
+	else if (job.filled)
+		fill_with_copies(&run);
 	/* So that every job decodes the same tokens, whatever it has read before. */
 	run.told = job.story / 2;
 	if (job.steps)
-		measure(&run, "decode", job.warm, job.steps, 1, 0);
+		time_decoding(&run);
 
 	llama_batch_free(run.batch);
 	llama_free(run.ctx);
