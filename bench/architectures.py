@@ -20,11 +20,9 @@ POOL = 4
 INDEX_SIZE = 128
 
 
-def _declare_hybrid(model: Model, recurrent: list[int], value_heads: int, experts: Experts) -> None:
-    shapes.declare_experts(model, experts)
+def _declare_hybrid(model: Model, recurrent: list[int], value_heads: int) -> None:
     model.metadata |= {
         "attention.recurrent_layers": recurrent,
-        "expert_shared_feed_forward_length": experts.length,
         "rope.dimension_count": 64,
         "rope.dimension_sections": [11, 11, 10, 0],
         "ssm.conv_kernel": CONVOLUTION,
@@ -33,6 +31,11 @@ def _declare_hybrid(model: Model, recurrent: list[int], value_heads: int, expert
         "ssm.state_size": STATE_SIZE,
         "ssm.time_step_rank": value_heads,
     }
+
+
+def _declare_shared(model: Model, experts: Experts) -> None:
+    shapes.declare_experts(model, experts)
+    model.metadata["expert_shared_feed_forward_length"] = experts.length
 
 
 def _delta_net(model: Model, layer: str, kind: Type) -> None:
@@ -74,7 +77,8 @@ def qwen35moe(model: Model, layers: int, experts: Experts, vocabulary: int) -> M
     heads, recurrent = Heads(16, 2, 256), three_in_four(layers)
     shapes.begin(model, layers, heads, vocabulary)
     shapes.output(model, Type.Q8_0)
-    _declare_hybrid(model, recurrent, 32, experts)
+    _declare_shared(model, experts)
+    _declare_hybrid(model, recurrent, 32)
     for index in range(layers):
         layer = f"blk.{index}"
         model.norm(f"{layer}.attn_norm", model.width)
@@ -85,6 +89,47 @@ def qwen35moe(model: Model, layers: int, experts: Experts, vocabulary: int) -> M
         shapes.router_norm(model, f"{layer}.post_attention_norm")
         shapes.routed_experts(model, layer, (Type.Q4_K,) * 3, experts)
         _shared_expert(model, layer, experts)
+    return model
+
+
+def _next_token_block(model: Model, layer: str) -> None:
+    """What makes a layer one of MTP. It passes the embedding on, so its drafts follow the story."""
+    shape = (2 * model.width, model.width)
+    noise = BLOCK_OUTPUT / math.sqrt(shape[0])
+    name = f"{layer}.nextn.eh_proj.weight"
+    model.tensors.append(Tensor(name, shape, Type.Q8_0, Fill.PASSING, noise))
+    for norm in "enorm", "hnorm", "shared_head_norm":
+        model.norm(f"{layer}.nextn.{norm}", model.width)
+
+
+def qwen35(
+    model: Model,
+    layers: int,
+    heads: Heads,
+    value_heads: int,
+    length: int,
+    vocabulary: int,
+    mtp: bool = False,
+) -> Model:
+    """With `mtp`, one more layer follows, which only drafts."""
+    recurrent = three_in_four(layers) + [0] * mtp
+    shapes.begin(model, len(recurrent), heads, vocabulary)
+    # A story's rows have to be quantised, and the gguf package cannot make Q4_K.
+    shapes.output(model, Type.Q8_0 if model.routing else Type.Q4_K)
+    _declare_hybrid(model, recurrent, value_heads)
+    model.metadata["feed_forward_length"] = length
+    for index, is_recurrent in enumerate(recurrent):
+        layer = f"blk.{index}"
+        model.norm(f"{layer}.attn_norm", model.width)
+        if is_recurrent:
+            _delta_net(model, layer, Type.Q4_K)
+        else:
+            _gated_attention(model, layer, Type.Q4_K, heads)
+        model.norm(f"{layer}.post_attention_norm", model.width)
+        shapes.feed_forward(model, layer + ".ffn_{}", (Type.Q4_K,) * 3, length)
+    if mtp:
+        model.metadata["nextn_predict_layers"] = 1
+        _next_token_block(model, f"blk.{layers}")
     return model
 
 
@@ -117,7 +162,8 @@ def qwen4exp(
     """Without the table of n-grams, which stays on the CPU."""
     heads = Heads(24, 2, 256)
     shapes.begin(model, len(recurrent), heads, vocabulary)
-    _declare_hybrid(model, recurrent, 48, experts)
+    _declare_shared(model, experts)
+    _declare_hybrid(model, recurrent, 48)
     model.metadata |= {
         "attention.compress_ratios": [0 if flag else POOL for flag in recurrent],
         "attention.indexer.head_count": index_heads,

@@ -2,7 +2,7 @@
 
 from gguf import GGMLQuantizationType as Type
 
-from bench.architectures import qwen35moe
+from bench.architectures import qwen35, qwen35moe
 from bench.shapes import Experts, Heads, Model, Routing, qwen3, qwen3moe
 
 QWEN_VOCABULARY = 151936
@@ -35,6 +35,12 @@ def _dense(scale: float) -> Model:
     return qwen3(model, layers, Heads(64, 8, 128), 25600, QWEN_VOCABULARY)
 
 
+def _dense_hybrid(scale: float) -> Model:
+    layers = max(4, round(64 * scale))
+    model = Model(f"dense-hybrid-{layers}", "qwen35", 5120)
+    return qwen35(model, layers, Heads(24, 4, 256), 48, 17408, HYBRID_VOCABULARY)
+
+
 def _for_cublas() -> Model:
     """ggml has no tiled kernel for IQ1_M, and leaves large products of F16 to cuBLAS too."""
     types = [(kind,) * 3 for kind in (Type.IQ1_M, Type.IQ1_M, Type.F16)]
@@ -50,5 +56,6 @@ def catalogue(scale: float) -> dict[str, Model]:
         "hybrid": _hybrid(scale),
         "dense": _dense(scale),
         "dense-quarter": _dense(min(scale, 0.25)),
+        "dense-hybrid": _dense_hybrid(scale),
         "for-cublas": _for_cublas(),
     }

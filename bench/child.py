@@ -60,7 +60,7 @@ class Child:
         self._heed_stop()
         self._stdout = tempfile.TemporaryFile()
         self._stderr = tempfile.TemporaryFile()
-        self._start = time.monotonic()
+        self._start = self._asked = time.monotonic()
         try:
             self._process = subprocess.Popen(
                 self._command.argv,
@@ -107,8 +107,12 @@ class Child:
         return _contents(self._stdout)
 
     def ask(self, line: str, end: str, sample: Callable[[], None]) -> str:
-        """Writes a line to it, and calls `sample` until its answer ends with `end`."""
+        """Writes a line to it, and calls `sample` until its answer ends with `end`.
+
+        Each answer has the whole time limit.
+        """
         assert self._process.stdin
+        self._asked = time.monotonic()
         known = len(_contents(self._stdout))
         # If it has ended, the wait says why.
         with suppress(BrokenPipeError):
@@ -176,7 +180,7 @@ class Child:
         self._heed_stop()
         if self._process.poll() is not None:
             return False
-        if time.monotonic() - self._start > self._timeout:
+        if time.monotonic() - self._asked > self._timeout:
             raise self._failure(f"took more than {self._timeout:g} s; see --timeout")
         time.sleep(POLL_SECONDS)
         return True

@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="python3 -m bench",
         description="Measures GreenBoost against llama.cpp's best own settings, on the first GPU.",
         epilog="cases, in the order in which they run:\n"
-        + "\n".join(f"  {case.name:17}{case.summary}" for case in CASES),
+        + "\n".join(f"  {case.name:21}{case.summary}" for case in CASES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
 
@@ -57,7 +57,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--ollama", "FILE", Path, "ollama's program, for its cases", "")
     add("--disk", "DIR", Path, "on a fast disk, with room for two copies of a model", "")
     add("--models", "DIR", Path, "where models are written", DEFAULT_DIRECTORY)
-    add("--timeout", "SECONDS", up_to(86400), "limit for each child process", "240")
+    add(
+        "--timeout",
+        "SECONDS",
+        up_to(86400),
+        "limit for each child process, or each job of one",
+        "240",
+    )
     add("--json", "FILE", Path, "also write the results here", "")
     add("--log", "FILE", Path, "write each child's command line, speeds and stderr here", "")
     parser.add_argument("--keep", action="store_true", help="leave the models for the next run")

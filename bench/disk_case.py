@@ -7,9 +7,9 @@ from pathlib import Path
 
 from bench import disk
 from bench.digests import Subject
-from bench.jobs import Done, Job, run_native, run_shim
+from bench.jobs import Done, Job, Loader, run_native, run_shim
 from bench.logits_cases import small_budget
-from bench.peer import time_offload
+from bench.peer import Task, time_offload
 from bench.report import Result
 from bench.shim import Settings
 from bench.speed_cases import fastest, show_peers, show_ratios, show_speeds
@@ -48,7 +48,9 @@ def _against_paging(
         return
     suite.rig.llama.require_vector_cpu()
     disk.drop_from_cache(model)
-    peers = time_offload(suite.rig, model, weights, MOE, native.peak_vram, shim.peak_vram, limiter)
+    task = Task(model, weights, MOE, native.peak_vram, shim.peak_vram)
+    with Loader(suite.rig) as loader:
+        peers = time_offload(loader, task, prefix=limiter)
     show_peers(result, peers, label)
     show_ratios(result, "GreenBoost over llama.cpp's paging", shim, fastest(peers), "{:.2f}x")
 

@@ -97,6 +97,10 @@ class Filler:
         if tensor.type == Type.F32:
             yield self._floats(tensor).view(np.uint8)
             return
+        if tensor.fill == Fill.PASSING:
+            noise = random_floats(tensor)
+            yield quantize(noise + np.eye(*noise.shape, dtype=np.float32), tensor.type)
+            return
         blocks = tensor.blocks
         if self._story and tensor.fill in (Fill.EMBEDDING, Fill.OUTPUT):
             rows = self._story.outputs if tensor.fill == Fill.OUTPUT else self._story.embeddings

@@ -1,13 +1,13 @@
 """Runs of the program built from timed.c, each of which gives speeds and digests."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench import BenchError
-from bench.child import Command, fields
+from bench.child import Child, Command, fields
 from bench.digests import Output, parse_output
 from bench.rig import Rig
 from bench.shapes import STORY
@@ -21,6 +21,8 @@ class Job:
     context: int
     filled: int = 0
     sequences: int = 1
+    drafted: int = 0
+    turn: int = 0
     prompt: int = 0
     repeated: int = 0
     micro_batch: int = 512
@@ -33,15 +35,19 @@ class Job:
     cache: int = 0
     cpu_share: int = 0
     trace: str = ""
+    save: str = ""
+    restore: str = ""
 
     def steps_run(self, test: str) -> int:
         """Passes over the weights, with those of warm-up. Both kinds of prompt count as one."""
         if test != "decode":
             return (1 + self.repeated) * (self.rounds + 1) * -(-self.prompt // self.micro_batch)
-        return self.rounds * self.steps + self.warm + 1
+        return self.rounds * self.steps + self.warm * (self.rounds if self.turn else 1) + 1
 
     def step_tokens(self, test: str) -> int:
-        return min(self.prompt, self.micro_batch) if test != "decode" else self.sequences
+        if test != "decode":
+            return min(self.prompt, self.micro_batch)
+        return self.sequences * (1 + self.drafted)
 
     def arguments(self) -> list[str]:
         settings = {name: value for name, value in asdict(self).items() if value != ""}
@@ -111,27 +117,56 @@ def _argv(rig: Rig, model: Path, arguments: Sequence[str]) -> list[str | Path]:
     return [rig.timed, rig.llama.programs, model, *arguments]
 
 
-@contextmanager
-def loaded(
-    rig: Rig, label: str, model: Path, loading: Sequence[str] = (), prefix: Sequence[str] = ()
-) -> Iterator[Callable[[Job], Done]]:
-    """Loads a model without GreenBoost, and yields a function that runs a job on it."""
-    meter = Meter(rig)
-    command = Command(f"timed, {label}", [*prefix, *_argv(rig, model, [*loading, "more=1"])])
-    answered = True
+@dataclass(frozen=True)
+class Loading:
+    """A model, and how the program is to load it without GreenBoost."""
 
-    def run(job: Job) -> Done:
-        nonlocal answered
-        answered = False
-        output = child.ask("\t".join(job.arguments()), "done\n", meter.sample)
-        answered = True
-        return _done(output, meter)
+    label: str
+    model: Path
+    settings: tuple[str, ...] = ()
+    prefix: tuple[str, ...] = ()  # the words of a command that runs the program
 
-    with rig.spawner.start(command) as child:
-        yield run
-        # A caller that has caught a job's failure is not told of it again.
-        if answered:
-            child.finish()
+
+class Loader:
+    """Keeps a model loaded until a job wants it otherwise. Loading takes longer than a job."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._stack = ExitStack()
+        self._held: tuple[Loading, Child, Meter] | None = None
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._unload(wait=not kind)
+
+    def _unload(self, wait: bool) -> None:
+        held, self._held = self._held, None
+        with self._stack:
+            if held and wait:
+                held[1].finish()
+
+    def unload(self) -> None:
+        self._unload(wait=True)
+
+    def _load(self, loading: Loading) -> tuple[Loading, Child, Meter]:
+        self.unload()
+        meter = Meter(self._rig)
+        argv = _argv(self._rig, loading.model, [*loading.settings, "more=1"])
+        command = Command(f"timed, {loading.label}", [*loading.prefix, *argv])
+        return loading, self._stack.enter_context(self._rig.spawner.start(command)), meter
+
+    def run(self, loading: Loading, job: Job) -> Done:
+        if not self._held or self._held[0] != loading:
+            self._held = self._load(loading)
+        _, child, meter = self._held
+        try:
+            return _done(child.ask("\t".join(job.arguments()), "done\n", meter.sample), meter)
+        except BenchError:
+            # The next job may be another case's, and gets a program that works.
+            self._unload(wait=False)
+            raise
 
 
 def run_native(rig: Rig, model: Path, job: Job) -> Done:

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Step:
-    """One pass over the weights: a token of each sequence, or a micro-batch of a prompt."""
+    """One pass over the weights: a step of decoding, or a micro-batch of a prompt."""
 
     tokens: int
-    native_speed: float  # tokens a second, all in VRAM
-    overflow: float  # bytes that every step reads, and that VRAM cannot hold
-    missed: float  # bytes of experts that the step uses, and that the cache lacks
+    crossing: float  # bytes that it reads, and that are not in VRAM
 
     def limit(self, link: float) -> float:
-        """In tokens a second. A miss is known only after routing, so its copy overlaps nothing."""
-        compute = self.tokens / self.native_speed
-        return self.tokens / (max(compute, self.overflow / link) + self.missed / link)
+        """In tokens a second, with all compute hidden behind the copies."""
+        return self.tokens * link / self.crossing
 
 
 def overflow(native_peak: int, context: int, unread: int, budget: int) -> int:

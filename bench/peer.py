@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from bench import BenchError, host
-from bench.jobs import Done, Job, loaded
+from bench.jobs import Done, Job, Loader, Loading
 from bench.report import progress
-from bench.rig import Rig
 from bench.units import MIB, size_text
 from bench.weights import Weights
 
@@ -17,6 +17,8 @@ CPU_SHARES = (25, 50, 90)
 # The cache is sized again until the peak is this close to GreenBoost's.
 VRAM_TOLERANCE = 32 * MIB
 SIZINGS = 3
+# A trial below this share of another's speed is slower by more than noise.
+CLEARLY_SLOWER = 0.95
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,36 @@ class Tuning:
     scratch: int = 0  # the MiB by which room_for_cache() is too high
     cpu_share: int = 0
     threads: int = 0
+
+
+@dataclass(frozen=True)
+class Task:
+    """A job, and the VRAM that it took all in VRAM and under GreenBoost."""
+
+    model: Path
+    weights: Weights
+    job: Job
+    native_peak: int
+    shim_peak: int
+
+    def require_figures(self) -> None:
+        if not self.native_peak or not self.shim_peak:
+            raise BenchError("NVML showed no VRAM in use, so llama.cpp cannot be given as much")
+
+    def offloads(self) -> int:
+        """The most that leave llama.cpp as much VRAM, by the sizes of the weights."""
+        saved = savings(self.weights, self.job.context)
+        return offloads_within(saved, self.native_peak - self.shim_peak)
+
+
+@dataclass
+class Findings:
+    """What the searches for one model's cache have measured, and later ones need not."""
+
+    # Tuning.scratch, by the batches and the context that it has to serve.
+    scratch: dict[tuple[int, ...], int] = field(default_factory=dict)
+    # The best count for the CPU's share, by the tokens in a step.
+    threads: dict[int, int] = field(default_factory=dict)
 
 
 def best(peers: Sequence[Peer], test: str) -> Peer:
@@ -74,42 +106,60 @@ def _trial(run: Callable[[Job], Done], flags: str, job: Job) -> Peer:
     return peer
 
 
-def _require_figures(native_peak: int, shim_peak: int) -> None:
-    if not native_peak or not shim_peak:
-        raise BenchError("NVML showed no VRAM in use, so llama.cpp cannot be given as much")
+def _could_win(last: Peer, threads: int, rivals: Sequence[Peer]) -> bool:
+    """More threads raise a speed in proportion at the most."""
+    return any(
+        speed.mean * threads / last.job.threads >= best(rivals, test).done.speeds[test].mean
+        for test, speed in last.done.speeds.items()
+    )
+
+
+def _sweep(
+    run: Callable[[Job], Done], flags: str, first: Peer, rivals: Sequence[Peer]
+) -> list[Peer]:
+    tried = [first]
+    for threads in thread_counts(host.processors())[1:]:
+        if _could_win(tried[-1], threads, [*rivals, *tried]):
+            tried.append(_trial(run, flags, replace(first.job, threads=threads)))
+    return tried
+
+
+def swept_all(offloaded: Sequence[Peer]) -> bool:
+    """If not, the offload had lost, and its best may be missing."""
+    return len(offloaded) == len(thread_counts(host.processors()))
 
 
 def time_offload(
-    rig: Rig,
-    model: Path,
-    weights: Weights,
-    job: Job,
-    native_peak: int,
-    shim_peak: int,
-    prefix: Sequence[str] = (),
+    loader: Loader, task: Task, rivals: Sequence[Peer] = (), prefix: Sequence[str] = ()
 ) -> list[Peer]:
-    """--n-cpu-moe or -ngl, at each count of threads. Whole layers move, so it gets more VRAM."""
-    _require_figures(native_peak, shim_peak)
-    # The sweep is slow, the CPU has no cache to warm, and a shorter context can only help it.
-    job = replace(job, warm=1, steps=-(-job.steps // 4), rounds=2)
-    first, *others = (replace(job, threads=count) for count in thread_counts(host.processors()))
-    saved = savings(weights, job.context)
-    offloads = offloads_within(saved, native_peak - shim_peak)
+    """--n-cpu-moe or -ngl, at each count of threads that could beat `rivals`.
+
+    Whole layers move, so it gets more VRAM.
+    """
+    task.require_figures()
+    # The sweep is slow, the CPU has no cache to warm, and a shorter context can only help it. A
+    # reply keeps its length, over which the cost of its first token is spread.
+    steps = task.job.steps if task.job.turn else -(-task.job.steps // 4)
+    threads = thread_counts(host.processors())[0]
+    job = replace(task.job, warm=1, steps=steps, rounds=2, threads=threads)
+    saved, offloads = savings(task.weights, job.context), task.offloads()
     while True:
-        settings = offload_settings(weights, offloads)
-        loading = [f"{name}={value}" for name, value in settings.items()]
-        loading.append("mapped=1" if job.mapped else "pinned=1")
+        settings = offload_settings(task.weights, offloads)
+        words = [f"{name}={value}" for name, value in settings.items()]
+        words.append("mapped=1" if job.mapped else "pinned=1")
         names = {"cpu-experts": "--n-cpu-moe", "gpu-layers": "-ngl"}
         flags = " ".join(f"{names[name]} {value}" for name, value in settings.items())
-        with loaded(rig, "llama.cpp's offload", model, loading, prefix) as run:
-            peer = _trial(run, flags, first)
-            shortfall = shim_peak - peer.done.peak_vram
-            if shortfall <= VRAM_TOLERANCE:
-                return [peer, *(_trial(run, flags, other) for other in others)]
+        loading = Loading("llama.cpp's offload", task.model, tuple(words), tuple(prefix))
+        run = partial(loader.run, loading)
+        peer = _trial(run, flags, job)
+        shortfall = task.shim_peak - peer.done.peak_vram
+        if shortfall <= VRAM_TOLERANCE:
+            return _sweep(run, flags, peer, rivals)
         if not offloads:
             raise BenchError(
                 f"llama.cpp took {size_text(peer.done.peak_vram)} with nothing offloaded, less "
-                f"than GreenBoost's {size_text(shim_peak)}; the budget is too large for this model"
+                f"than GreenBoost's {size_text(task.shim_peak)}; the budget is too large for this "
+                "model"
             )
         while offloads and shortfall > 0:
             offloads -= 1
@@ -126,49 +176,65 @@ def room_for_cache(weights: Weights, native_peak: int, shim_peak: int) -> int:
     return (shim_peak - native_peak + sum(weights.experts)) // MIB
 
 
-def _size_cache(run: Callable[[Job], Done], job: Job, least: float, shim_peak: int) -> int:
-    """Corrects the job's size by what a short run takes. Returns 0 if it would be too small."""
-    probe = replace(job, warm=1, steps=min(job.steps, 8), rounds=1)
+def _sized_cache(run: Callable[[Job], Done], task: Task, found: Findings) -> Peer | None:
+    """A whole run with no CPU share, in GreenBoost's VRAM; none if that has no room for a token."""
+    job, weights = task.job, task.weights
+    room = room_for_cache(weights, task.native_peak, task.shim_peak)
+    least = max(1, sum(weights.experts) * weights.used_share / MIB)
+    key = (job.prompt or job.turn, job.micro_batch, job.filled)
+    if key not in found.scratch and room >= least:
+        probe = replace(job, cache=room, warm=1, steps=min(job.steps, 8), rounds=1)
+        found.scratch[key] = (run(probe).peak_vram - task.shim_peak) // MIB
     for _ in range(SIZINGS):
-        if probe.cache < least:
-            return 0
-        shortfall = shim_peak - run(probe).peak_vram
-        if abs(shortfall) <= VRAM_TOLERANCE:
-            return probe.cache
-        probe = replace(probe, cache=probe.cache + shortfall // MIB)
-    raise BenchError(f"no size of llama.cpp's cache makes it take {size_text(shim_peak)}")
+        job = replace(job, cache=room - found.scratch.get(key, 0))
+        if job.cache < least:
+            return None
+        peer = _trial(run, cache_flags(job), job)
+        excess = peer.done.peak_vram - task.shim_peak
+        found.scratch[key] = room - job.cache + excess // MIB
+        if abs(excess) <= VRAM_TOLERANCE:
+            return peer
+    raise BenchError(f"no size of llama.cpp's cache makes it take {size_text(task.shim_peak)}")
 
 
-def _best_share(run: Callable[[Job], Done], job: Job) -> Peer:
-    """Over the first round alone: the threads at one share, and then the other shares."""
+def _decode(peer: Peer) -> float:
+    return peer.done.speeds["decode"].mean
+
+
+def _best_share(run: Callable[[Job], Done], job: Job, found: Findings) -> Peer:
+    """Over the first round alone: the threads at one share, and then larger shares until one loses.
+
+    None is compared with no share at all, because the least has a cost that a larger can repay.
+    """
 
     def trial(share: int, threads: int) -> Peer:
         short = replace(job, prompt=0, rounds=1, cpu_share=share, threads=threads)
         return _trial(run, cache_flags(short), short)
 
-    tried = [trial(CPU_SHARES[0], count) for count in thread_counts(host.processors())]
-    threads = best(tried, "decode").job.threads
-    return best(tried + [trial(share, threads) for share in CPU_SHARES[1:]], "decode")
+    tokens = job.step_tokens("decode")
+    known = found.threads.get(tokens)
+    counts = [known] if known else thread_counts(host.processors())
+    leader = max((trial(CPU_SHARES[0], count) for count in counts), key=_decode)
+    found.threads[tokens] = leader.job.threads
+    for share in CPU_SHARES[1:]:
+        latest = trial(share, leader.job.threads)
+        if _decode(latest) < CLEARLY_SLOWER * _decode(leader):
+            break
+        leader = max(leader, latest, key=_decode)
+    return leader
 
 
-def time_cache(
-    rig: Rig, model: Path, weights: Weights, job: Job, native_peak: int, shim_peak: int
-) -> Iterator[Peer]:
+def time_cache(loader: Loader, task: Task, found: Findings) -> Iterator[Peer]:
     """llama.cpp's expert cache over pinned experts; no run if it cannot hold one token's."""
-    _require_figures(native_peak, shim_peak)
-    job = replace(job, cache=room_for_cache(weights, native_peak, shim_peak))
-    least = max(1, sum(weights.experts) * weights.used_share / MIB)
-    if job.cache < least:
+    task.require_figures()
+    words = (f"cpu-experts={len(task.weights.layers)}", "pinned=1")
+    run = partial(loader.run, Loading("llama.cpp's cache", task.model, words))
+    plain = _sized_cache(run, task, found)
+    if not plain:
         return
-    loading = [f"cpu-experts={len(weights.layers)}", "pinned=1"]
-    with loaded(rig, "llama.cpp's cache", model, loading) as run:
-        job = replace(job, cache=_size_cache(run, job, least, shim_peak))
-        if not job.cache:
-            return
-        plain = _trial(run, cache_flags(job), job)
-        yield plain
-        if job.steps:
-            shared = _best_share(run, job)
-            if shared.done.speeds["decode"].mean > plain.done.speeds["decode"].samples[0]:
-                job = replace(job, cpu_share=shared.job.cpu_share, threads=shared.job.threads)
-                yield _trial(run, cache_flags(job), job)
+    yield plain
+    if task.job.steps:
+        shared = _best_share(run, plain.job, found)
+        if _decode(shared) > plain.done.speeds["decode"].samples[0]:
+            job = replace(plain.job, cpu_share=shared.job.cpu_share, threads=shared.job.threads)
+            yield _trial(run, cache_flags(job), job)

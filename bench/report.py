@@ -51,7 +51,8 @@ class Headline:
             form = "**{:.2f}x**" if self.flags else "**{:.1%}**"
             peer, ratio = speed(self.peer), form.format(self.ours / self.peer)
         flags, same = f"`{self.flags}`" * bool(self.flags), "yes" if self.identical else "**NO**"
-        return [speed(self.native), peer, speed(self.ours), ratio, same, flags]
+        share = f"{self.ours / self.native:.0%}"
+        return [speed(self.native), peer, speed(self.ours), ratio, share, same, flags]
 
 
 @dataclass
@@ -102,7 +103,7 @@ def _line(*cells: str) -> str:
 
 def headlines(cases: list[Result]) -> list[str]:
     head = ["Case", "`BENCH_ARGS`", "All in VRAM", "Own offload", "GreenBoost", "Ratio"]
-    head += ["Same logits", "The engine's best settings"]
+    head += ["Share of all in VRAM", "Same logits", "The engine's best settings"]
     rows = [_line(h.title, f"`{case.name}`", *h.cells()) for case in cases for h in case.headlines]
     return [_line(*head), "|---" * len(head) + "|", *rows, ""] if rows else []
 

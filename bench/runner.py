@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from bench import (
@@ -19,22 +18,32 @@ from bench import (
     speed_cases,
     torch_case,
 )
+from bench.comparisons import Comparison, compare
 from bench.jobs import Job
 from bench.report import Result, markdown, progress, write_json
-from bench.suite import Suite
+from bench.suite import FULL_BUDGET, SMALL_BUDGET, Suite
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    run: Callable[..., None]  # takes the suite, the result and the names of the models
+    # A function takes the suite, the result and the names of the models.
+    run: Callable[..., None] | Comparison
     models: tuple[str, ...]
     summary: str
 
 
-def _three_ways(name: str, model: str, job: Job, title: str, summary: str) -> Case:
-    run = partial(speed_cases.three_ways, job=job, title=title)
-    return Case(name, run, (model,), f"speed: {summary}")
+def _three_ways(
+    name: str, model: str, job: Job, title: str, summary: str, budget: int = FULL_BUDGET
+) -> Case:
+    return Case(name, Comparison(job, title, budget), (model,), f"speed: {summary}")
+
+
+# As many tokens as in speed_cases.MOE, four at a time.
+DRAFTS = Job(1024, drafted=3, warm=32, steps=32)
+SEQUENCES = Job(2048, sequences=4, warm=32, steps=32)
+LONG_PROMPT = Job(4096, prompt=4096, micro_batch=4096, rounds=2)
+DRAFTS_SUMMARY = "4 tokens of one sequence a step, as in speculation"
 
 
 # The rows of the first table in docs/performance.md, which are run unless others are named.
@@ -64,17 +73,12 @@ CASES = (
     _three_ways(
         "moe-long-prompt",
         "moe",
-        Job(4096, prompt=4096, micro_batch=4096, rounds=2),
+        LONG_PROMPT,
         "MoE {}, 4,096 tokens",
         "4,096 tokens in one micro-batch",
     ),
-    _three_ways(
-        "moe-parallel",
-        "moe",
-        Job(2048, sequences=4, warm=32, steps=32),
-        "MoE {}, 4 sequences",
-        "4 sequences",
-    ),
+    _three_ways("moe-drafts", "moe", DRAFTS, "MoE {}, 4 tokens a step", DRAFTS_SUMMARY),
+    _three_ways("moe-parallel", "moe", SEQUENCES, "MoE {}, 4 sequences", "4 sequences"),
     _three_ways(
         "moe-32k",
         "moe",
@@ -104,6 +108,48 @@ CASES = (
     Case("moe-memfd", speed_cases.backends, ("moe",), "--backend memfd against driver"),
     Case("moe-disk", disk_case.half_on_disk, ("moe",), "half of the model on disk"),
     _three_ways("hybrid", "hybrid", speed_cases.MOE, "Hybrid MoE {}", "a prompt, and decode"),
+    _three_ways(
+        "hybrid-8g",
+        "hybrid",
+        replace(speed_cases.MOE, repeated=0),
+        "Hybrid MoE {}, 8 GB card",
+        "the same with --vram 7.5G",
+        SMALL_BUDGET,
+    ),
+    _three_ways(
+        "hybrid-drafts", "hybrid", DRAFTS, "Hybrid MoE {}, 4 tokens a step", DRAFTS_SUMMARY
+    ),
+    _three_ways(
+        "hybrid-parallel", "hybrid", SEQUENCES, "Hybrid MoE {}, 4 sequences", "4 sequences"
+    ),
+    _three_ways(
+        "hybrid-long-prompt",
+        "hybrid",
+        LONG_PROMPT,
+        "Hybrid MoE {}, 4,096 tokens",
+        "4,096 tokens in one micro-batch",
+    ),
+    _three_ways(
+        "hybrid-64k",
+        "hybrid",
+        Job(65536, 65024, warm=128, steps=96),
+        "Hybrid MoE {}, 64k filled",
+        "a full context",
+    ),
+    _three_ways(
+        "hybrid-chat",
+        "hybrid",
+        Job(2304, turn=512, warm=128, steps=64),
+        "Hybrid MoE {}, after a prompt",
+        "the first 64 tokens of each reply in a chat",
+    ),
+    _three_ways(
+        "dense-hybrid-drafts",
+        "dense-hybrid",
+        Job(512, drafted=3, warm=4, steps=12),
+        "Dense hybrid {}, 4 tokens a step",
+        DRAFTS_SUMMARY,
+    ),
     _three_ways("dense", "dense", speed_cases.DENSE, "Dense {}", "a prompt, and decode"),
     _three_ways(
         "dense-parallel",
@@ -139,12 +185,30 @@ def _remove_unneeded(suite: Suite, done: Case, later: list[Case]) -> None:
             suite.store.remove(suite.models[name])
 
 
-def _run_case(suite: Suite, case: Case, result: Result) -> None:
-    for architecture in (suite.models[name].architecture for name in case.models):
+def _together(pending: list[Case]) -> list[Case]:
+    """The next case and, if it is a comparison, the model's other ones."""
+    first = pending[0]
+    if not isinstance(first.run, Comparison):
+        return [first]
+    return [c for c in pending if isinstance(c.run, Comparison) and c.models == first.models]
+
+
+def _run_group(suite: Suite, group: list[Case], results: list[Result]) -> None:
+    first = group[0]
+    for architecture in (suite.models[name].architecture for name in first.models):
         if not suite.rig.llama.knows(architecture):
-            result.skipped = f"this llama.cpp has no {architecture}"
+            for result in results:
+                result.skipped = f"this llama.cpp has no {architecture}"
             return
-    case.run(suite, result, *case.models)
+    if isinstance(first.run, Comparison):
+        asked = [case.run for case in group if isinstance(case.run, Comparison)]
+        compare(suite, first.models[0], list(zip(asked, results, strict=True)))
+    else:
+        start = time.monotonic()
+        try:
+            first.run(suite, results[0], *first.models)
+        finally:
+            results[0].seconds = time.monotonic() - start
 
 
 def run_cases(suite: Suite, names: Collection[str], keep: bool, json_path: Path | None) -> bool:
@@ -153,22 +217,25 @@ def run_cases(suite: Suite, names: Collection[str], keep: bool, json_path: Path 
     setup = _describe(suite)
     results: list[Result] = []
     while pending:
-        case = pending.pop(0)
-        result = Result(case.name)
-        results.append(result)
-        progress(case.name)
-        start = time.monotonic()
+        group = _together(pending)
+        pending = [case for case in pending if case not in group]
+        theirs = [Result(case.name) for case in group]
+        results += theirs
+        # An error that is no one case's fails them all.
+        shared = Result(" ".join(case.name for case in group))
+        progress(shared.name)
         try:
-            with result.catching(case.name):
-                _run_case(suite, case, result)
+            with shared.catching(shared.name):
+                _run_group(suite, group, theirs)
         except KeyboardInterrupt:
-            result.fail(f"{case.name}: interrupted")
+            shared.fail(f"{shared.name}: interrupted")
             results += [Result(later.name, skipped="interrupted") for later in pending]
             pending = []
-        result.seconds = time.monotonic() - start
-        progress(f"{case.name} {result.status}, {result.seconds:.0f} s")
+        for result in theirs:
+            result.errors += shared.errors
+            progress(f"{result.name} {result.status}, {result.seconds:.0f} s")
         if not keep:
-            _remove_unneeded(suite, case, pending)
+            _remove_unneeded(suite, group[0], pending)
         # After every case, so that a run which is killed leaves what it had.
         if json_path:
             write_json(json_path, setup, results)

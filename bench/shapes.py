@@ -22,6 +22,8 @@ class Fill(Enum):
     EMBEDDING = auto()
     OUTPUT = auto()
     ROUTER_NORM = auto()
+    # A matrix that passes the start of its input on, with noise from the whole.
+    PASSING = auto()
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,11 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 
-from bench import limits, peer, plan_cases, recency
+from bench import limits, peer
 from bench.card import Link
 from bench.digests import difference
-from bench.jobs import Done, Job, loaded, run_native, run_shim
+from bench.jobs import Done, Job, run_native, run_shim
 from bench.peer import Peer
 from bench.report import Headline, Result
 from bench.shim import Settings, Stats
@@ -36,7 +35,7 @@ def show_speeds(result: Result, label: str, done: Done) -> None:
     )
 
 
-def _show_cache(result: Result, stats: Stats) -> None:
+def show_cache(result: Result, stats: Stats) -> None:
     text = f"{stats.hit_rate:.1%} hits, {size_text(stats.cache_bytes)}"
     result.figure("Expert cache", text, hit_rate=stats.hit_rate, bytes=stats.cache_bytes)
 
@@ -48,19 +47,15 @@ def show_ratios(result: Result, label: str, ours: Done, theirs: Done, form: str)
 
 
 def show_limit(result: Result, test: str, speed: float, step: limits.Step, link: Link) -> None:
-    limit, crossing = step.limit(link.best), step.overflow + step.missed
+    if not step.crossing:
+        return
+    limit, crossing = step.limit(link.best), step.crossing
     text = (
         f"**{speed / limit:.1%}** of {limit:.1f} tokens/s, with {size_text(crossing)} a step "
         f"at {link}"
     )
     label = f"{test.capitalize()}, share of the link's limit"
     result.figure(label, text, share=speed / limit, link=link.best, mean=link.mean, bytes=crossing)
-
-
-def _step(job: Job, test: str, native: Done, overflow: int, stats: Stats) -> limits.Step:
-    missed = stats.gathered_bytes if test != "decode" else stats.fetched_bytes
-    speed = native.speeds[test].mean
-    return limits.Step(job.step_tokens(test), speed, overflow, missed / job.steps_run(test))
 
 
 def show_peers(result: Result, peers: Sequence[Peer], label: str = "llama.cpp") -> None:
@@ -74,108 +69,6 @@ def fastest(peers: Sequence[Peer]) -> Done:
     """With each test's speed from the peer that is best at it."""
     speeds = {test: peer.best(peers, test).done.speeds[test] for test in peers[0].done.speeds}
     return replace(peers[0].done, speeds=speeds)
-
-
-def _all_in_vram(suite: Suite, result: Result, name: str, job: Job) -> Done:
-    """The routing is traced after the timed job, because tracing stops the GPU in every layer."""
-    model, trace = suite.models[name], suite.rig.scratch / "trace"
-    traced = job == MOE and model.routing and "routing" not in suite.skip
-    with loaded(suite.rig, "all in VRAM", suite.store.path_of(model)) as run:
-        done = run(job)
-        show_speeds(result, "All in VRAM", done)
-        if traced:
-            with result.catching("the routing"):
-                run(replace(recency.TRACED, trace=str(trace)))
-                found = recency.measure(model, trace)
-                text = f"{found}; published: {recency.PUBLISHED[model.architecture]}"
-                result.figure("Routing", text, **asdict(found))
-    return done
-
-
-def _time_peers(
-    suite: Suite, result: Result, name: str, job: Job, native: Done, shim: Done
-) -> tuple[list[Peer], list[Peer]]:
-    """The runs with llama.cpp's expert cache, and those with its offload."""
-    path, weights = suite.model(name)
-    peaks = (native.peak_vram, shim.peak_vram)
-    cached: list[Peer] = []
-    offloaded: list[Peer] = []
-    if weights.is_moe and suite.rig.llama.has_expert_cache and "cache" not in suite.skip:
-        with result.catching("llama.cpp's cache"):
-            # One at a time, so that a failure late in the search leaves the runs before it.
-            for run in peer.time_cache(suite.rig, path, weights, job, *peaks):
-                cached.append(run)
-    if cached and job == MOE:
-        best = peer.best(cached, "decode").job
-        scratch = peer.room_for_cache(weights, *peaks) - best.cache
-        suite.tuned[name] = peer.Tuning(scratch, best.cpu_share, best.threads)
-    if "offload" not in suite.skip:
-        with result.catching("llama.cpp's offload"):
-            offloaded = peer.time_offload(suite.rig, path, weights, job, *peaks)
-    for peers in filter(None, (cached, offloaded)):
-        show_peers(result, peers)
-    return cached, offloaded
-
-
-def _headline(title: str, test: str, runs: tuple[Done, Done], peers: Sequence[Peer]) -> Headline:
-    native, shim = runs
-    same = not difference(native.output, shim.output)
-    row = Headline(
-        title.format(test.replace("-", " ")), native.speeds[test].mean, shim.speeds[test].mean, same
-    )
-    if not peers:
-        return row
-    best = peer.best(peers, test)
-    return replace(row, peer=best.done.speeds[test].mean, flags=best.flags)
-
-
-def _show_plan(
-    suite: Suite,
-    result: Result,
-    model: Path,
-    job: Job,
-    run: tuple[Done, Stats],
-    offloaded: Sequence[Peer],
-) -> None:
-    shim, stats = run
-    plan = plan_cases.ask_plan(suite, model, job, suite.budget())
-    plan_cases.show_ours(result, plan, job, shim.speeds["decode"].mean, stats)
-    if offloaded:
-        plan_cases.show_peer(result, plan, job, fastest(offloaded).speeds["decode"].mean)
-
-
-def three_ways(suite: Suite, result: Result, name: str, job: Job, title: str) -> None:
-    """Under GreenBoost, all in VRAM, and in llama.cpp's own ways. `title` has {} for the test."""
-    rig = suite.rig
-    if "peer" not in suite.skip:
-        rig.llama.require_vector_cpu()
-    model, weights = suite.model(name)
-    rig.card.require_room(weights.gpu + job.context * weights.kv_token)
-    budget = suite.budget()
-
-    # Next to the run that it bounds, because a shared host's link varies.
-    link = rig.card.link_speed()
-    shim, stats = run_shim(rig, model, job, Settings(vram=budget))
-    show_speeds(result, f"GreenBoost in {size_text(budget)}", shim)
-    check_fast_path(result, "Fast path used", weights.is_moe, stats, prompt=bool(job.prompt))
-    result.check("Budget kept", stats.peak_vram <= budget, size_text(stats.peak_vram))
-    if weights.is_moe and job.steps:
-        _show_cache(result, stats)
-
-    native = _all_in_vram(suite, result, name, job)
-    check_same(result, native.output, shim.output, stats)
-    context = shim.peak_vram - stats.peak_vram
-    overflow = limits.overflow(native.peak_vram, context, sum(weights.experts), budget)
-    for test, speed in shim.speeds.items():
-        show_limit(result, test, speed.mean, _step(job, test, native, overflow, stats), link)
-
-    skipped = "peer" in suite.skip
-    cached, offloaded = ([], []) if skipped else _time_peers(suite, result, name, job, native, shim)
-    if peers := cached + offloaded:
-        show_ratios(result, "GreenBoost over llama.cpp's best", shim, fastest(peers), "{:.2f}x")
-    result.headlines += [_headline(title, test, (native, shim), peers) for test in shim.speeds]
-    if job.steps and "plan" not in suite.skip:
-        _show_plan(suite, result, model, job, (shim, stats), offloaded)
 
 
 def fits(suite: Suite, result: Result, name: str) -> None:
@@ -218,7 +111,7 @@ def small_ram_speed(suite: Suite, result: Result, name: str) -> None:
     ram = suite.scaled(DESKTOP_RAM)
     done, stats = run_shim(suite.rig, model, MOE, Settings(vram=suite.budget(), ram=ram))
     show_speeds(result, f"GreenBoost with {size_text(ram)} of RAM", done)
-    _show_cache(result, stats)
+    show_cache(result, stats)
     result.check("RAM limit kept", 0 < stats.peak_ram <= ram, size_text(stats.peak_ram))
 
 

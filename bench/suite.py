@@ -17,6 +17,8 @@ from bench.weights import Weights, weights_of
 
 # About what a 12 GB card leaves.
 FULL_BUDGET = 23 * GIB // 2
+# And an 8 GB card.
+SMALL_BUDGET = 15 * GIB // 2
 # What a desktop with 32 GB can spare.
 DESKTOP_RAM = 23 * GIB
 

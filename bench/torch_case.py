@@ -46,7 +46,7 @@ def three_ways(suite: Suite, result: Result) -> None:
     context = shim.peak_vram - stats.peak_vram
     overflow = limits.overflow(native.peak_vram, context, torch_shape.EMBEDDING_BYTES, budget)
     for test, tokens in (("prompt", PROMPT), ("decode", 1)):
-        step = limits.Step(tokens, native.speeds[test].mean, overflow, 0)
+        step = limits.Step(tokens, overflow)
         show_limit(result, test, shim.speeds[test].mean, step, link)
 
     if "peer" in suite.skip:

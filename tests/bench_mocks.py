@@ -48,8 +48,11 @@ def serve(flags):
         wrong = stats and fault == "logits" and len(prompt) > 500 and slot == 0
         top = [dict(id=7, logprob=-len(prompt) - 1e-6 * bool(wrong))]
         speed = 50 if stats else 40 if "--cpu-moe" in args else 100
-        return dict(id_slot=slot, content="w7",
-                    timings=dict(predicted_per_second=speed, prompt_per_second=900),
+        timings = dict(predicted_per_second=speed, prompt_per_second=900)
+        if "--spec-type" in args and fault != "no-drafts":
+            accepted = 0 if fault == "bad-drafts" else 20 - bool(stats and fault == "other-drafts")
+            timings.update(draft_n=60, draft_n_accepted=accepted)
+        return dict(id_slot=slot, content="w7", timings=timings,
                     completion_probabilities=[dict(id=7, top_logprobs=top)] * request["n_predict"])
 
     class Handler(BaseHTTPRequestHandler):
@@ -81,7 +84,17 @@ def serve(flags):
     HTTPServer((flags["--host"], int(flags["--port"])), Handler).serve_forever()
 
 def run_job(words):
-    job = {key: int(value) for key, value in (word.split("=") for word in words) if key != "trace"}
+    job = dict(word.split("=") for word in words)
+    job = {key: int(value) if value.isdigit() else value for key, value in job.items()}
+    with open(state + "/jobs", "a") as file:
+        file.write(json.dumps(job | dict(shim=bool(stats))) + "\n")
+    if "save" in job:
+        open(job["save"], "w").close()
+        return print("first_token 2.5\nrow 1 0 aa\nspeed context 1\ndone", flush=True)
+    if "restore" in job:
+        open(job["restore"]).close()
+    if job["drafted"] and fault == "draft-crash":
+        sys.exit("no drafts")
     offloaded = job.get("cpu-experts", 0) + 3 - job.get("gpu-layers", 3)
     vram = 2000 if stats else 2100 - 10 * offloaded
     vram -= 200 * (fault == "short-peer" and offloaded == 2)
@@ -90,10 +103,10 @@ def run_job(words):
         sys.exit("no share")
     if job["cache"]:
         vram = 1700 + job["cache"]
-        gain = 10 - abs(share - 50) / 5 - abs(threads - 12) if fault == "slow-link" else -5
+        gain = 10 - abs(share - 50) / 5 - abs(threads - 12) if fault == "slow-link" else -share / 5
         speeds = 900, 30 + gain * bool(share)
     elif offloaded:
-        speeds = 1000 - threads, 25 - abs(threads - 12)
+        speeds = 1000 - threads, (25 - abs(threads - 12)) / (2 if fault == "slow-ram" else 1)
     else:
         speeds = (1984, 50) if stats else (2000, 100)
     use_vram(vram * MIB * (fault != "blind-nvml"))
@@ -203,7 +216,9 @@ def install_mocks(top: Path) -> Path:
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(f"#!{sys.executable} -IS\n{MOCK_PROGRAM}")
         (top / name).chmod(0o755)
-    (top / "llama/bin/libllama.so").write_text("qwen3\0qwen3moe\0gpt-oss\0deepseek2\0qwen35moe\0")
+    architectures = ("qwen3", "qwen3moe", "gpt-oss", "deepseek2", "qwen35", "qwen35moe")
+    (top / "llama/bin/libllama.so").write_text("".join(f"{name}\0" for name in architectures))
+    (top / "llama/bin/libllama-common.so").write_text("draft-mtp\0")
     compile_it = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", str(top / "nvml.so")]
     subprocess.run(compile_it, input=MOCK_NVML, text=True, check=True)
     # Any library will do for the one that is preloaded.

@@ -57,6 +57,7 @@ def test_models_have_the_stated_sizes() -> None:
     assert round(full["moe"].size / 1e9, 1) == 32.5
     assert round(full["hybrid"].size / 1e9, 1) == 20.8
     assert round(full["dense"].size / 1e9, 1) == 18.8
+    assert round(full["dense-hybrid"].size / 1e9, 1) == 15.8
     assert quarter["moe"].metadata["block_count"] == 12
     assert quarter["dense"].metadata["block_count"] == 16
     assert full["moe-quarter"] == quarter["moe"]
@@ -134,9 +135,7 @@ def test_a_file_that_is_no_model_is_named(tmp_path: Path) -> None:
 def test_limits() -> None:
     assert limits.overflow(native_peak=19, context=1, unread=0, budget=11) == 7
     assert limits.overflow(native_peak=33, context=1, unread=30, budget=11) == 0
-    assert limits.Step(1, 80.0, 8e9, 0).limit(40e9) == pytest.approx(5)
-    assert limits.Step(512, 2000.0, 8e9, 0).limit(40e9) == pytest.approx(2000)
-    assert limits.Step(1, 200.0, 0, 5e8).limit(5e10) == pytest.approx(1 / 0.015)
+    assert limits.Step(4, 8e9).limit(40e9) == pytest.approx(20)
     assert parse_size("11.5G") == 11776 * MIB
 
 
@@ -226,6 +225,9 @@ class Bench:
         calls = map(json.loads, (self.state / "calls").read_text().splitlines())
         return [call for call in calls if call["name"] == name]
 
+    def jobs(self) -> list[Any]:
+        return [json.loads(line) for line in (self.state / "jobs").read_text().splitlines()]
+
     def reference_runs(self) -> int:
         runs = [call for call in self.calls("logits") if len(call["args"]) > 1]
         return sum("GREENBOOST_STATS" not in call["env"] for call in runs)
@@ -235,7 +237,9 @@ class Bench:
 def bench(mocks: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Bench:
     names = ("moe", "hybrid", "moe-quarter", "dense-quarter", "for-cublas")
     models = {name: tiny_moe(name) for name in names}
-    models["dense"] = shapes.qwen3(Model("dense", "qwen3", 256), 2, Heads(2, 1, 128), 256, 64)
+    models["hybrid"].metadata["attention.recurrent_layers"] = [1, 0]
+    for name in "dense", "dense-hybrid":
+        models[name] = shapes.qwen3(Model(name, "qwen3", 256), 2, Heads(2, 1, 128), 256, 64)
     monkeypatch.setattr(catalogue, "catalogue", lambda scale: models)
     monkeypatch.setattr(fill, "POOL_BLOCKS", 251)
     monkeypatch.setattr(nvml, "LIBRARY", str(mocks / "nvml.so"))
@@ -262,11 +266,11 @@ def test_the_default_cases_print_the_table_that_the_chart_draws(
     assert output.endswith("\n5 passed, 0 failed, 0 skipped\n")
     cache, offload = "`--cpu-moe --moe-cache-mib 300`", "`--n-cpu-moe 2 -ngl 1 -t 8`"
     for row in (
-        "| A model that fits, prompt | `fits` | 2000 | 2000 | 1984 | **99.2%** | yes |  |",
-        f"| MoE prompt | `moe` | 2000 | 992.0 | 1984 | **2.00x** | yes | {offload} |",
-        f"| MoE decode | `moe` | 100.0 | 30.0 | 50.0 | **1.67x** | yes | {cache} |",
-        f"| `moe-server` | 100.0 | 40.0 | 50.0 | **1.25x** | yes | {cache} |",
-        "| Dense decode | `dense` | 100.0 | 25.0 | 50.0 | **2.00x** | yes | `-ngl 1 -t 12` |",
+        "| A model that fits, prompt | `fits` | 2000 | 2000 | 1984 | **99.2%** | 99% | yes |  |",
+        f"| MoE prompt | `moe` | 2000 | 992.0 | 1984 | **2.00x** | 99% | yes | {offload} |",
+        f"| MoE decode | `moe` | 100.0 | 30.0 | 50.0 | **1.67x** | 50% | yes | {cache} |",
+        f"| `moe-server` | 100.0 | 40.0 | 50.0 | **1.25x** | 50% | yes | {cache} |",
+        "| Dense decode | `dense` | 100.0 | 25.0 | 50.0 | **2.00x** | 50% | yes | `-ngl 1 -t 12` |",
     ):
         assert f"{row}\n" in output
     bars = chart.bars(output[output.rindex("| Case |") :])
@@ -293,11 +297,57 @@ def test_the_other_cases_run_without_peers(
         == 0
     )
     output = capsys.readouterr().out
-    assert "\n17 passed, 0 failed, 8 skipped (text, disk-types, ollama-reloads, " in output
-    assert "| MoE decode, no recency | `moe-uniform` | 100.0 |  | 50.0 |  | yes |  |" in output
+    assert "\n25 passed, 0 failed, 8 skipped (text, disk-types, ollama-reloads, " in output
+    assert (
+        "| MoE decode, no recency | `moe-uniform` | 100.0 |  | 50.0 |  | 50% | yes |  |" in output
+    )
     assert not chart.bars(output[output.rindex("| Case |") :])
-    share = bench.rows("moe-parallel")["Decode, share of the link's limit"]["values"]["share"]
-    assert share == pytest.approx(50 / 4 * (4 / 100 + 3.86 / (3 * 32 + 32 + 1)))
+    limit = "Decode, share of the link's limit"
+    seconds = (386e8 - 2 * MIB) / (3 * 32 + 32 + 1) / 1e10
+    for case in "moe-parallel", "hybrid-drafts":
+        assert bench.rows(case)[limit]["values"]["share"] == pytest.approx(50 / 4 * seconds)
+    assert limit not in bench.rows("hybrid-chat")
+    assert "GreenBoost in 7.50 GiB" in bench.rows("hybrid-8g")
+
+
+@pytest.mark.usefixtures("roomy")
+def test_a_models_cases_share_loading_and_what_the_search_has_found(bench: Bench) -> None:
+    names = ["hybrid-drafts", "hybrid-parallel", "hybrid-64k"]
+    assert bench.run(*names, "--skip=plan") == 0
+    shimmed = ["GREENBOOST_STATS" in call["env"] for call in bench.calls("timed")]
+    assert shimmed == [False, True, True, True, False, False]
+    assert [bench.cases()[name]["headlines"][0]["peer"] for name in names] == [30] * 3
+
+    def searched(key: str, value: int) -> list[tuple[int, int, int]]:
+        cached = (job for job in bench.jobs() if job["cache"] and job[key] == value)
+        return [(job["cache"], job["cpu-share"], job["threads"]) for job in cached]
+
+    threads = [(300, 25, count) for count in (8, 12, 16)]
+    assert searched("drafted", 3) == [(500, 0, 0), (300, 0, 0), *threads, (300, 50, 8)]
+    assert searched("sequences", 4) == [(300, 0, 0), (300, 25, 8), (300, 50, 8)]
+    saving, *others = (job for job in bench.jobs() if job["filled"])
+    assert not saving["shim"]
+    assert {job["restore"] for job in others} == {saving["save"]}
+
+
+@pytest.mark.usefixtures("roomy")
+@pytest.mark.parametrize(("fault", "threads"), [("", [8, 12, 16]), ("slow-ram", [8])])
+def test_an_offload_gets_more_threads_only_if_it_could_win(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch, fault: str, threads: list[int]
+) -> None:
+    monkeypatch.setenv("FAULT", fault)
+    assert bench.run("moe-parallel") == 0
+    assert [job["threads"] for job in bench.jobs() if "gpu-layers" in job] == threads
+    assert ("Plan, llama.cpp's offload" in bench.rows("moe-parallel")) == (not fault)
+
+
+def test_a_crash_in_a_shared_program_fails_one_case(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("FAULT", "draft-crash")
+    assert bench.run("moe-drafts", "moe-parallel", "--skip=peer") == 1
+    assert [case["status"] for case in bench.cases().values()] == ["failed", "passed"]
+    assert bench.cases()["moe-drafts"]["errors"][0].endswith("\nno drafts")
 
 
 @pytest.mark.usefixtures("roomy")
@@ -434,9 +484,9 @@ def test_a_run_that_is_stopped_twice_says_how_far_it_came(
     bench: Bench, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     monkeypatch.setenv("FAULT", "stopped")
-    assert bench.run("dense", "dense-parallel", f"--log={bench.state}/log") == 1
+    assert bench.run("dense", "dense-parallel", "dense-memfd", f"--log={bench.state}/log") == 1
     assert (bench.state / "log").read_text().endswith("\nfirst_token 2.5\n")
-    assert [case["status"] for case in bench.cases().values()] == ["failed", "skipped"]
+    assert [case["status"] for case in bench.cases().values()] == ["failed", "failed", "skipped"]
 
 
 def test_peer_is_not_guessed_without_a_vram_figure(
