@@ -1,6 +1,7 @@
 """A llama.cpp installation: where its parts are, and what it was built for."""
 
 import re
+from functools import cached_property
 from pathlib import Path
 
 from bench import BenchError
@@ -40,6 +41,13 @@ class Llama:
         patterns = ("libllama*", "libggml*")
         found = (path for place in places for name in patterns for path in place.glob(name))
         return sorted(path for path in found if path.exists())
+
+    @cached_property
+    def has_drafting(self) -> bool:
+        """The flags of speculation had other names before MTP came."""
+        common = [path for path in self.libraries() if path.name.startswith("libllama-common.")]
+        files = {path.resolve() for path in (*common, self.programs / "llama-server")}
+        return any(path.exists() and b"draft-mtp" in path.read_bytes() for path in files)
 
     def knows(self, architecture: str) -> bool:
         """The library has no call that lists them, but it holds each one's name."""

@@ -10,6 +10,7 @@ from bench import nvml, store
 from bench.engines import cli, runs, slots
 from bench.engines.cases import CASES, LONG_CONTEXT, Program
 from bench.engines.schedule import Room
+from bench.llama import Llama
 from bench.weights import weights_of
 from tests.bench_mocks import install_mocks
 
@@ -42,14 +43,14 @@ def engines(mocks, tmp_path, monkeypatch, capsys):
 def test_every_case_runs_or_says_why_not(engines, tmp_path):
     status, output = engines(f"--logs={tmp_path}/logs")
     assert status == 0
-    assert output.endswith("\n14 passed, 0 failed, 5 skipped\n")
+    assert output.endswith("\n17 passed, 0 failed, 5 skipped\n")
     assert "gemma4: skipped: this llama.cpp has no gemma4\n" in output
     assert "0 in place; 75% hits; probation 4 passed, 0 failed" in output
     assert "--log debug" in (tmp_path / "logs/lora.graphs-off.log").read_text()
     assert json.loads((tmp_path / "logs/server.graphs-on.json").read_text())["probation"]
     assert not list((tmp_path / "models").iterdir())
     # Those with --disk and --accel verify share the plain cases' runs.
-    assert len(list(tmp_path.glob("logs/*.vram.log"))) == 14 - 3
+    assert len(list(tmp_path.glob("logs/*.vram.log"))) == 17 - 3
 
 
 @pytest.mark.parametrize(
@@ -63,6 +64,10 @@ def test_every_case_runs_or_says_why_not(engines, tmp_path):
         ("one-in-place", "kv-q8", "1 launches read spilled memory in place"),
         ("probation", "mixed", "1 kernels failed probation"),
         ("verify", "verify", "1 of 8 verified launches differed"),
+        ("logits", "server-mtp", "rows differ, the first at request 1, token 0"),
+        ("other-drafts", "server-mtp", "rows differ, the first at the drafts of request 0"),
+        ("no-drafts", "server-draft", "no drafts were made"),
+        ("bad-drafts", "server-draft", "not both accepted and rejected; 98 rows; 0 of 120 drafted"),
         ("crash", "server", "\nillegal address\n"),
     ],
 )
@@ -71,6 +76,13 @@ def test_a_fault_fails_its_case(engines, fault, case, message):
     assert status == 1
     assert message in output
     assert output.endswith(f"Failed: {case}\n0 passed, 1 failed, 0 skipped\n")
+
+
+def test_an_older_server_is_not_asked_to_draft(engines, monkeypatch):
+    monkeypatch.setattr(Llama, "libraries", lambda llama: [llama.programs / "libllama.so"])
+    status, output = engines("server-draft", "server-mtp")
+    assert status == 0
+    assert output.count("skipped: this llama.cpp has no --spec-type draft-mtp\n") == 2
 
 
 def test_batched_products_may_read_in_place(engines):

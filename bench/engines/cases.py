@@ -13,6 +13,8 @@ from bench.weights import weights_of
 EXPERT_BUDGET = 8.25
 MATRIX_BUDGET = 12.5
 LONG_CONTEXT = 12288
+# For the scratch, KV cache and recurrent states that drafting adds.
+DRAFTING_SCRATCH = 256 * MIB
 
 
 class Program(Enum):
@@ -28,6 +30,8 @@ class Case:
     model: Model
     program: Program = Program.LOGITS
     adapter: Model | None = None
+    # A server drafts with this model, or else with its own model's layer of MTP, if there is one.
+    draft: Model | None = None
     kv_type: str = "f16"
     # If it is set, the context is filled until its KV cache alone is larger than this budget.
     kv_budget: int = 0
@@ -37,10 +41,18 @@ class Case:
     reads_in_place: bool = False
 
     @property
+    def drafting_bytes(self) -> int:
+        """The weights that draft, or 0 if none do."""
+        if self.draft:
+            return weights_of(self.draft).gpu
+        return weights_of(self.model).layers[-1] * self.model.number("nextn_predict_layers")
+
+    @property
     def budget(self) -> int:
         largest = max(tensor.size for tensor in self.model.tensors if "blk." in tensor.name)
         factor = EXPERT_BUDGET if weights_of(self.model).is_moe else MATRIX_BUDGET
-        return self.kv_budget or int(largest * factor) // MIB * MIB
+        drafting = self.drafting_bytes + DRAFTING_SCRATCH if self.drafting_bytes else 0
+        return self.kv_budget or int(largest * factor + drafting) // MIB * MIB
 
     @property
     def graphs(self) -> tuple[bool, ...]:
@@ -49,7 +61,7 @@ class Case:
 
     @property
     def files(self) -> list[Model]:
-        return [self.model, self.adapter] if self.adapter else [self.model]
+        return [model for model in (self.model, self.adapter, self.draft) if model]
 
 
 _DEEP_BUDGET = 384 * MIB
@@ -80,6 +92,14 @@ CASES = (
         Program.SERVER,
         kv_budget=_DEEP_BUDGET,
     ),
+    Case(
+        "server-draft",
+        "llama-server speculates with a draft model",
+        models.DENSE_HYBRID,
+        Program.SERVER,
+        draft=models.DRAFT,
+    ),
+    Case("server-mtp", "the same with the model's layer of MTP", models.WITH_MTP, Program.SERVER),
     Case("kv-f16", "a spilled KV cache", models.DEEP, kv_budget=_DEEP_BUDGET),
     Case("kv-q8", "the same in Q8_0", models.DEEP, kv_type="q8_0", kv_budget=_DEEP_BUDGET),
     Case("ollama", "qwen3moe under ollama: tokens and probabilities", models.MOE, Program.OLLAMA),
@@ -89,6 +109,7 @@ CASES = (
     Case("qwen4exp", "512 experts, and several residual streams", models.QWEN4),
     Case("gemma4", "gate and up in one tensor, and a scale for each expert", models.GEMMA4),
     Case("qwen35moe", "recurrent layers, and a shared expert", models.HYBRID),
+    Case("qwen35", "recurrent layers, and dense matrices", models.DENSE_HYBRID),
     Case("qwen3moe", "plain experts", models.MOE),
     Case("qwen3", "dense matrices", models.DENSE),
     Case("gpt-oss", "MXFP4 experts with biases", models.GPT_OSS),

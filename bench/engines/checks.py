@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from bench.digests import Output, difference
 from bench.engines.cases import Case
 from bench.engines.runs import Run
+from bench.engines.speculation import Drafts
 from bench.shim import Stats
 from bench.units import size_text
 from bench.weights import weights_of
@@ -36,15 +37,24 @@ def _faults_in_stats(case: Case, stats: Stats) -> Iterator[str]:
         yield f"{stats.differences} of {stats.verified} verified launches differed"
 
 
+def _faults_in_drafts(drafts: Drafts | None) -> Iterator[str]:
+    if drafts and not drafts.made:
+        yield "no drafts were made"
+    elif drafts and drafts.accepted in (0, drafts.made):
+        yield "the drafts were not both accepted and rejected"
+
+
 def faults(case: Case, run: Run) -> list[str]:
     if run.stats:
-        return list(_faults_in_stats(case, run.stats))
+        return [*_faults_in_stats(case, run.stats), *_faults_in_drafts(run.drafts)]
     return [] if run.fast_path_logged else ["the fast path was not used"]
 
 
 def counts(run: Run) -> str:
     stats = run.stats
     parts = [f"{len(run.rows)} rows"]
+    if run.drafts:
+        parts += [f"{run.drafts.accepted} of {run.drafts.made} drafted tokens accepted"]
     if stats:
         parts += [f"{size_text(stats.peak_ram)} RAM"]
         parts += [f"{size_text(stats.peak_disk)} disk"] if stats.peak_disk else []

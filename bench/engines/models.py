@@ -3,7 +3,7 @@
 from gguf import GGMLQuantizationType as Type
 
 from bench import architectures, shapes
-from bench.catalogue import SMALL_VOCABULARY
+from bench.catalogue import HYBRID_ROUTING, SMALL_VOCABULARY
 from bench.shapes import Experts, Heads, Model, Types
 
 Q4, Q5, Q6, Q8 = Type.Q4_K, Type.Q5_K, Type.Q6_K, Type.Q8_0
@@ -39,6 +39,24 @@ MIXED = _qwen3moe(
 # Qwen3.6-35B-A3B.
 HYBRID = architectures.qwen35moe(
     Model("qwen35moe", "qwen35moe", 2048), 4, Experts(256, 8, 512), SMALL_VOCABULARY
+)
+
+
+def _qwen35(family: str, mtp: bool) -> Model:
+    model = Model(family, "qwen35", 5120, HYBRID_ROUTING)
+    return architectures.qwen35(model, 8, Heads(24, 4, 256), 48, 17408, SMALL_VOCABULARY, mtp)
+
+
+# Qwen3.5-27B, and Qwen3.5-0.8B to draft for it. All tell the story, so that drafts can be right.
+DENSE_HYBRID = _qwen35("qwen35", mtp=False)
+WITH_MTP = _qwen35("qwen35-mtp", mtp=True)
+DRAFT = architectures.qwen35(
+    Model("qwen35-draft", "qwen35", 1024, HYBRID_ROUTING),
+    4,
+    Heads(8, 2, 256),
+    16,
+    3584,
+    SMALL_VOCABULARY,
 )
 
 # Qwen3.8-Flash-Next. Its down matrices have rows of 640, which no K type divides.

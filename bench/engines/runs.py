@@ -8,7 +8,7 @@ from pathlib import Path
 from bench import llama_server, ollama
 from bench.child import Command
 from bench.digests import NO_GRAPHS, parse_output
-from bench.engines import slots
+from bench.engines import slots, speculation
 from bench.engines.cases import LONG_CONTEXT, Case, Program
 from bench.ollama_cases import CONTEXT, PROMPT, TOKENS
 from bench.rig import Rig
@@ -29,6 +29,7 @@ class Run:
     # ollama kills its runner, which so leaves no statistics, but only what it has logged.
     stats: Stats | None = None
     fast_path_logged: bool = False
+    drafts: speculation.Drafts | None = None
 
 
 @dataclass(frozen=True)
@@ -56,13 +57,16 @@ class Runner:
         settings = self.settings(case) if shimmed else None
         if case.program == Program.OLLAMA:
             return self._ollama(rig, case, settings)
-        if case.program == Program.SERVER:
+        drafts = None
+        if case.drafting_bytes:
+            rows, drafts, stats = self._drafting(rig, case, settings)
+        elif case.program == Program.SERVER:
             rows, stats = self._server(rig, case, settings)
         else:
             rows, stats = self._logits(rig, case, settings, graphs)
         if log and stats and stats.exists():
             shutil.copy(stats, log.with_suffix(".json"))
-        return Run(rows, read_stats(stats) if stats else None)
+        return Run(rows, read_stats(stats) if stats else None, drafts=drafts)
 
     def _logits(
         self, rig: Rig, case: Case, settings: Settings | None, graphs: bool
@@ -83,6 +87,13 @@ class Runner:
         flags = [*slots.FLAGS, "-c", str(LONG_CONTEXT), "--slot-save-path", f"{saved}/"]
         with llama_server.serving(rig, self.store.path_of(case.model), settings, flags) as server:
             return list(slots.converse(server.client, saved)), server.stats
+
+    def _drafting(
+        self, rig: Rig, case: Case, settings: Settings | None
+    ) -> tuple[list[str], speculation.Drafts, Path | None]:
+        flags = speculation.flags(self.store.path_of(case.draft) if case.draft else None)
+        with llama_server.serving(rig, self.store.path_of(case.model), settings, flags) as server:
+            return *speculation.converse(server.client), server.stats
 
     def _ollama(self, rig: Rig, case: Case, settings: Settings | None) -> Run:
         assert self.ollama

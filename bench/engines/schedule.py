@@ -54,7 +54,8 @@ class Room:
 
 def _size(case: Case) -> int:
     weights = weights_of(case.model)
-    return weights.gpu + bool(case.kv_budget) * LONG_CONTEXT * weights.kv_token
+    draft = weights_of(case.draft).gpu if case.draft else 0
+    return weights.gpu + draft + bool(case.kv_budget) * LONG_CONTEXT * weights.kv_token
 
 
 class Schedule:
@@ -75,6 +76,8 @@ class Schedule:
             return f"this llama.cpp has no {PROGRAM}"
         if not llama.knows(case.model.architecture):
             return f"this llama.cpp has no {case.model.architecture}"
+        if case.drafting_bytes and not llama.has_drafting:
+            return "this llama.cpp has no --spec-type draft-mtp"
         return ""
 
     def _run(self, case: Case, label: str, shimmed: bool, graphs: bool = True) -> tuple[Run, float]:
