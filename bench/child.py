@@ -130,8 +130,11 @@ class Child:
             if not self._running():
                 raise self._failure(f"ended early with status {self._process.returncode}")
 
+    def said(self) -> str:
+        return _contents(self._stderr)
+
     def has_said(self, text: str) -> bool:
-        return text in _contents(self._stderr)
+        return text in self.said()
 
     def children(self) -> list[int]:
         found = []

@@ -79,6 +79,10 @@ def serve(flags):
 
     if "GREENBOOST_LINK_SPEED" in env:
         print("greenboost: reporting the real size", file=sys.stderr)
+    if env.get("GREENBOOST_LOG") == "debug":
+        for model in ("0x10", "0x20")[: 1 + (fault == "draft-spills")]:
+            print(f"of the weights at {model}, 9 tensors have spilled,",
+                  int(fault == "mtp-spills"), "of them for drafting", file=sys.stderr)
     use_vram((2000 if stats else 2100) * MIB)
     signal.signal(signal.SIGTERM, lambda *_: (use_vram(0), stats and write_stats(), os._exit(0)))
     HTTPServer((flags["--host"], int(flags["--port"])), Handler).serve_forever()

@@ -66,6 +66,8 @@ def test_every_case_runs_or_says_why_not(engines, tmp_path):
         ("verify", "verify", "1 of 8 verified launches differed"),
         ("logits", "server-mtp", "rows differ, the first at request 1, token 0"),
         ("other-drafts", "server-mtp", "rows differ, the first at the drafts of request 0"),
+        ("draft-spills", "server-draft", "did not stay in VRAM"),
+        ("mtp-spills", "server-mtp", "did not stay in VRAM"),
         ("no-drafts", "server-draft", "no drafts were made"),
         ("bad-drafts", "server-draft", "not both accepted and rejected; 98 rows; 0 of 120 drafted"),
         ("crash", "server", "\nillegal address\n"),

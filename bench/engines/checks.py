@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from bench.digests import Output, difference
 from bench.engines.cases import Case
 from bench.engines.runs import Run
-from bench.engines.speculation import Drafts
 from bench.shim import Stats
 from bench.units import size_text
 from bench.weights import weights_of
@@ -37,7 +36,10 @@ def _faults_in_stats(case: Case, stats: Stats) -> Iterator[str]:
         yield f"{stats.differences} of {stats.verified} verified launches differed"
 
 
-def _faults_in_drafts(drafts: Drafts | None) -> Iterator[str]:
+def _faults_in_drafts(run: Run) -> Iterator[str]:
+    drafts = run.drafts
+    if run.draft_spilled:
+        yield "the weights that draft did not stay in VRAM"
     if drafts and not drafts.made:
         yield "no drafts were made"
     elif drafts and drafts.accepted in (0, drafts.made):
@@ -46,7 +48,7 @@ def _faults_in_drafts(drafts: Drafts | None) -> Iterator[str]:
 
 def faults(case: Case, run: Run) -> list[str]:
     if run.stats:
-        return [*_faults_in_stats(case, run.stats), *_faults_in_drafts(run.drafts)]
+        return [*_faults_in_stats(case, run.stats), *_faults_in_drafts(run)]
     return [] if run.fast_path_logged else ["the fast path was not used"]
 
 

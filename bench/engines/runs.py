@@ -30,6 +30,7 @@ class Run:
     stats: Stats | None = None
     fast_path_logged: bool = False
     drafts: speculation.Drafts | None = None
+    draft_spilled: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,13 @@ class Runner:
     logs: Path | None
 
     def settings(self, case: Case) -> Settings:
+        debug = self.logs or case.drafting_bytes
         return Settings(
             vram=case.budget,
             ram=max(weights_of(case.model).layers) + SPARE_RAM if case.disk else None,
             disk=self.disk if case.disk else None,
             verify=case.verify,
-            log="debug" if self.logs else "info" if case.program == Program.OLLAMA else None,
+            log="debug" if debug else "info" if case.program == Program.OLLAMA else None,
         )
 
     def run(self, case: Case, label: str, shimmed: bool, graphs: bool = True) -> Run:
@@ -57,16 +59,17 @@ class Runner:
         settings = self.settings(case) if shimmed else None
         if case.program == Program.OLLAMA:
             return self._ollama(rig, case, settings)
-        drafts = None
+        drafts, said = None, ""
         if case.drafting_bytes:
-            rows, drafts, stats = self._drafting(rig, case, settings)
+            rows, drafts, stats, said = self._drafting(rig, case, settings)
         elif case.program == Program.SERVER:
             rows, stats = self._server(rig, case, settings)
         else:
             rows, stats = self._logits(rig, case, settings, graphs)
         if log and stats and stats.exists():
             shutil.copy(stats, log.with_suffix(".json"))
-        return Run(rows, read_stats(stats) if stats else None, drafts=drafts)
+        spilled = bool(drafts and settings) and speculation.spilled(said)
+        return Run(rows, read_stats(stats) if stats else None, drafts=drafts, draft_spilled=spilled)
 
     def _logits(
         self, rig: Rig, case: Case, settings: Settings | None, graphs: bool
@@ -90,10 +93,10 @@ class Runner:
 
     def _drafting(
         self, rig: Rig, case: Case, settings: Settings | None
-    ) -> tuple[list[str], speculation.Drafts, Path | None]:
+    ) -> tuple[list[str], speculation.Drafts, Path | None, str]:
         flags = speculation.flags(self.store.path_of(case.draft) if case.draft else None)
         with llama_server.serving(rig, self.store.path_of(case.model), settings, flags) as server:
-            return *speculation.converse(server.client), server.stats
+            return *speculation.converse(server.client), server.stats, server.child.said()
 
     def _ollama(self, rig: Rig, case: Case, settings: Settings | None) -> Run:
         assert self.ollama

@@ -1,5 +1,6 @@
 """Requests to a llama-server that drafts, whose drafts are at times right and at times wrong."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,12 @@ def flags(draft: Path | None) -> list[str]:
     kind = ["draft-simple", "-md", str(draft), "-ngld", "999"] if draft else ["draft-mtp"]
     drafting = ["--spec-type", *kind, "--spec-draft-n-max", "3", "--spec-draft-p-min", "0"]
     return [*slots.FLAGS, "-c", "2048", "-np", "1", *drafting]
+
+
+def spilled(log: str) -> bool:
+    """Unless GreenBoost's debug log shows one model spilling, and nothing of it that drafts."""
+    found = re.findall(r"of the weights at (\w+), [1-9]\d* tensors have spilled, (\d+) of", log)
+    return len({model for model, _ in found}) != 1 or any(int(count) for _, count in found)
 
 
 def converse(client: Client) -> tuple[list[str], Drafts]:

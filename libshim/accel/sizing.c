@@ -192,6 +192,19 @@ static bool has_matrices(const struct gb_region *region)
 	       gb_layout_has(region->layout, GB_ROLE_EXPERTS);
 }
 
+static void note_move(const struct gb_model *model)
+{
+	size_t spilled = 0, drafting = 0;
+
+	gb_graph_generation++;
+	gb_for_each_weight(weight, model) {
+		spilled += weight->spilled;
+		drafting += weight->spilled && weight->tensor->drafts;
+	}
+	gb_debug("of the weights at %#llx, %zu tensors have spilled, %zu of them for drafting",
+		 (unsigned long long)model->region->range.start, spilled, drafting);
+}
+
 static void adopt(struct gb_accel *accel, struct gb_region *region)
 {
 	struct gb_model *model;
@@ -210,7 +223,7 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 		model->needs = accel->helpers.mirror->needs;
 		model->next = accel->models;
 		accel->models = model;
-		gb_graph_generation++;
+		note_move(model);
 	} else if (model) {
 		gb_model_free(model);
 	}
@@ -413,7 +426,8 @@ static void fit_buffers(struct gb_device *dev, size_t spare, bool grow)
 	spare = sub_floor(spare, dev->vram - before);
 
 	gb_for_each_model(model, accel->models)
-		gb_graph_generation += gb_model_locate(model);
+		if (gb_model_locate(model))
+			note_move(model);
 	gb_for_each_stage(stage, accel)
 		gb_stage_empty(stage);
 	accel->latest = (struct gb_lookup){ 0 };
