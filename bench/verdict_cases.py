@@ -72,9 +72,8 @@ def try_line(rig: Rig, model: Path, budget: int, number: int, line: Line) -> lis
     with serving(rig, model, settings, [*line.flags.split(), "-t", "2"], **env) as server:
         server.client.ask("/completion", {"prompt": "a model", "n_predict": 2})
         aside, seen = server.child.has_said(ASIDE), server.child.has_said("dry run")
-    assert server.stats
-    stats = read_stats(server.stats)
-    whole = stats.peak_vram + stats.peak_ram >= plan["sizes"]["weights"]
+    stats = None if aside or not server.stats else read_stats(server.stats)
+    whole = stats and stats.peak_vram + stats.peak_ram >= plan["sizes"]["weights"]
     faults = {
         "run chose otherwise": aside != line.aside,
         "plan chose otherwise": plan["stands_aside"] != line.aside,

@@ -292,10 +292,9 @@ def test_the_default_cases_print_the_table_that_the_chart_draws(
 def test_the_other_cases_run_without_peers(
     bench: Bench, capsys: pytest.CaptureFixture[str]
 ) -> None:
-    assert (
-        bench.run(*({case.name for case in runner.CASES} - set(runner.HEADLINE)), "--skip=peer")
-        == 0
-    )
+    # test_dry_run.py runs those of verdict_cases, with a real llama-server.
+    others = {case.name for case in runner.CASES if not case.name.endswith(("compare", "verdicts"))}
+    assert bench.run(*(others - set(runner.HEADLINE)), "--skip=peer") == 0
     output = capsys.readouterr().out
     assert "\n25 passed, 0 failed, 8 skipped (text, disk-types, ollama-reloads, " in output
     assert (

@@ -4,15 +4,18 @@ import json
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
 from gguf import GGUFReader, GGUFWriter
 
 from bench import architectures, shapes
+from bench.child import Spawner
 from bench.report import Result as BenchResult
 from bench.shapes import Experts, Heads, Model, Type
-from bench.verdict_cases import show_comparison
+from bench.shim import wrap
+from bench.verdict_cases import LINES, Line, show_comparison, try_line
 from bench.writer import padded, write_header, write_model
 from tests.harness import MIB, Result, Runner
 from tests.real_llama import server_in
@@ -253,12 +256,36 @@ def test_plan_says_why_the_engine_gave_no_sizes(llama: Llama, line: str, words: 
     assert not list(llama.run.home.glob("greenboost-*"))
 
 
-def test_compare_drives_a_real_server(llama: Llama) -> None:
-    """Its speeds are the CPU's, and say nothing. The card's memory is not the driver's."""
-    model = shapes.qwen3moe(
-        Model("m", "qwen3moe", 256), [Q4] * 2, Heads(2, 1, 128), Experts(256, 2, 512), WORDS
+def tiny(run: Runner) -> Path:
+    """Of 110 MiB, with weights, so that it can run."""
+    model = Model("m", "qwen3moe", 256)
+    shapes.qwen3moe(model, [Q4] * 2, Heads(2, 1, 128), Experts(256, 2, 512), WORDS)
+    write_model(model, run.home / "tiny")
+    return run.home / "tiny"
+
+
+@pytest.mark.parametrize("line", [LINES[2], LINES[7]], ids=str)
+def test_the_benchmarks_lines_load_and_answer(
+    llama: Llama, monkeypatch: pytest.MonkeyPatch, line: Line
+) -> None:
+    run = llama.run
+    monkeypatch.setattr(os, "environ", run.environment())
+    rig: Any = SimpleNamespace(
+        scratch=run.home,
+        greenboost=run.tool,
+        spawner=Spawner(60, quiet=True),
+        llama=SimpleNamespace(programs=llama.server.parent),
+        under_shim=lambda command, settings: (
+            wrap(command, settings, run.directory, run.home / "stats"),
+            run.home / "stats",
+        ),
     )
-    write_model(model, llama.run.home / "tiny")
+    assert try_line(rig, tiny(run), 96 * MIB, 0, line) == []
+
+
+def test_compare_drives_a_real_server(llama: Llama) -> None:
+    """Its speeds are the CPU's, and say nothing. No kernel is launched."""
+    tiny(llama.run)
     line = "-m tiny -c 128 -t 1 --api-key secret --api-prefix /mine --port 1"
     result = llama("compare --json --vram 96M", line, CARD_STOPS=None).ok()
     found = json.loads(result.stdout)

@@ -20,6 +20,7 @@
 int cuInit(unsigned int flags);
 int cuDevicePrimaryCtxRetain(void **ctx, int dev);
 int cuCtxSetCurrent(void *ctx);
+int cuMemAlloc_v2(void **addr, size_t size);
 int cuMemGetInfo_v2(size_t *avail, size_t *total);
 
 struct ggml_backend_buffer_type {
@@ -78,11 +79,15 @@ static const char *name(void)
 static ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, size_t size)
 {
 	ggml_backend_buffer_type_t cpu = ggml_backend_cpu_buffer_type();
+	void *unused;
 
 	if (size >= LARGE && getenv("CARD_STOPS")) {
 		dprintf(STDOUT_FILENO, "allocates %zu\n", size);
 		_exit(0);
 	}
+	/* The CPU cannot reach this, and it is never freed. But it is placed, and counted. */
+	if (size && cuMemAlloc_v2(&unused, size))
+		return NULL;
 	return with_owner(ggml_backend_buft_alloc_buffer(cpu, size), cpu, type);
 }
 
