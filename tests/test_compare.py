@@ -1,4 +1,7 @@
-"""greenboost compare, on speeds that scripted_server.py makes up. test_dry_run.py has a real one."""
+"""greenboost compare, on speeds that scripted_server.py makes up.
+
+test_dry_run.py runs it with a real llama-server.
+"""
 
 import json
 import shutil
@@ -117,6 +120,9 @@ def test_slots_decode_side_by_side_and_llama_cpp_gets_its_offload_back(run: Runn
     found = compared(run, f"{LINE} -np 3 -ngl 99")
     assert found["runs"]["greenboost"]["tokens_per_second"] == 90
     assert ["-ngl -1 --fit on" in line for line in runs(run)] == [False, False, True, True]
+    assert (
+        compared(run, f"{LINE} -ngl 99", alone={"speed": 50})["engine_flags"] == "-ngl -1 --fit on"
+    )
 
 
 def test_a_run_that_fails_is_shown_with_its_last_words(run: Runner) -> None:

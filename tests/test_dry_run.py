@@ -148,6 +148,7 @@ def on_gpu(name: str) -> int:
         ("-m dense -c 512 -ngl 99", {}, False, True, "leave out -ngl"),
         ("-m dense -c 512 --fit off", {}, False, True, "leave out -ngl"),
         ("-m dense -c 512 -ngl 24", FAST, True, False, "on the CPU"),
+        ("-m dense -c 512 -ngl 1", FAST, True, False, "on the CPU"),
         ("-m dense -c 512 -ngl 24 --fit off", FAST, True, False, "on the CPU"),
         ("-m dense -c 512", FAST | {"LLAMA_ARG_KV_OFFLOAD": "false"}, True, False, "on the CPU"),
         ("-m dense -c 131072", FAST, True, False, "do not fit"),
@@ -165,7 +166,8 @@ def test_run_and_plan_give_the_same_verdict(
     placed, said = llama.load(line, **env)
     assert ("reporting the real size" in said, words in said) == (aside, True), said
     assert (placed >= on_gpu(line.split()[1])) == whole
-    assert ("by llama.cpp's dry run" in said) == ("--fit off" not in line)
+    # With no layer on the GPU the dry run is not understood, and the header stands in.
+    assert ("by the model's header" in said) == line.endswith(("--fit off", "-ngl 1"))
     assert llama.plan(line, **env)["stands_aside"] == aside
 
 

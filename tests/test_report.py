@@ -317,10 +317,9 @@ def test_comfyui_and_its_children(machine: Machine) -> None:
 def test_comfyui_gets_its_errors_unless_it_is_given_ram(machine: Machine) -> None:
     env = {"SIM_VRAM": "64M", "ALLOCATE": 96 * MIB}
     result = machine.run(machine.install("comfyui"), env=env)
-    assert result.status and "cuMemAlloc" in result.stderr
-    assert [line for line in result.messages if line.startswith("greenboost: ")] == result.messages[
-        :1
-    ]
+    assert result.status
+    assert "cuMemAlloc" in result.stderr
+    assert result.stderr.count("greenboost: ") == 1
     assert machine("comfyui", **env).stats["peak_bytes"]["ram"] >= 32 * MIB
 
 

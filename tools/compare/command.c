@@ -93,13 +93,15 @@ static void enter_all(struct gb_results *results)
 		enter(results, "engine_cache_shared", "llama.cpp, with CPU share", off)->flags);
 }
 
+/* These undo an -ngl 99 or a --fit off, with which llama.cpp alone would run out of memory. */
+static const char *own_offload(const struct gb_results *results)
+{
+	return results->found.fits_itself ? "" : "-ngl -1 --fit on";
+}
+
 /* False if GreenBoost itself failed, which leaves nothing to compare with. */
 static bool run_all(struct gb_results *results)
 {
-	/* These undo an -ngl 99 or a --fit off, with which llama.cpp alone would run out of memory.
-	 */
-	const char *own_offload = results->found.fits_itself ? "" : "-ngl -1 --fit on";
-
 	for (size_t i = 0; i < results->count; i++) {
 		struct gb_contender *contender = &results->contenders[i];
 		uint64_t start = gb_now();
@@ -107,7 +109,8 @@ static bool run_all(struct gb_results *results)
 		if (contender->failure)
 			continue;
 		fprintf(stderr, "[%zu/%zu] %s\n", i + 1, results->count, contender->label);
-		gb_run_contender(&results->course, contender->alone ? own_offload : "", contender);
+		gb_run_contender(&results->course, contender->alone ? own_offload(results) : "",
+				 contender);
 		fprintf(stderr, "      %s after %.0f s",
 			contender->failure ? contender->failure : "done",
 			(double)(gb_now() - start) / GB_SECOND);
@@ -134,15 +137,17 @@ static void suggest_fastest(struct gb_results *results)
 	struct gb_rates best =
 		results->contenders[verdict->told == GB_TOLD_REAL ? GB_BY_DEFAULT : GB_WITH_SHIM]
 			.rates;
+	const char *first = own_offload(results);
 	double lead = LEAST_LEAD;
 
 	verdict->flags[0] = '\0';
-	for (size_t i = GB_BY_DEFAULT + 1; best.decode && i < results->count; i++) {
+	for (size_t i = GB_BY_DEFAULT; best.decode && i < results->count; i++) {
 		const struct gb_contender *contender = &results->contenders[i];
 
 		if (!contender->failure && gb_gain(contender->rates, best) > lead) {
 			lead = gb_gain(contender->rates, best);
-			memcpy(verdict->flags, contender->flags, sizeof(verdict->flags));
+			snprintf(verdict->flags, sizeof(verdict->flags), "%s%s%.100s", first,
+				 *first && contender->flags[0] ? " " : "", contender->flags);
 		}
 	}
 }

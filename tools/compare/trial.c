@@ -63,7 +63,7 @@ static int send_completion(const struct tokens *tokens, struct request request)
 	fprintf(file,
 		"{\"n_predict\": %zu, \"ignore_eos\": true, \"cache_prompt\": false, \"seed\": %zu, %s, \"prompt\": [",
 		request.generated, request.first + 1, request.sampling);
-	for (size_t i = 0; i < request.length; i++)
+	for (size_t i = 0; tokens->count && i < request.length; i++)
 		fprintf(file, "%s%ld", i ? "," : "",
 			tokens->ids[(request.first + i) % tokens->count]);
 	fputs("]}", file);

@@ -112,21 +112,22 @@ static const char **add_server_words(char *const *argv, const char **word)
 	return word;
 }
 
-static const char **command_of(char *const *argv, const char *flags)
+/* @flags is cut into its words. */
+static const char **command_of(char *const *argv, char *flags)
 {
-	char *own = strdup(flags), *flag;
 	const char **words, **word;
 	size_t count = 0;
+	char *flag;
 
 	while (argv[count])
 		count++;
 	words = calloc(count + MAX_OWN_WORDS + strlen(flags), sizeof(*words));
-	if (!words || !own)
+	if (!words || !count)
 		_exit(EXIT_CANNOT_RUN);
 	word = mempcpy(words, argv, count * sizeof(*words));
 	if (gb_is_llama_server(argv))
 		word = add_server_words(argv, word);
-	while ((flag = strsep(&own, " ")))
+	while ((flag = strsep(&flags, " ")))
 		if (*flag)
 			*word++ = flag;
 	return words;
@@ -136,7 +137,7 @@ static const char **command_of(char *const *argv, const char *flags)
 static _Noreturn void become(char *const *argv, const char *flags, const char *const *variables,
 			     int log)
 {
-	const char **words = command_of(argv, flags);
+	const char **words = command_of(argv, strdupa(flags));
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	dup2(log, STDOUT_FILENO);
@@ -147,8 +148,8 @@ static _Noreturn void become(char *const *argv, const char *flags, const char *c
 	setenv("GREENBOOST_STATS", paths[GB_CHILD_STATS], 1);
 	for (; *variables; variables += 2)
 		setenv(variables[0], variables[1], 1);
-	execvp(words[0], (char *const *)words);
-	dprintf(STDERR_FILENO, "cannot run %s: %s\n", words[0], strerror(errno));
+	execvp(argv[0], (char *const *)words);
+	dprintf(STDERR_FILENO, "cannot run %s: %s\n", argv[0], strerror(errno));
 	_exit(EXIT_CANNOT_RUN);
 }
 
