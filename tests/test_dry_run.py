@@ -148,7 +148,6 @@ def on_gpu(name: str) -> int:
         ("-m dense -c 512 -ngl 99", {}, False, True, "leave out -ngl"),
         ("-m dense -c 512 --fit off", {}, False, True, "leave out -ngl"),
         ("-m dense -c 512 -ngl 24", FAST, True, False, "on the CPU"),
-        ("-m dense -c 512 -ngl 1", FAST, True, False, "on the CPU"),
         ("-m dense -c 512 -ngl 24 --fit off", FAST, True, False, "on the CPU"),
         ("-m dense -c 512", FAST | {"LLAMA_ARG_KV_OFFLOAD": "false"}, True, False, "on the CPU"),
         ("-m dense -c 131072", FAST, True, False, "do not fit"),
@@ -166,9 +165,13 @@ def test_run_and_plan_give_the_same_verdict(
     placed, said = llama.load(line, **env)
     assert ("reporting the real size" in said, words in said) == (aside, True), said
     assert (placed >= on_gpu(line.split()[1])) == whole
-    # With no layer on the GPU the dry run is not understood, and the header stands in.
-    assert ("by the model's header" in said) == line.endswith(("--fit off", "-ngl 1"))
+    assert ("by llama.cpp's dry run" in said) == ("--fit off" not in line)
     assert llama.plan(line, **env)["stands_aside"] == aside
+
+
+def test_the_header_stands_in_for_a_dry_run_that_shows_no_layers(llama: Llama) -> None:
+    found = llama.plan("-m dense -c 512 -ngl 1", **FAST)
+    assert (found["sizes"]["from"], found["stands_aside"], found["usual"]) == ("header", True, None)
 
 
 def test_standing_aside_places_as_without_the_shim(llama: Llama) -> None:
