@@ -114,6 +114,29 @@ def test_two_contexts_share_a_card(run: Runner, seed: int) -> None:
     assert result.stats["moved_bytes"] >= 24 * MIB
 
 
+def test_memory_outlasts_a_kernel_of_another_context(run: Runner) -> None:
+    assert on_small_card(run, "contexts", "used_by_another_context", 2, 0).stats["peak_bytes"][
+        "ram"
+    ]
+
+
+@pytest.mark.sim_only
+@pytest.mark.parametrize(("version", "gpu"), [(3, 0), (4, 0), (0, 1), (2, 1)])
+def test_so_it_does_for_any_context_on_any_gpu(run: Runner, version: int, gpu: int) -> None:
+    result = on_small_card(run, "contexts", "used_by_another_context", version, gpu, SIM_GPUS=2)
+    assert result.stats["peak_bytes"]["ram"] > result.stats["exit_bytes"]["ram"] == 0
+
+
+@pytest.mark.sim_only
+@in_every_build
+@pytest.mark.parametrize(
+    "case", ["used_by_a_context_that_ends", "beside_a_faulted_context", "detached_context"]
+)
+def test_a_context_that_is_lost_holds_no_memory_back(run: Runner, case: str) -> None:
+    stats = on_small_card(run, "contexts", case).stats
+    assert stats["peak_bytes"]["ram"] > stats["exit_bytes"]["ram"] == 0
+
+
 @pytest.mark.sim_only
 def test_two_gpus(run: Runner) -> None:
     result = on_small_card(run, "contexts", "two_gpus", SIM_GPUS=2)

@@ -65,7 +65,7 @@ def test_what_has_been_freed_is_reported_free_once_the_program_has_waited(run):
     "case",
     ["stuck_context_without_regions", "end_of_another_context", "garbage_of_a_context_that_ends"],
 )
-def test_a_context_is_waited_for_only_while_it_may_use_the_memory(run, case):
+def test_another_context_that_is_stuck_holds_up_no_call(run, case):
     assert waiting(run, case).stats["refused_allocations"] == 0
 
 

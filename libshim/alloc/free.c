@@ -81,6 +81,7 @@ void gb_context_may_end(CUcontext ctx)
 	if (ctx && gb_any_garbage(ctx))
 		gb_collect_garbage(GB_AT_LENGTH);
 	gb_contexts_ending++;
+	gb_drains_suspend();
 	gb_unlock(&gb_core_lock);
 	gb_await_straggler(ctx);
 }

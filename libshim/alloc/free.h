@@ -9,7 +9,7 @@ CUresult gb_free(CUdeviceptr addr, CUstream stream);
 
 /*
  * Around a call that may destroy @ctx, until that has been forgotten: keeps the shim's own
- * threads out of the driver.
+ * threads out of the driver. The first suspends drains, which the caller resumes.
  */
 void gb_context_may_end(CUcontext ctx);
 void gb_context_call_done(void);

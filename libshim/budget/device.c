@@ -86,16 +86,14 @@ unsigned int gb_peer_mask(const struct gb_device *dev)
 	return mask;
 }
 
-CUcontext gb_peer_context(const struct gb_device *dev, CUdevice peer)
+CUcontext gb_active_primary(CUdevice ordinal)
 {
 	unsigned int flags;
 	int active;
 
-	if (dev->peers[peer] || !(dev->pool_peers >> peer & 1))
-		return dev->peers[peer];
-	if (gb_cu.cuDevicePrimaryCtxGetState(peer, &flags, &active) || !active)
+	if (!gb_primaries[ordinal] || gb_cu.cuDevicePrimaryCtxGetState(ordinal, &flags, &active))
 		return NULL;
-	return gb_primaries[peer];
+	return active ? gb_primaries[ordinal] : NULL;
 }
 
 /* While a capture is open, an error could be about that. */

@@ -113,7 +113,7 @@ struct gb_device {
 	atomic_ulong holding_epoch; /* of the last capture that was given such a node, plus one */
 	atomic_bool graphs_in_the_way;
 
-	/* The contexts that a drain waits for. */
+	/* While it has a user, a drain waits for every context. */
 	struct gb_user *users;
 	size_t user_count;
 	CUcontext peers[GB_MAX_DEVICES]; /* they are on other GPUs, and can reach its memory */
@@ -146,8 +146,8 @@ void gb_device_drop_use(struct gb_device *dev, CUcontext ctx);
 /* As in struct gb_backing. */
 unsigned int gb_peer_mask(const struct gb_device *dev);
 
-/* The context on GPU @peer that may be using @dev's regions, or NULL. */
-CUcontext gb_peer_context(const struct gb_device *dev, CUdevice peer);
+/* NULL unless the program has retained it, and it has not been destroyed since. */
+CUcontext gb_active_primary(CUdevice ordinal);
 
 /*
  * The driver's error if the thread's context has been lost, as after a fault or a bad resume. The

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "cuda/captures.h"
+#include "cuda/contexts.h"
 
 /* In seconds. A brief wait doubles each time that it runs out, so a slow GPU is caught at last. */
 #define SHORTEST_WAIT 2
@@ -22,7 +23,6 @@
 #define GLANCE 20
 /* Waits are counted by a hash of their context. */
 #define WAIT_COUNTS 61
-/* How often a capture asks whether the waits have ended. */
 #define POLLS_A_SECOND 100
 
 /* One device's. The atomics are written under gb_core_lock or by its thread, and read anywhere. */
@@ -41,12 +41,16 @@ struct waiter {
 struct drain {
 	struct waiter *waiter;
 	size_t count;
+	size_t needed; /* the first so many, without which the memory is of no use */
 	CUcontext contexts[];
 };
 
 static struct waiter waiters[GB_MAX_DEVICES];
 /* Waits for a whole context, and the polls that captures may still spend on them, all together. */
 static atomic_int waits[WAIT_COUNTS], polls_left;
+/* It rises only under gb_core_lock. */
+static atomic_int suspensions;
+static const struct timespec poll_interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
 
 __attribute__((constructor)) static void prepare_waiters(void)
 {
@@ -114,11 +118,10 @@ CUresult gb_wait_as_cuda_would(CUcontext ctx)
 
 void gb_let_waits_end(void)
 {
-	static const struct timespec interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
 	const atomic_int *count = waits_for(gb_current_context());
 
 	while (*count && polls_left > 0 && polls_left-- > 0)
-		nanosleep(&interval, NULL);
+		nanosleep(&poll_interval, NULL);
 }
 
 static void add_context(struct drain *drain, CUcontext ctx)
@@ -130,11 +133,14 @@ static void add_context(struct drain *drain, CUcontext ctx)
 		drain->contexts[drain->count++] = ctx;
 }
 
-/* Lists every context that can be using the device's memory. */
+/*
+ * Any context can be using a region: a kernel reaches all that is on its GPU, and a copy from
+ * another GPU needs no peer access.
+ */
 static struct drain *new_drain(const struct gb_device *dev)
 {
-	struct drain *drain = calloc(1, sizeof(*drain) + (dev->user_count + GB_MAX_DEVICES + 1) *
-								 sizeof(CUcontext));
+	size_t most = dev->user_count + 1 + (size_t)2 * GB_MAX_DEVICES + GB_MAX_CONTEXTS;
+	struct drain *drain = calloc(1, sizeof(*drain) + most * sizeof(CUcontext));
 	CUdevice current;
 
 	if (!drain)
@@ -142,10 +148,17 @@ static struct drain *new_drain(const struct gb_device *dev)
 	drain->waiter = &waiters[dev->ordinal];
 	for (size_t i = 0; i < dev->user_count; i++)
 		add_context(drain, dev->users[i].ctx);
-	for (CUdevice peer = 0; dev->user_count && peer < GB_MAX_DEVICES; peer++)
-		add_context(drain, gb_peer_context(dev, peer));
 	if (!gb_cu.cuCtxGetDevice(&current) && current == dev->ordinal)
 		add_context(drain, gb_current_context());
+	drain->needed = drain->count;
+	if (!dev->user_count)
+		return drain;
+	for (CUdevice ordinal = 0; ordinal < GB_MAX_DEVICES; ordinal++) {
+		add_context(drain, dev->peers[ordinal]);
+		add_context(drain, gb_active_primary(ordinal));
+	}
+	for (size_t i = 0; i < GB_MAX_CONTEXTS; i++)
+		add_context(drain, gb_context_at(i));
 	return drain;
 }
 
@@ -159,6 +172,9 @@ static void *run_drain(void *data)
 		waiter->inside = drain->contexts[i];
 		if (!waiter->abandoned)
 			err = wait_for(drain->contexts[i], waiter);
+		/* A context that has faulted runs nothing more. */
+		if (i >= drain->needed)
+			err = CUDA_SUCCESS;
 	}
 	waiter->inside = NULL;
 	free(drain);
@@ -177,6 +193,30 @@ static bool ends_by(struct waiter *waiter, struct timespec limit)
 	return true;
 }
 
+void gb_drains_suspend(void)
+{
+	gb_assert_held(GB_RANK_CORE);
+	suspensions++;
+}
+
+void gb_drains_resume(void)
+{
+	suspensions--;
+}
+
+static bool resumes_by(struct timespec limit)
+{
+	while (suspensions) {
+		struct timespec now = gb_from_now(0);
+
+		if (now.tv_sec == limit.tv_sec ? now.tv_nsec >= limit.tv_nsec :
+						 now.tv_sec > limit.tv_sec)
+			return false;
+		nanosleep(&poll_interval, NULL);
+	}
+	return true;
+}
+
 static CUresult drain_by(const struct gb_device *dev, struct timespec limit)
 {
 	struct waiter *waiter = &waiters[dev->ordinal];
@@ -184,7 +224,7 @@ static CUresult drain_by(const struct gb_device *dev, struct timespec limit)
 	pthread_t thread;
 
 	/* More work may have been queued since a straggler began, so its result is of no use. */
-	if (!ends_by(waiter, limit))
+	if (!ends_by(waiter, limit) || (dev->user_count && !resumes_by(limit)))
 		return CUDA_ERROR_NOT_READY;
 	drain = new_drain(dev);
 	if (!drain)
@@ -255,9 +295,7 @@ CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
 
 void gb_await_straggler(CUcontext ctx)
 {
-	static const struct timespec interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
-
 	for (const struct waiter *waiter = waiters; waiter < waiters + GB_MAX_DEVICES; waiter++)
 		while (ctx && waiter->inside == ctx)
-			nanosleep(&interval, NULL);
+			nanosleep(&poll_interval, NULL);
 }

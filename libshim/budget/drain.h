@@ -51,6 +51,13 @@ CUresult gb_wait_as_cuda_would(CUcontext ctx);
  */
 void gb_let_waits_end(void);
 
+/*
+ * Around a driver call that may destroy a context. That cannot be waited for meanwhile, so a drain
+ * waits for the call instead. Only the first needs gb_core_lock.
+ */
+void gb_drains_suspend(void);
+void gb_drains_resume(void);
+
 /* Before @ctx may be destroyed: waits for a thread that a drain has left in it. Takes no lock. */
 void gb_await_straggler(CUcontext ctx);
 

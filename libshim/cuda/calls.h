@@ -73,7 +73,16 @@
 
 /* Hooked, with one variant: X(name, suffix, version, parameters, arguments). */
 #define GB_HOOKED_CALLS(X) \
+	X(cuCtxCreate, _v2, 3020, (CUcontext *ctx, unsigned int flags, CUdevice dev), \
+	  (ctx, flags, dev)) \
+	X(cuCtxCreate, _v3, 11040, \
+	  (CUcontext *ctx, CUexecAffinityParam *params, int count, unsigned int flags, CUdevice dev), \
+	  (ctx, params, count, flags, dev)) \
+	X(cuCtxCreate, _v4, 12050, \
+	  (CUcontext *ctx, CUctxCreateParams *params, unsigned int flags, CUdevice dev), \
+	  (ctx, params, flags, dev)) \
 	X(cuCtxDestroy, _v2, 4000, (CUcontext ctx), (ctx)) \
+	X(cuCtxDetach, , 2000, (CUcontext ctx), (ctx)) \
 	X(cuCtxEnablePeerAccess, , 4000, (CUcontext owner, unsigned int flags), (owner, flags)) \
 	X(cuDevicePrimaryCtxRelease, _v2, 11000, (CUdevice dev), (dev)) \
 	X(cuDevicePrimaryCtxReset, _v2, 11000, (CUdevice dev), (dev)) \

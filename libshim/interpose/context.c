@@ -1,9 +1,10 @@
-/* Contexts: their access to each other, and their end, which frees memory without cuMemFree. */
+/* Contexts: their start, their access to each other, and their end, which frees their memory. */
 #include "accel/operands.h"
 #include "alloc/free.h"
 #include "alloc/peers.h"
 #include "alloc/pins.h"
 #include "balance/rebalance.h"
+#include "cuda/contexts.h"
 #include "interpose/hooks.h"
 
 /* The references to each primary context that the program is known to hold. */
@@ -19,16 +20,49 @@ static bool tracked(CUdevice dev)
 	return dev >= 0 && dev < GB_MAX_DEVICES;
 }
 
-static void forget(CUcontext ctx)
+/* Follows gb_context_may_end() and the driver's call. @ended is NULL if that destroyed nothing. */
+static void finish(CUcontext ended)
 {
-	gb_operands_forget(ctx);
-	gb_pins_forget_context(ctx);
-	gb_forget_context(ctx);
+	if (ended)
+		gb_context_remove(ended);
+	gb_drains_resume();
+	if (ended) {
+		gb_operands_forget(ended);
+		gb_pins_forget_context(ended);
+		gb_forget_context(ended);
+	}
+	gb_context_call_done();
 }
 
 static CUcontext primary_of(CUdevice dev)
 {
 	return tracked(dev) ? gb_primaries[dev] : NULL;
+}
+
+/* Memory could move under a context that is not listed. */
+static CUresult created(const CUcontext *ctx, CUresult err)
+{
+	if (err || gb_context_add(*ctx))
+		return err;
+	gb_cu.cuCtxDestroy_v2(*ctx);
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult gb_hook_cuCtxCreate_v2(CUcontext *ctx, unsigned int flags, CUdevice dev)
+{
+	return created(ctx, gb_cu.cuCtxCreate_v2(ctx, flags, dev));
+}
+
+CUresult gb_hook_cuCtxCreate_v3(CUcontext *ctx, CUexecAffinityParam *params, int count,
+				unsigned int flags, CUdevice dev)
+{
+	return created(ctx, gb_cu.cuCtxCreate_v3(ctx, params, count, flags, dev));
+}
+
+CUresult gb_hook_cuCtxCreate_v4(CUcontext *ctx, CUctxCreateParams *params, unsigned int flags,
+				CUdevice dev)
+{
+	return created(ctx, gb_cu.cuCtxCreate_v4(ctx, params, flags, dev));
 }
 
 CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
@@ -37,9 +71,20 @@ CUresult gb_hook_cuCtxDestroy_v2(CUcontext ctx)
 
 	gb_context_may_end(ctx);
 	err = gb_cu.cuCtxDestroy_v2(ctx);
-	if (!err)
-		forget(ctx);
-	gb_context_call_done();
+	finish(err ? NULL : ctx);
+	return err;
+}
+
+/* PyCUDA ends its contexts so. @ctx has to be current, and stays so unless it is destroyed. */
+CUresult gb_hook_cuCtxDetach(CUcontext ctx)
+{
+	CUresult err;
+
+	if (!gb_context_is_listed(ctx))
+		return gb_cu.cuCtxDetach(ctx);
+	gb_context_may_end(ctx);
+	err = gb_cu.cuCtxDetach(ctx);
+	finish(err || gb_current_context() == ctx ? NULL : ctx);
 	return err;
 }
 
@@ -81,9 +126,8 @@ static CUresult release_last(CUdevice dev)
 
 	gb_context_may_end(ctx);
 	err = gb_cu.cuDevicePrimaryCtxRelease_v2(dev);
-	if (!err && ctx && !gb_cu.cuDevicePrimaryCtxGetState(dev, &flags, &active) && !active)
-		forget(ctx);
-	gb_context_call_done();
+	finish(err || gb_cu.cuDevicePrimaryCtxGetState(dev, &flags, &active) || active ? NULL :
+											 ctx);
 	return err;
 }
 
@@ -114,8 +158,6 @@ CUresult gb_hook_cuDevicePrimaryCtxReset_v2(CUdevice dev)
 
 	gb_context_may_end(ctx);
 	err = gb_cu.cuDevicePrimaryCtxReset_v2(dev);
-	if (!err && ctx)
-		forget(ctx);
-	gb_context_call_done();
+	finish(err ? NULL : ctx);
 	return err;
 }

@@ -1,7 +1,5 @@
 #include "memory/transfer.h"
 
-#include <stdlib.h>
-
 #include "budget/accounts.h"
 #include "cuda/captures.h"
 #include "memory/disk_transfer.h"
@@ -314,38 +312,13 @@ static CUresult in_pieces(const struct gb_transfer *t, const struct end *dst, co
 	return err;
 }
 
-/*
- * A pause waits only for the contexts that own memory. So if @stream is of another, the region's
- * context is given work that follows it, and that does nothing.
- */
-static CUresult hold_in_place(const struct gb_region *region, CUstream stream, CUcontext ctx)
-{
-	CUstream follower;
-	CUresult err;
-
-	if (!region || region->ctx == ctx)
-		return CUDA_SUCCESS;
-	err = gb_cu.cuCtxPushCurrent_v2(region->ctx);
-	if (err)
-		return err;
-	err = gb_cu.cuStreamCreate(&follower, CU_STREAM_NON_BLOCKING);
-	if (!err) {
-		err = gb_stream_follow(follower, stream, ctx);
-		if (!err)
-			err = gb_cu.cuLaunchHostFunc(follower, free, NULL);
-		gb_cu.cuStreamDestroy_v2(follower);
-	}
-	gb_pop_context();
-	return err;
-}
-
 static CUresult by_relay(const struct gb_transfer *t, const struct end *dst, const struct end *src,
 			 CUstream stream, bool blocking)
 {
 	struct gb_relay relay = { .pattern = t->pattern, .stream = stream };
 	CUstreamCaptureMode mode;
-	CUresult err, held;
 	CUcontext ctx;
+	CUresult err;
 
 	relay.fleeting = src->host && (t->batched ? t->fleeting : !src->for_kernel);
 	relay.may_wait = blocking || (dst->host && !dst->for_kernel && !t->batched) ||
@@ -357,13 +330,9 @@ static CUresult by_relay(const struct gb_transfer *t, const struct end *dst, con
 		return err;
 	mode = gb_relax_capture_mode();
 	err = in_pieces(t, dst, src, stream, &relay);
-	/* After a failure too, as some of the pieces may be queued. */
-	held = blocking ? CUDA_SUCCESS : hold_in_place(dst->region, stream, ctx);
-	if (!held && !blocking)
-		held = hold_in_place(src->region, stream, ctx);
 	gb_restore_capture_mode(mode);
 	gb_pop_context();
-	return err ? err : held;
+	return err;
 }
 
 /* A graph can have only the kernel's nodes and the driver's, and only the kernel fills. */

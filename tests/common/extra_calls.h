@@ -8,7 +8,6 @@
 
 /* Rows as in GB_PLAIN_CALLS. */
 #define GB_EXTRA_CALLS(X) \
-	X(cuCtxCreate, _v2, 3020, (CUcontext *ctx, unsigned int flags, CUdevice dev)) \
 	X(cuCtxGetDevice, _v2, 13000, (CUdevice *dev, CUcontext ctx)) \
 	X(cuCtxSetCurrent, , 4000, (CUcontext ctx)) \
 	X(cuCtxSynchronize, _v2, 13000, (CUcontext ctx)) \

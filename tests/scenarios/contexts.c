@@ -1,5 +1,6 @@
 /* Contexts that end, several GPUs, threads and forks. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -47,6 +48,105 @@ static void end_of_context(void)
 	use_and_abandon(&gpu);
 	CU(cuCtxDestroy_v2(ctx));
 	check_nothing_is_left();
+}
+
+static void detached_context(void)
+{
+	struct gpu gpu;
+	CUcontext ctx;
+
+	CU(cuInit(0));
+	CU(cuCtxCreate_v2(&ctx, 0, 0));
+	gpu = gpu_attach();
+	use_and_abandon(&gpu);
+	CU(cuCtxDetach(ctx));
+	check_nothing_is_left();
+}
+
+/* By the call of that version. 0 gives the primary context. */
+static struct gpu open_by(size_t version, CUdevice dev)
+{
+	CUcontext ctx;
+
+	if (!version)
+		return gpu_open(dev);
+	if (version == 2)
+		CU(cuCtxCreate_v2(&ctx, 0, dev));
+	else if (version == 3)
+		CU(cuCtxCreate_v3(&ctx, NULL, 0, 0, dev));
+	else
+		CU(cuCtxCreate_v4(&ctx, NULL, 0, dev));
+	return gpu_attach();
+}
+
+static atomic_bool slept;
+
+static void sleep_a_second(void *unused)
+{
+	(void)unused;
+	sleep(1);
+	slept = true;
+}
+
+/*
+ * A context that owns no region has work queued on one, which is then freed. That is a kernel if
+ * it is on the same GPU, and otherwise a copy. The arguments are those of open_by().
+ */
+static void used_by_another_context(void)
+{
+	struct gpu owner = gpu_open(0), other;
+	CUdeviceptr big = gpu_alloc(BIG), copy;
+
+	gpu_fill(&owner, big, BIG, 1);
+	CHECK(gpu_holds(&owner, big, BIG, 1));
+	other = open_by(case_number(0), (CUdevice)case_number(1));
+	copy = other.dev == owner.dev ? big : gpu_alloc(MiB);
+	CU(cuLaunchHostFunc(other.stream, sleep_a_second, NULL));
+	if (copy != big)
+		CU(cuMemcpyPeerAsync(copy, other.ctx, big, owner.ctx, MiB, other.stream));
+	gpu_compare(&other, copy, MiB, 1);
+
+	CU(cuCtxSetCurrent(owner.ctx));
+	CU(cuMemFree_v2(big));
+	CHECK(slept);
+	CU(cuCtxSetCurrent(other.ctx));
+	CHECK(gpu_verdict(&other));
+}
+
+static void *destroy_context(void *ctx)
+{
+	CU(cuCtxDestroy_v2(ctx));
+	return NULL;
+}
+
+/* The free has to wait for the work of a context that another thread is destroying. */
+static void used_by_a_context_that_ends(void)
+{
+	struct gpu owner = gpu_open(0), other;
+	CUdeviceptr big = gpu_alloc(BIG);
+	pthread_t thread;
+
+	other = open_by(2, 0);
+	CU(cuLaunchHostFunc(other.stream, sleep_a_second, NULL));
+	CU(cuMemsetD8Async(big, 1, MiB, other.stream));
+	CU(cuCtxSetCurrent(owner.ctx));
+	CHECK(!pthread_create(&thread, NULL, destroy_context, other.ctx));
+	usleep(500000);
+	CU(cuMemFree_v2(big));
+	CHECK(slept && !pthread_join(thread, NULL));
+}
+
+static void beside_a_faulted_context(void)
+{
+	struct gpu owner = gpu_open(0), other;
+	CUdeviceptr big = gpu_alloc(BIG);
+
+	other = open_by(2, 0);
+	gpu_fill(&other, GRANULE, KiB, 1);
+	CHECK_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+	CU(cuCtxSetCurrent(owner.ctx));
+	CU(cuMemFree_v2(big));
+	CHECK_EQ(sim_bytes_held(SIM_HOST), 0);
 }
 
 /* One context's request moves the other's memory, so it must wait for the other's work. */
@@ -216,8 +316,15 @@ static void fork_and_exit(void)
 }
 
 static const struct test_case cases[] = {
-	CASE(end_of_context), CASE(two_contexts),  CASE(two_gpus),
-	CASE(threads),	      CASE(fork_and_exit),
+	CASE(end_of_context),
+	CASE(detached_context),
+	CASE(used_by_another_context),
+	CASE(used_by_a_context_that_ends),
+	CASE(beside_a_faulted_context),
+	CASE(two_contexts),
+	CASE(two_gpus),
+	CASE(threads),
+	CASE(fork_and_exit),
 };
 
 TEST_MAIN(cases)

@@ -275,21 +275,23 @@ static CUcontext new_context(CUdevice dev)
 	return ctx;
 }
 
-/* A context that is stuck holds up nothing once its regions have gone. */
+/* It could be using the memory, which is therefore released only once it has gone on. */
 static void stuck_context_without_regions(void)
 {
 	CUdeviceptr big;
+	size_t before;
 
 	open_card();
+	before = gpu_free_bytes();
 	big = gpu_alloc(BIG);
 	new_context(gpu.dev);
 	waiting = gpu_stream();
-	CU(cuMemFree_v2(gpu_alloc(BIG / 2)));
 	stall();
 	CU(cuCtxSetCurrent(gpu.ctx));
 	CU(cuMemFree_v2(big));
-	gpu_alloc(BIG + BIG / 2);
+	CHECK(sim_bytes_held(SIM_HOST));
 	go_on();
+	UNTIL(gpu_free_bytes() >= before);
 }
 
 /* The free leaves a wait behind in the first context. */

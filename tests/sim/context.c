@@ -135,6 +135,23 @@ CUresult cuCtxCreate_v2(CUcontext *ctx, unsigned int flags, CUdevice dev)
 	return push(*ctx);
 }
 
+CUresult cuCtxCreate_v3(CUcontext *ctx, CUexecAffinityParam *params, int count, unsigned int flags,
+			CUdevice dev)
+{
+	return params || count ? CUDA_ERROR_NOT_SUPPORTED : cuCtxCreate_v2(ctx, flags, dev);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *ctx, CUctxCreateParams *params, unsigned int flags, CUdevice dev)
+{
+	return params ? CUDA_ERROR_NOT_SUPPORTED : cuCtxCreate_v2(ctx, flags, dev);
+}
+
+/* There is no cuCtxAttach, so every context has one user. */
+CUresult cuCtxDetach(CUcontext ctx)
+{
+	return ctx == sim_context() ? cuCtxDestroy_v2(ctx) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
 CUresult cuCtxDestroy_v2(CUcontext ctx)
 {
 	SIM_ENTER(SIM_INFALLIBLE);
