@@ -14,7 +14,7 @@
 #include "memory/arena.h"
 #include "memory/disk_transfer.h"
 #include "memory/extent.h"
-#include "memory/gate.h"
+#include "budget/gate.h"
 #include "memory/vmm_mappings.h"
 
 /* A copy's fixed cost is that of about a tenth of this. */

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
-#include "memory/gate.h"
+#include "budget/gate.h"
 
 /* The fast path has failed once it could not serve this many launches, and one in so many. */
 #define LEAST_UNSERVED 16

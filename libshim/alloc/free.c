@@ -7,7 +7,7 @@
 #include "balance/holdings.h"
 #include "balance/rebalance.h"
 #include "memory/bounce.h"
-#include "memory/gate.h"
+#include "budget/gate.h"
 #include "tiers/move.h"
 
 static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_patience patience)

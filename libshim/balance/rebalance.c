@@ -7,7 +7,7 @@
 #include "budget/budget.h"
 #include "budget/shrinker.h"
 #include "cuda/captures.h"
-#include "memory/gate.h"
+#include "budget/gate.h"
 #include "status/publish.h"
 
 atomic_bool gb_exiting, gb_launched;

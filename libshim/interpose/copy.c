@@ -4,7 +4,7 @@
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
 #include "memory/disk_transfer.h"
-#include "memory/gate.h"
+#include "budget/gate.h"
 #include "memory/upload.h"
 
 /* The driver refuses to write past an allocation's end, but takes a slab for one allocation. */

@@ -6,7 +6,7 @@
 #include "budget/accounts.h"
 #include "cuda/captures.h"
 #include "interpose/hooks.h"
-#include "memory/gate.h"
+#include "budget/gate.h"
 
 #define LAUNCH(f, stream, zero) \
 	.func = (f), .config = { gx, gy, gz, bx, by, bz, shared, (stream) ? (stream) : (zero) }

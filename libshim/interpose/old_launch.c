@@ -5,7 +5,7 @@
 #include "accel/accel.h"
 #include "balance/rebalance.h"
 #include "interpose/hooks.h"
-#include "memory/gate.h"
+#include "budget/gate.h"
 
 #define EVERYTHING ((struct gb_range){ 0, SIZE_MAX })
 

@@ -1,7 +1,7 @@
 #include "memory/pause.h"
 
 #include "cuda/captures.h"
-#include "memory/gate.h"
+#include "budget/gate.h"
 #include "tiers/move.h"
 
 bool gb_garbage_add(struct gb_device *dev, struct gb_garbage *garbage)

@@ -1,4 +1,4 @@
-#include "memory/gate.h"
+#include "budget/gate.h"
 
 #include "base/lock.h"
 

@@ -1,6 +1,6 @@
 /*
  * The gate through which all work reaches the GPU. Unmapping does not wait for kernels, so memory
- * moves only while the gate is closed and the GPU has drained: see pause.h. A thread that is inside
+ * moves only while the gate is closed and the GPU has drained: see memory/pause.h. A thread inside
  * may read regions without gb_core_lock, and must never wait for that lock.
  */
 #ifndef GB_GATE_H
