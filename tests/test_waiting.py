@@ -101,9 +101,34 @@ def test_a_write_to_weights_from_another_context_does_not_wait(run, kind):
 
 
 @pytest.mark.sim_only
-def test_no_wait_for_the_host_gets_in_between_a_drain_and_its_moves(run):
-    stats = waiting(run, "stall_during_a_pause", SIM_DRIVER_VERSION=12040).stats
-    assert stats["refused_allocations"] == 0
+@pytest.mark.parametrize("case", ["stall_during_a_pause", "stall_before_a_selftest"])
+def test_no_wait_for_the_host_gets_in_behind_a_drain(run, case):
+    assert waiting(run, case, SIM_DRIVER_VERSION=12040).stats["refused_allocations"] == 0
+
+
+@pytest.mark.sim_only
+def test_nor_does_the_wait_of_a_whole_context(run):
+    assert waiting(run, "wait_of_a_context_during_a_pause").stats["exit_bytes"]["ram"] == 0
+
+
+@pytest.mark.builds(*USUAL_BUILDS)
+def test_a_first_spill_in_a_capture_does_not_wait(run):
+    assert waiting(run, "first_spill_in_a_capture").stats["backend"].startswith(run.backend)
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+def test_a_backend_can_fail_its_test_in_a_capture_too(run):
+    result = waiting(run, "first_spill_in_a_capture", SIM_FAIL_CALL="cuMemcpyAsync", SIM_FAIL_AT=1)
+    assert result.stderr.count("backend failed its self-test") == 1
+
+
+# Whether the driver waits to instantiate a graph, or for kernels of its own, is its affair.
+@pytest.mark.sim_only
+@pytest.mark.builds("memfd", "asan-memfd")
+@pytest.mark.parametrize("case", ["captured_memsets", "product_across_a_seam"])
+def test_a_context_without_the_shims_kernel_does_not_wait_to_load_it(run, case):
+    assert waiting(run, case, run.path("libs/blas.so")).stats["backend"] == "memfd"
 
 
 @pytest.mark.sim_only

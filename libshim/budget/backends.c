@@ -8,6 +8,7 @@
 #include "base/shim.h"
 #include "base/shortage.h"
 #include "budget/accounts.h"
+#include "cuda/captures.h"
 #include "greenboost_ioctl.h"
 #include "tiers/move.h"
 #include "tiers/pool.h"
@@ -116,27 +117,44 @@ static void report_failure(const struct gb_device *dev, enum gb_source source, C
 			 tiers[source]->name, problem.text, hint);
 }
 
+/*
+ * CUDA_ERROR_NOT_READY if it is put off. The GPU cannot be drained while a capture is open, and an
+ * allocation cannot wait for its end. An import can, as the pool's pages can be registered instead.
+ */
+static CUresult try_source(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
+{
+	struct gb_backing sample = { .tier = tiers[source],
+				     .dev = dev->ordinal,
+				     .size = dev->granule };
+	CUresult err;
+
+	if (!gb_selftest_begin(dev, patience))
+		return gb_any_capture_open() && source != GB_FROM_IMPORT &&
+				       !dev->sources[source].failed ?
+			       gb_tier_copytest(sample) :
+			       CUDA_ERROR_NOT_READY;
+	err = gb_tier_selftest(sample);
+	if (!err && !gb_unhooked)
+		gb_move_load(gb_current_context());
+	gb_selftest_end();
+	return err;
+}
+
 static void run_selftest(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
 {
 	struct gb_source_state *state = &dev->sources[source];
-	CUresult err;
+	CUresult err = try_source(dev, source, patience);
 
-	if (!gb_may_selftest(dev, patience))
+	if (err == CUDA_ERROR_NOT_READY)
 		return;
-	err = gb_tier_selftest((struct gb_backing){
-		.tier = tiers[source], .dev = dev->ordinal, .size = dev->granule });
-
 	/* A full card says nothing about the backend, and nor does a context that is lost. */
 	if ((err == CUDA_ERROR_OUT_OF_MEMORY && !is_sandboxed(source)) ||
 	    (err && gb_context_error()))
 		return;
 	state->works = !err;
 	state->failed = err;
-	if (!err) {
-		if (!gb_unhooked)
-			gb_move_load(gb_current_context());
+	if (!err)
 		return;
-	}
 	if (state->chosen && !state->retry.failures)
 		report_failure(dev, source, err);
 	state->unfit = gb_tier_is_unfit(err) || is_sandboxed(source);

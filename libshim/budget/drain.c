@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "budget/gate.h"
 #include "cuda/captures.h"
 #include "cuda/contexts.h"
 
@@ -255,7 +256,7 @@ static unsigned int brief_seconds(const struct waiter *waiter)
 	return (unsigned int)clamp_size(2 * (size_t)waiter->seconds, SHORTEST_WAIT, LONGEST_WAIT);
 }
 
-struct timespec gb_wait_limit(const struct gb_device *dev, enum gb_patience patience)
+static struct timespec wait_limit(const struct gb_device *dev, enum gb_patience patience)
 {
 	if (patience == GB_AT_A_GLANCE)
 		return gb_from_now(GLANCE);
@@ -264,7 +265,7 @@ struct timespec gb_wait_limit(const struct gb_device *dev, enum gb_patience pati
 							  brief_seconds(&waiters[dev->ordinal])));
 }
 
-void gb_wait_ran_out(const struct gb_device *dev, enum gb_patience patience)
+static void wait_ran_out(const struct gb_device *dev, enum gb_patience patience)
 {
 	struct waiter *waiter = &waiters[dev->ordinal];
 
@@ -275,22 +276,48 @@ void gb_wait_ran_out(const struct gb_device *dev, enum gb_patience patience)
 	waiter->rests_until = gb_now() + (uint64_t)waiter->seconds * GB_SECOND;
 }
 
-CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
+static CUresult drain_gpu(const struct gb_device *dev, enum gb_patience patience)
 {
 	struct waiter *waiter = &waiters[dev->ordinal];
-	CUresult err;
+	CUresult err = drain_by(dev, wait_limit(dev, patience));
 
-	gb_assert_held(GB_RANK_CORE);
-	if (gb_any_capture_open())
-		return CUDA_SUCCESS;
-	if (!gb_may_wait(dev->ordinal, patience))
-		return CUDA_ERROR_NOT_READY;
-	err = drain_by(dev, gb_wait_limit(dev, patience));
 	if (err == CUDA_ERROR_NOT_READY)
-		gb_wait_ran_out(dev, patience);
+		wait_ran_out(dev, patience);
 	else
 		waiter->rests_until = waiter->seconds = 0;
 	return err;
+}
+
+CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
+{
+	CUresult err;
+
+	gb_assert_held(GB_RANK_CORE);
+	if (gb_any_capture_open() || !gb_may_wait(dev->ordinal, patience))
+		return CUDA_ERROR_NOT_READY;
+	if (gb_gate_is_held()) {
+		gb_gate_enter();
+	} else if (!gb_gate_close(wait_limit(dev, patience))) {
+		wait_ran_out(dev, patience);
+		return CUDA_ERROR_NOT_READY;
+	}
+	/* A capture may have begun while the gate was closing. From here on, none can. */
+	err = gb_any_capture_open() ? CUDA_ERROR_NOT_READY : drain_gpu(dev, patience);
+	if (err == CUDA_ERROR_NOT_READY)
+		gb_gate_open();
+	return err;
+}
+
+bool gb_selftest_begin(const struct gb_device *dev, enum gb_patience patience)
+{
+	if (gb_unhooked)
+		gb_gate_enter();
+	return gb_unhooked || gb_drain(dev, patience) != CUDA_ERROR_NOT_READY;
+}
+
+void gb_selftest_end(void)
+{
+	gb_gate_leave();
 }
 
 void gb_await_straggler(CUcontext ctx)

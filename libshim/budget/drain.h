@@ -18,25 +18,20 @@ enum gb_patience {
 /* False if such a wait would be refused at once. Takes no lock. */
 bool gb_may_wait(CUdevice ordinal, enum gb_patience patience);
 
-/* When a wait that begins now runs out. Whoever finds that it has calls the second. */
-struct timespec gb_wait_limit(const struct gb_device *dev, enum gb_patience patience);
-void gb_wait_ran_out(const struct gb_device *dev, enum gb_patience patience);
-
 /*
- * Waits for each context that can be using the device's memory, and for the thread's own. Returns
- * CUDA_ERROR_NOT_READY if time ran out, and the driver's error if a context is lost. It does not
- * wait while a capture is open, because that would break the capture.
+ * Closes the gate, once more if the thread already has, and waits for each context that can be
+ * using the device's memory, and for the thread's own. Returns the driver's error if a context is
+ * lost. The caller opens the gate, except after CUDA_ERROR_NOT_READY: then time has run out, or a
+ * capture is open, which the wait would break.
  */
 CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience);
 
 /*
- * The same before a self-test, for which the driver waits for the whole GPU. False if that has to
- * be put off. Without the hooks a capture could be open unseen, so then there is no wait.
+ * The same around a self-test, in which the driver waits for the whole GPU. False if that has to be
+ * put off. Without the hooks a capture could be open unseen, so then there is no wait.
  */
-static inline bool gb_may_selftest(const struct gb_device *dev, enum gb_patience patience)
-{
-	return gb_unhooked || gb_drain(dev, patience) != CUDA_ERROR_NOT_READY;
-}
+bool gb_selftest_begin(const struct gb_device *dev, enum gb_patience patience);
+void gb_selftest_end(void);
 
 /*
  * Waits for @ctx without a limit, in a call in which CUDA would too. No lock is held, so other

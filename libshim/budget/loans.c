@@ -124,12 +124,15 @@ static bool test_loan(struct gb_device *dev, struct gb_loan *loan)
 	 * rest.
 	 */
 	if (gb_loan_room(loan) < sample.size || !gb_vram_has_room(dev, sample.size) ||
-	    !gb_retry_is_due(&loan->retry) || !gb_may_selftest(dev, GB_IF_CONVENIENT))
+	    !gb_retry_is_due(&loan->retry) || !gb_selftest_begin(dev, GB_IF_CONVENIENT))
 		return true;
 	sample.lender = loan->lender->ordinal;
 	err = gb_tier_selftest(sample);
 	if (!err)
 		err = gb_tier_speed(sample, &loan->speed);
+	if (!err)
+		loan->before_ram = loan->nvlink || loan->speed > ram_speed(dev);
+	gb_selftest_end();
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		return true;
 	if (err) {
@@ -139,7 +142,6 @@ static bool test_loan(struct gb_device *dev, struct gb_loan *loan)
 		return !gb_tier_is_unfit(err);
 	}
 	loan->works = true;
-	loan->before_ram = loan->nvlink || loan->speed > ram_speed(dev);
 	gb_info("GPU %d lends to GPU %d over %s at %s a second, and comes %s RAM", sample.lender,
 		dev->ordinal, loan->nvlink ? "NVLink" : "PCIe", GB_SIZE(loan->speed),
 		loan->before_ram ? "before" : "after");

@@ -84,6 +84,7 @@
 	X(cuCtxDestroy, _v2, 4000, (CUcontext ctx), (ctx)) \
 	X(cuCtxDetach, , 2000, (CUcontext ctx), (ctx)) \
 	X(cuCtxEnablePeerAccess, , 4000, (CUcontext owner, unsigned int flags), (owner, flags)) \
+	X(cuCtxWaitEvent, , 12050, (CUcontext ctx, CUevent event), (ctx, event)) \
 	X(cuDevicePrimaryCtxRelease, _v2, 11000, (CUdevice dev), (dev)) \
 	X(cuDevicePrimaryCtxReset, _v2, 11000, (CUdevice dev), (dev)) \
 	X(cuDevicePrimaryCtxRetain, , 7000, (CUcontext *ctx, CUdevice dev), (ctx, dev)) \
@@ -93,6 +94,7 @@
 	X(cuGetProcAddress, _v2, 12000, \
 	  (const char *name, void **fn, int version, cuuint64_t flags, \
 	   CUdriverProcAddressQueryResult *status), (name, fn, version, flags, status)) \
+	X(cuGreenCtxWaitEvent, , 12040, (CUgreenCtx ctx, CUevent event), (ctx, event)) \
 	X(cuIpcGetMemHandle, , 4010, (CUipcMemHandle *handle, CUdeviceptr addr), (handle, addr)) \
 	X(cuLaunch, , 2000, (CUfunction f), (f)) \
 	X(cuLaunchCooperativeKernelMultiDevice, , 9000, \

@@ -4,6 +4,7 @@
 #include "alloc/peers.h"
 #include "alloc/pins.h"
 #include "balance/rebalance.h"
+#include "budget/gate.h"
 #include "cuda/contexts.h"
 #include "interpose/hooks.h"
 
@@ -85,6 +86,27 @@ CUresult gb_hook_cuCtxDetach(CUcontext ctx)
 	gb_context_may_end(ctx);
 	err = gb_cu.cuCtxDetach(ctx);
 	finish(err || gb_current_context() == ctx ? NULL : ctx);
+	return err;
+}
+
+/* As with a stream's wait, none may be queued in a pause. */
+CUresult gb_hook_cuCtxWaitEvent(CUcontext ctx, CUevent event)
+{
+	CUresult err;
+
+	gb_gate_enter();
+	err = gb_cu.cuCtxWaitEvent(ctx, event);
+	gb_gate_leave();
+	return err;
+}
+
+CUresult gb_hook_cuGreenCtxWaitEvent(CUgreenCtx ctx, CUevent event)
+{
+	CUresult err;
+
+	gb_gate_enter();
+	err = gb_cu.cuGreenCtxWaitEvent(ctx, event);
+	gb_gate_leave();
 	return err;
 }
 

@@ -1,6 +1,5 @@
 #include "memory/pause.h"
 
-#include "cuda/captures.h"
 #include "budget/gate.h"
 #include "tiers/move.h"
 
@@ -38,20 +37,12 @@ static void load_move_kernel(const struct gb_device *dev)
 
 CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
 {
-	CUresult err;
+	CUresult err = gb_gate_is_held() ? CUDA_ERROR_NOT_READY : gb_drain(dev, patience);
 
-	if (gb_any_capture_open() || gb_gate_is_held() || !gb_may_wait(dev->ordinal, patience))
-		return CUDA_ERROR_NOT_READY;
-	if (!gb_gate_close(gb_wait_limit(dev, patience))) {
-		gb_wait_ran_out(dev, patience);
-		return CUDA_ERROR_NOT_READY;
-	}
-	/* A capture may have begun while the gate was closing. From here on, none can. */
-	err = gb_any_capture_open() ? CUDA_ERROR_NOT_READY : gb_drain(dev, patience);
-	if (err) {
+	if (err && err != CUDA_ERROR_NOT_READY)
 		gb_gate_open();
+	if (err)
 		return err;
-	}
 	while (dev->garbage) {
 		struct gb_garbage *garbage = gb_garbage_pop(dev);
 

@@ -231,6 +231,22 @@ static CUresult copy_box(const struct end *dst, const struct end *src, struct bo
 	return gb_cu.cuMemcpyDtoHAsync_v2((void *)to, from, box.width, stream);
 }
 
+/* A @pattern that repeats in smaller units may be for an address and a width that only they fit. */
+static CUresult fill_box(const struct end *dst, uint32_t pattern, struct box box, CUstream stream)
+{
+	size_t pitch = box.rows > 1 ? dst->side.pitch : box.width;
+	CUdeviceptr to = corner(dst, box);
+
+	gb_transfer_note_node((struct gb_range){ to, 1 }, stream);
+	if (pattern >> 16 != (uint16_t)pattern)
+		return gb_cu.cuMemsetD2D32Async(to, pitch, pattern, box.width / 4, box.rows,
+						stream);
+	if (pattern >> 24 != (uint8_t)pattern)
+		return gb_cu.cuMemsetD2D16Async(to, pitch, (uint16_t)pattern, box.width / 2,
+						box.rows, stream);
+	return gb_cu.cuMemsetD2D8Async(to, pitch, (uint8_t)pattern, box.width, box.rows, stream);
+}
+
 /* Bytes from the box's corner to the end of its extent. Those on disk count as one. */
 static size_t room_at(const struct end *end, struct box box)
 {
@@ -291,7 +307,7 @@ static CUresult relay_box(struct gb_relay relay, const struct end *dst, const st
 					    copy_box(dst, src, box, relay.stream);
 }
 
-/* Without a @relay, the driver copies every piece. */
+/* Without a @relay, the driver copies or fills every piece. */
 static CUresult in_pieces(const struct gb_transfer *t, const struct end *dst, const struct end *src,
 			  CUstream stream, const struct gb_relay *relay)
 {
@@ -302,7 +318,12 @@ static CUresult in_pieces(const struct gb_transfer *t, const struct end *dst, co
 		box.rows = box.x ? 1 : t->rows - box.y;
 		trim(&box, dst);
 		trim(&box, src);
-		err = relay ? relay_box(*relay, dst, src, box) : copy_box(dst, src, box, stream);
+		if (relay)
+			err = relay_box(*relay, dst, src, box);
+		else if (t->fill)
+			err = fill_box(dst, t->pattern, box, stream);
+		else
+			err = copy_box(dst, src, box, stream);
 
 		box.x = (box.x + box.width) % t->width;
 		if (!box.x)
@@ -335,17 +356,16 @@ static CUresult by_relay(const struct gb_transfer *t, const struct end *dst, con
 	return err;
 }
 
-/* A graph can have only the kernel's nodes and the driver's, and only the kernel fills. */
+/* Without the kernel, a graph can have only the driver's nodes. */
 static CUresult in_graph(const struct gb_transfer *t, const struct end *dst, const struct end *src,
 			 CUstream stream)
 {
 	if (t->fleeting)
 		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-	if (!t->fill)
-		return in_pieces(t, dst, src, stream, NULL);
 	/* A region need not be mapped for another GPU. */
-	return dst->for_kernel ? by_kernel(t, dst->for_kernel, 0, stream) :
-				 CUDA_ERROR_INVALID_VALUE;
+	if (t->fill && !dst->for_kernel)
+		return CUDA_ERROR_INVALID_VALUE;
+	return in_pieces(t, dst, src, stream, NULL);
 }
 
 CUresult gb_transfer_run(const struct gb_transfer *t, CUstream stream, bool blocking)
@@ -389,7 +409,8 @@ static CUresult fetch_from(struct gb_extent *extent, CUdeviceptr dst, CUdevicept
 	struct gb_device *dev = extent->region->dev;
 	bool held = extent->backing.tier->registered && is_captured(stream);
 
-	if (extent->backing.tier == &gb_tier_vram || (held && dev->graphs_in_the_way))
+	if ((extent->backing.tier == &gb_tier_vram || (held && dev->graphs_in_the_way)) &&
+	    gb_move_is_loaded())
 		return by_kernel(&(struct gb_transfer){ .width = size, .rows = 1, .slices = 1 },
 				 dst, src, stream);
 	if (held) {

@@ -1,5 +1,6 @@
 /* Proves that a tier works on this driver and card before a program's data goes into it. */
 #include <stdio.h>
+#include <string.h>
 
 #include "tiers/pattern_kernels.h"
 #include "tiers/tier.h"
@@ -83,7 +84,43 @@ CUresult gb_tier_selftest(struct gb_backing sample)
 	CUresult err;
 
 	err = sample.tier->import ? test_imported(sample) :
-				    gb_beside_vram(sample, test_range, NULL);
+				    gb_beside_vram(sample, false, test_range, NULL);
+	gb_restore_capture_mode(mode);
+	return err;
+}
+
+/* From the host to VRAM, over the seam and back to another place, and to the host again. */
+static CUresult copy_around(CUdeviceptr addr, size_t half, void *stream)
+{
+	u64 sent[64], found[ARRAY_SIZE(sent)] = { 0 };
+	CUdeviceptr back = addr + sizeof(sent);
+	CUresult err, drained;
+
+	for (size_t i = 0; i < ARRAY_SIZE(sent); i++)
+		sent[i] = gb_pattern_word(addr, i);
+	err = gb_cu.cuMemcpyHtoDAsync_v2(addr, sent, sizeof(sent), stream);
+	if (!err)
+		err = gb_cu.cuMemcpyAsync(addr + half, addr, sizeof(sent), stream);
+	if (!err)
+		err = gb_cu.cuMemcpyAsync(back, addr + half, sizeof(sent), stream);
+	if (!err)
+		err = gb_cu.cuMemcpyDtoHAsync_v2(found, back, sizeof(found), stream);
+	drained = gb_cu.cuStreamSynchronize(stream);
+	if (err || drained)
+		return err ? err : drained;
+	return memcmp(sent, found, sizeof(sent)) ? GB_WRONG_DATA : CUDA_SUCCESS;
+}
+
+CUresult gb_tier_copytest(struct gb_backing sample)
+{
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
+	CUstream stream;
+	CUresult err = gb_cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+
+	if (!err) {
+		err = gb_beside_vram(sample, sample.tier->registered, copy_around, stream);
+		gb_cu.cuStreamDestroy_v2(stream);
+	}
 	gb_restore_capture_mode(mode);
 	return err;
 }

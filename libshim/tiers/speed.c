@@ -54,7 +54,7 @@ CUresult gb_tier_speed(struct gb_backing sample, size_t *speed)
 	CUresult err;
 
 	*speed = 0;
-	err = gb_beside_vram(sample, measure, speed);
+	err = gb_beside_vram(sample, false, measure, speed);
 	gb_restore_capture_mode(mode);
 	return err;
 }

@@ -21,7 +21,7 @@ void gb_backing_remove(struct gb_backing *backing, CUdeviceptr addr)
 	backing->tier = NULL;
 }
 
-CUresult gb_beside_vram(struct gb_backing sample,
+CUresult gb_beside_vram(struct gb_backing sample, bool stay,
 			CUresult (*use)(CUdeviceptr addr, size_t half, void *data), void *data)
 {
 	size_t half = sample.size;
@@ -40,6 +40,10 @@ CUresult gb_beside_vram(struct gb_backing sample,
 		goto remove_near;
 
 	err = use(addr, half, data);
+	if (stay) {
+		gb_backing_remove(&near, addr);
+		return err;
+	}
 
 	gb_backing_remove(&sample, addr + half);
 remove_near:

@@ -70,17 +70,26 @@ bool gb_over_nvlink(CUdevice dev, CUdevice lender);
  * current context, and charge nothing.
  */
 
-/* Calls @use with a range whose first half is the VRAM, and whose second is @sample. */
-CUresult gb_beside_vram(struct gb_backing sample,
+/*
+ * Calls @use with a range whose first half is the VRAM, and whose second is @sample. If that is to
+ * @stay, it is never removed.
+ */
+CUresult gb_beside_vram(struct gb_backing sample, bool stay,
 			CUresult (*use)(CUdeviceptr addr, size_t half, void *data), void *data);
 
 /*
  * Has a kernel write and read such a range, then copies from both sides of the seam. Leaves any
- * open capture alone, as does the next.
+ * open capture alone, as do the next two.
  */
 CUresult gb_tier_selftest(struct gb_backing sample);
 
-/* What that returns if every call succeeds and the data are wrong. CUDA has no such error. */
+/*
+ * For a GPU that may never come to rest, for which the driver would wait to load a kernel or to
+ * unregister memory. So this only copies, and a registered @sample stays until the process ends.
+ */
+CUresult gb_tier_copytest(struct gb_backing sample);
+
+/* What a test returns if every call succeeds and the data are wrong. CUDA has no such error. */
 #define GB_WRONG_DATA 1000
 
 /* Whether a test that failed with @err rules the tier out for good. Other errors may pass. */

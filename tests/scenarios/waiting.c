@@ -4,6 +4,7 @@
  */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -390,10 +391,13 @@ static void free_during_a_capture(void)
 	UNTIL(gpu_free_bytes() >= before);
 }
 
+static atomic_bool second_is_over;
+
 static void take_a_second(void *unused)
 {
 	(void)unused;
 	sleep(1);
+	second_is_over = true;
 }
 
 static void *stall_meanwhile(void *unused)
@@ -420,6 +424,43 @@ static void stall_during_a_pause(void)
 	CHECK(!pthread_join(thread, NULL));
 	go_on();
 	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
+/* The same between the drain for a backend's self-test and the test. */
+static void stall_before_a_selftest(void)
+{
+	pthread_t thread;
+
+	open_card();
+	CU(cuLaunchHostFunc(gpu.stream, take_a_second, NULL));
+	CHECK(!pthread_create(&thread, NULL, stall_meanwhile, NULL));
+	gpu_alloc(BIG);
+	CHECK(!pthread_join(thread, NULL));
+	go_on();
+}
+
+static void *have_context_wait(void *event)
+{
+	usleep(600000);
+	CU(cuCtxWaitEvent(gpu.ctx, event));
+	CHECK(second_is_over);
+	return NULL;
+}
+
+/* The event could be another process's, which no drain waits for. */
+static void wait_of_a_context_during_a_pause(void)
+{
+	pthread_t thread;
+	CUdeviceptr big;
+	CUevent event;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	CU(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+	CU(cuLaunchHostFunc(gpu.stream, take_a_second, NULL));
+	CHECK(!pthread_create(&thread, NULL, have_context_wait, event));
+	CU(cuMemFreeAsync(big, gpu.stream));
+	CHECK(!pthread_join(thread, NULL));
 }
 
 static void check_bytes(CUdeviceptr addr, size_t size, unsigned char value)
@@ -454,6 +495,63 @@ static void first_copy(void)
 	CU(cuMemcpyDtoDAsync_v2(last, last - size, size, waiting));
 	go_on();
 	check_bytes(big, BIG, 1);
+}
+
+/* No backend has tested itself, and the GPU cannot be drained for that. */
+static void first_spill_in_a_capture(void)
+{
+	CUgraphExec graph;
+	CUdeviceptr big;
+
+	open_card();
+	stall();
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	big = gpu_alloc(BIG);
+	gpu_fill(&gpu, big, BIG, 1);
+	stall_end();
+	graph = gpu_instantiate(gpu.stream);
+	go_on();
+	CU(cuGraphLaunch(graph, gpu.stream));
+	CHECK(gpu_holds(&gpu, big, BIG, 1));
+}
+
+/*
+ * The second context lacks the shim's kernel. Each unit starts where no larger one could, and
+ * fills rows that lie across the edges of extents. The graph has to outlast a move.
+ */
+static void captured_memsets(void)
+{
+	size_t pitch = 3 * MiB, rows = BIG / pitch;
+	unsigned char *row = malloc(pitch);
+	CUdeviceptr big;
+	CUgraphExec graph;
+	CUstream stream;
+
+	open_card();
+	big = gpu_alloc(BIG);
+	new_context(gpu.dev);
+	waiting = gpu_stream();
+	stream = gpu_stream();
+	stall();
+	CU(cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CU(cuMemsetD8Async(big, 9, BIG, stream));
+	CU(cuMemsetD2D8Async(big + 1, pitch, 1, 1, rows, stream));
+	CU(cuMemsetD2D16Async(big + 2, pitch, 0x0302, 1, rows, stream));
+	CU(cuMemsetD2D32Async(big + 4, pitch, 0x07060504, pitch / 4 - 2, rows, stream));
+	graph = gpu_instantiate(stream);
+	go_on();
+	gpu_alloc(HOT);
+	gpu_alloc(HOT);
+	CU(cuGraphLaunch(graph, stream));
+	CU(cuStreamSynchronize(stream));
+	CHECK(row);
+	for (size_t y = 0; y < rows; y++) {
+		CU(cuMemcpyDtoH_v2(row, big + y * pitch, pitch));
+		CHECK(!memcmp(row, "\11\1\2\3\4\5\6\7", 8) &&
+		      !memcmp(row + 4, row + 8, pitch - 12));
+		CHECK(!memcmp(row + pitch - 4, "\11\11\11\11", 4));
+	}
+	free(row);
 }
 
 /* CUDA sets so little pageable memory aside, and returns. */
@@ -561,6 +659,25 @@ static CUdeviceptr multiply(CUdeviceptr input, CUdeviceptr output, CUstream stre
 	return handle.a;
 }
 
+/* The second context lacks the shim's kernel, which would copy the input's part that is in VRAM. */
+static void product_across_a_seam(void)
+{
+	CUdeviceptr seam, output;
+
+	CHECK(dlopen(case_arg(0), RTLD_NOW | RTLD_GLOBAL));
+	open_card();
+	output = gpu_alloc(2 * MiB);
+	seam = gpu_alloc(BIG);
+	new_context(gpu.dev);
+	waiting = gpu_stream();
+	multiply(seam + BIG - MiB, output, waiting);
+	while (!gpu_bytes_in_ram(seam, 1))
+		seam += GRANULE;
+	stall();
+	CHECK(multiply(seam - MiB / 2, output, waiting) != seam - MiB / 2);
+	go_on();
+}
+
 /* The event that would order the next use of the staging buffer fails. Takes cuBLAS's path. */
 static void product_that_cannot_be_followed(void)
 {
@@ -599,6 +716,11 @@ static const struct test_case cases[] = {
 	CASE(garbage_of_a_context_that_ends),
 	CASE(stall_during_a_pause),
 	CASE(product_that_cannot_be_followed),
+	CASE(stall_before_a_selftest),
+	CASE(wait_of_a_context_during_a_pause),
+	CASE(first_spill_in_a_capture),
+	CASE(captured_memsets),
+	CASE(product_across_a_seam),
 	CASE(first_copy),
 	CASE(small_upload),
 	CASE(batch_from_the_host),

@@ -78,6 +78,21 @@ CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event)
 	return ctx->fault;
 }
 
+/* Only the streams that exist now wait. */
+CUresult cuCtxWaitEvent(CUcontext ctx, CUevent event)
+{
+	SIM_ENTER(0);
+
+	if (!sim_object_find(SIM_OBJECT_EVENT, event))
+		return CUDA_ERROR_INVALID_HANDLE;
+	if (sim_break_captures(ctx, false) || event->capture_id)
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	sim_for_each(struct CUstream_st, stream, SIM_OBJECT_STREAM)
+		if (stream->ctx == ctx)
+			stream->tail = sim_work_join(&sim_queue, ctx, stream->tail, event->mark);
+	return CUDA_SUCCESS;
+}
+
 static CUresult reach(CUevent event, bool wait)
 {
 	struct sim_capture *capture;
