@@ -267,6 +267,13 @@ def test_cublas_reads_a_copy_of_what_is_on_disk(run, disk, kind, kib, accel):
     assert_all_freed(result)
 
 
+def test_it_waits_for_another_streams_product_to_do_so(run, disk):
+    blas, ram = run.path("libs/blas.so"), f"{BUDGETS['dense'][1] + 8}M"
+    assert_all_freed(
+        paged(run, disk, "disk", "cublas_behind_a_slow_stream", "dense", blas, ram=ram)
+    )
+
+
 @pytest.mark.sim_only
 def test_it_works_beside_a_peer(run, disk):
     env = variables(disk, "moe", vram="56M", ram="32M", peer=1) | {"SIM_GPUS": 2, "SIM_NVLINK": 1}

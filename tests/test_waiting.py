@@ -136,3 +136,11 @@ def test_a_context_without_the_shims_kernel_does_not_wait_to_load_it(run, case):
 def test_a_product_does_not_wait_after_a_failed_event(run):
     case, blas = "product_that_cannot_be_followed", run.path("libs/blas.so")
     assert waiting(run, case, blas, SIM_FAIL_CALL="cuEventRecord").stats["launches"]["staged"] >= 2
+
+
+# Whether the stand-in's copies wait for a stream that has stalled is the driver's affair.
+@pytest.mark.sim_only
+@pytest.mark.builds(*USUAL_BUILDS, "tsan")
+def test_a_product_is_not_queued_behind_one_on_another_stream(run):
+    launches = waiting(run, "products_on_two_streams", run.path("libs/blas.so")).stats["launches"]
+    assert (launches["staged"], launches["in_place"]) == (3, 100)

@@ -5,6 +5,7 @@
 #include "accel/ranges.h"
 #include "balance/holdings.h"
 #include "balance/reserve.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "base/stats.h"
@@ -21,6 +22,9 @@
 #define SMALLEST MiB
 /* Of the budget, at most. */
 #define BUFFER_SHARE 8
+/* How long another stream has to finish with the buffer, in milliseconds. */
+#define MOMENT 200
+#define AT_LENGTH ((uint64_t)30 * GB_SECOND)
 
 /* One GPU's. @lock is held for the whole of a call. */
 struct gb_operands {
@@ -28,8 +32,11 @@ struct gb_operands {
 	CUcontext _Atomic ctx; /* the one that it serves, or NULL */
 	struct gb_arena buffer;
 	CUevent read;
-	bool unordered; /* @read could not be recorded, so no later call may use the buffer */
-	size_t refused; /* a size for which there was no room; 0 if there always was */
+	CUstream reader;  /* on which @read was recorded, or NULL */
+	pthread_t thread; /* tells per-thread streams apart */
+	uint64_t waited;  /* for @read since then, in milliseconds */
+	bool unordered;	  /* @read could not be recorded, so no later call may use the buffer */
+	size_t refused;	  /* a size for which there was no room; 0 if there always was */
 };
 
 /* A buffer that no later call will use, though a product that is queued may still read it. */
@@ -132,6 +139,7 @@ static void retire(struct gb_operands *own, bool alive)
 	}
 	own->buffer = (struct gb_arena){ 0 };
 	own->ctx = NULL;
+	own->reader = NULL;
 	own->refused = 0;
 	own->unordered = false;
 }
@@ -158,7 +166,22 @@ static bool make_ready(struct gb_operands *own, size_t size)
 	return false;
 }
 
-/* The last reader may have been on another stream. */
+/*
+ * The last reader's stream may be waiting for a host that waits for @stream, which therefore must
+ * not be queued behind it. The host waits instead, and for each reader only so long in all.
+ */
+static bool is_vacated(struct gb_operands *own, CUstream stream, uint64_t milliseconds)
+{
+	uint64_t left = sub_floor(milliseconds, own->waited);
+
+	if (!own->reader || (own->reader == stream && (stream != CU_STREAM_PER_THREAD ||
+						       pthread_equal(own->thread, pthread_self()))))
+		return true;
+	own->waited += left;
+	return gb_event_is_reached(own->read, left);
+}
+
+/* The last reader's handle may be that of a stream which was destroyed with work still queued. */
 static CUresult copy_in(const struct gb_operands *own, struct gb_range inputs[GB_INPUTS],
 			const bool wanted[GB_INPUTS], CUstream stream)
 {
@@ -182,6 +205,7 @@ static CUresult copy_in(const struct gb_operands *own, struct gb_range inputs[GB
 
 struct gb_operands *gb_operands_stage(struct gb_range inputs[GB_INPUTS], CUstream stream)
 {
+	uint64_t patience = MOMENT;
 	struct gb_operands *own;
 	bool wanted[GB_INPUTS];
 	size_t size = 0;
@@ -191,6 +215,9 @@ struct gb_operands *gb_operands_stage(struct gb_range inputs[GB_INPUTS], CUstrea
 	for (int i = 0; i < GB_INPUTS; i++) {
 		wanted[i] = is_worth_staging(inputs[i]);
 		size += wanted[i] ? room_for(inputs[i]) : 0;
+		/* To be read in place, it would have to leave the disk for good. */
+		if (wanted[i] && gb_disk_touched(inputs[i]))
+			patience = AT_LENGTH;
 	}
 	gb_gate_leave();
 	if (!size || gb_cu.cuCtxGetDevice(&dev) || dev >= GB_MAX_DEVICES)
@@ -199,7 +226,8 @@ struct gb_operands *gb_operands_stage(struct gb_range inputs[GB_INPUTS], CUstrea
 	own = &all[dev];
 	gb_lock(&own->lock);
 	/* A graph could be replayed at any time, beside other calls that use the buffer. */
-	if (gb_stream_capturing(stream) || !make_ready(own, size)) {
+	if (gb_stream_capturing(stream) || !make_ready(own, size) ||
+	    !is_vacated(own, stream, patience)) {
 		gb_unlock(&own->lock);
 		gb_stats.in_place++;
 		return NULL;
@@ -217,6 +245,9 @@ struct gb_operands *gb_operands_stage(struct gb_range inputs[GB_INPUTS], CUstrea
 void gb_operands_read(struct gb_operands *staged, CUstream stream)
 {
 	staged->unordered = gb_cu.cuEventRecord(staged->read, stream);
+	staged->reader = stream;
+	staged->thread = pthread_self();
+	staged->waited = 0;
 	inside = false;
 	gb_unlock(&staged->lock);
 }

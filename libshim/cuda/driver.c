@@ -104,22 +104,29 @@ bool gb_stream_capturing(CUstream stream)
 	       status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-bool gb_stream_catches_up(CUstream stream, uint64_t milliseconds)
+bool gb_event_is_reached(CUevent event, uint64_t milliseconds)
 {
 	static const struct timespec interval = { .tv_nsec = 20000 };
+	CUstreamCaptureMode mode = gb_relax_capture_mode();
 	uint64_t limit = gb_now() + milliseconds;
-	CUevent event;
 	CUresult err;
+
+	while ((err = gb_cu.cuEventQuery(event)) == CUDA_ERROR_NOT_READY && gb_now() < limit)
+		nanosleep(&interval, NULL);
+	gb_restore_capture_mode(mode);
+	return !err;
+}
+
+bool gb_stream_catches_up(CUstream stream, uint64_t milliseconds)
+{
+	CUevent event;
+	bool reached;
 
 	if (gb_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
 		return false;
-	err = gb_cu.cuEventRecord(event, stream);
-	if (!err)
-		while ((err = gb_cu.cuEventQuery(event)) == CUDA_ERROR_NOT_READY &&
-		       gb_now() < limit)
-			nanosleep(&interval, NULL);
+	reached = !gb_cu.cuEventRecord(event, stream) && gb_event_is_reached(event, milliseconds);
 	gb_cu.cuEventDestroy_v2(event);
-	return !err;
+	return reached;
 }
 
 CUresult gb_stream_follow(CUstream follower, CUstream leader, CUcontext ctx)

@@ -50,7 +50,10 @@ void gb_restore_capture_mode(CUstreamCaptureMode mode);
 /* Whether @stream is part of a capture, an invalidated one included. */
 bool gb_stream_capturing(CUstream stream);
 
-/* Waits at most @milliseconds for what is queued on @stream, which is of the current context. */
+/* Waits at most @milliseconds. Another thread's capture does not forbid it. */
+bool gb_event_is_reached(CUevent event, uint64_t milliseconds);
+
+/* The same for what is queued on @stream, which is of the current context. */
 bool gb_stream_catches_up(CUstream stream, uint64_t milliseconds);
 
 /* Has @follower wait for what is queued on @leader, which is of the context @ctx. */

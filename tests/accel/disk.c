@@ -439,6 +439,34 @@ static void through_cublas(void)
 	model_free(model);
 }
 
+static void take_a_second(void *unused)
+{
+	(void)unused;
+	sleep(1);
+}
+
+/* The staging buffer is in use for longer than a product that could run in place would wait. */
+static void cublas_behind_a_slow_stream(void)
+{
+	struct model *model = start_from_file(MAP_SHARED);
+	struct blas_handle slow = { .stream = gpu_stream() }, next = { .stream = gpu_stream() };
+	CUdeviceptr a = on_disk(model), small = gpu_alloc(4 * KiB);
+	typeof(&cublasSgemm_v2) sgemm;
+
+	CHECK(dlopen(case_arg(1), RTLD_NOW | RTLD_GLOBAL));
+	sgemm = dlsym(RTLD_DEFAULT, "cublasSgemm_v2");
+	check_step(model, false);
+	for (int i = 0; i < 2; i++) {
+		CU(cuLaunchHostFunc(slow.stream, take_a_second, NULL));
+		CHECK(!sgemm(&slow, 0, 0, 64, 1, 1, NULL, a, 64, small, 1, NULL, small + KiB, 64));
+	}
+	CHECK(!sgemm(&next, 0, 0, 64, 1, 1, NULL, a, 64, small, 1, NULL, small + 2 * KiB, 64));
+	CHECK(slow.a != a && next.a == slow.a);
+	CU(cuCtxSynchronize());
+	CU(cuMemFree_v2(small));
+	model_free(model);
+}
+
 static void nothing_is_left_open(void)
 {
 	size_t before;
@@ -613,6 +641,7 @@ static const struct test_case cases[] = {
 	CASE(cache_yields_to_ram),
 	CASE(memory_filled_first),
 	CASE(through_cublas),
+	CASE(cublas_behind_a_slow_stream),
 	CASE(nothing_is_left_open),
 	CASE(does_not_fit),
 	CASE(capacity),

@@ -678,6 +678,31 @@ static void product_across_a_seam(void)
 	go_on();
 }
 
+/* The host waits for the second product before it lets the first go on. */
+static void products_on_two_streams(void)
+{
+	CUdeviceptr input, outputs[2], copy;
+
+	CHECK(dlopen(case_arg(0), RTLD_NOW | RTLD_GLOBAL));
+	open_card();
+	outputs[0] = gpu_alloc(2 * MiB);
+	outputs[1] = gpu_alloc(2 * MiB);
+	input = gpu_alloc(BIG) + BIG - MiB;
+	gpu_fill(&gpu, input, MiB, 1);
+	CU(cuStreamSynchronize(gpu.stream));
+	copy = multiply(input, outputs[0], waiting);
+	CHECK(copy != input);
+	stall();
+	CHECK_EQ(multiply(input, outputs[0], waiting), copy);
+	/* If each of these waited, the stream would give up. */
+	for (int i = 0; i < 100; i++)
+		CHECK_EQ(multiply(input, outputs[1], gpu.stream), input);
+	CHECK(gpu_holds(&gpu, outputs[1], MiB, 1));
+	go_on();
+	CHECK(gpu_holds(&gpu, outputs[0], MiB, 1));
+	CHECK_EQ(multiply(input, outputs[1], gpu.stream), copy);
+}
+
 /* The event that would order the next use of the staging buffer fails. Takes cuBLAS's path. */
 static void product_that_cannot_be_followed(void)
 {
@@ -721,6 +746,7 @@ static const struct test_case cases[] = {
 	CASE(first_spill_in_a_capture),
 	CASE(captured_memsets),
 	CASE(product_across_a_seam),
+	CASE(products_on_two_streams),
 	CASE(first_copy),
 	CASE(small_upload),
 	CASE(batch_from_the_host),
