@@ -11,11 +11,11 @@
 #include "base/stats.h"
 #include "budget/accounts.h"
 #include "budget/budget.h"
+#include "budget/gate.h"
 #include "cuda/captures.h"
 #include "memory/arena.h"
 #include "memory/disk_transfer.h"
 #include "memory/extent.h"
-#include "budget/gate.h"
 #include "memory/vmm_mappings.h"
 
 /* A copy's fixed cost is that of about a tenth of this. */

@@ -6,8 +6,8 @@
 #include "alloc/slab.h"
 #include "balance/holdings.h"
 #include "balance/rebalance.h"
-#include "memory/bounce.h"
 #include "budget/gate.h"
+#include "memory/bounce.h"
 #include "tiers/move.h"
 
 static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_patience patience)

@@ -5,9 +5,9 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "budget/budget.h"
+#include "budget/gate.h"
 #include "budget/shrinker.h"
 #include "cuda/captures.h"
-#include "budget/gate.h"
 #include "status/publish.h"
 
 atomic_bool gb_exiting, gb_launched;

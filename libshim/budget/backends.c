@@ -8,7 +8,6 @@
 #include "base/shim.h"
 #include "base/shortage.h"
 #include "budget/accounts.h"
-#include "cuda/captures.h"
 #include "greenboost_ioctl.h"
 #include "tiers/move.h"
 #include "tiers/pool.h"
@@ -118,21 +117,22 @@ static void report_failure(const struct gb_device *dev, enum gb_source source, C
 }
 
 /*
- * CUDA_ERROR_NOT_READY if it is put off. The GPU cannot be drained while a capture is open, and an
- * allocation cannot wait for its end. An import can, as the pool's pages can be registered instead.
+ * CUDA_ERROR_NOT_READY if it is put off. An allocation cannot wait for the end of a capture, so
+ * there the lesser test will do. A second chance can wait, and so can the import, which has a
+ * fallback.
  */
 static CUresult try_source(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
 {
 	struct gb_backing sample = { .tier = tiers[source],
 				     .dev = dev->ordinal,
 				     .size = dev->granule };
-	CUresult err;
+	CUresult err = gb_selftest_begin(dev, patience);
 
-	if (!gb_selftest_begin(dev, patience))
-		return gb_any_capture_open() && source != GB_FROM_IMPORT &&
-				       !dev->sources[source].failed ?
-			       gb_tier_copytest(sample) :
-			       CUDA_ERROR_NOT_READY;
+	if (err == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && source != GB_FROM_IMPORT &&
+	    !dev->sources[source].failed)
+		return gb_tier_copytest(sample);
+	if (err)
+		return CUDA_ERROR_NOT_READY;
 	err = gb_tier_selftest(sample);
 	if (!err && !gb_unhooked)
 		gb_move_load(gb_current_context());

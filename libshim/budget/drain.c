@@ -293,7 +293,9 @@ CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
 	CUresult err;
 
 	gb_assert_held(GB_RANK_CORE);
-	if (gb_any_capture_open() || !gb_may_wait(dev->ordinal, patience))
+	if (gb_any_capture_open())
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	if (!gb_may_wait(dev->ordinal, patience))
 		return CUDA_ERROR_NOT_READY;
 	if (gb_gate_is_held()) {
 		gb_gate_enter();
@@ -302,17 +304,19 @@ CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
 		return CUDA_ERROR_NOT_READY;
 	}
 	/* A capture may have begun while the gate was closing. From here on, none can. */
-	err = gb_any_capture_open() ? CUDA_ERROR_NOT_READY : drain_gpu(dev, patience);
-	if (err == CUDA_ERROR_NOT_READY)
+	err = gb_any_capture_open() ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED :
+				      drain_gpu(dev, patience);
+	if (err)
 		gb_gate_open();
 	return err;
 }
 
-bool gb_selftest_begin(const struct gb_device *dev, enum gb_patience patience)
+CUresult gb_selftest_begin(const struct gb_device *dev, enum gb_patience patience)
 {
-	if (gb_unhooked)
-		gb_gate_enter();
-	return gb_unhooked || gb_drain(dev, patience) != CUDA_ERROR_NOT_READY;
+	if (!gb_unhooked)
+		return gb_drain(dev, patience);
+	gb_gate_enter();
+	return CUDA_SUCCESS;
 }
 
 void gb_selftest_end(void)

@@ -20,17 +20,17 @@ bool gb_may_wait(CUdevice ordinal, enum gb_patience patience);
 
 /*
  * Closes the gate, once more if the thread already has, and waits for each context that can be
- * using the device's memory, and for the thread's own. Returns the driver's error if a context is
- * lost. The caller opens the gate, except after CUDA_ERROR_NOT_READY: then time has run out, or a
- * capture is open, which the wait would break.
+ * using the device's memory, and for the thread's own. Only after success does the caller open the
+ * gate. Returns CUDA_ERROR_NOT_READY if time ran out, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED if the
+ * wait would break a capture, and the driver's error if a context is lost.
  */
 CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience);
 
 /*
- * The same around a self-test, in which the driver waits for the whole GPU. False if that has to be
- * put off. Without the hooks a capture could be open unseen, so then there is no wait.
+ * The same around a self-test, in which the driver waits for the whole GPU. Without the hooks a
+ * capture could be open unseen, so then there is no wait.
  */
-bool gb_selftest_begin(const struct gb_device *dev, enum gb_patience patience);
+CUresult gb_selftest_begin(const struct gb_device *dev, enum gb_patience patience);
 void gb_selftest_end(void);
 
 /*

@@ -124,7 +124,7 @@ static bool test_loan(struct gb_device *dev, struct gb_loan *loan)
 	 * rest.
 	 */
 	if (gb_loan_room(loan) < sample.size || !gb_vram_has_room(dev, sample.size) ||
-	    !gb_retry_is_due(&loan->retry) || !gb_selftest_begin(dev, GB_IF_CONVENIENT))
+	    !gb_retry_is_due(&loan->retry) || gb_selftest_begin(dev, GB_IF_CONVENIENT))
 		return true;
 	sample.lender = loan->lender->ordinal;
 	err = gb_tier_selftest(sample);

@@ -1,10 +1,10 @@
 /* Copies and memsets: each passes the gate, and tells the fast path what it wrote. */
 #include "accel/accel.h"
 #include "alloc/slab.h"
+#include "budget/gate.h"
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
 #include "memory/disk_transfer.h"
-#include "budget/gate.h"
 #include "memory/upload.h"
 
 /* The driver refuses to write past an allocation's end, but takes a slab for one allocation. */

@@ -4,9 +4,9 @@
 #include "balance/rebalance.h"
 #include "balance/recall.h"
 #include "budget/accounts.h"
+#include "budget/gate.h"
 #include "cuda/captures.h"
 #include "interpose/hooks.h"
-#include "budget/gate.h"
 
 #define LAUNCH(f, stream, zero) \
 	.func = (f), .config = { gx, gy, gz, bx, by, bz, shared, (stream) ? (stream) : (zero) }

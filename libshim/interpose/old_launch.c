@@ -4,8 +4,8 @@
  */
 #include "accel/accel.h"
 #include "balance/rebalance.h"
-#include "interpose/hooks.h"
 #include "budget/gate.h"
+#include "interpose/hooks.h"
 
 #define EVERYTHING ((struct gb_range){ 0, SIZE_MAX })
 

@@ -39,10 +39,8 @@ CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
 {
 	CUresult err = gb_gate_is_held() ? CUDA_ERROR_NOT_READY : gb_drain(dev, patience);
 
-	if (err && err != CUDA_ERROR_NOT_READY)
-		gb_gate_open();
 	if (err)
-		return err;
+		return err == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? CUDA_ERROR_NOT_READY : err;
 	while (dev->garbage) {
 		struct gb_garbage *garbage = gb_garbage_pop(dev);
 
