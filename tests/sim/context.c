@@ -149,7 +149,7 @@ CUresult cuCtxCreate_v4(CUcontext *ctx, CUctxCreateParams *params, unsigned int 
 /* There is no cuCtxAttach, so every context has one user. */
 CUresult cuCtxDetach(CUcontext ctx)
 {
-	return ctx == sim_context() ? cuCtxDestroy_v2(ctx) : CUDA_ERROR_INVALID_CONTEXT;
+	return ctx && ctx == sim_context() ? cuCtxDestroy_v2(ctx) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuCtxDestroy_v2(CUcontext ctx)
