@@ -6,8 +6,8 @@
 #include "alloc/slab.h"
 #include "balance/holdings.h"
 #include "balance/rebalance.h"
+#include "budget/gate.h"
 #include "memory/bounce.h"
-#include "memory/gate.h"
 #include "tiers/move.h"
 
 static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_patience patience)
@@ -81,6 +81,7 @@ void gb_context_may_end(CUcontext ctx)
 	if (ctx && gb_any_garbage(ctx))
 		gb_collect_garbage(GB_AT_LENGTH);
 	gb_contexts_ending++;
+	gb_drains_suspend();
 	gb_unlock(&gb_core_lock);
 	gb_await_straggler(ctx);
 }

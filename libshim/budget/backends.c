@@ -116,27 +116,45 @@ static void report_failure(const struct gb_device *dev, enum gb_source source, C
 			 tiers[source]->name, problem.text, hint);
 }
 
+/*
+ * CUDA_ERROR_NOT_READY if it is put off. An allocation cannot wait for the end of a capture, so
+ * there the lesser test will do. A second chance can wait, and so can the import, which has a
+ * fallback.
+ */
+static CUresult try_source(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
+{
+	struct gb_backing sample = { .tier = tiers[source],
+				     .dev = dev->ordinal,
+				     .size = dev->granule };
+	CUresult err = gb_selftest_begin(dev, patience);
+
+	if (err == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && source != GB_FROM_IMPORT &&
+	    !dev->sources[source].failed)
+		return gb_tier_copytest(sample);
+	if (err)
+		return CUDA_ERROR_NOT_READY;
+	err = gb_tier_selftest(sample);
+	if (!err && !gb_unhooked)
+		gb_move_load(gb_current_context());
+	gb_selftest_end();
+	return err;
+}
+
 static void run_selftest(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
 {
 	struct gb_source_state *state = &dev->sources[source];
-	CUresult err;
+	CUresult err = try_source(dev, source, patience);
 
-	if (!gb_may_selftest(dev, patience))
+	if (err == CUDA_ERROR_NOT_READY)
 		return;
-	err = gb_tier_selftest((struct gb_backing){
-		.tier = tiers[source], .dev = dev->ordinal, .size = dev->granule });
-
 	/* A full card says nothing about the backend, and nor does a context that is lost. */
 	if ((err == CUDA_ERROR_OUT_OF_MEMORY && !is_sandboxed(source)) ||
 	    (err && gb_context_error()))
 		return;
 	state->works = !err;
 	state->failed = err;
-	if (!err) {
-		if (!gb_unhooked)
-			gb_move_load(gb_current_context());
+	if (!err)
 		return;
-	}
 	if (state->chosen && !state->retry.failures)
 		report_failure(dev, source, err);
 	state->unfit = gb_tier_is_unfit(err) || is_sandboxed(source);
