@@ -65,7 +65,7 @@ def test_what_has_been_freed_is_reported_free_once_the_program_has_waited(run):
     "case",
     ["stuck_context_without_regions", "end_of_another_context", "garbage_of_a_context_that_ends"],
 )
-def test_a_context_is_waited_for_only_while_it_may_use_the_memory(run, case):
+def test_another_context_that_is_stuck_holds_up_no_call(run, case):
     assert waiting(run, case).stats["refused_allocations"] == 0
 
 
@@ -101,9 +101,34 @@ def test_a_write_to_weights_from_another_context_does_not_wait(run, kind):
 
 
 @pytest.mark.sim_only
-def test_no_wait_for_the_host_gets_in_between_a_drain_and_its_moves(run):
-    stats = waiting(run, "stall_during_a_pause", SIM_DRIVER_VERSION=12040).stats
-    assert stats["refused_allocations"] == 0
+@pytest.mark.parametrize("case", ["stall_during_a_pause", "stall_before_a_selftest"])
+def test_no_wait_for_the_host_gets_in_behind_a_drain(run, case):
+    assert waiting(run, case, SIM_DRIVER_VERSION=12040).stats["refused_allocations"] == 0
+
+
+@pytest.mark.sim_only
+def test_nor_does_the_wait_of_a_whole_context(run):
+    assert waiting(run, "wait_of_a_context_during_a_pause").stats["exit_bytes"]["ram"] == 0
+
+
+@pytest.mark.builds(*USUAL_BUILDS)
+def test_a_first_spill_in_a_capture_does_not_wait(run):
+    assert waiting(run, "first_spill_in_a_capture").stats["backend"].startswith(run.backend)
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+def test_a_backend_can_fail_its_test_in_a_capture_too(run):
+    result = waiting(run, "first_spill_in_a_capture", SIM_FAIL_CALL="cuMemcpyAsync", SIM_FAIL_AT=1)
+    assert result.stderr.count("backend failed its self-test") == 1
+
+
+# Whether the driver waits to instantiate a graph, or for kernels of its own, is its affair.
+@pytest.mark.sim_only
+@pytest.mark.builds("memfd", "asan-memfd")
+@pytest.mark.parametrize("case", ["captured_memsets", "product_across_a_seam"])
+def test_a_context_without_the_shims_kernel_does_not_wait_to_load_it(run, case):
+    assert waiting(run, case, run.path("libs/blas.so")).stats["backend"] == "memfd"
 
 
 @pytest.mark.sim_only
@@ -111,3 +136,11 @@ def test_no_wait_for_the_host_gets_in_between_a_drain_and_its_moves(run):
 def test_a_product_does_not_wait_after_a_failed_event(run):
     case, blas = "product_that_cannot_be_followed", run.path("libs/blas.so")
     assert waiting(run, case, blas, SIM_FAIL_CALL="cuEventRecord").stats["launches"]["staged"] >= 2
+
+
+# Whether the stand-in's copies wait for a stream that has stalled is the driver's affair.
+@pytest.mark.sim_only
+@pytest.mark.builds(*USUAL_BUILDS, "tsan")
+def test_a_product_is_not_queued_behind_one_on_another_stream(run):
+    launches = waiting(run, "products_on_two_streams", run.path("libs/blas.so")).stats["launches"]
+    assert (launches["staged"], launches["in_place"]) == (3, 100)
