@@ -202,10 +202,12 @@ def test_a_downloaded_model_in_parts_is_judged_as_a_file_is(llama: Llama) -> Non
         part.symlink_to(part.rename(repository / "blobs" / (str(number) * 64)))
 
     env = {"HF_HUB_CACHE": llama.run.home / "hub", "LLAMA_CACHE": llama.run.home / "hub"}
-    placed, said = llama.load("-hf someone/big-GGUF:Q8_0 --offline -c 512", **env)
+    line = "-hf someone/big-GGUF:Q8_0 --offline -c 512"
+    placed, said = llama.load(line, **env)
     assert number == 1
     assert (placed, said) == llama.load("-m moe -c 512")
     assert placed >= on_gpu("moe")
+    assert llama.load(f"{line} --fit off", **env) == llama.load("-m moe -c 512 --fit off")
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -112,7 +112,7 @@ def test_the_choice_waits_for_a_free_descriptor(machine: Machine) -> None:
 @pytest.mark.builds("release")
 def test_the_choice_can_be_made_on_a_small_stack(machine: Machine) -> None:
     env = {"TEST_STACK": 24 * 1024, "GREENBOOST_LINK_SPEED": None, "GREENBOOST_RAM_SPEED": 200}
-    assert "own offload should decode" in machine(f"llama-server {DENSE}", **env).stderr
+    assert "own offload" in machine("llama-server -hf a/b -c 512", OPEN="dense", **env).stderr
 
 
 def test_it_agrees_with_plan(machine: Machine) -> None:
@@ -146,7 +146,9 @@ def test_it_agrees_with_plan(machine: Machine) -> None:
         ("llama-server -m dense -c 0", FAST, "real", "do not fit"),
         ("llama-server -m dense -c 16384", FAST, "real", "do not fit"),
         ("llama-server -m dense -c 16384 -ctk q4_0 -ctv q4_0", FAST, "all", ""),
-        ("llama-server -hf user/model -c 512", {}, "real", ""),
+        ("llama-server -hf user/model -c 512", {"OPEN": "dense:dense"}, "real", "own offload"),
+        ("llama-server -hf user/model -c 512", FAST | {"OPEN": "dense"}, "all", ""),
+        ("llama-server -hf user/model", FAST | {"OPEN": "dense:small"}, "real", "2 files were"),
         ("llama-server -m absent", {}, "real", "absent: No such file"),
         ("llama-server -m llama-server", {}, "real", "not a GGUF file"),
         (f"llama server {DENSE}", {}, "real", "own offload"),

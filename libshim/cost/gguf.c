@@ -389,24 +389,48 @@ static void read_other_parts(struct reader *in, const char *path)
 	free(other);
 }
 
-struct gb_gguf *gb_gguf_read(const char *path, char error[GB_ERROR_MAX])
+static void read_listed_parts(struct reader *in, const char *const *paths)
+{
+	size_t count = 1;
+
+	for (; !in->failed && paths[count]; count++)
+		read_part(in, paths[count]);
+	if (max_size(in->parts, 1) != count)
+		fail(in, "it is one of %zu parts, and %zu files were found", max_size(in->parts, 1),
+		     count);
+}
+
+/* With @by_name, the first path alone is given, and leads to the other parts. */
+static struct gb_gguf *read_model(const char *const *paths, bool by_name, char error[GB_ERROR_MAX])
 {
 	struct gb_gguf *model = calloc(1, sizeof(*model));
-	struct reader in = { model, error, .allowance = MAX_HEADER, .path = path };
+	struct reader in = { model, error, .allowance = MAX_HEADER, .path = paths[0] };
 
 	if (!model) {
 		fail(&in, "%s", strerror(ENOMEM));
 		return NULL;
 	}
-	read_part(&in, path);
-	if (!in.failed && in.parts > 1)
-		read_other_parts(&in, path);
+	read_part(&in, paths[0]);
+	if (!by_name)
+		read_listed_parts(&in, paths);
+	else if (!in.failed && in.parts > 1)
+		read_other_parts(&in, paths[0]);
 	if (!model->layers || !model->width || !model->bytes)
 		fail(&in, "not a language model: it has no layers");
 	if (!in.failed)
 		return model;
 	gb_gguf_free(model);
 	return NULL;
+}
+
+struct gb_gguf *gb_gguf_read(const char *path, char error[GB_ERROR_MAX])
+{
+	return read_model(GB_WORDS(path), true, error);
+}
+
+struct gb_gguf *gb_gguf_read_parts(const char *const *paths, char error[GB_ERROR_MAX])
+{
+	return read_model(paths, false, error);
 }
 
 void gb_gguf_free(struct gb_gguf *model)

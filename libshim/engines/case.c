@@ -9,15 +9,17 @@
 #include "budget/ram.h"
 #include "cost/history.h"
 #include "cost/room.h"
+#include "engines/download.h"
 #include "engines/llama_server.h"
 
 /* A draft whose file is not known is taken for this fraction of the model. */
 #define DRAFT_SHARE 8
 
+/* With no @path, of the model that is open. */
 static bool estimate_needs(const char *path, struct gb_use use, struct gb_needs *needs,
 			   char error[GB_ERROR_MAX])
 {
-	struct gb_gguf *model = gb_gguf_read(path, error);
+	struct gb_gguf *model = path ? gb_gguf_read(path, error) : gb_download_read(error);
 	bool found;
 
 	if (!model)
@@ -79,8 +81,7 @@ static void find_sizes(struct gb_case *found, const struct gb_engine_request *re
 	found->on_cpu = run && run->understood ? run->on_cpu : request->uses_cpu;
 	if (run && gb_needs_seen(needs, run)) {
 		found->sizes = GB_SIZES_SEEN;
-	} else if (request->model &&
-		   estimate_needs(request->model, request->use, needs, found->problem)) {
+	} else if (estimate_needs(request->model, request->use, needs, found->problem)) {
 		found->sizes = GB_SIZES_ESTIMATED;
 		/* -ngl counts the output matrix as a layer. */
 		found->on_cpu |= request->gpu_layers <= needs->layers;

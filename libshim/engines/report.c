@@ -12,6 +12,7 @@
 #include "base/shortage.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "engines/download.h"
 #include "engines/hit_rate.h"
 #include "engines/inquiry.h"
 #include "engines/verdict.h"
@@ -153,6 +154,8 @@ static bool decide_for_engine(struct decision *d)
 	}
 	if (!seen && !request->names_model && !gb_is_inquiry())
 		return true;
+	if (!seen && request->names_model && !request->model && !gb_download_is_open())
+		return false;
 
 	served = gb_case_find(&d->found, &d->settings, request, seen ? &d->run : NULL);
 	if (gb_is_inquiry()) {

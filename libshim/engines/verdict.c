@@ -111,18 +111,13 @@ static void weigh(const struct gb_case *found, struct gb_verdict *verdict)
 /* With the real size, llama.cpp does as it does without the shim, and what it insists on spills. */
 static void do_without_sizes(const struct gb_case *found, struct gb_verdict *verdict)
 {
-	const char *slow = gb_slow_path_cause(&found->build);
+	const char *problem = found->problem[0] ? found->problem : "the model's size is not known";
 
 	if (found->old_ollama)
 		rule(verdict, GB_TOLD_ALL, GB_LOG_NOTICE,
-		     "%.200s; reporting all memory, with no estimate", found->problem);
-	else if (found->problem[0])
-		rule(verdict, GB_TOLD_REAL, GB_LOG_NOTICE, "%.250s", found->problem);
-	else if (slow)
-		rule(verdict, GB_TOLD_REAL, GB_LOG_NOTICE, "%s", slow);
+		     "%.200s; reporting all memory, with no estimate", problem);
 	else
-		rule(verdict, GB_TOLD_REAL, GB_LOG_INFO,
-		     "llama.cpp has not shown the size of the model that it downloads");
+		rule(verdict, GB_TOLD_REAL, GB_LOG_NOTICE, "%.250s", problem);
 }
 
 void gb_judge(const struct gb_case *found, struct gb_verdict *verdict)

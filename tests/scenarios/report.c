@@ -3,8 +3,10 @@
  * total size.
  */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 
 #include "common/gpu.h"
@@ -48,8 +50,8 @@ static void ask_without_descriptors(void)
 }
 
 /*
- * Variables have it load a LIBRARY, be SHORT of descriptors at first, and ALLOCATE or CREATE so
- * many bytes.
+ * Variables have it load a LIBRARY, be SHORT of descriptors at first, OPEN a list of files late,
+ * and ALLOCATE or CREATE so many bytes.
  */
 static void play(void)
 {
@@ -65,6 +67,9 @@ static void play(void)
 		ask_without_descriptors();
 	CU(cuDeviceTotalMem_v2(&total, 0));
 	CU(cuCtxSetCurrent(ctx));
+	CU(cuMemGetInfo_v2(&avail, &total));
+	for (char *files = getenv("OPEN"), *file; (file = strsep(&files, ":"));)
+		CHECK_GE(open(file, O_RDONLY), 0);
 	CU(cuMemGetInfo_v2(&avail, &total));
 	printf("%zu %zu\n", avail, total);
 	check_nvml_agrees(total);
