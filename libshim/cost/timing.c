@@ -8,9 +8,9 @@
 #define PROMPT_EXPERTS 0.84  /* the share of the experts that a micro-batch uses */
 
 /* GreenBoost's side. */
-#define CACHED_LAYER 9e-6	 /* for the cache's kernels, in each layer that it serves */
-#define GUESSED 0.5		 /* of the misses' time or the GPU's, whichever is less, is saved */
-#define GUESSED_IN_PROMPT 0.25	 /* the same for a prompt */
+#define CACHED_LAYER 15e-6	 /* for the cache's kernels, in each layer that it serves */
+#define GUESSED 0.55		 /* of the misses' time or the GPU's, whichever is less, is saved */
+#define GUESSED_IN_PROMPT 0.8	 /* the same for a prompt */
 #define IN_PLACE_EFFICIENCY 0.78 /* the share of the link that an engine's kernel reaches */
 #define IN_PLACE_READS 4	 /* how often a prompt reads a matrix that is not staged */
 
