@@ -70,7 +70,7 @@ def try_line(rig: Rig, model: Path, budget: int, number: int, line: Line) -> lis
     plan = _ask(rig, ["plan", "--vram", size_option(budget)], model, line.flags, env)
     settings = Settings(vram=budget, report=None, log="info")
     with serving(rig, model, settings, [*line.flags.split(), "-t", "2"], **env) as server:
-        server.client.ask("/completion", {"prompt": "a model", "n_predict": 2})
+        server.client.ask("/completion", {"prompt": list(range(40)), "n_predict": 2})
         aside, seen = server.child.has_said(ASIDE), server.child.has_said("dry run")
     stats = None if aside or not server.stats else read_stats(server.stats)
     whole = stats and stats.peak_vram + stats.peak_ram >= plan["sizes"]["weights"]

@@ -47,13 +47,14 @@ def _qwen35(family: str, mtp: bool) -> Model:
     return architectures.qwen35(model, 8, Heads(24, 4, 256), 48, 17408, SMALL_VOCABULARY, mtp)
 
 
-# Qwen3.5-27B, and Qwen3.5-0.8B to draft for it. All tell the story, so that drafts can be right.
+# Qwen3.5-27B, and Qwen3.5-0.8B with one head of keys to draft for it. All tell the story, so that
+# drafts can be right.
 DENSE_HYBRID = _qwen35("qwen35", mtp=False)
 WITH_MTP = _qwen35("qwen35-mtp", mtp=True)
 DRAFT = architectures.qwen35(
     Model("qwen35-draft", "qwen35", 1024, HYBRID_ROUTING),
     4,
-    Heads(8, 2, 256),
+    Heads(8, 1, 256),
     16,
     3584,
     SMALL_VOCABULARY,
