@@ -170,14 +170,25 @@ static size_t held_in_all(const struct question *q)
 	return q->pinned + gb_ledger_others_lately();
 }
 
+/* In a container, meminfo may show only its own share, while these caches are the whole host's. */
+static size_t reclaimable(const struct question *q, size_t unavailable)
+{
+	size_t size = gb_zfs_reclaimable(q->root) + gb_driver_reclaimable(q->root, held_in_all(q));
+	size_t used;
+
+	if (!size)
+		return 0;
+	used = gb_host_meminfo(q->root, "AnonPages:") + gb_host_meminfo(q->root, "Shmem:");
+	return min_size(size, sub_floor(unavailable, used));
+}
+
 static size_t answer(const struct question *q)
 {
 	size_t total = gb_host_meminfo(q->root, "MemTotal:");
 	size_t available = gb_host_meminfo(q->root, "MemAvailable:");
 
 	if (available)
-		available += gb_zfs_reclaimable(q->root) +
-			     gb_driver_reclaimable(q->root, held_in_all(q));
+		available += reclaimable(q, sub_floor(total, available));
 	return min_size(sub_floor(available, q->kept(total, q->later)), spare_in_cgroups(q));
 }
 

@@ -143,6 +143,17 @@ UNIT_CASE(the_cache_of_zfs_gives_way_down_to_its_floor)
 	assert_int_equal(gb_host_spare(root, 0), 9 * GiB);
 }
 
+/* As in an LXC container, whose meminfo shows its own limit, and whose arcstats are the host's. */
+UNIT_CASE(a_cache_counts_only_where_meminfo_has_room_for_it)
+{
+	root = __func__;
+	put("proc/meminfo",
+	    "MemTotal: %zu kB\nMemAvailable: %zu kB\nAnonPages: %zu kB\nShmem: %zu kB\n", 20 * MiB,
+	    12 * MiB, 5 * MiB, 3 * MiB);
+	put("proc/spl/kstat/zfs/arcstats", "c_min 4 %zu\nsize 4 %zu\n", 2 * GiB, 60 * GiB);
+	assert_int_equal(gb_host_spare(root, 0), 10 * GiB);
+}
+
 static void keep_memos_in_root(void)
 {
 	char path[PATH_MAX];
@@ -224,6 +235,7 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(later_growth_is_left_room),
 	cmocka_unit_test(short_is_less_than_half_the_reserve),
 	cmocka_unit_test(the_cache_of_zfs_gives_way_down_to_its_floor),
+	cmocka_unit_test(a_cache_counts_only_where_meminfo_has_room_for_it),
 	cmocka_unit_test(ram_that_the_driver_has_kept_is_spare_again),
 	cmocka_unit_test(only_a_driver_with_pools_keeps_ram),
 	cmocka_unit_test(wsl2_pins_half_or_what_it_has_been_seen_to),
