@@ -68,18 +68,22 @@ static size_t unaccounted(const char *root)
 		"KernelStack:", "PageTables:", "VmallocUsed:", "Percpu:",     "Hugetlb:",   "Zswap:"
 	};
 	FILE *file = gb_open_text("%s/proc/meminfo", root);
-	size_t total = 0, known = 0;
+	size_t total = 0, known = 0, reclaimable = 0, in_slabs = 0;
 	char line[TEXT_MAX];
 
 	while (file && fgets(line, sizeof(line), file)) {
 		size_t size = strtoull(line + strcspn(line, " "), NULL, 10) * KiB;
 
 		total += starts_with(line, "MemTotal:") ? size : 0;
+		reclaimable += starts_with(line, "KReclaimable:") ? size : 0;
+		in_slabs += starts_with(line, "SReclaimable:") ? size : 0;
 		for (size_t i = 0; i < ARRAY_SIZE(uses); i++)
 			known += starts_with(line, uses[i]) ? size : 0;
 	}
 	if (file)
 		fclose(file);
+	/* Pages that a driver declares to be reclaimable are in MemAvailable already. */
+	known += sub_floor(reclaimable, in_slabs);
 	return sub_floor(total, known + last_number(root, ARC, "size "));
 }
 

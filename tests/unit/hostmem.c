@@ -192,6 +192,21 @@ UNIT_CASE(ram_that_the_driver_has_kept_is_spare_again)
 	assert_int_equal(spare_with(24, 0), 10);
 }
 
+UNIT_CASE(a_pool_that_the_kernel_counts_is_not_counted_again)
+{
+	root = __func__;
+	put("proc/driver/nvidia/params", "EnableSystemMemoryPools: 529\n");
+	put("proc/sys/kernel/random/boot_id", "first\n");
+	keep_memos_in_root();
+	spare_with(0, 0);
+	spare_with(20, 20);
+	put("proc/meminfo",
+	    "MemTotal: %zu kB\nMemFree: %zu kB\nMemAvailable: %zu kB\nCached: %zu kB\n"
+	    "KReclaimable: %zu kB\nSlab: %zu kB\nSReclaimable: %zu kB\n",
+	    40 * MiB, 4 * MiB, 25 * MiB, 15 * MiB, 21 * MiB, MiB, MiB);
+	assert_int_equal(gb_host_spare(root, 0), 21 * GiB);
+}
+
 UNIT_CASE(only_a_driver_with_pools_keeps_ram)
 {
 	static const char version[] =
@@ -237,6 +252,7 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(the_cache_of_zfs_gives_way_down_to_its_floor),
 	cmocka_unit_test(a_cache_counts_only_where_meminfo_has_room_for_it),
 	cmocka_unit_test(ram_that_the_driver_has_kept_is_spare_again),
+	cmocka_unit_test(a_pool_that_the_kernel_counts_is_not_counted_again),
 	cmocka_unit_test(only_a_driver_with_pools_keeps_ram),
 	cmocka_unit_test(wsl2_pins_half_or_what_it_has_been_seen_to),
 };
