@@ -177,6 +177,7 @@ def test_it_agrees_with_plan(machine: Machine) -> None:
         (f"llama-bench {DENSE}", {}, "all", ""),
         (f"llama-server {DENSE}", {"SIM_GPUS": 2}, "all", ""),
         (f"llama-server {DENSE} -sm none", {"SIM_GPUS": 2}, "real", "own offload"),
+        (f"llama-server {DENSE}", {"SIM_GPUS": 4}, "real", ""),
         ("ollama runner --model dense", {}, "all", "use --report real"),
         ("ollama runner --ollama-engine --port 1", {}, "all", ""),
         ("ollama gpu-discover", {}, "real", ""),

@@ -87,7 +87,9 @@ static void weigh(const struct gb_case *found, struct gb_verdict *verdict)
 	enum gb_choice choice = verdict->estimate.choice;
 
 	verdict->told = given->work.least_context ? GB_TOLD_OFFER : GB_TOLD_ALL;
-	if (choice == GB_CHOICE_FITS && !given->work.least_context)
+	/* llama.cpp gives each GPU layers by its size, so with RAM added a smaller one would spill.
+	 */
+	if (choice == GB_CHOICE_FITS && !given->work.least_context && given->room.gpus <= 1)
 		return;
 	if (!gb_split_ram(&verdict->estimate.at[GB_EMPTY].engine)) {
 		/* The context of ollama's runner is only a guess. */
