@@ -219,6 +219,11 @@ def test_without_a_context_it_is_offered_little_more_than_the_model(machine: Mac
     assert model + 1024 * MIB < avail <= total < model + 2560 * MIB
 
 
+def test_gpus_that_llama_cpp_leaves_out_do_not_count(machine: Machine) -> None:
+    line, env = "llama-server -m dense -dev CUDA0,CUDA1", {"SIM_VRAM": "1.25G"} | FAST
+    assert sizes(machine(line, SIM_GPUS=3, **env)) == sizes(machine(line, SIM_GPUS=2, **env))
+
+
 def test_standing_aside_keeps_the_limits_that_were_given(machine: Machine) -> None:
     assert sizes(machine(f"llama-server {DENSE}", GREENBOOST_VRAM="1.5G"))[1] == 1536 * MIB
     assert sizes(machine(f"llama-server {DENSE}", GREENBOOST_HEADROOM="512M"))[0] < 1536 * MIB

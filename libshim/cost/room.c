@@ -14,9 +14,10 @@ static void add_gpu(struct gb_room *room, const struct gb_device *dev, size_t av
 }
 
 /* What is free on a GPU is known only with a context there, which is not the shim's to make. */
-static void add_others(struct gb_room *room, const struct gb_device *first, size_t margin)
+static void add_others(struct gb_room *room, const struct gb_device *first, size_t gpus,
+		       size_t margin)
 {
-	for (CUdevice ordinal = 0; ordinal < GB_MAX_DEVICES; ordinal++) {
+	for (CUdevice ordinal = 0; ordinal < GB_MAX_DEVICES && room->gpus < gpus; ordinal++) {
 		const struct gb_device *dev = gb_device_get(ordinal);
 
 		if (dev && dev != first)
@@ -24,7 +25,7 @@ static void add_others(struct gb_room *room, const struct gb_device *first, size
 	}
 }
 
-bool gb_room_find(struct gb_room *room, bool every_gpu, size_t margin, size_t later)
+bool gb_room_find(struct gb_room *room, size_t gpus, size_t margin, size_t later)
 {
 	struct gb_device *dev;
 	size_t avail, total;
@@ -39,8 +40,7 @@ bool gb_room_find(struct gb_room *room, bool every_gpu, size_t margin, size_t la
 		gb_device_set_free(dev, avail);
 		add_gpu(room, dev, dev->vram + avail, margin);
 		room->ram = dev->ram + gb_ram_room(dev);
-		if (every_gpu)
-			add_others(room, dev, margin);
+		add_others(room, dev, gpus, margin);
 	}
 	gb_unlock(&gb_core_lock);
 

@@ -5,10 +5,10 @@
 #include "cost/split.h"
 
 /*
- * On the GPU of the current context; with @every_gpu the others count as more of it, because
+ * On the GPU of the current context; others, up to @gpus in all, count as more of it, because
  * llama.cpp gives each a run of layers. Takes gb_core_lock. False unless that GPU is a discrete one
  * which the shim serves. llama.cpp leaves a @margin on each, and its RAM grows by @later.
  */
-bool gb_room_find(struct gb_room *room, bool every_gpu, size_t margin, size_t later);
+bool gb_room_find(struct gb_room *room, size_t gpus, size_t margin, size_t later);
 
 #endif

@@ -113,8 +113,8 @@ bool gb_case_find(struct gb_case *found, const struct gb_settings *settings,
 			given->work.sequences);
 		gb_llama_server_expect(checkpoints);
 	}
-	if (!gb_room_find(&given->room, seen ? run->gpus > 1 : !request->one_gpu,
-			  given->work.margin, gb_llama_server_growth(settings) + checkpoints))
+	if (!gb_room_find(&given->room, seen ? run->gpus : request->gpus, given->work.margin,
+			  gb_llama_server_growth(settings) + checkpoints))
 		return false;
 	given->room.fast_path &= !found->build.hidden && !found->build.failed;
 	snprintf(found->ram_advice, sizeof(found->ram_advice), "%s",

@@ -65,6 +65,15 @@ static void read_companions(const struct gb_settings *settings, struct gb_engine
 		request->projector = VALUE("LLAMA_ARG_MMPROJ", "-mm", "--mmproj");
 }
 
+static size_t items_in(const char *list)
+{
+	size_t count = 1;
+
+	for (; *list; list++)
+		count += *list == ',';
+	return count;
+}
+
 static void read_placement(const struct gb_settings *settings, struct gb_engine_request *request)
 {
 	const char *layers =
@@ -89,8 +98,10 @@ static void read_placement(const struct gb_settings *settings, struct gb_engine_
 					    "-fitt", "--fit-target");
 	request->uses_cpu = overrides || gb_is_one_of(devices, GB_WORDS("none")) ||
 			    IS_SET("LLAMA_ARG_NO_KV_OFFLOAD", "-nkvo", "--no-kv-offload");
-	request->one_gpu =
-		gb_is_one_of(mode, GB_WORDS("none")) || (devices && !strchr(devices, ','));
+	if (gb_is_one_of(mode, GB_WORDS("none")))
+		request->gpus = 1;
+	else if (devices)
+		request->gpus = items_in(devices);
 }
 
 /* llama.cpp's other programs, and these as embedders, only read prompts. */
@@ -146,7 +157,8 @@ struct gb_engine_request gb_request_of(const struct gb_settings *settings)
 	struct gb_engine_request request = { .work = { .sequences = 1, .margin = GB_FIT_MARGIN },
 					     .slots = 1,
 					     .use = gb_usual_use(),
-					     .gpu_layers = GB_UNSET };
+					     .gpu_layers = GB_UNSET,
+					     .gpus = SIZE_MAX };
 
 	if (!strcmp(basename(settings->argv[0]), "ollama"))
 		read_ollama(settings->argv, &request);

@@ -34,7 +34,7 @@ struct gb_engine_request {
 	struct gb_use use; /* with a context of 0 for all that the model was trained for */
 	size_t gpu_layers; /* or GB_UNSET */
 	bool uses_cpu;	   /* some tensors, or the KV cache, are sent there */
-	bool one_gpu;
+	size_t gpus;	   /* the most that it uses */
 };
 
 struct gb_engine_request gb_request_of(const struct gb_settings *settings);

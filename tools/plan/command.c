@@ -151,8 +151,9 @@ static int describe_machine(struct gb_premises *given, bool afresh)
 		 speeds->ram ? "" : " --ram-speed");
 	if (afresh && speeds->link && speeds->ram)
 		return gb_fail(EXIT_USAGE, "--measure has nothing to measure: both speeds are set");
-	if (missing[0] && (!gb_card_open() || !gb_room_find(room, opts->vram == GB_UNSET,
-							    GB_FIT_MARGIN, growth_of(given))))
+	if (missing[0] &&
+	    (!gb_card_open() || !gb_room_find(room, opts->vram == GB_UNSET ? SIZE_MAX : 1,
+					      GB_FIT_MARGIN, growth_of(given))))
 		return gb_fail(EXIT_FAILURE,
 			       "there is no NVIDIA GPU to ask; to plan without one, give%s",
 			       missing);
