@@ -4,6 +4,7 @@ test_dry_run.py runs it with a real llama-server.
 """
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -157,14 +158,40 @@ def test_what_cannot_be_compared(
     assert not (run.home / "runs").exists()
 
 
-def test_an_interruption_leaves_nothing_behind(run: Runner) -> None:
+def wrap_without_exec(run: Runner) -> None:
+    script = SERVER.replace(f"exec {sys.executable}", sys.executable)
+    (run.home / "llama-server").write_text(script + "exit $?\n")
+
+
+def end_survivors(run: Runner) -> list[int]:
+    """The servers that this test has had started, and that were still running."""
+    pids = [int(line.split()[0]) for line in runs(run)]
+    alive = [pid for pid in pids if Path(f"/proc/{pid}/cwd").resolve() == run.home.resolve()]
+    for pid in alive:
+        os.kill(pid, signal.SIGKILL)
+    return alive
+
+
+def test_a_server_behind_a_script_is_stopped_too(run: Runner) -> None:
+    wrap_without_exec(run)
+    compared(run)
+    assert not end_survivors(run)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGQUIT])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_an_interruption_leaves_nothing_behind(run: Runner, number: int, wrapped: bool) -> None:
+    if wrapped:
+        wrap_without_exec(run)
     env = run.environment() | MACHINE | {"TMPDIR": str(run.home)} | script(fast={"hangs": True})
     command = [str(run.tool), "compare", "./llama-server", *LINE.split()]
+    # A shell has its background jobs ignore SIGQUIT.
+    command = ["env", "--default-signal=QUIT", *command]
     with subprocess.Popen(command, env=env, cwd=run.home, stderr=subprocess.DEVNULL) as compare:
         try:
             eventually(lambda: (run.home / "runs").exists() and runs(run))
         finally:
-            compare.terminate()
-    assert compare.returncode == -signal.SIGTERM
-    assert not Path("/proc", runs(run)[0].split()[0]).exists()
+            compare.send_signal(number)
+    assert not end_survivors(run)
+    assert compare.returncode == -number
     assert not list(run.home.glob("greenboost-*"))

@@ -29,6 +29,7 @@
 #define EXIT_CANNOT_RUN 127
 
 static char directory[LONGEST_TMPDIR + 24], paths[GB_CHILD_FILES][PATH_SIZE];
+/* It leads a process group, because it may be a script that starts the server and waits. */
 static volatile pid_t child;
 
 static void remove_files(void)
@@ -43,20 +44,37 @@ static void clean_up(void)
 	rmdir(directory);
 }
 
+/* Whether all of the group have ended. Until they are reaped here, its number is not used again. */
+static bool reap(int options)
+{
+	pid_t pid;
+
+	do
+		pid = waitpid(-child, NULL, options);
+	while (pid > 0);
+	if (pid)
+		child = 0;
+	return pid;
+}
+
+static void kill_group(void)
+{
+	kill(-child, SIGKILL);
+	reap(0);
+}
+
 /* The handler has been reset, so the signal then ends this command. */
 static void interrupted(int number)
 {
-	if (child > 0) {
-		kill(child, SIGKILL);
-		waitpid(child, NULL, 0);
-	}
+	if (child > 0)
+		kill_group();
 	clean_up();
 	raise(number);
 }
 
 static void catch_signals(void)
 {
-	static const int signals[] = { SIGHUP, SIGINT, SIGPIPE, SIGTERM };
+	static const int signals[] = { SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM };
 	struct sigaction action = { .sa_handler = interrupted, .sa_flags = SA_RESETHAND }, before;
 
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
@@ -82,6 +100,8 @@ bool gb_child_prepare(void)
 		snprintf(paths[i], PATH_SIZE, "%s/%s", directory, names[i]);
 	atexit(clean_up);
 	catch_signals();
+	/* A server whose script has ended then becomes this command's child. */
+	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	return gb_preload_shim(shim);
 }
 
@@ -139,6 +159,7 @@ static _Noreturn void become(char *const *argv, const char *flags, const char *c
 {
 	const char **words = command_of(argv, strdupa(flags));
 
+	setpgid(0, 0);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	dup2(log, STDOUT_FILENO);
 	dup2(log, STDERR_FILENO);
@@ -165,15 +186,19 @@ bool gb_child_start(char *const *argv, const char *flags, const char *const *var
 	err = errno;
 	if (!child)
 		become(argv, flags, variables, log);
+	/* Here too, as either process may run first. */
+	if (child > 0)
+		setpgid(child, child);
 	close(log);
 	return child > 0 || gb_fail(false, "cannot run %s: %s", argv[0], strerror(err));
 }
 
 static bool has_ended(void)
 {
-	if (child > 0 && waitpid(child, NULL, WNOHANG))
-		child = 0;
-	return child <= 0;
+	siginfo_t info = { 0 };
+
+	return child <= 0 || waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) ||
+	       info.si_pid;
 }
 
 enum gb_child_state gb_child_wait(unsigned int seconds)
@@ -198,16 +223,13 @@ void gb_child_stop(void)
 {
 	uint64_t limit = gb_now() + (uint64_t)DYING_SECONDS * GB_SECOND;
 
-	if (has_ended())
+	if (child <= 0)
 		return;
-	kill(child, SIGTERM);
-	while (!has_ended() && gb_now() < limit)
+	kill(-child, SIGTERM);
+	while (!reap(WNOHANG) && gb_now() < limit)
 		gb_sleep_ms(POLL_MS);
-	if (!has_ended()) {
-		kill(child, SIGKILL);
-		waitpid(child, NULL, 0);
-		child = 0;
-	}
+	if (child > 0)
+		kill_group();
 }
 
 void gb_child_show_end(void)

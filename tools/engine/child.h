@@ -37,7 +37,7 @@ enum gb_child_state {
 	GB_CHILD_LATE
 } gb_child_wait(unsigned int seconds);
 
-/* Ends it, if it is still running. */
+/* Ends it and what it has started, if they are still running. */
 void gb_child_stop(void);
 
 /* Repeats the last lines that it printed, on stderr. */
