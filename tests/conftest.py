@@ -14,7 +14,13 @@ NO_DRIVER = ["test_abi.py", "test_bench*.py", "test_lint.py", "test_unit.py", "t
 NO_DRIVER += ["test_old_libc.py", "test_swap_vm.py", "test_plan.py", "test_report.py"]
 NO_DRIVER += ["test_debian.py", "test_docs.py", "test_install.py", "test_packages.py"]
 NO_DRIVER += ["test_ggml.py", "test_layers.py", "test_ollama_store.py"]
-NO_DRIVER += ["test_compare.py", "test_dry_run.py", "test_dist.py", "test_distributions.py"]
+NO_DRIVER += [
+    "test_compare.py",
+    "test_dry_run.py",
+    "test_dist.py",
+    "test_gpu_host.py",
+    "test_distributions.py",
+]
 collect_ignore_glob = NO_DRIVER if ON_GPU else []
 
 

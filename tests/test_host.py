@@ -9,9 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from bench import architectures
-from bench.outline import write_outline
-from bench.shapes import Experts, Model
 from tests.harness import MIB, POOL_LOADED, SMALL_CARD, on_small_card
 from tests.holding import BIG, entry_of, eventually, holding, shown, started
 
@@ -185,27 +182,6 @@ def test_under_wsl2_only_what_can_be_pinned_is_reported(run):
     assert ram() == 20 * GIB
     assert "WSL2 pins no more" in run(*program, "try_alloc", GIB, env=env).ok().stderr
     assert 280 * MIB <= ram() <= 300 * MIB
-
-
-@sim_only
-@without_pool
-def test_the_budget_leaves_room_for_checkpoints_too(run):
-    model = architectures.qwen35moe(Model("m", "qwen35moe", 2048), 40, Experts(8, 2, 512), 64)
-    (run.home / "llama-server").symlink_to(run.path("scenarios/report"))
-    program = [
-        *with_memory(run, 40 * GIB, 30 * GIB),
-        run.home / "llama-server",
-        "-ngl",
-        99,
-        "-c",
-        512,
-    ]
-    program += ["-m", write_outline(model, run.home / "model"), "--cache-ram", 4096]
-    env = {"GREENBOOST_LINK_SPEED": 24, "GREENBOOST_RAM_SPEED": 45}
-    none, usual = (
-        int(run(*program, *flags, env=env).ok().stdout.split()[1]) for flags in (["-ctxcp", 0], [])
-    )
-    assert none - usual == pytest.approx(1.96 * GIB, rel=0.01)
 
 
 def in_cgroup(run, name):

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from bench import shapes
+from bench import architectures, shapes
 from bench.outline import write_outline
 from bench.shapes import Experts, Heads, Model, Type
 from tests.harness import MIB, Result, Runner
+from tests.test_host import GIB, with_memory, without_pool
 
 pytestmark = [pytest.mark.builds("asan"), pytest.mark.sim_only]
 # A sanitized shim cannot be loaded into the system's programs.
@@ -371,3 +372,24 @@ def test_root_leaves_nothing_in_another_users_home(machine: Machine) -> None:
     for env in ({"HOME": home}, {"XDG_CACHE_HOME": home / "cache"}):
         result = machine(f"llama-server {DENSE}", GREENBOOST_LINK_SPEED=None, **env)
         assert (result.stderr, list(home.iterdir())) == ("", [])
+
+
+@pytest.mark.builds("release")
+@without_pool
+def test_the_budget_leaves_room_for_checkpoints_too(run: Runner) -> None:
+    model = architectures.qwen35moe(Model("m", "qwen35moe", 2048), 40, Experts(8, 2, 512), 64)
+    (run.home / "llama-server").symlink_to(run.path("scenarios/report"))
+    program = [
+        *with_memory(run, 40 * GIB, 30 * GIB),
+        run.home / "llama-server",
+        "-ngl",
+        99,
+        "-c",
+        512,
+    ]
+    program += ["-m", write_outline(model, run.home / "model"), "--cache-ram", 4096]
+    env = {"GREENBOOST_LINK_SPEED": 24, "GREENBOOST_RAM_SPEED": 45}
+    none, usual = (
+        int(run(*program, *flags, env=env).ok().stdout.split()[1]) for flags in (["-ctxcp", 0], [])
+    )
+    assert none - usual == pytest.approx(1.96 * GIB, rel=0.01)
