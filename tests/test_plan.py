@@ -35,7 +35,8 @@ CATALOGUE = catalogue(1) | {
 DESKTOP = "--vram 10.5G --ram 48G --link-speed 24 --ram-speed 45"
 # Those of docs/performance.md.
 HOST_A = "--vram 11.5G --ram 100G --link-speed 55.2 --ram-speed 151.5 --vram-speed 3352"
-NEWEST = "--vram 11.5G --ram 100G --link-speed 50 --ram-speed 130 --vram-speed 3352"
+H200 = "--vram 11.5G --ram 100G --link-speed 55.5 --ram-speed 130 --vram-speed 4814"
+H100 = "--vram 11.5G --ram 100G --link-speed 50 --ram-speed 130 --vram-speed 3352"
 HOST_B = "--vram 11.5G --ram 100G --link-speed 45.4 --ram-speed 88.4 --vram-speed 3352"
 
 
@@ -63,9 +64,9 @@ def refused(result: Result, status: int = 1) -> str:
 @pytest.mark.parametrize(
     ("name", "flags", "hit_rate", "measured"),
     [
-        ("moe", f"{NEWEST} --context 512", 0.885, 124.6),
-        ("hybrid", f"{NEWEST} --context 512", 0.926, 179.8),
-        ("dense", f"{NEWEST} --context 512", None, 8.1),
+        ("moe", f"{H200} --context 512", 0.907, 165.6),
+        ("hybrid", f"{H200} --context 512", 0.929, 190.7),
+        ("dense", f"{H100} --context 512", None, 8.1),
         ("moe", f"{HOST_A} --context 512", 0.308, 35.2),
         ("moe", f"{HOST_B} --context 131072", None, 9.0),
         ("dense", f"{HOST_B} --context 512", None, 6.7),
@@ -99,22 +100,22 @@ def test_the_engines_constants_still_give_the_runs_that_they_were_fitted_to(
 
 
 @pytest.mark.parametrize(
-    ("name", "side", "figure", "measured"),
+    ("name", "host", "side", "figure", "measured"),
     [
-        ("moe", "engine_cache", "tokens_per_second", 104.5),
-        ("hybrid", "engine_cache", "tokens_per_second", 151.5),
-        ("moe", "engine", "prompt_tokens_per_second", 1328),
-        ("hybrid", "engine", "prompt_tokens_per_second", 2421),
-        ("dense", "engine", "prompt_tokens_per_second", 1454),
-        ("moe", "greenboost", "prompt_tokens_per_second", 1378),
-        ("hybrid", "greenboost", "prompt_tokens_per_second", 2329),
-        ("dense", "greenboost", "prompt_tokens_per_second", 2407),
+        ("moe", H100, "engine_cache", "tokens_per_second", 104.5),
+        ("hybrid", H100, "engine_cache", "tokens_per_second", 151.5),
+        ("moe", H100, "engine", "prompt_tokens_per_second", 1328),
+        ("hybrid", H100, "engine", "prompt_tokens_per_second", 2421),
+        ("dense", H100, "engine", "prompt_tokens_per_second", 1454),
+        ("moe", H200, "greenboost", "prompt_tokens_per_second", 1560),
+        ("hybrid", H200, "greenboost", "prompt_tokens_per_second", 3317),
+        ("dense", H100, "greenboost", "prompt_tokens_per_second", 2407),
     ],
 )
 def test_the_constants_of_prompts_and_of_the_engines_cache_still_fit(
-    run: Runner, models: dict, name: str, side: str, figure: str, measured: float
+    run: Runner, models: dict, name: str, host: str, side: str, figure: str, measured: float
 ) -> None:
-    found = planned(run, models[name], f"{NEWEST} --context 512")["empty"][side]
+    found = planned(run, models[name], f"{host} --context 512")["empty"][side]
     assert found[figure] == pytest.approx(measured, rel=0.2)
 
 
