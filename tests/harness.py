@@ -48,7 +48,7 @@ SANITIZER_OPTIONS = {
     # The shim is preloaded ahead of the sanitizer's runtime, and replaces nothing that it needs.
     "ASAN_OPTIONS": "verify_asan_link_order=0",
     "UBSAN_OPTIONS": "print_stacktrace=1",
-    "TSAN_OPTIONS": "halt_on_error=1:atexit_sleep_ms=0",
+    "TSAN_OPTIONS": f'halt_on_error=1:atexit_sleep_ms=0:suppressions="{TOP}/tests/tsan.supp"',
 }
 
 
