@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -74,6 +75,18 @@ def test_nor_during_the_captures_of_later_drivers(run: Runner, case: str) -> Non
     assert result.stats["moved_bytes"] >= 24 * MIB
 
 
+@pytest.mark.parametrize(
+    ("library", "purpose"),
+    [("libnvoptix.so.1", "OptiX"), ("libnvidia-encode.so.580.95", "the video encoder")],
+)
+def test_nor_under_work_that_no_hook_sees(run: Runner, library: str, purpose: str) -> None:
+    stand_in = shutil.copy(run.path("libs/libc10_cuda.so"), run.home / library)
+    result = on_small_card(run, "moves", "beside_unseen_work", stand_in)
+    assert result.stats["moved_bytes"] == 0
+    assert result.stats["exit_bytes"] == NOTHING
+    assert result.stderr.count(f"uses {purpose}, ") == 1
+
+
 @pytest.mark.sim_only
 def test_what_can_move_is_not_bound_for_multicast(run: Runner) -> None:
     result = on_small_card(run, "moves", "bound_for_multicast", SIM_DRIVER_VERSION=13050)
@@ -106,6 +119,26 @@ def test_the_programs_own_handles_are_counted_while_in_use(run: Runner) -> None:
 @in_every_build
 def test_the_end_of_a_context_releases_all(run: Runner) -> None:
     assert on_small_card(run, "contexts", "end_of_context").stats["exit_bytes"] == NOTHING
+
+
+@in_every_build
+@pytest.mark.parametrize("case", ["through_resets", "to_a_busy_heir"])
+def test_stream_ordered_memory_outlives_its_context(run: Runner, case: str) -> None:
+    run("scenarios/heirs", case, shim=False).ok()
+    stats = on_small_card(run, "heirs", case).stats
+    assert stats["peak_bytes"]["ram"] > stats["exit_bytes"]["ram"] == 0
+
+
+def test_and_can_still_move_then(run: Runner) -> None:
+    assert on_small_card(run, "heirs", "and_moves_again").stats["moved_bytes"] > 0
+
+
+@pytest.mark.sim_only
+@in_every_build
+@pytest.mark.parametrize("case", ["freed_from_another_gpu", "freed_but_not_released"])
+def test_and_needs_no_context_to_be_released(run: Runner, case: str) -> None:
+    stats = on_small_card(run, "heirs", case, SIM_GPUS=2).stats
+    assert stats["peak_bytes"]["ram"] > stats["exit_bytes"]["ram"] == 0
 
 
 @pytest.mark.parametrize("seed", sim_seeds(2))

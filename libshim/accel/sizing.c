@@ -216,7 +216,7 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 			gb_rebalance_soon(region->dev);
 		return;
 	}
-	if (!gb_region_spilled(region, 0, region->size) || gb_cu.cuCtxPushCurrent_v2(region->ctx))
+	if (!gb_region_spilled(region, 0, region->size) || gb_region_enter(region))
 		return;
 	model = gb_model_new(region);
 	if (model && (accel->ctx || gb_accel_start(accel, region->dev, region->ctx))) {

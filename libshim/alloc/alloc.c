@@ -83,7 +83,8 @@ static bool may_be_native(const struct request *request, size_t margin)
 static bool alloc_in_slab(const struct request *request, CUdeviceptr *addr)
 {
 	return gb_slab_suits(request->dev, request->size, request->hint) &&
-	       gb_slab_alloc(request->dev, request->size, gb_claim_of(request->hint), addr);
+	       gb_slab_alloc(request->dev, request->size, gb_claim_of(request->hint), request->pool,
+			     addr);
 }
 
 static void hand_over(const struct request *request, struct gb_region *region, CUdeviceptr *addr)
@@ -113,7 +114,9 @@ static CUresult serve_fixed(const struct request *request, CUdeviceptr *addr)
 		err = CUDA_ERROR_OUT_OF_MEMORY;
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		gb_fixed_refuse(request->dev, request->size);
-	else if (!err)
+	if (!err && request->pool)
+		gb_region_outlives_context(region);
+	if (!err)
 		hand_over(request, region, addr);
 	gb_holdings_changed(request->dev);
 	return err;
@@ -136,6 +139,8 @@ static CUresult alloc_planned(const struct request *request, CUdeviceptr *addr)
 			goto free_region;
 	}
 
+	if (request->pool)
+		gb_region_outlives_context(region);
 	err = gb_region_place(region);
 	/* After a failure the GPU is not using it, but the driver would wait to unregister it. */
 	if (!err)

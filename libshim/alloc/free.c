@@ -8,6 +8,7 @@
 #include "balance/rebalance.h"
 #include "budget/gate.h"
 #include "memory/bounce.h"
+#include "memory/heirs.h"
 #include "tiers/move.h"
 
 static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_patience patience)
@@ -50,7 +51,8 @@ static CUresult free_in_region(CUdeviceptr addr, CUstream stream)
 	if (!gb_describe(addr, &whole) || whole.base != addr ||
 	    (stream && gb_stream_capturing(stream)))
 		return CUDA_ERROR_INVALID_VALUE;
-	err = stream ? gb_cu.cuStreamGetCtx(stream, &user) : gb_wait_as_cuda_would(whole.ctx);
+	err = stream ? gb_cu.cuStreamGetCtx(stream, &user) :
+		       gb_wait_as_cuda_would(whole.ctx ? whole.ctx : gb_current_context());
 	if (err)
 		return err;
 	gb_lock(&gb_core_lock);
@@ -80,15 +82,34 @@ void gb_context_may_end(CUcontext ctx)
 	gb_lock(&gb_core_lock);
 	if (ctx && gb_any_garbage(ctx))
 		gb_collect_garbage(GB_AT_LENGTH);
+	if (!gb_contexts_ending)
+		gb_bequeath(ctx);
 	gb_contexts_ending++;
 	gb_drains_suspend();
 	gb_unlock(&gb_core_lock);
 	gb_await_straggler(ctx);
 }
 
+/* A context that is ending cannot be told from the others, so then none is looked for. */
+static void adopt_orphans(CUcontext heir)
+{
+	if (!gb_any_orphans)
+		return;
+	gb_lock(&gb_core_lock);
+	if (heir || !gb_contexts_ending)
+		gb_adopt(heir);
+	gb_unlock(&gb_core_lock);
+}
+
 void gb_context_call_done(void)
 {
 	gb_contexts_ending--;
+	adopt_orphans(NULL);
+}
+
+void gb_context_began(CUcontext ctx)
+{
+	adopt_orphans(ctx);
 }
 
 /*

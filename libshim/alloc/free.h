@@ -17,4 +17,7 @@ void gb_context_call_done(void);
 /* The driver has destroyed @ctx, and with it the native memory. Regions must follow. */
 void gb_forget_context(CUcontext ctx);
 
+/* Before the program is given @ctx, in which it may use memory that has outlived another. */
+void gb_context_began(CUcontext ctx);
+
 #endif

@@ -74,12 +74,14 @@ static CUdeviceptr take_slot(struct gb_slab *slab, size_t size)
 	return slab->region->range.start + index * slot_size(slab->order);
 }
 
-bool gb_slab_alloc(struct gb_device *dev, size_t size, enum gb_claim claim, CUdeviceptr *addr)
+bool gb_slab_alloc(struct gb_device *dev, size_t size, enum gb_claim claim, bool ordered,
+		   CUdeviceptr *addr)
 {
 	struct gb_slab *slab;
 
 	LIST_FOREACH(slab, &open_slabs[dev->ordinal][order_of(size)], link) {
-		if (slab->claim == claim && slab->region->ctx == gb_current_context()) {
+		if (slab->claim == claim && slab->region->outlives == ordered &&
+		    slab->region->ctx == gb_current_context()) {
 			*addr = take_slot(slab, size);
 			return true;
 		}
@@ -167,8 +169,9 @@ CUresult gb_slab_free(struct gb_region *region, CUdeviceptr addr, CUcontext user
 
 	if (!freed)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	*freed =
-		(struct freed_slot){ { .ctx = region->ctx, .release = release_slot }, slab, index };
+	*freed = (struct freed_slot){ { .ctx = region->garbage.ctx, .release = release_slot },
+				      slab,
+				      index };
 	slab->slots[index].id = 0;
 	err = gb_discard(region->dev, &freed->garbage, user, patience);
 	if (err) {
@@ -182,7 +185,7 @@ void gb_slabs_forget_context(CUcontext ctx)
 {
 	gb_for_each_device(dev)
 		gb_for_each_region(region, dev)
-			if (region->slab && region->ctx == ctx &&
+			if (region->slab && region->ctx == ctx && !region->outlives &&
 			    region->slab->used < region->slab->count)
 				LIST_REMOVE(region->slab, link);
 }

@@ -12,8 +12,12 @@
 /* Whether a request belongs in a slab, if it has to be in a region. @hint may be NULL. */
 bool gb_slab_suits(const struct gb_device *dev, size_t size, const struct gb_hint *hint);
 
-/* Takes a slot of a slab that has one free for the current context. False if none has. */
-bool gb_slab_alloc(struct gb_device *dev, size_t size, enum gb_claim claim, CUdeviceptr *addr);
+/*
+ * Takes a slot of a slab that has one free for the current context. False if none has. What is
+ * stream-@ordered outlives that context, and so has slabs of its own.
+ */
+bool gb_slab_alloc(struct gb_device *dev, size_t size, enum gb_claim claim, bool ordered,
+		   CUdeviceptr *addr);
 
 /*
  * Makes a slab of a new region that was placed for one small request, which gets the first slot.

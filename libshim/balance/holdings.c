@@ -4,7 +4,7 @@
 #include "balance/watch.h"
 #include "budget/shrinker.h"
 #include "cuda/captures.h"
-#include "memory/region.h"
+#include "memory/heirs.h"
 #include "status/publish.h"
 
 void gb_holdings_changed(struct gb_device *dev)
@@ -51,6 +51,7 @@ void gb_release_context(CUcontext ctx)
 {
 	gb_captures_lost(ctx);
 	gb_shrinkers_lose_context(ctx);
+	gb_orphan(ctx);
 	gb_for_each_device(dev) {
 		gb_garbage_forget(dev, ctx);
 		for (struct gb_region *region = LIST_FIRST(&dev->regions), *next; region;

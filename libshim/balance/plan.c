@@ -1,9 +1,11 @@
 #include "balance/plan.h"
 
 #include "balance/graphs.h"
+#include "base/log.h"
 #include "budget/backends.h"
 #include "budget/loans.h"
 #include "budget/shrinker.h"
+#include "cuda/unseen.h"
 #include "memory/extent.h"
 
 /*
@@ -157,6 +159,22 @@ static bool is_held(struct gb_piece *piece)
 	return !piece->divisible && gb_graph_holds(container_of(piece, struct gb_extent, piece));
 }
 
+/*
+ * Asked before each move. A library that is loaded during one has no work ready before it ends, as
+ * the allocations and copies that prepare such work wait for the pause.
+ */
+static bool may_move(void)
+{
+	const char *worker = gb_unseen_worker();
+
+	if (worker)
+		gb_notice_once(
+			"this program uses %s, whose work GreenBoost cannot see, so its memory "
+			"stays where it was first put",
+			worker);
+	return !worker;
+}
+
 /* The coldest piece of @zone before *@end that has to move, or NULL. */
 static struct gb_piece *next_to_move(const struct gb_plan *plan, const struct gb_zone *zone,
 				     size_t *end)
@@ -166,7 +184,7 @@ static struct gb_piece *next_to_move(const struct gb_plan *plan, const struct gb
 	do
 		piece = gb_ranking_misplaced(&plan->dev->ranking, zone->start, end, zone->place);
 	while (piece && (piece->place == place_in(zone, piece) || is_held(piece)));
-	return piece;
+	return piece && may_move() ? piece : NULL;
 }
 
 bool gb_plan_needs_pause(const struct gb_plan *plan)

@@ -84,8 +84,7 @@ void gb_rebalance(struct gb_device *dev, bool at_launch, enum gb_patience patien
 		return;
 	}
 	gb_rebalance_begins(dev, at_launch);
-	if (!LIST_EMPTY(&dev->regions) &&
-	    !gb_cu.cuCtxPushCurrent_v2(LIST_FIRST(&dev->regions)->ctx)) {
+	if (!LIST_EMPTY(&dev->regions) && !gb_region_enter(LIST_FIRST(&dev->regions))) {
 		follow_fresh_plan(dev, at_launch, urgent);
 		gb_pop_context();
 	}

@@ -144,7 +144,7 @@ CUresult gb_recall(struct gb_range range, const char *kernel)
 	if (region && region->freed)
 		err = CUDA_ERROR_INVALID_VALUE;
 	else if (region && region->pager)
-		err = gb_cu.cuCtxPushCurrent_v2(region->ctx);
+		err = gb_region_enter(region);
 	if (region && region->pager && !err) {
 		err = recall(region, range);
 		gb_pop_context();

@@ -35,7 +35,7 @@ static bool can_give(const struct gb_device *dev)
 static bool budget_now(struct gb_device *dev, size_t *budget)
 {
 	size_t avail, total;
-	CUresult err = gb_cu.cuCtxPushCurrent_v2(LIST_FIRST(&dev->regions)->ctx);
+	CUresult err = gb_region_enter(LIST_FIRST(&dev->regions));
 
 	if (err)
 		return false;

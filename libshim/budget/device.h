@@ -64,7 +64,7 @@ struct gb_loan {
 	struct gb_retry retry;
 };
 
-/* A context that may be using the memory of some regions or garbage. */
+/* A context that may be using the memory of some regions or garbage, or NULL for any. */
 struct gb_user {
 	CUcontext ctx;
 	size_t uses;

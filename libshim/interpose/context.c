@@ -43,10 +43,14 @@ static CUcontext primary_of(CUdevice dev)
 /* Memory could move under a context that is not listed. */
 static CUresult created(const CUcontext *ctx, CUresult err)
 {
-	if (err || gb_context_add(*ctx))
+	if (err)
 		return err;
-	gb_cu.cuCtxDestroy_v2(*ctx);
-	return CUDA_ERROR_OUT_OF_MEMORY;
+	if (!gb_context_add(*ctx)) {
+		gb_cu.cuCtxDestroy_v2(*ctx);
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
+	gb_context_began(*ctx);
+	return CUDA_SUCCESS;
 }
 
 CUresult gb_hook_cuCtxCreate_v2(CUcontext *ctx, unsigned int flags, CUdevice dev)
@@ -133,6 +137,7 @@ CUresult gb_hook_cuDevicePrimaryCtxRetain(CUcontext *ctx, CUdevice dev)
 	if (!err && tracked(dev)) {
 		gb_primaries[dev] = *ctx;
 		retained[dev]++;
+		gb_context_began(*ctx);
 	}
 	pthread_mutex_unlock(&retained_lock);
 	return err;

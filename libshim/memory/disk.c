@@ -157,7 +157,7 @@ static void fit_one(struct gb_region *region, double fraction, bool grow)
 	} else if (!grow || size == region->cache.size) {
 		return;
 	}
-	if (gb_cu.cuCtxPushCurrent_v2(region->ctx))
+	if (gb_region_enter(region))
 		return;
 	resize_cache(region, size);
 	gb_pop_context();

@@ -218,7 +218,7 @@ static CUresult move(struct gb_extent *extent, enum gb_place place)
 /* In the region's own context, because a registration ends with the context that made it. */
 CUresult gb_extent_move(struct gb_extent *extent, enum gb_place place)
 {
-	CUresult err = gb_cu.cuCtxPushCurrent_v2(extent->region->ctx);
+	CUresult err = gb_region_enter(extent->region);
 
 	gb_assert_held(GB_RANK_GATE);
 	if (err)

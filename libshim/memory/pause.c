@@ -32,7 +32,8 @@ static void load_move_kernel(const struct gb_device *dev)
 	if (gb_unhooked || (!dev->expects_registered && !dev->ram))
 		return;
 	for (size_t i = 0; i < dev->user_count; i++)
-		gb_move_load(dev->users[i].ctx);
+		if (dev->users[i].ctx)
+			gb_move_load(dev->users[i].ctx);
 }
 
 CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)

@@ -20,9 +20,9 @@ void gb_unpause(void);
 /* Embedded in what has been freed, and may still be in use by work that was queued before that. */
 struct gb_garbage {
 	struct gb_garbage *next;
-	CUcontext ctx;	/* that it belongs to */
-	CUcontext user; /* whose work may still be using it; that one too, unless it was freed in a
-			   stream */
+	CUcontext ctx;	/* that it belongs to; NULL for memory that outlives contexts */
+	CUcontext user; /* whose work may still be using it: @ctx, or that of a stream that freed it
+			 */
 	/* Called with the gate closed. Unless @ctx is @alive, its objects have gone with it. */
 	void (*release)(struct gb_garbage *garbage, bool alive);
 };

@@ -99,6 +99,17 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	return region;
 }
 
+void gb_region_outlives_context(struct gb_region *region)
+{
+	region->outlives = true;
+	region->garbage.ctx = NULL;
+}
+
+CUresult gb_region_enter(const struct gb_region *region)
+{
+	return region->ctx ? gb_cu.cuCtxPushCurrent_v2(region->ctx) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
 static void unplace(struct gb_region *region)
 {
 	const struct gb_tier *first = region->extents[0].backing.tier;
@@ -120,13 +131,16 @@ bool gb_region_wants_to_spill(const struct gb_region *region)
 	return false;
 }
 
-/* Only integrated GPUs import, and they read the pool as fast as their own memory. */
+/*
+ * Only integrated GPUs import, and they read the pool as fast as their own memory. An import ends
+ * with its context.
+ */
 static bool place_imported(struct gb_region *region)
 {
 	struct gb_backing whole;
 	CUdeviceptr addr;
 
-	if (!gb_region_wants_to_spill(region) ||
+	if (region->outlives || !gb_region_wants_to_spill(region) ||
 	    gb_ram_import(region->dev, &whole, &addr, region->range.size))
 		return false;
 	region->range.start = addr;
@@ -239,10 +253,10 @@ struct gb_region *gb_region_fix(struct gb_device *dev, CUdeviceptr addr, size_t 
 
 void gb_region_release(struct gb_region *region, bool alive)
 {
-	bool pushed = alive && !gb_cu.cuCtxPushCurrent_v2(region->ctx);
+	bool pushed = alive && !gb_region_enter(region);
 
 	gb_for_each_extent(extent, region)
-		extent->backing.orphaned = !alive;
+		extent->backing.orphaned |= !alive;
 	if (region->extents[0].stays)
 		region->dev->fixed_ram -= region->range.size;
 	if (gb_region_find(region->range.start) == region) {

@@ -43,7 +43,8 @@ struct gb_region {
 	size_t size;	       /* as requested */
 	uint64_t id;	       /* in order of creation */
 	struct gb_device *dev;
-	CUcontext ctx;
+	CUcontext ctx; /* NULL in an orphan */
+	bool outlives; /* that context; see memory/heirs.h */
 	LIST_ENTRY(gb_region) link, described_link;
 
 	struct gb_layout *layout; /* owned; NULL if no adapter described it */
@@ -92,6 +93,12 @@ static inline unsigned long long gb_buffer_id(uint64_t id)
  * result until it is placed. It only borrows the hint's layout until then. @hint may be NULL.
  */
 struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint);
+
+/* For a stream-ordered allocation, before the program is given it. */
+void gb_region_outlives_context(struct gb_region *region);
+
+/* Makes its context current until gb_pop_context(). That fails for an orphan. */
+CUresult gb_region_enter(const struct gb_region *region);
 
 /* Whether its plan puts any of it outside VRAM. */
 bool gb_region_wants_to_spill(const struct gb_region *region);

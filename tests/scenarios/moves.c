@@ -1,4 +1,5 @@
 /* Colder memory makes way for hotter, under the same address and without the program noticing. */
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include "scenarios/card.h"
@@ -234,6 +235,24 @@ static void during_graphics_capture(void)
 	check_cold_made_way(&s);
 }
 
+/* The argument is a library. Allocations still succeed, and what is freed is released. */
+static void beside_unseen_work(void)
+{
+	struct scene s = set_up();
+
+	CHECK(dlopen(case_arg(0), RTLD_NOW));
+	allocate_hot(&s);
+	for (size_t i = 0; i < HOT_COUNT; i++) {
+		gpu_fill(&s.gpu, s.hot[i], HOT, i);
+		CHECK(gpu_holds(&s.gpu, s.hot[i], HOT, i));
+		CU(cuMemFree_v2(s.hot[i]));
+	}
+	CHECK(gpu_holds(&s.gpu, s.cold, BIG, 1));
+	CHECK_EQ(gpu_bytes_in_ram(s.cold, BIG), s.cold_in_ram);
+	CU(cuMemFree_v2(s.cold));
+	gpu_close(&s.gpu);
+}
+
 /* Only what cannot move gets as far as the driver, which knows no such multicast object. */
 static void bound_for_multicast(void)
 {
@@ -254,6 +273,7 @@ static const struct test_case cases[] = {
 	CASE(after_abandoned_captures),
 	CASE(during_recapture),
 	CASE(during_graphics_capture),
+	CASE(beside_unseen_work),
 	CASE(bound_for_multicast),
 };
 

@@ -1,0 +1,12 @@
+/*
+ * Some of the driver's own libraries give the GPU work on the program's memory through private
+ * entry points, which no hook sees. The gate cannot hold that work back, so nothing may move in a
+ * process that has loaded one. A drain does wait for it, so freed memory can still be released.
+ */
+#ifndef GB_UNSEEN_H
+#define GB_UNSEEN_H
+
+/* What one such library is for, or NULL if none is loaded. Under gb_core_lock, and cheap. */
+const char *gb_unseen_worker(void);
+
+#endif

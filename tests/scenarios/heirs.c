@@ -1,0 +1,149 @@
+/* Stream-ordered memory outlives the context that allocated it, whether or not it has spilled. */
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "common/rival.h"
+#include "scenarios/card.h"
+
+#define SMALL (4 * KiB)
+
+struct estate {
+	CUdeviceptr big, small;
+};
+
+static CUdeviceptr alloc_ordered(const struct gpu *gpu, size_t size)
+{
+	CUdeviceptr addr;
+
+	CU(cuMemAllocAsync(&addr, size, gpu->stream));
+	return addr;
+}
+
+/* The plain allocations fill the slack, so the small ones go to slabs. They end with the context.
+ */
+static struct estate build_up(const struct gpu *gpu)
+{
+	struct estate estate = { .big = alloc_ordered(gpu, BIG) };
+
+	for (size_t i = 0; i < 2 * CARD_VRAM / HOT; i++)
+		gpu_alloc(HOT / 2);
+	gpu_alloc(SMALL);
+	estate.small = alloc_ordered(gpu, SMALL);
+	gpu_fill(gpu, estate.big, BIG, 1);
+	gpu_fill(gpu, estate.small, SMALL, 2);
+	CU(cuStreamSynchronize(gpu->stream));
+	return estate;
+}
+
+static void check_whole(const struct gpu *gpu, struct estate estate)
+{
+	CHECK(gpu_holds(gpu, estate.big, BIG, 1));
+	CHECK(gpu_holds(gpu, estate.small, SMALL, 2));
+}
+
+static void dispose_of(const struct gpu *gpu, struct estate estate)
+{
+	CU(cuMemFreeAsync(estate.big, gpu->stream));
+	CU(cuMemFree_v2(estate.small));
+	CU(cuStreamSynchronize(gpu->stream));
+}
+
+static struct gpu open_another(void)
+{
+	CUcontext ctx;
+
+	CU(cuInit(0));
+	CU(cuCtxCreate_v2(&ctx, 0, 0));
+	return gpu_attach();
+}
+
+/* The heir comes later, and may be an orphan's second. */
+static void through_resets(void)
+{
+	struct gpu gpu = gpu_open(0);
+	struct estate estate = build_up(&gpu);
+
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	gpu = gpu_open(0);
+	check_whole(&gpu, estate);
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	gpu = open_another();
+	check_whole(&gpu, estate);
+	dispose_of(&gpu, estate);
+}
+
+static atomic_bool destroyed;
+
+static void *destroy_context(void *ctx)
+{
+	CU(cuCtxDestroy_v2(ctx));
+	destroyed = true;
+	return NULL;
+}
+
+/* The heir is using the memory all the while. */
+static void to_a_busy_heir(void)
+{
+	struct gpu owner = open_another(), heir;
+	struct estate estate = build_up(&owner);
+	pthread_t thread;
+
+	CU(cuCtxSetCurrent(NULL));
+	heir = gpu_open(0);
+	CHECK(!pthread_create(&thread, NULL, destroy_context, owner.ctx));
+	while (!destroyed)
+		check_whole(&heir, estate);
+	CHECK(!pthread_join(thread, NULL));
+	check_whole(&heir, estate);
+	dispose_of(&heir, estate);
+}
+
+/* It still makes way for hotter memory, and the plain allocations have gone. */
+static void and_moves_again(void)
+{
+	struct gpu gpu = gpu_open(0);
+	struct estate estate = build_up(&gpu);
+	size_t in_ram;
+
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	gpu = gpu_open(0);
+	check_whole(&gpu, estate);
+	in_ram = gpu_bytes_in_ram(estate.big, BIG);
+	CHECK_LE(in_ram, BIG - CARD_VRAM / 2);
+	for (int i = 0; i < 3; i++)
+		CHECK_EQ(gpu_bytes_in_ram(gpu_alloc(HOT), HOT), 0);
+	CHECK_GE(gpu_bytes_in_ram(estate.big, BIG), in_ram + 2 * HOT);
+	check_whole(&gpu, estate);
+}
+
+/* No context on its own GPU ever follows. */
+static void freed_from_another_gpu(void)
+{
+	struct gpu gpu = gpu_open(0);
+	struct estate estate = build_up(&gpu);
+
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	gpu = gpu_open(1);
+	dispose_of(&gpu, estate);
+	CHECK_EQ(sim_bytes_held(SIM_HOST), 0);
+}
+
+/* A capture leaves no pause in which to release it, and then its context ends. */
+static void freed_but_not_released(void)
+{
+	struct gpu gpu = gpu_open(0);
+	struct estate estate = build_up(&gpu);
+
+	CU(cuStreamBeginCapture_v2(gpu_stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
+	CU(cuMemFreeAsync(estate.big, gpu.stream));
+	CU(cuMemFreeAsync(estate.small, gpu.stream));
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	UNTIL(!sim_live_objects());
+}
+
+static const struct test_case cases[] = {
+	CASE(through_resets),	      CASE(to_a_busy_heir),	    CASE(and_moves_again),
+	CASE(freed_from_another_gpu), CASE(freed_but_not_released),
+};
+
+TEST_MAIN(cases)
