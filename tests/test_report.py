@@ -204,6 +204,7 @@ def test_command_lines(machine: Machine, line: str, env: dict, size: str, words:
         ("ngl = 9", DENSE, {"LLAMA_ARG_N_GPU_LAYERS": 99}, "all"),
         ("ngl = 9", f"{DENSE} -ngl 99", {}, "all"),
         ("c = 16384", "-m dense", {}, "real"),
+        ("; settings\r[*]\rc = 16384\r", "-m dense", {}, "real"),
     ],
 )
 def test_llama_cpps_config_file(

@@ -32,11 +32,10 @@ struct gb_operands {
 	CUcontext _Atomic ctx; /* the one that it serves, or NULL */
 	struct gb_arena buffer;
 	CUevent read;
-	CUstream reader;  /* on which @read was recorded, or NULL */
-	pthread_t thread; /* tells per-thread streams apart */
-	uint64_t waited;  /* for @read since then, in milliseconds */
-	bool unordered;	  /* @read could not be recorded, so no later call may use the buffer */
-	size_t refused;	  /* a size for which there was no room; 0 if there always was */
+	struct gb_named_stream reader; /* on which @read was recorded, if it has a handle */
+	uint64_t waited;	       /* for @read since then, in milliseconds */
+	bool unordered; /* @read could not be recorded, so no later call may use the buffer */
+	size_t refused; /* a size for which there was no room; 0 if there always was */
 };
 
 /* A buffer that no later call will use, though a product that is queued may still read it. */
@@ -139,7 +138,7 @@ static void retire(struct gb_operands *own, bool alive)
 	}
 	own->buffer = (struct gb_arena){ 0 };
 	own->ctx = NULL;
-	own->reader = NULL;
+	own->reader.handle = NULL;
 	own->refused = 0;
 	own->unordered = false;
 }
@@ -174,8 +173,7 @@ static bool is_vacated(struct gb_operands *own, CUstream stream, uint64_t millis
 {
 	uint64_t left = sub_floor(milliseconds, own->waited);
 
-	if (!own->reader || (own->reader == stream && (stream != CU_STREAM_PER_THREAD ||
-						       pthread_equal(own->thread, pthread_self()))))
+	if (!own->reader.handle || gb_is_stream(own->reader, stream))
 		return true;
 	own->waited += left;
 	return gb_event_is_reached(own->read, left);
@@ -245,8 +243,7 @@ struct gb_operands *gb_operands_stage(struct gb_range inputs[GB_INPUTS], CUstrea
 void gb_operands_read(struct gb_operands *staged, CUstream stream)
 {
 	staged->unordered = gb_cu.cuEventRecord(staged->read, stream);
-	staged->reader = stream;
-	staged->thread = pthread_self();
+	staged->reader = gb_name_stream(stream);
 	staged->waited = 0;
 	inside = false;
 	gb_unlock(&staged->lock);

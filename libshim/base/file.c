@@ -6,7 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/shortage.h"
@@ -74,6 +76,27 @@ int gb_write_text(const char *path, const char *text)
 	err = write(fd, text, strlen(text)) < 0 ? errno : 0;
 	close(fd);
 	return err;
+}
+
+/* O_NONBLOCK, or opening a pipe would wait for a writer. */
+bool gb_scan_file(const char *path, bool (*visit)(const char *bytes, size_t size, void *data),
+		  void *data)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+	void *bytes = MAP_FAILED;
+	struct stat file;
+	bool result;
+
+	if (fd < 0)
+		return false;
+	if (!fstat(fd, &file))
+		bytes = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+	close(fd);
+	if (bytes == MAP_FAILED)
+		return false;
+	result = visit(bytes, (size_t)file.st_size, data);
+	munmap(bytes, (size_t)file.st_size);
+	return result;
 }
 
 bool gb_file_may_reach(size_t size)

@@ -21,6 +21,10 @@ bool gb_read_line(const char *path, int index, char *line, size_t size);
 /* In one write, to a file that exists. Returns 0 or an errno. Safe in a forked child. */
 int gb_write_text(const char *path, const char *text);
 
+/* Has @visit look at all the bytes of a file. False if it cannot be mapped, and else as @visit. */
+bool gb_scan_file(const char *path, bool (*visit)(const char *bytes, size_t size, void *data),
+		  void *data);
+
 /* False if a file of @size would pass RLIMIT_FSIZE, and so send the program SIGXFSZ. */
 bool gb_file_may_reach(size_t size);
 

@@ -11,7 +11,6 @@
  * with the context that the real card gets, and this for what the needs do not show.
  */
 #define OFFER_SLACK GiB
-#define CONTEXT_UNIT 256
 #define BISECTIONS 20
 
 /* The longest context from @low to that of @needs which fits in @memory, or else @low. */
@@ -37,9 +36,10 @@ size_t gb_longest_context(const struct gb_premises *given)
 {
 	size_t total = gb_needs_total(&given->needs);
 	size_t memory = sub_floor(total, gb_split_shortfall(&given->needs, &given->room));
-	struct gb_needs shorter = longest_within(&given->needs, CONTEXT_UNIT, memory);
+	struct gb_needs shorter = longest_within(&given->needs, GB_CONTEXT_UNIT, memory);
 
-	return gb_needs_total(&shorter) <= memory ? round_down(shorter.context, CONTEXT_UNIT) : 0;
+	return gb_needs_total(&shorter) <= memory ? round_down(shorter.context, GB_CONTEXT_UNIT) :
+						    0;
 }
 
 /* A window is taken to fill as the rest does. */

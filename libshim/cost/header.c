@@ -6,7 +6,6 @@
 
 #include "base/size.h"
 
-#define CONTEXT_UNIT 256
 /* For each token of a micro-batch: floats in units of the width, and bytes for each KV cell. */
 #define ACTIVATIONS 10
 #define MASK_BYTES 6
@@ -76,11 +75,11 @@ static bool slides(const struct gb_gguf *model, size_t layer)
 /* Each sequence has a cache of its own, and each window has room for a micro-batch more. */
 static size_t cells_in(const struct gb_gguf *model, const struct gb_use *use, bool sliding)
 {
-	size_t cells = max_size(round_up(use->context, CONTEXT_UNIT) / use->sequences, 1);
+	size_t cells = max_size(round_up(use->context, GB_CONTEXT_UNIT) / use->sequences, 1);
 
 	if (sliding)
 		cells = min_size(cells, windows_of(model).tokens + GB_MICRO_BATCH);
-	return round_up(cells, CONTEXT_UNIT) * use->sequences;
+	return round_up(cells, GB_CONTEXT_UNIT) * use->sequences;
 }
 
 static size_t length_in(const struct gb_gguf *model, size_t layer, size_t given, size_t in_window)

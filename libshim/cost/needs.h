@@ -6,6 +6,8 @@
 
 #define GB_MAX_LAYERS 1024
 #define GB_MAX_CONTEXT ((size_t)1 << 28)
+/* llama.cpp rounds a context up to this many tokens. */
+#define GB_CONTEXT_UNIT 256
 #define GB_MICRO_BATCH 512
 
 /* Sizes are in bytes. The layout is its only pointer, so that plan can get it through a file. */

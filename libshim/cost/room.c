@@ -28,7 +28,7 @@ static void add_others(struct gb_room *room, const struct gb_device *first, size
 bool gb_room_find(struct gb_room *room, size_t gpus, size_t margin, size_t later)
 {
 	struct gb_device *dev;
-	size_t avail, total;
+	size_t avail, total, spare;
 	bool found;
 
 	*room = (struct gb_room){ .fast_path = gb_options.accel != GB_ACCEL_OFF &&
@@ -44,9 +44,9 @@ bool gb_room_find(struct gb_room *room, size_t gpus, size_t margin, size_t later
 	}
 	gb_unlock(&gb_core_lock);
 
-	room->engine_ram = max_size(gb_host_spare("", 0), room->ram);
+	spare = gb_host_spare("", 0);
+	room->engine_ram = max_size(spare, room->ram);
 	if (gb_options.ram == GB_UNSET && gb_options.backend != GB_BACKEND_POOL)
-		room->kept_ram =
-			sub_floor(gb_host_spare("", 0), gb_host_spare_leaving("", 0, later));
+		room->kept_ram = sub_floor(spare, gb_host_spare_leaving("", 0, later));
 	return found;
 }

@@ -10,8 +10,7 @@
 
 struct capture {
 	CUcontext ctx;
-	CUstream stream;
-	pthread_t thread; /* tells per-thread streams apart */
+	struct gb_named_stream stream;
 	bool graphics;
 };
 
@@ -22,16 +21,10 @@ static size_t listed, unlisted;
 static atomic_uint captures;
 static atomic_ulong epoch;
 
-static bool began_on(const struct capture *capture, CUstream stream)
-{
-	return capture->stream == stream &&
-	       (stream != CU_STREAM_PER_THREAD || pthread_equal(capture->thread, pthread_self()));
-}
-
 static bool has_graphics_capture(CUstream stream)
 {
 	for (size_t i = 0; i < listed; i++)
-		if (open_captures[i].graphics && began_on(&open_captures[i], stream))
+		if (open_captures[i].graphics && gb_is_stream(open_captures[i].stream, stream))
 			return true;
 	return false;
 }
@@ -55,7 +48,7 @@ void gb_capture_began(CUstream stream, bool graphics, CUresult err)
 	if (err || (graphics && has_graphics_capture(stream)))
 		count_one_less();
 	else if (listed < MOST_LISTED)
-		open_captures[listed++] = (struct capture){ ctx, stream, pthread_self(), graphics };
+		open_captures[listed++] = (struct capture){ ctx, gb_name_stream(stream), graphics };
 	else
 		unlisted += !graphics;
 	gb_unlock(&captures_lock);
@@ -71,7 +64,7 @@ static void remove_captures(CUstream stream, CUcontext ctx, bool destroyed)
 	for (size_t i = listed; i--;) {
 		struct capture *capture = &open_captures[i];
 
-		if ((ctx ? capture->ctx == ctx : began_on(capture, stream)) &&
+		if ((ctx ? capture->ctx == ctx : gb_is_stream(capture->stream, stream)) &&
 		    (destroyed || !capture->graphics)) {
 			*capture = open_captures[--listed];
 			count_one_less();

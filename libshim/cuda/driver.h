@@ -2,6 +2,8 @@
 #ifndef GB_DRIVER_H
 #define GB_DRIVER_H
 
+#include <pthread.h>
+
 #include "base/util.h"
 #include "cuda/abi.h"
 #include "cuda/calls.h"
@@ -46,6 +48,24 @@ void gb_pop_context(void);
 /* Lets the thread make calls that another's capture would forbid, until the result is put back. */
 CUstreamCaptureMode gb_relax_capture_mode(void);
 void gb_restore_capture_mode(CUstreamCaptureMode mode);
+
+/* A stream as one thread has named it. CU_STREAM_PER_THREAD is another stream on each thread. */
+struct gb_named_stream {
+	CUstream handle;
+	pthread_t thread;
+};
+
+static inline struct gb_named_stream gb_name_stream(CUstream stream)
+{
+	return (struct gb_named_stream){ stream, pthread_self() };
+}
+
+/* Whether @stream, on the calling thread, is the one that was @named. */
+static inline bool gb_is_stream(struct gb_named_stream named, CUstream stream)
+{
+	return named.handle == stream &&
+	       (stream != CU_STREAM_PER_THREAD || pthread_equal(named.thread, pthread_self()));
+}
 
 /* Whether @stream is part of a capture, an invalidated one included. */
 bool gb_stream_capturing(CUstream stream);

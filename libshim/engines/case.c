@@ -102,6 +102,7 @@ bool gb_case_find(struct gb_case *found, const struct gb_settings *settings,
 				   .old_ollama = request->process == GB_PROCESS_OLLAMA_RUNNER };
 	/* Its ggml is linked into a Go program, whose symbols say nothing. */
 	found->build.hidden &= !found->old_ollama;
+	gb_llama_find_flags(&found->build);
 	find_sizes(found, request, run);
 	seen = found->sizes == GB_SIZES_SEEN;
 	if (found->sizes != GB_SIZES_UNKNOWN) {

@@ -1,13 +1,11 @@
 #include "engines/llama_build.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/file.h"
 #include "base/loader.h"
 #include "base/symtab.h"
 #include "engines/ggml/build.h"
@@ -15,36 +13,35 @@
 
 struct search {
 	const char *library; /* the start of its file's name */
-	int fd;
+	const char *text;
+	char *path; /* whoever searches frees it */
 };
 
-static int open_library(struct dl_phdr_info *info, size_t size, void *data)
+static int find_library(struct dl_phdr_info *info, size_t size, void *data)
 {
 	struct search *search = data;
 
 	(void)size;
 	if (starts_with(basename(info->dlpi_name), search->library))
-		search->fd = open(info->dlpi_name, O_RDONLY | O_CLOEXEC);
-	return search->fd >= 0;
+		search->path = strdup(info->dlpi_name);
+	return search->path != NULL;
+}
+
+static bool holds_text(const char *bytes, size_t size, void *data)
+{
+	const struct search *search = data;
+
+	return memmem(bytes, size, search->text, strlen(search->text) + 1);
 }
 
 /* A library holds the names of the functions that it calls, and of the flags that it takes. */
 static bool mentions(const char *library, const char *text)
 {
-	struct search search = { library, -1 };
-	void *bytes = MAP_FAILED;
-	struct stat file;
-	bool found;
+	struct search search = { library, text, NULL };
+	bool found = dl_iterate_phdr(find_library, &search) &&
+		     gb_scan_file(search.path, holds_text, &search);
 
-	if (!dl_iterate_phdr(open_library, &search))
-		return false;
-	if (!fstat(search.fd, &file))
-		bytes = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, search.fd, 0);
-	close(search.fd);
-	if (bytes == MAP_FAILED)
-		return false;
-	found = memmem(bytes, (size_t)file.st_size, text, strlen(text) + 1);
-	munmap(bytes, (size_t)file.st_size);
+	free(search.path);
 	return found;
 }
 
@@ -61,9 +58,13 @@ struct gb_llama_build gb_llama_build(void)
 		.hidden = hidden,
 		.failed = gb_ggml_build_has_failed(),
 		.has_fit = hidden || ggml_has(GB_SIGN_OF_FIT),
-		.has_cache = mentions("libllama-common.so", "--moe-cache-mib"),
-		.has_load_mode = mentions("libllama-common.so", "--load-mode"),
 	};
+}
+
+void gb_llama_find_flags(struct gb_llama_build *build)
+{
+	build->has_cache = mentions("libllama-common.so", "--moe-cache-mib");
+	build->has_load_mode = mentions("libllama-common.so", "--load-mode");
 }
 
 /* Only a call from one library to another can be intercepted. */

@@ -10,7 +10,9 @@ struct gb_llama_build {
 	bool has_fit, has_cache, has_load_mode;
 };
 
+/* The second fills in the last two fields, for which it has to read a library. */
 struct gb_llama_build gb_llama_build(void);
+void gb_llama_find_flags(struct gb_llama_build *build);
 
 /* Whether a dry run would pass through the shim's hooks. */
 bool gb_llama_shows_dry_run(void);

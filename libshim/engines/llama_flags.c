@@ -21,7 +21,17 @@ static char *cut_out(char *text, const char *stops)
 	return text;
 }
 
-/* Lines before any heading are in the section "default". */
+static void copy_line(char *line, const char *section, bool *inside, FILE *pairs)
+{
+	char *text = cut_out(line, ";#"), *equals = strchr(text, '=');
+
+	if (*text == '[')
+		*inside = !strcmp(cut_out(text + 1, "]"), section);
+	else if (*inside && equals)
+		fprintf(pairs, "%s%c%s%c", cut_out(text, "="), '\0', cut_out(equals + 1, ""), '\0');
+}
+
+/* Lines before any heading are in the section "default". A carriage return ends a line too. */
 static void copy_section(FILE *file, const char *section, FILE *pairs)
 {
 	bool inside = !strcmp(section, "default");
@@ -29,15 +39,9 @@ static void copy_section(FILE *file, const char *section, FILE *pairs)
 	char *line = NULL;
 
 	rewind(file);
-	while (getline(&line, &capacity, file) > 0) {
-		char *text = cut_out(line, ";#"), *equals = strchr(text, '=');
-
-		if (*text == '[')
-			inside = !strcmp(cut_out(text + 1, "]"), section);
-		else if (inside && equals)
-			fprintf(pairs, "%s%c%s%c", cut_out(text, "="), '\0',
-				cut_out(equals + 1, ""), '\0');
-	}
+	while (getline(&line, &capacity, file) > 0)
+		for (char *rest = line; rest;)
+			copy_line(strsep(&rest, "\r"), section, &inside, pairs);
 	free(line);
 }
 
@@ -128,14 +132,17 @@ const char *gb_flag_value(const struct gb_settings *settings, const char *variab
 	return value && *value ? value : NULL;
 }
 
-size_t gb_flag_number(const struct gb_settings *settings, const char *variable,
-		      const char *const *flags, size_t most, size_t fallback)
+size_t gb_number_or(const char *text, size_t most, size_t fallback)
 {
-	const char *text = gb_flag_value(settings, variable, flags);
-
 	if (!text || *text < '0' || *text > '9')
 		return fallback;
 	return min_size(strtoull(text, NULL, 10), most);
+}
+
+size_t gb_flag_number(const struct gb_settings *settings, const char *variable,
+		      const char *const *flags, size_t most, size_t fallback)
+{
+	return gb_number_or(gb_flag_value(settings, variable, flags), most, fallback);
 }
 
 bool gb_flag_is_set(const struct gb_settings *settings, const char *variable,
@@ -148,7 +155,8 @@ bool gb_flag_is_set(const struct gb_settings *settings, const char *variable,
 			    GB_WORDS("1", "on", "true", "enabled"));
 }
 
-bool gb_is_off(const char *value)
+bool gb_fit_is_off(const struct gb_settings *settings)
 {
-	return gb_is_one_of(value, GB_WORDS("off", "0", "false", "disabled"));
+	return gb_is_one_of(gb_flag_value(settings, "LLAMA_ARG_FIT", GB_WORDS("-fit", "--fit")),
+			    GB_WORDS("off", "0", "false", "disabled"));
 }

@@ -25,7 +25,8 @@ bool gb_is_one_of(const char *text, const char *const *words);
 const char *gb_flag_value(const struct gb_settings *settings, const char *variable,
 			  const char *const *flags);
 
-/* The same, if it starts with a digit, up to @most; or else @fallback. */
+/* The number that @text starts with, up to @most; or else @fallback. Then the same of a setting. */
+size_t gb_number_or(const char *text, size_t most, size_t fallback);
 size_t gb_flag_number(const struct gb_settings *settings, const char *variable,
 		      const char *const *flags, size_t most, size_t fallback);
 
@@ -33,7 +34,6 @@ size_t gb_flag_number(const struct gb_settings *settings, const char *variable,
 bool gb_flag_is_set(const struct gb_settings *settings, const char *variable,
 		    const char *const *flags);
 
-/* Whether a value means "no". False if it is NULL. */
-bool gb_is_off(const char *value);
+bool gb_fit_is_off(const struct gb_settings *settings);
 
 #endif

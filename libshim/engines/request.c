@@ -85,11 +85,8 @@ static void read_placement(const struct gb_settings *settings, struct gb_engine_
 			 NUMBER(1, 0, "LLAMA_ARG_N_CPU_MOE", "-ncmoe", "--n-cpu-moe");
 
 	if (layers && !gb_is_one_of(layers, GB_WORDS("auto", "-1")))
-		request->gpu_layers =
-			NUMBER(GB_MAX_LAYERS + 1, GB_MAX_LAYERS + 1, "LLAMA_ARG_N_GPU_LAYERS",
-			       "-ngl", "--gpu-layers", "--n-gpu-layers");
-	request->runs_dry = !gb_is_off(VALUE("LLAMA_ARG_FIT", "-fit", "--fit")) &&
-			    !gb_is_one_of(mode, GB_WORDS("tensor"));
+		request->gpu_layers = gb_number_or(layers, GB_MAX_LAYERS + 1, GB_MAX_LAYERS + 1);
+	request->runs_dry = !gb_fit_is_off(settings) && !gb_is_one_of(mode, GB_WORDS("tensor"));
 	request->fits_itself = request->runs_dry && request->gpu_layers == GB_UNSET && !overrides &&
 			       !gb_is_one_of(mode, GB_WORDS("row")) &&
 			       !VALUE("LLAMA_ARG_TENSOR_SPLIT", "-ts", "--tensor-split");

@@ -1,16 +1,13 @@
 #include "interpose/bypass.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "api/start.h"
+#include "base/file.h"
 #include "base/loader.h"
 #include "base/log.h"
 #include "base/shim.h"
@@ -53,34 +50,16 @@ static void check_dlsym(void)
 			       owner.dli_fname);
 }
 
-static bool names_cuda(const char *text, size_t size)
+/* A library holds the names of those that it links to, and a static runtime that of the driver. */
+static bool names_cuda(const char *text, size_t size, void *unused)
 {
 	static const char *const libraries[] = { "libcuda", "libcublas", "libcudnn" };
 
+	(void)unused;
 	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++)
 		if (memmem(text, size, libraries[i], strlen(libraries[i])))
 			return true;
 	return false;
-}
-
-/* A library holds the names of those that it links to, and a static runtime that of the driver. */
-static bool file_names_cuda(const char *path)
-{
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-	void *bytes = MAP_FAILED;
-	struct stat file;
-	bool found;
-
-	if (fd < 0)
-		return false;
-	if (!fstat(fd, &file))
-		bytes = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-	close(fd);
-	if (bytes == MAP_FAILED)
-		return false;
-	found = names_cuda(bytes, (size_t)file.st_size);
-	munmap(bytes, (size_t)file.st_size);
-	return found;
 }
 
 static void tell_of_deep_binding(const char *name)
@@ -97,7 +76,8 @@ static void check_deep_binding(const char *path)
 {
 	const char *name = basename(path);
 
-	if (names_cuda(name, strlen(name)) || (name != path && file_names_cuda(path)))
+	if (names_cuda(name, strlen(name), NULL) ||
+	    (name != path && gb_scan_file(path, names_cuda, NULL)))
 		tell_of_deep_binding(name);
 	else if (!atomic_flag_test_and_set(&suspect_taken))
 		snprintf(suspect, sizeof(suspect), "%s", name);

@@ -9,8 +9,7 @@ struct bounce {
 	CUcontext ctx;
 	void *bytes;
 	CUevent used; /* after its last use, on @stream */
-	CUstream stream;
-	pthread_t thread; /* tells per-thread streams apart */
+	struct gb_named_stream stream;
 	bool taken;
 };
 
@@ -21,10 +20,7 @@ static bool suits(const struct bounce *bounce, CUcontext ctx, CUstream stream)
 {
 	if (bounce->taken || bounce->ctx != ctx)
 		return false;
-	if (bounce->stream == stream &&
-	    (stream != CU_STREAM_PER_THREAD || pthread_equal(bounce->thread, pthread_self())))
-		return true;
-	return !gb_cu.cuEventQuery(bounce->used);
+	return gb_is_stream(bounce->stream, stream) || !gb_cu.cuEventQuery(bounce->used);
 }
 
 static CUresult add_bounce(CUcontext ctx)
@@ -62,8 +58,7 @@ CUresult gb_bounce_take(CUstream stream, void **bytes)
 	err = bounce ? gb_cu.cuStreamWaitEvent(stream, bounce->used, 0) : add_bounce(ctx);
 	if (!err) {
 		bounce = bounce ? bounce : bounces;
-		bounce->stream = stream;
-		bounce->thread = pthread_self();
+		bounce->stream = gb_name_stream(stream);
 		bounce->taken = true;
 		*bytes = bounce->bytes;
 	}
@@ -77,7 +72,7 @@ void gb_bounce_put(void *bytes)
 	gb_lock(&bounces_lock);
 	for (struct bounce *bounce = bounces; bounce; bounce = bounce->next)
 		if (bounce->bytes == bytes && bounce->ctx == gb_current_context())
-			bounce->taken = gb_cu.cuEventRecord(bounce->used, bounce->stream);
+			bounce->taken = gb_cu.cuEventRecord(bounce->used, bounce->stream.handle);
 	gb_unlock(&bounces_lock);
 }
 

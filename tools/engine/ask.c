@@ -27,7 +27,7 @@ static void measure(void *data)
 static bool has_turned_fit_off(char *const *argv)
 {
 	struct gb_settings settings = gb_settings_open(argv);
-	bool off = gb_is_off(gb_flag_value(&settings, "LLAMA_ARG_FIT", GB_WORDS("-fit", "--fit")));
+	bool off = gb_fit_is_off(&settings);
 
 	gb_settings_close(&settings);
 	return off;
