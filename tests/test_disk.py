@@ -128,6 +128,22 @@ def test_ram_caches_experts(run, disk):
     assert large["disk"]["read_bytes"] < small["disk"]["read_bytes"]
 
 
+@pytest.mark.builds("release", "tsan")
+@both_ways
+def test_what_vram_evicts_goes_back_to_ram(run, disk, way):
+    stats = paged(run, disk, "paths", "many_tokens", "moe", way).stats
+    assert 0 < stats["disk"]["returned_bytes"] < stats["expert_cache"]["fetched_bytes"]
+
+
+def test_a_prompt_reads_ahead_and_across_layers_if_its_batches_repeat(run, disk):
+    random, similar = (
+        paged(run, disk, "paths", case, "moe", "live", vram="68M", ram="40M").stats["disk"]
+        for case in ("separate_prompts", "similar_prompts")
+    )
+    shares = [reads["read_ahead_bytes"] / reads["read_bytes"] for reads in (random, similar)]
+    assert 1 / 4 < shares[0] < shares[1]
+
+
 def test_a_model_that_fits_in_memory_does_not_use_it(run, disk):
     result = run("accel/paths", "tokens", "moe", "live", env=variables(disk, "moe", ram="1G")).ok()
     assert result.stats["peak_bytes"]["disk"] == result.stats["disk"]["cache_peak_bytes"] == 0
@@ -288,11 +304,13 @@ def test_a_freed_model_leaves_no_file_open(run, disk):
 
 
 @pytest.mark.sim_only
-@pytest.mark.parametrize(("phase", "stride"), [("start", 23), ("token", 5)])
-def test_a_failed_driver_call_never_gives_a_wrong_result(run, disk, phase, stride):
-    assert paged(run, disk, "staleness", "failures", "dense", phase, stride).stats["launches"][
-        "staged"
-    ]
+@pytest.mark.parametrize(
+    ("kind", "phase", "stride"),
+    [("dense", "start", 23), ("dense", "token", 5), ("moe", "token", 3)],
+)
+def test_a_failed_driver_call_never_gives_a_wrong_result(run, disk, kind, phase, stride):
+    launches = paged(run, disk, "staleness", "failures", kind, phase, stride).stats["launches"]
+    assert launches["cached" if kind == "moe" else "staged"]
 
 
 @pytest.mark.parametrize(

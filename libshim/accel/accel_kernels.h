@@ -38,7 +38,8 @@ typedef u32 gb_words __attribute__((vector_size(16), may_alias));
 
 struct gb_job {
 	u32 expert, slot;
-	u32 done; /* tiles that the slot has already */
+	u32 done;    /* tiles that the slot has already */
+	u32 evicted; /* the entry whose bytes the slot still has, plus one; or 0 */
 };
 
 /*
@@ -139,7 +140,6 @@ struct gb_filling {
 
 struct gb_fetch {
 	struct gb_filling group;
-	struct gb_paging paging;
 };
 
 struct gb_speculate {
@@ -175,11 +175,27 @@ enum {
 	GB_NEEDS_ALL
 };
 
-/* Tells the host that, for the gb_fetch of @head or, if that is NULL, for the gb_gather. */
+/* In RAM: what gb_ask tells the host, and what the host answers. */
+struct gb_errand {
+	u8 needs[GB_MAX_EXPERTS]; /* by expert */
+	u32 evicted[GB_MAX_IDS];  /* by job */
+	/* For each job that evicts, by member: that expert's address if RAM wants it back, or 0. */
+	u64 homes[GB_MAX_IDS][GB_MAX_MEMBERS];
+};
+
+/* Before the gb_exchange of @head or, if that is NULL, before the gb_gather. */
 struct gb_ask {
-	u8 *needs; /* by expert, in RAM */
+	struct gb_errand *errand;
 	const struct gb_table_head *head;
 	struct gb_gather gather; /* its @experts counts in either case */
+};
+
+/* As gb_fetch, for experts on disk. What it evicts goes back to RAM, over the idle direction. */
+struct gb_exchange {
+	struct gb_filling group;
+	struct gb_paging paging;
+	const struct gb_errand *errand;
+	u64 *receipt; /* see gb_pager_take_back() */
 };
 
 /* All zeros is none. */
@@ -277,6 +293,7 @@ GB_DEVICE void gb_publish(struct gb_counting counting, struct gb_gpu_counters co
 
 /* copy_kernels.c, with any number of blocks but for gb_ask and gb_tally. */
 GB_KERNEL gb_fetch(struct gb_fetch p);
+GB_KERNEL gb_exchange(struct gb_exchange p);
 GB_KERNEL gb_speculate(struct gb_speculate p);
 GB_KERNEL gb_gather(struct gb_gather p);
 GB_KERNEL gb_copy_paged(struct gb_paged_copy p);

@@ -54,24 +54,38 @@ GB_DEVICE void copy_tile(struct gb_copy whole, struct gb_paging paging, u64 tile
 	} while (at < end);
 }
 
+/* One tile of the copy that fills a slot with one member of an expert. */
+struct slot_tile {
+	struct gb_copy whole;
+	u32 member, tile;
+};
+
 /* A slot's tiles are numbered through its members. */
-GB_DEVICE void copy_slot_tile(const struct gb_filling *p, struct gb_paging paging, u64 expert,
-			      u64 slot, u32 tile)
+GB_DEVICE struct slot_tile find_tile(const struct gb_filling *p, u64 expert, u64 slot, u32 tile)
 {
-	struct gb_copy found = { 0, 0, 0 };
-	u32 before = 0, start = 0;
+	struct slot_tile found = { { 0, 0, 0 }, 0, 0 };
+	u32 before = 0;
 
 	GB_UNROLL
 	for (u32 m = 0; m < GB_MAX_MEMBERS; m++) {
 		if (tile >= before && p->members[m].size) {
-			found = p->members[m];
-			start = before;
+			found.whole = p->members[m];
+			found.member = m;
+			found.tile = tile - before;
 		}
 		before += gb_tiles(p->members[m].size);
 	}
-	found.dst += slot * found.size;
-	found.src += expert * found.size;
-	copy_tile(found, paging, tile - start);
+	found.whole.dst += slot * found.whole.size;
+	found.whole.src += expert * found.whole.size;
+	return found;
+}
+
+GB_DEVICE void copy_slot_tile(const struct gb_filling *p, u64 expert, u64 slot, u32 tile)
+{
+	struct slot_tile found = find_tile(p, expert, slot, tile);
+	struct gb_paging unpaged = { 0, 0 };
+
+	copy_tile(found.whole, unpaged, found.tile);
 }
 
 /* The blocks take tiles in turn, and carry on from one job to the next. */
@@ -84,11 +98,51 @@ GB_KERNEL gb_fetch(struct gb_fetch p)
 		struct gb_job job = head->job[j];
 
 		for (tile += job.done; tile < p.group.slot_tiles; tile += gb_blocks())
-			copy_slot_tile(&p.group, p.paging, job.expert, job.slot, tile);
+			copy_slot_tile(&p.group, job.expert, job.slot, tile);
 		tile -= p.group.slot_tiles;
 	}
 	if (!gb_block() && !gb_thread())
 		head->unfetched = 0;
+}
+
+/* Copies what the tile holds now to the pages that lie wholly within the expert at @home. */
+GB_DEVICE void return_tile(struct slot_tile found, u64 home, struct gb_paging paging)
+{
+	u64 first = (home + GB_PAGE - 1) / GB_PAGE * GB_PAGE, start = home + found.tile * GB_TILE;
+	u64 end = gb_smaller(start + GB_TILE, (home + found.whole.size) / GB_PAGE * GB_PAGE);
+
+	for (u64 at = start < first ? first : start, part; at < end; at += part) {
+		part = gb_smaller(end - at, GB_PAGE - at % GB_PAGE);
+		copy_bytes((u8 *)(at + paging.shift[(at - paging.base) / GB_PAGE]),
+			   found.whole.dst + (at - home), (u32)part);
+	}
+}
+
+/* The blocks are not in step, so some send while others fetch. */
+GB_KERNEL gb_exchange(struct gb_exchange p)
+{
+	struct gb_table_head *head = p.group.head;
+	u32 jobs = head->jobs, tile = gb_block();
+
+	for (u32 j = 0; j < jobs; j++) {
+		struct gb_job job = head->job[j];
+
+		for (tile += job.done; tile < p.group.slot_tiles; tile += gb_blocks()) {
+			struct slot_tile found = find_tile(&p.group, job.expert, job.slot, tile);
+			u64 home = job.evicted ? p.errand->homes[j][found.member] : 0;
+
+			if (home)
+				return_tile(found, home, p.paging);
+			/* The two copies may share the tile out differently among the threads. */
+			gb_barrier();
+			copy_tile(found.whole, p.paging, found.tile);
+		}
+		tile -= p.group.slot_tiles;
+	}
+	if (!gb_block() && !gb_thread()) {
+		head->unfetched = 0;
+		*p.receipt = 1;
+	}
 }
 
 /*
@@ -99,7 +153,6 @@ GB_DEVICE u32 fill_spare(const struct gb_filling *group, struct gb_spare *spare,
 			 const volatile u32 *halt)
 {
 	GB_SHARED u32 taken;
-	struct gb_paging unpaged = { 0, 0 };
 	u32 expert = spare->entry - 1 - group->first, slot = spare->slot;
 
 	while (expert < group->experts) {
@@ -112,7 +165,7 @@ GB_DEVICE u32 fill_spare(const struct gb_filling *group, struct gb_spare *spare,
 		gb_barrier();
 		if (tile >= group->slot_tiles)
 			return tile != HALTED;
-		copy_slot_tile(group, unpaged, expert, slot, tile);
+		copy_slot_tile(group, expert, slot, tile);
 	}
 	return 1;
 }
@@ -172,15 +225,21 @@ GB_DEVICE u32 home_of(const struct gb_gather *p, u32 expert)
 
 GB_KERNEL gb_ask(struct gb_ask p)
 {
+	u8 *needs = p.errand->needs;
+	u32 jobs = p.head ? p.head->jobs : 0;
+
 	gb_for_each_item(e, p.gather.experts) {
 		if (p.head || !is_used(&p.gather, e) || is_in(&p.gather.present, e))
-			p.needs[e] = GB_NEEDS_NOTHING;
+			needs[e] = GB_NEEDS_NOTHING;
 		else
-			p.needs[e] = home_of(&p.gather, e) ? GB_NEEDS_TAIL : GB_NEEDS_ALL;
+			needs[e] = home_of(&p.gather, e) ? GB_NEEDS_TAIL : GB_NEEDS_ALL;
 	}
 	gb_barrier();
-	gb_for_each_item(j, p.head ? p.head->jobs : 0)
-		p.needs[p.head->job[j].expert] = GB_NEEDS_ALL;
+	gb_for_each_item(j, jobs)
+		needs[p.head->job[j].expert] = GB_NEEDS_ALL;
+	/* Only gb_admit makes more jobs than this, and it evicts nothing. */
+	gb_for_each_item(j, p.head ? GB_MAX_IDS : 0)
+		p.errand->evicted[j] = j < jobs ? p.head->job[j].evicted : 0;
 }
 
 GB_KERNEL gb_gather(struct gb_gather p)

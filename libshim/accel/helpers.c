@@ -29,6 +29,7 @@ static const struct {
 	unsigned int module, blocks;
 } kernels[GB_HELPERS] = {
 	[GB_FETCH] = { "gb_fetch", COPY, COPY_BLOCKS },
+	[GB_EXCHANGE] = { "gb_exchange", COPY, COPY_BLOCKS },
 	[GB_SPECULATE] = { "gb_speculate", COPY, SPECULATING_BLOCKS },
 	[GB_GATHER] = { "gb_gather", COPY, COPY_BLOCKS },
 	[GB_COPY_PAGED] = { "gb_copy_paged", COPY, COPY_BLOCKS },

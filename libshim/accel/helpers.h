@@ -7,6 +7,7 @@
 
 enum gb_helper {
 	GB_FETCH,
+	GB_EXCHANGE,
 	GB_SPECULATE,
 	GB_GATHER,
 	GB_COPY_PAGED,
@@ -34,11 +35,11 @@ struct gb_common {
 	u32 columns[GB_MAX_EXPERTS]; /* see gb_count */
 };
 
-/* The RAM that they write. */
+/* The RAM that they share with the host. */
 struct gb_mirror {
 	struct gb_gpu_counters counters;
 	struct gb_news news[GB_NEWS_ENTRIES];
-	u8 needs[GB_MAX_EXPERTS]; /* see gb_ask */
+	struct gb_errand errand;
 };
 
 /* All zeros is stopped. */

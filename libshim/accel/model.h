@@ -18,7 +18,8 @@ struct gb_weight {
 	unsigned int member;
 	struct gb_group *routes;     /* if it is that one's router */
 	struct gb_weight *successor; /* the one staged after it last time; only ever a guess */
-	struct gb_weight *read_next; /* the same for reads from disk, under the pager's lock */
+	/* The same for reads from disk, whole and for a batch. The pager's lock guards them. */
+	struct gb_weight *read_next, *batched_next;
 };
 
 /* The tensors that one routing decision indexes. A slot holds one expert's part of each. */
@@ -33,6 +34,8 @@ struct gb_group {
 	/* The step, and its ids, that last counted as a use of the experts. */
 	uint64_t counted_step;
 	const void *counted_ids;
+
+	struct gb_expert_set last_needed; /* from disk, by a batch; under the pager's lock */
 
 	/* For guesses alone. */
 	struct gb_weight *router; /* or NULL */
@@ -51,9 +54,10 @@ struct gb_model {
 	struct gb_bank *banks;
 
 	/* See paged.c. */
-	const u8 *needs;
+	struct gb_errand *errand;
 	size_t paged_matrices; /* in bytes */
-	struct gb_weight *last_read;
+	struct gb_weight *last_read, *last_batched;
+	bool batches_repeat;
 };
 
 #define gb_for_each_model(model, list) \

@@ -1,9 +1,14 @@
 #include "accel/paged.h"
 
+#include <string.h>
+
 #include "disk/pager.h"
 
 /* Enough to keep every reader busy while a small matrix is used. */
 #define READ_AHEAD (16 * MiB)
+/* A fast disk reads about this fraction of a tensor of experts while a batch copies and uses one.
+ */
+#define BATCH_AHEAD 4
 
 /* The host functions. They may not call the driver, and take no lock but the pager's. */
 
@@ -57,45 +62,135 @@ static void read_whole(void *data)
 	gb_pager_end(pager_of(weight));
 }
 
-/* A token's experts are kept. Those of a batch, which has tails too, are a scan. */
-static void want_experts(const struct gb_weight *weight, bool batch)
+static size_t offset_of(const struct gb_weight *weight, size_t expert)
+{
+	return weight->tensor->offset + expert * weight->tensor->stride;
+}
+
+static void want_misses(const struct gb_weight *weight)
 {
 	const struct gb_tensor *tensor = weight->tensor;
-	const u8 *needs = weight->model->needs;
 
 	for (size_t e = 0; e < tensor->experts; e++) {
-		size_t start = tensor->offset + e * tensor->stride;
-
-		if (needs[e] == GB_NEEDS_ALL)
-			gb_pager_want(pager_of(weight), start, tensor->stride, !batch);
-		if (needs[e] != GB_NEEDS_NOTHING && batch)
-			gb_pager_want(pager_of(weight), start + tensor->stride, GB_TAIL, false);
+		if (weight->model->errand->needs[e] == GB_NEEDS_NOTHING)
+			continue;
+		gb_pager_want(pager_of(weight), offset_of(weight, e), tensor->stride, true);
+		gb_pager_hand_over(pager_of(weight), offset_of(weight, e), tensor->stride);
 	}
 }
 
-static void read_experts(struct gb_weight *const weights[], unsigned int count, bool batch)
+/* Fills in @homes for an entry of @bank, which the cache is evicting. */
+static void take_back(const struct gb_model *model, const struct gb_bank *bank, size_t entry,
+		      u64 homes[GB_MAX_MEMBERS])
 {
-	struct gb_pager *pager = pager_of(weights[0]);
+	memset(homes, 0, GB_MAX_MEMBERS * sizeof(*homes));
+	gb_for_each_group(group, model) {
+		if (group->bank != bank || entry - group->first >= bank->experts)
+			continue;
+		for (unsigned int m = 0; m < group->count; m++) {
+			size_t offset = offset_of(group->members[m], entry - group->first);
 
-	gb_pager_begin(pager);
-	for (unsigned int i = 0; i < count; i++)
-		want_experts(weights[i], batch);
-	gb_pager_fetch(pager);
-	gb_pager_end(pager);
+			if (gb_pager_take_back(model->region->pager, offset, bank->strides[m]))
+				homes[m] = model->region->range.start + offset;
+		}
+	}
 }
 
 static void read_misses(void *data)
 {
 	const struct gb_group *group = data;
+	const struct gb_model *model = group->lead->model;
+	struct gb_errand *errand = model->errand;
 
-	read_experts(group->members, group->count, false);
+	gb_pager_begin(model->region->pager);
+	for (unsigned int m = 0; m < group->count; m++)
+		want_misses(group->members[m]);
+	gb_pager_fetch(model->region->pager);
+	for (size_t j = 0; j < GB_MAX_IDS; j++)
+		if (errand->evicted[j])
+			take_back(model, group->bank, errand->evicted[j] - 1, errand->homes[j]);
+	gb_pager_end(model->region->pager);
+}
+
+/* A batch is a scan, and reads each expert's tail too. Returns how much has to be read. */
+static size_t want_for_batch(const struct gb_weight *weight, size_t expert, u8 need)
+{
+	size_t start = offset_of(weight, expert), stride = weight->tensor->stride;
+
+	if (need == GB_NEEDS_ALL)
+		return gb_pager_want(pager_of(weight), start, stride + GB_TAIL, false);
+	return need == GB_NEEDS_TAIL ?
+		       gb_pager_want(pager_of(weight), start + stride, GB_TAIL, false) :
+		       0;
+}
+
+static bool was_needed(const struct gb_group *group, size_t expert)
+{
+	return group->last_needed.bits[expert / 32] >> expert % 32 & 1;
+}
+
+/* Notes the experts that a batch needs of a layer, and whether its last batch foretold most. */
+static void note_batch(struct gb_model *model, struct gb_group *group)
+{
+	struct gb_expert_set now = { { 0 } };
+	size_t count = 0, foretold = 0;
+
+	for (size_t e = 0; e < group->bank->experts; e++) {
+		if (model->errand->needs[e] != GB_NEEDS_ALL)
+			continue;
+		now.bits[e / 32] |= 1U << e % 32;
+		foretold += was_needed(group, e);
+		count++;
+	}
+	group->last_needed = now;
+	model->batches_repeat = 4 * foretold >= 3 * count;
+}
+
+/*
+ * A layer's tensors share their ids, so the next one's needs are known. Another layer's are
+ * guessed to be those of its last batch. This asks for no more than the disk can read meanwhile,
+ * because what is needed would queue behind it.
+ */
+static void want_next_batch(const struct gb_weight *weight)
+{
+	const struct gb_weight *next = weight->batched_next;
+	size_t bytes = 0, most;
+
+	if (!next || (next->group != weight->group && !weight->model->batches_repeat))
+		return;
+	most = max_size(READ_AHEAD, next->tensor->size / BATCH_AHEAD);
+	for (size_t e = 0; e < next->tensor->experts && bytes < most; e++)
+		if (was_needed(next->group, e))
+			bytes += want_for_batch(next, e, GB_NEEDS_ALL);
+}
+
+static void look_ahead(struct gb_weight *weight)
+{
+	struct gb_model *model = weight->model;
+	struct gb_weight *last = model->last_batched;
+
+	/* A small batch has found all its experts in VRAM's cache, and says nothing of the next. */
+	if (!memchr(model->errand->needs, GB_NEEDS_ALL, weight->tensor->experts))
+		return;
+	if (!last || last->group != weight->group)
+		note_batch(model, weight->group);
+	if (last)
+		last->batched_next = weight;
+	model->last_batched = weight;
+	want_next_batch(weight);
 }
 
 static void read_batch(void *data)
 {
 	struct gb_weight *weight = data;
 
-	read_experts(&weight, 1, true);
+	gb_pager_begin(pager_of(weight));
+	for (size_t e = 0; e < weight->tensor->experts; e++)
+		want_for_batch(weight, e, weight->model->errand->needs[e]);
+	gb_pager_fetch(pager_of(weight));
+	if (weight->group)
+		look_ahead(weight);
+	gb_pager_end(pager_of(weight));
 }
 
 CUresult gb_paged_copy(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
@@ -113,7 +208,7 @@ static CUresult ask_and_read(const struct gb_helpers *helpers, CUstream stream, 
 {
 	CUresult err;
 
-	ask.needs = helpers->mirror_on_gpu->needs;
+	ask.errand = &helpers->mirror_on_gpu->errand;
 	err = gb_helper_launch(helpers, GB_ASK, stream, &ask);
 	return err ? err : gb_cu.cuLaunchHostFunc(stream, read, data);
 }
@@ -122,8 +217,12 @@ CUresult gb_paged_fetch(const struct gb_helpers *helpers, CUstream stream, struc
 {
 	struct gb_ask ask = { .head = group->bank->table.head,
 			      .gather.experts = group->bank->experts };
+	const struct gb_pager *pager = pager_of(group->lead);
+	struct gb_exchange exchange = { gb_group_filling(group), gb_pager_paging(pager),
+					&helpers->mirror_on_gpu->errand, gb_pager_receipt(pager) };
+	CUresult err = ask_and_read(helpers, stream, ask, read_misses, group);
 
-	return ask_and_read(helpers, stream, ask, read_misses, group);
+	return err ? err : gb_helper_launch(helpers, GB_EXCHANGE, stream, &exchange);
 }
 
 CUresult gb_paged_gather(const struct gb_helpers *helpers, CUstream stream,

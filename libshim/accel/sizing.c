@@ -220,7 +220,7 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 		return;
 	model = gb_model_new(region);
 	if (model && (accel->ctx || gb_accel_start(accel, region->dev, region->ctx))) {
-		model->needs = accel->helpers.mirror->needs;
+		model->errand = &accel->helpers.mirror->errand;
 		model->next = accel->models;
 		accel->models = model;
 		note_move(model);

@@ -1,8 +1,8 @@
 /*
  * When each device is rebalanced, that is, brought into line with a fresh plan.
  *
- *   steady -> due      The program's holdings or their ranks have changed, or VRAM has come free.
- *   any    -> urgent   The watcher finds that VRAM has to be given back, or that there is garbage.
+ *   steady -> due      The program's holdings or their ranks have changed, or memory has come free.
+ *   any    -> urgent   The watcher finds that memory has to be given back, or finds garbage.
  *   urgent -> due      That has passed, or the watcher has rebalanced for a program that is idle.
  *   any    -> steady   A launch has rebalanced.
  *
@@ -40,6 +40,7 @@ struct gb_balance {
 	bool releasing; /* for greenboost release, which waits for the answer */
 	size_t ceiling; /* on VRAM, after that */
 	unsigned int capped; /* looks for which the ceiling still holds */
+	uint64_t ram_calm;   /* looks in a row at which the cache of the disk could have grown */
 };
 
 extern struct gb_balance gb_balances[GB_MAX_DEVICES];

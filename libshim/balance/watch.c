@@ -14,11 +14,17 @@
 #include "base/shim.h"
 #include "base/thread.h"
 #include "budget/accounts.h"
+#include "budget/backends.h"
+#include "budget/shrinker.h"
 #include "memory/region.h"
 #include "status/publish.h"
 
 /* Looks without a launch after which a program is idle. */
 #define IDLE_LOOKS 3
+/* Looks for which RAM has to stay free before the cache of the disk grows into it. */
+#define CALM_LOOKS (3 * GB_LOOKS_A_SECOND)
+/* It grows by no less than this fraction, because that takes a pause. */
+#define LEAST_GROWTH 32
 /* The most seconds that an exit waits for the watcher. */
 #define EXIT_WAIT 2
 
@@ -66,13 +72,28 @@ static enum gb_reaction react(struct gb_device *dev, struct gb_balance *balance)
 	return balance->releasing ? GB_GIVE : reaction;
 }
 
+/* The cache of the disk follows the machine's free RAM. If it fails to grow, it is not asked twice.
+ */
+static enum gb_reaction react_to_ram(struct gb_device *dev, struct gb_balance *balance)
+{
+	struct gb_demand cache = gb_demand_of(dev, GB_CACHE_RAM, NULL);
+	size_t step = min_size(cache.wanted, max_size(cache.yielding / LEAST_GROWTH, dev->extent));
+
+	if (gb_ram_owed(cache)) {
+		balance->ram_calm = 0;
+		return GB_GIVE;
+	}
+	balance->ram_calm = step && gb_ram_room(dev) >= step ? balance->ram_calm + 1 : 0;
+	return balance->ram_calm == CALM_LOOKS ? GB_GROW : GB_STAY;
+}
+
 static void look_at(struct gb_device *dev)
 {
 	struct gb_balance *balance = &gb_balances[dev->ordinal];
-	enum gb_reaction reaction = react(dev, balance);
+	enum gb_reaction reaction = react(dev, balance), to_ram = react_to_ram(dev, balance);
 
-	gb_set_urgent(dev, reaction == GB_GIVE || dev->garbage);
-	if (reaction == GB_GROW && gb_has_spilled())
+	gb_set_urgent(dev, reaction == GB_GIVE || to_ram == GB_GIVE || dev->garbage);
+	if ((reaction == GB_GROW && gb_has_spilled()) || to_ram == GB_GROW)
 		gb_rebalance_soon(dev);
 	if (balance->state == GB_URGENT && idle_looks == IDLE_LOOKS)
 		gb_rebalance(dev, false, GB_IF_CONVENIENT);

@@ -11,7 +11,7 @@
 #include "base/util.h"
 
 struct gb_stats {
-	atomic_size_t disk_read, disk_written;
+	atomic_size_t disk_read, disk_read_ahead, disk_written, disk_returned;
 	atomic_size_t moved_bytes, refused;
 	atomic_size_t staged, prefetched, cached, gathered, in_place;
 	atomic_size_t probation_passed, probation_failed;

@@ -1,5 +1,9 @@
 #include "budget/shrinker.h"
 
+#include "budget/accounts.h"
+#include "host/hostmem.h"
+#include "tiers/pool.h"
+
 const struct gb_shrinker *gb_shrinkers[GB_STOCKS];
 
 struct gb_demand gb_demand_of(struct gb_device *dev, enum gb_stock stock,
@@ -18,6 +22,19 @@ void gb_shrinker_resize(struct gb_device *dev, enum gb_stock stock, size_t spare
 }
 
 /* RAM comes first, because its backends test themselves with VRAM that the fast path may take. */
+/* What goes back to the pool helps only if the kernel can take it from there, as it can its rest.
+ */
+size_t gb_ram_owed(struct gb_demand demand)
+{
+	size_t deficit = demand.yielding ? gb_host_deficit("", gb_accounts.unseen) : 0;
+
+	if (!deficit || !demand.pooled)
+		return min_size(deficit, demand.yielding);
+	if (!gb_pool_shrinks())
+		return min_size(deficit, demand.yielding - demand.pooled);
+	return min_size(sub_floor(deficit, gb_pool_supply().set_aside), demand.yielding);
+}
+
 CUresult gb_shrinkers_admit(struct gb_region *region)
 {
 	CUresult err = CUDA_SUCCESS;

@@ -23,6 +23,8 @@ struct gb_demand {
 	size_t dense_buffers, expert_buffers;
 	size_t required; /* in place of those, where weights on disk cannot be read without */
 	bool cache;
+	/* For RAM: how much more it has a use for, and how much of @yielding is the pool's. */
+	size_t wanted, pooled;
 };
 
 /* Only the first two functions are needed. */
@@ -54,6 +56,9 @@ static inline size_t gb_yielding(struct gb_device *dev, enum gb_stock stock)
 }
 
 void gb_shrinker_resize(struct gb_device *dev, enum gb_stock stock, size_t spare, bool grow);
+
+/* How much of the RAM that a cache holds, by its @demand, should go back to the machine now. */
+size_t gb_ram_owed(struct gb_demand demand);
 
 /* These call every shrinker that has the function. */
 CUresult gb_shrinkers_admit(struct gb_region *region);

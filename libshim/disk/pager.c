@@ -1,3 +1,8 @@
+/*
+ * The pages are evicted in order of their last use. Those that VRAM has just been given go first
+ * instead, and come back when VRAM evicts them. So the two hold different experts, and add up to
+ * one cache.
+ */
 #include "disk/pager.h"
 
 #include <errno.h>
@@ -8,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/stats.h"
 #include "disk/readers.h"
 #include "disk/store.h"
 
@@ -32,6 +38,7 @@ struct frame {
 	u32 page;
 	u8 list;
 	bool kept;
+	bool promised; /* a kernel is to fill it, and may not have */
 };
 
 struct job {
@@ -53,7 +60,10 @@ struct gb_pager {
 	u64 *shift;
 	u32 *frame_of; /* by page */
 	struct frame *frames;
-	u32 end; /* of the frames that have memory */
+	u32 end;     /* of the frames that have memory */
+	size_t held; /* of those */
+	/* A write has come after a request, so what VRAM evicts may be older than the store. */
+	bool requested, rewritten;
 
 	/* A ring of @pages, which the largest request fits, so that none can fail for lack of room.
 	 */
@@ -156,6 +166,7 @@ static void unlink_frame(struct gb_pager *pager, u32 index)
 {
 	const struct frame *frame = &pager->frames[index];
 
+	pager->held -= frame->list == HELD;
 	pager->frames[frame->prev].next = frame->next;
 	pager->frames[frame->next].prev = frame->prev;
 }
@@ -165,6 +176,7 @@ static void link_frame(struct gb_pager *pager, u32 index, u8 list, bool front)
 {
 	struct frame *frames = pager->frames, *frame = &frames[index];
 
+	pager->held += list == HELD;
 	frame->list = list;
 	frame->prev = front ? list : frames[list].prev;
 	frame->next = frames[frame->prev].next;
@@ -182,12 +194,19 @@ static void evict(struct gb_pager *pager, u32 index)
 		pager->frame_of[frame->page] = NOT_CACHED;
 		pager->shift[frame->page] = 0;
 	}
-	frame->kept = false;
+	frame->kept = frame->promised = false;
 }
 
+static void make_free(struct gb_pager *pager, u32 index)
+{
+	evict(pager, index);
+	link_frame(pager, index, FREE, true);
+}
+
+/* The receipt follows the shifts. */
 size_t gb_pager_table_size(size_t size)
 {
-	return round_up(size / GB_PAGE * sizeof(u64), GB_PAGE);
+	return round_up((size / GB_PAGE + 1) * sizeof(u64), GB_PAGE);
 }
 
 static void free_tables(struct gb_pager *pager)
@@ -253,10 +272,8 @@ void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size)
 	for (size_t page = offset / GB_PAGE; page < (offset + size) / GB_PAGE; page++) {
 		u32 index = pager->frame_of[page];
 
-		if (index >= FIRST_FRAME) {
-			evict(pager, index);
-			link_frame(pager, index, FREE, true);
-		}
+		if (index >= FIRST_FRAME)
+			make_free(pager, index);
 		pager->frame_of[page] = NOT_ON_DISK;
 	}
 	pthread_mutex_unlock(&pager->lock);
@@ -285,6 +302,11 @@ struct gb_paging gb_pager_paging(const struct gb_pager *pager)
 	return (struct gb_paging){ pager->shift, pager->base };
 }
 
+u64 *gb_pager_receipt(const struct gb_pager *pager)
+{
+	return pager->shift + pager->pages;
+}
+
 size_t gb_pager_capacity(const struct gb_pager *pager)
 {
 	return (pager->end - FIRST_FRAME) * GB_PAGE;
@@ -307,6 +329,7 @@ int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size
 	int err;
 
 	lock_idle(pager);
+	pager->rewritten = pager->requested;
 	err = unless_lost(gb_store_write(&pager->store, offset, data, size));
 	if (!err)
 		copy_to_frames(pager, offset, data, size);
@@ -319,10 +342,18 @@ void gb_pager_begin(struct gb_pager *pager)
 	pthread_mutex_lock(&pager->lock);
 	pager->needed = 0;
 	pager->crowded = pager->fetching = false;
+	pager->requested = true;
 	/* From the back, so that what is being read ahead is evicted after what has been used. */
 	for (u32 index; (index = pager->frames[HELD].prev) != HELD;) {
+		struct frame *frame = &pager->frames[index];
+
+		if (frame->promised && (pager->rewritten || !*gb_pager_receipt(pager))) {
+			make_free(pager, index);
+			continue;
+		}
+		frame->promised = false;
 		unlink_frame(pager, index);
-		link_frame(pager, index, CACHED, !pager->frames[index].kept);
+		link_frame(pager, index, CACHED, !frame->kept);
 	}
 }
 
@@ -337,7 +368,7 @@ static void read_page(struct gb_pager *pager, size_t offset)
 		add_job(pager, (struct job){ offset, GB_PAGE, NULL });
 }
 
-/* Returns the frame, in no list, that @page will be read into; or 0 if all are held. */
+/* Returns the frame, in no list and not yet filled, that @page gets; or 0 if all are held. */
 static u32 assign(struct gb_pager *pager, size_t page)
 {
 	u32 index = pager->frames[pager->frames[FREE].next == FREE ? CACHED : FREE].next;
@@ -350,8 +381,6 @@ static u32 assign(struct gb_pager *pager, size_t page)
 	pager->frame_of[page] = index;
 	pager->shift[page] =
 		frames + (index - FIRST_FRAME) * GB_PAGE - (pager->base + page * GB_PAGE);
-	read_page(pager, page * GB_PAGE);
-	pager->frames[index].filled = pager->made;
 	return index;
 }
 
@@ -363,28 +392,104 @@ static void hold(struct gb_pager *pager, u32 index, bool keep)
 	link_frame(pager, index, HELD, false);
 }
 
-/* The hits first, so that no miss evicts one. */
-void gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool keep)
-{
-	size_t first = offset / GB_PAGE;
-	size_t end = size ? min_size(round_up(offset + size, GB_PAGE) / GB_PAGE, pager->pages) : 0;
+struct pages {
+	size_t first, end;
+};
 
-	for (size_t page = first; page < end; page++) {
+static struct pages pages_touched(const struct gb_pager *pager, size_t offset, size_t size)
+{
+	size_t end = size ? round_up(offset + size, GB_PAGE) / GB_PAGE : 0;
+
+	return (struct pages){ offset / GB_PAGE, min_size(end, pager->pages) };
+}
+
+static struct pages pages_within(size_t offset, size_t size)
+{
+	return (struct pages){ round_up(offset, GB_PAGE) / GB_PAGE, (offset + size) / GB_PAGE };
+}
+
+#define for_each_page(page, pages) for (size_t page = (pages).first; (page) < (pages).end; (page)++)
+
+static void hold_cached(struct gb_pager *pager, struct pages pages, bool keep)
+{
+	for_each_page(page, pages) {
 		if (pager->frame_of[page] >= FIRST_FRAME) {
 			unlink_frame(pager, pager->frame_of[page]);
 			hold(pager, pager->frame_of[page], keep);
 		}
 	}
-	for (size_t page = first; page < end && !pager->crowded; page++) {
+}
+
+/* The hits first, so that no miss evicts one. */
+size_t gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool keep)
+{
+	struct pages pages = pages_touched(pager, offset, size);
+	size_t bytes = 0;
+
+	hold_cached(pager, pages, keep);
+	for_each_page(page, pages) {
 		u32 index;
 
 		if (pager->frame_of[page] != NOT_CACHED)
 			continue;
 		index = assign(pager, page);
-		if (index)
-			hold(pager, index, keep);
-		pager->crowded = !index;
+		if (!index) {
+			pager->crowded = true;
+			break;
+		}
+		read_page(pager, page * GB_PAGE);
+		pager->frames[index].filled = pager->made;
+		hold(pager, index, keep);
+		bytes += GB_PAGE;
 	}
+	gb_stats.disk_read_ahead += pager->fetching ? bytes : 0;
+	return bytes;
+}
+
+/* A page that is partly another expert's stays, as VRAM could not give it back whole. */
+void gb_pager_hand_over(struct gb_pager *pager, size_t offset, size_t size)
+{
+	struct pages pages = pages_within(offset, size);
+
+	for_each_page(page, pages)
+		if (pager->frame_of[page] >= FIRST_FRAME && !pager->rewritten)
+			pager->frames[pager->frame_of[page]].kept = false;
+}
+
+static size_t count_pages(const struct gb_pager *pager, struct pages pages, u32 state)
+{
+	size_t count = 0;
+
+	for_each_page(page, pages)
+		count += pager->frame_of[page] == state;
+	return count;
+}
+
+bool gb_pager_take_back(struct gb_pager *pager, size_t offset, size_t size)
+{
+	struct pages pages = pages_within(offset, size);
+	size_t missing = count_pages(pager, pages, NOT_CACHED);
+
+	if (pager->rewritten)
+		return false;
+	hold_cached(pager, pages_touched(pager, offset, size), true);
+	if (!missing || missing > pager->end - FIRST_FRAME - pager->held ||
+	    count_pages(pager, pages, NOT_ON_DISK))
+		return false;
+
+	/* The kernel writes them all, so none may be still in a reader's hands. */
+	for_each_page(page, pages) {
+		struct frame *frame;
+
+		if (pager->frame_of[page] == NOT_CACHED)
+			hold(pager, assign(pager, page), true);
+		frame = &pager->frames[pager->frame_of[page]];
+		frame->promised = true;
+		pager->needed = max_size(pager->needed, frame->filled);
+	}
+	*gb_pager_receipt(pager) = 0;
+	gb_stats.disk_returned += (pages.end - pages.first) * GB_PAGE;
+	return true;
 }
 
 void gb_pager_fetch(struct gb_pager *pager)

@@ -29,8 +29,9 @@ void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size);
  */
 void gb_pager_set_memory(struct gb_pager *pager, void *memory, size_t size);
 
-/* These two are constant between such calls. */
+/* These three are constant between such calls. For the receipt, see gb_pager_take_back(). */
 struct gb_paging gb_pager_paging(const struct gb_pager *pager);
+u64 *gb_pager_receipt(const struct gb_pager *pager);
 size_t gb_pager_capacity(const struct gb_pager *pager);
 
 /* For bytes that are on disk. The second returns 0 or an errno. */
@@ -48,12 +49,25 @@ void gb_pager_begin(struct gb_pager *pager);
 
 /*
  * Adds those of these bytes that are on disk. Unless it is to @keep them, they are the first to be
- * evicted, so that a scan does not flush the cache. What finds no room is left out.
+ * evicted, so that a scan does not flush the cache. What finds no room is left out. Returns how
+ * much has to be read.
  */
-void gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool keep);
+size_t gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool keep);
 
 /* Starts to read. What is wanted after this is only read ahead, so that the disk never waits. */
 void gb_pager_fetch(struct gb_pager *pager);
+
+/* These bytes, which were wanted, are going into VRAM's cache, so they are the first to be evicted.
+ */
+void gb_pager_hand_over(struct gb_pager *pager, size_t offset, size_t size);
+
+/*
+ * After gb_pager_fetch(), for bytes that VRAM's cache is evicting. If this returns true, the
+ * request's kernel copies each whole page of them to where the table says, and sets the receipt.
+ * Without the receipt, the next request drops those pages.
+ */
+bool gb_pager_take_back(struct gb_pager *pager, size_t offset, size_t size);
+
 /* Returns when all that was wanted before that is in RAM. */
 void gb_pager_end(struct gb_pager *pager);
 

@@ -13,6 +13,8 @@
 /* Version 1 writes "no limit" as a number near 2^63. */
 #define NO_LIMIT (SIZE_MAX / 4)
 
+#define LARGEST_RESERVE (8 * GiB)
+
 struct cgroup_files {
 	const char *mount, *limits[2], *usage, *cache[2];
 };
@@ -55,7 +57,7 @@ static size_t read_number(const char *dir, const char *name, const char *key, si
 /* What stays unpinned, for the program's own heap and for everything else that runs. */
 static size_t reserve_of(size_t total)
 {
-	return clamp_size(total / 10, 128 * MiB, 8 * GiB);
+	return clamp_size(total / 10, 128 * MiB, LARGEST_RESERVE);
 }
 
 /* How a limit is judged: the machine's, or a cgroup's. */
@@ -64,6 +66,7 @@ struct question {
 	size_t pinned;
 	size_t (*kept)(size_t total, size_t later);
 	size_t later;
+	size_t credit;		    /* is added to the answer, so that it can show a debt */
 	struct gb_cgroup *tightest; /* if that is all that is asked for */
 };
 
@@ -72,6 +75,13 @@ static size_t floor_of(size_t total, size_t later)
 {
 	(void)later;
 	return reserve_of(total) / 2;
+}
+
+/* A cache fills the machine up to the reserve, so some use of that is only noise. */
+static size_t most_of_reserve(size_t total, size_t later)
+{
+	(void)later;
+	return reserve_of(total) / 4 * 3;
 }
 
 /* Later growth may have the upper half. On a small machine it must not take all the room. */
@@ -106,7 +116,7 @@ static size_t spare_in_group(const struct cgroup_files *files, const char *dir,
 	used = read_number(dir, files->usage, "", 0);
 	for (size_t i = 0; i < ARRAY_SIZE(files->cache); i++)
 		used = sub_floor(used, read_number(dir, "memory.stat", files->cache[i], 0));
-	return sub_floor(limit, used + q->pinned + q->kept(limit, q->later));
+	return sub_floor(limit + q->credit, used + q->pinned + q->kept(limit, q->later));
 }
 
 /* The tightest of the group at @path and its ancestors. Cuts @path down as it goes. */
@@ -189,14 +199,15 @@ static size_t answer(const struct question *q)
 
 	if (available)
 		available += reclaimable(q, sub_floor(total, available));
-	return min_size(sub_floor(available, q->kept(total, q->later)), spare_in_cgroups(q));
+	return min_size(sub_floor(available + q->credit, q->kept(total, q->later)),
+			spare_in_cgroups(q));
 }
 
 /* A limit that could not be read may be the tightest. */
 size_t gb_host_spare_leaving(const char *root, size_t pinned, size_t later)
 {
 	unsigned int shortages = gb_shortages;
-	size_t spare = answer(&(struct question){ root, pinned, reserve_with, later, NULL });
+	size_t spare = answer(&(struct question){ root, pinned, reserve_with, later, 0, NULL });
 
 	return shortages == gb_shortages ? spare : 0;
 }
@@ -206,11 +217,28 @@ size_t gb_host_spare(const char *root, size_t pinned)
 	return gb_host_spare_leaving(root, pinned, 0);
 }
 
-bool gb_host_is_short(const char *root, size_t pinned)
+static bool has_less_than(const char *root, size_t pinned, size_t (*kept)(size_t, size_t))
 {
 	unsigned int shortages = gb_shortages;
 
 	return gb_host_meminfo(root, "MemTotal:") &&
-	       !answer(&(struct question){ root, pinned, floor_of, 0, NULL }) &&
+	       !answer(&(struct question){ root, pinned, kept, 0, 0, NULL }) &&
 	       shortages == gb_shortages;
+}
+
+bool gb_host_is_short(const char *root, size_t pinned)
+{
+	return has_less_than(root, pinned, floor_of);
+}
+
+size_t gb_host_deficit(const char *root, size_t pinned)
+{
+	struct question q = { root, pinned, reserve_with, 0, LARGEST_RESERVE, NULL };
+	unsigned int shortages = gb_shortages;
+	size_t deficit;
+
+	if (!has_less_than(root, pinned, most_of_reserve))
+		return 0;
+	deficit = sub_floor(q.credit, answer(&q));
+	return shortages == gb_shortages ? deficit : 0;
 }

@@ -18,6 +18,9 @@ size_t gb_host_spare_leaving(const char *root, size_t pinned, size_t later);
 /* Whether the machine or a cgroup has used more than half of the reserve that those leave. */
 bool gb_host_is_short(const char *root, size_t pinned);
 
+/* What would make that reserve whole again, once a quarter of it has been used; or else 0. */
+size_t gb_host_deficit(const char *root, size_t pinned);
+
 struct gb_cgroup {
 	size_t limit;  /* or SIZE_MAX */
 	size_t usable; /* that, less the reserve */

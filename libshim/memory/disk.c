@@ -123,15 +123,6 @@ static void close_file(struct gb_region *region)
 	gb_arena_release(&region->cache);
 }
 
-static struct gb_demand count_caches(struct gb_device *dev, const struct gb_region *incoming)
-{
-	struct gb_demand demand = { .required = incoming ? incoming->cache_floor : 0 };
-
-	gb_for_each_described(region, dev)
-		demand.yielding += region->cache.size - region->cache_floor;
-	return demand;
-}
-
 /* What the cache would hold beyond its floor, were there no limit. */
 static size_t useful(const struct gb_region *region)
 {
@@ -143,6 +134,32 @@ static size_t useful(const struct gb_region *region)
 		if (gb_extent_on_disk(&region->extents[i]))
 			bytes += region->extents[i].size;
 	return sub_floor(round_up(bytes, region->dev->granule), region->cache_floor);
+}
+
+/* Of the chunks beyond the floor. They go from the end, so one of the pool's holds back the rest.
+ */
+static size_t pooled(const struct gb_region *region)
+{
+	const struct gb_arena *cache = &region->cache;
+	size_t size = cache->size;
+
+	for (size_t i = cache->count; i-- && cache->chunks[i].tier != &gb_tier_pool;)
+		size -= cache->chunks[i].size;
+	return sub_floor(size, region->cache_floor);
+}
+
+static struct gb_demand count_caches(struct gb_device *dev, const struct gb_region *incoming)
+{
+	struct gb_demand demand = { .required = incoming ? incoming->cache_floor : 0 };
+
+	gb_for_each_described(region, dev) {
+		size_t extra = region->cache.size - region->cache_floor;
+
+		demand.yielding += extra;
+		demand.wanted += sub_floor(useful(region), extra);
+		demand.pooled += pooled(region);
+	}
+	return demand;
 }
 
 static void fit_one(struct gb_region *region, double fraction, bool grow)

@@ -66,8 +66,9 @@ static void print_json(FILE *file)
 		gpu.guessed_bytes, gpu.gathered_bytes);
 	fprintf(file,
 		"  \"disk\": {\"cache_peak_bytes\": %zu, \"read_bytes\": %zu, "
-		"\"written_bytes\": %zu},\n",
-		gb_accounts.disk_cache.peak, gb_stats.disk_read, gb_stats.disk_written);
+		"\"read_ahead_bytes\": %zu, \"returned_bytes\": %zu, \"written_bytes\": %zu},\n",
+		gb_accounts.disk_cache.peak, gb_stats.disk_read, gb_stats.disk_read_ahead,
+		gb_stats.disk_returned, gb_stats.disk_written);
 	fprintf(file, "  \"verify\": {\"launches\": %llu, \"differences\": %llu}\n}\n",
 		gpu.verified, gpu.differences);
 }

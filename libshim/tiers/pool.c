@@ -43,6 +43,14 @@ struct gb_pool_supply gb_pool_supply(void)
 	return (struct gb_pool_supply){ info.available, info.regainable };
 }
 
+bool gb_pool_shrinks(void)
+{
+	struct greenboost_version version = { 0 };
+
+	return !request(GREENBOOST_IOC_VERSION, &version) &&
+	       version.features & GREENBOOST_FEATURE_SHRINKER;
+}
+
 int gb_pool_allocate(size_t size)
 {
 	struct greenboost_alloc alloc = { .size = size };

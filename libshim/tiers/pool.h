@@ -15,6 +15,9 @@ struct gb_pool_supply {
 
 struct gb_pool_supply gb_pool_supply(void);
 
+/* Whether the kernel can take the pool's free pages when it is short of memory. */
+bool gb_pool_shrinks(void);
+
 /* The fd of a new dma-buf, or -1. */
 int gb_pool_allocate(size_t size);
 

@@ -32,6 +32,11 @@ static void tokens(void)
 	one_shape(TOKEN, 8);
 }
 
+static void many_tokens(void)
+{
+	one_shape(TOKEN, 40);
+}
+
 static void foretold_by_another_token(void)
 {
 	one_shape((struct step_shape){ .ids = 4, .foreteller = 1 }, 8);
@@ -102,6 +107,12 @@ static void separate_gate(void)
 static void separate_prompts(void)
 {
 	one_shape((struct step_shape){ .batch = true, .separate = true }, 3);
+}
+
+/* Every batch uses nearly the same experts. */
+static void similar_prompts(void)
+{
+	one_shape((struct step_shape){ .batch = true, .separate = true, .from = 18 }, 6);
 }
 
 static void same_layer_again(void)
@@ -375,6 +386,7 @@ static void shuffled(void)
 
 static const struct test_case cases[] = {
 	CASE(tokens),
+	CASE(many_tokens),
 	CASE(foretold_by_another_token),
 	CASE(prompts),
 	CASE(few_sequences),
@@ -383,6 +395,7 @@ static const struct test_case cases[] = {
 	CASE(graph_of_one_layer),
 	CASE(separate_gate),
 	CASE(separate_prompts),
+	CASE(similar_prompts),
 	CASE(same_layer_again),
 	CASE(many_ids),
 	CASE(few_experts),

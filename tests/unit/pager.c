@@ -163,6 +163,110 @@ UNIT_CASE(wrong_read_aheads_are_evicted_while_they_are_in_flight)
 	rig_free(rig);
 }
 
+/* An expert that starts and ends inside a page, and has three whole ones. */
+#define EXPERT (4 * GB_PAGE)
+
+static size_t expert_at(size_t expert)
+{
+	return GB_PAGE / 2 + expert * EXPERT;
+}
+
+/* Begins the request in which VRAM's cache gets @wanted, and evicts @evicted. */
+static bool ask_to_exchange(const struct rig *rig, size_t wanted, size_t evicted)
+{
+	bool returns;
+
+	gb_pager_begin(rig->pager);
+	gb_pager_want(rig->pager, expert_at(wanted), EXPERT, true);
+	gb_pager_hand_over(rig->pager, expert_at(wanted), EXPERT);
+	gb_pager_fetch(rig->pager);
+	returns = gb_pager_take_back(rig->pager, expert_at(evicted), EXPERT);
+	gb_pager_end(rig->pager);
+	return returns;
+}
+
+/* As the kernel does, from a slot that holds @bytes. */
+static void give_back(const struct rig *rig, size_t expert, const char *bytes)
+{
+	struct gb_paging paging = gb_pager_paging(rig->pager);
+	size_t start = expert_at(expert);
+
+	for (size_t at = round_up(start, GB_PAGE); at + GB_PAGE <= start + EXPERT; at += GB_PAGE)
+		memcpy((void *)(paging.base + at + paging.shift[at / GB_PAGE]),
+		       bytes + (at - start), GB_PAGE);
+	*gb_pager_receipt(rig->pager) = 1;
+}
+
+/* Five experts take turns in two slots of VRAM. RAM is three pages short of holding them all. */
+UNIT_CASE(ram_and_vram_add_up)
+{
+	struct rig rig = rig_new(5 * 4 + 1 - 3);
+	size_t before = 0;
+
+	for (size_t turn = 2; turn < 30; turn++) {
+		size_t evicted = (turn - 2) % 5;
+
+		if (turn == 15)
+			before = gb_stats.disk_read;
+		if (ask_to_exchange(&rig, turn % 5, evicted))
+			give_back(&rig, evicted, rig.truth + expert_at(evicted));
+	}
+	assert_int_equal(gb_stats.disk_read, before);
+	request(&rig, 0, 18 * GB_PAGE, true, 0);
+	rig_free(rig);
+}
+
+UNIT_CASE(what_vram_gives_back_is_not_read_again)
+{
+	struct rig rig = rig_new(16);
+
+	assert_true(ask_to_exchange(&rig, 0, 5));
+	give_back(&rig, 5, rig.truth + expert_at(5));
+	assert_int_equal(pages_read(&rig, 5 * 4 + 1, 3, true), 0);
+	assert_false(ask_to_exchange(&rig, 1, 5));
+	rig_free(rig);
+}
+
+UNIT_CASE(without_the_receipt_it_is)
+{
+	struct rig rig = rig_new(16);
+
+	assert_true(ask_to_exchange(&rig, 0, 5));
+	give_back(&rig, 5, rig.truth + expert_at(5));
+	assert_true(ask_to_exchange(&rig, 1, 7));
+	assert_int_equal(pages_read(&rig, 7 * 4 + 1, 3, true), 3);
+	rig_free(rig);
+}
+
+/* The write comes between the request and its kernel, whose slot still has the old bytes. */
+UNIT_CASE(what_vram_gives_back_never_undoes_a_write)
+{
+	struct rig rig = rig_new(16);
+	char *slot = malloc(EXPERT);
+	uint64_t random = 4;
+
+	memcpy(slot, rig.truth + expert_at(5), EXPERT);
+	assert_true(ask_to_exchange(&rig, 0, 5));
+	write_some(&rig, expert_at(5), EXPERT, &random);
+	give_back(&rig, 5, slot);
+	request(&rig, expert_at(5), EXPERT, true, 0);
+	assert_false(ask_to_exchange(&rig, 1, 7));
+	free(slot);
+	rig_free(rig);
+}
+
+UNIT_CASE(it_is_not_taken_back_without_room_or_from_memory)
+{
+	struct rig rig = rig_new(7);
+
+	assert_false(ask_to_exchange(&rig, 0, 5));
+	set_frames(&rig, 16);
+	gb_pager_give_up(rig.pager, (5 * 4 + 2) * GB_PAGE, GB_PAGE);
+	assert_false(ask_to_exchange(&rig, 0, 5));
+	assert_true(ask_to_exchange(&rig, 0, 7));
+	rig_free(rig);
+}
+
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(requests_see_every_write_whatever_the_size_of_the_cache),
 	cmocka_unit_test(the_least_recent_page_is_evicted),
@@ -170,6 +274,11 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(what_was_read_ahead_is_not_read_again),
 	cmocka_unit_test(a_request_between_evicts_what_is_spent_and_not_what_was_read_ahead),
 	cmocka_unit_test(wrong_read_aheads_are_evicted_while_they_are_in_flight),
+	cmocka_unit_test(ram_and_vram_add_up),
+	cmocka_unit_test(what_vram_gives_back_is_not_read_again),
+	cmocka_unit_test(without_the_receipt_it_is),
+	cmocka_unit_test(what_vram_gives_back_never_undoes_a_write),
+	cmocka_unit_test(it_is_not_taken_back_without_room_or_from_memory),
 };
 
 UNIT_MAIN(cases)

@@ -38,7 +38,7 @@ bool gb_cache_promise(const struct gb_device *dev, struct gb_bank *bank, const s
 static CUresult update(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
 		       enum gb_helper decide, struct gb_route *route)
 {
-	struct gb_fetch fetch = { gb_group_filling(group), gb_model_paging(group->lead->model) };
+	struct gb_fetch fetch = { gb_group_filling(group) };
 	const struct gb_bank *bank = group->bank;
 	CUresult err;
 
@@ -49,9 +49,10 @@ static CUresult update(const struct gb_helpers *helpers, CUstream stream, struct
 	route->first = group->first;
 	route->experts = bank->experts;
 	err = gb_helper_launch(helpers, decide, stream, route);
-	if (!err && group->paged)
-		err = gb_paged_fetch(helpers, stream, group);
-	return err ? err : gb_helper_launch(helpers, GB_FETCH, stream, &fetch);
+	if (err)
+		return err;
+	return group->paged ? gb_paged_fetch(helpers, stream, group) :
+			      gb_helper_launch(helpers, GB_FETCH, stream, &fetch);
 }
 
 static size_t layers_in(const struct gb_bank *bank)

@@ -47,7 +47,7 @@ GB_DEVICE void set_aside(struct gb_table t, u32 slot, u32 spare)
 	t.head->spare[spare].entry = 0;
 }
 
-/* If the launch of gb_fetch failed, the table names slots that were never filled. */
+/* If the launch of gb_fetch or gb_exchange failed, the table names slots that were never filled. */
 GB_DEVICE void undo_unfetched(struct gb_table t)
 {
 	if (t.head->unfetched)
@@ -160,7 +160,7 @@ GB_DEVICE void look_up(struct gb_route p, struct routing *r, u32 i, u32 now)
 GB_DEVICE void place(struct gb_route p, struct routing *r, u32 j, u32 victim)
 {
 	u32 entry = r->missing[j], guessed = GB_MAX_SPARES;
-	struct gb_job job = { entry - p.first, victim, 0 };
+	struct gb_job job = { entry - p.first, victim, 0, p.table.entry_in[victim] };
 
 	evict(p.table, victim);
 	GB_UNROLL
@@ -169,6 +169,7 @@ GB_DEVICE void place(struct gb_route p, struct routing *r, u32 j, u32 victim)
 	if (p.takes_guesses && guessed < GB_MAX_SPARES) {
 		job.slot = r->spares[guessed].slot;
 		job.done = (u32)gb_smaller(r->spares[guessed].tiles, p.slot_tiles);
+		job.evicted = 0;
 		set_aside(p.table, victim, guessed);
 	}
 	assign(p.table, job.slot, entry, claim_of(NEEDED, 0));
@@ -336,7 +337,7 @@ GB_KERNEL gb_admit(struct gb_route p)
 		u32 j = t.claim[slot].uses > 0 ? wanted : gb_fetch_inc(&taken);
 
 		if (j < wanted) {
-			struct gb_job job = { t.head->job[j].expert, slot, 0 };
+			struct gb_job job = { t.head->job[j].expert, slot, 0, 0 };
 
 			assign(t, slot, p.first + job.expert,
 			       claim_of((float)demand[job.expert] * ADMITTED, t.head->clock));
