@@ -18,6 +18,7 @@ from bench.shim import wrap
 from bench.verdict_cases import LINES, Line, show_comparison, try_line
 from bench.writer import padded, write_header, write_model
 from tests.harness import MIB, Result, Runner
+from tests.holding import started
 from tests.real_llama import server_in
 
 pytestmark = [pytest.mark.builds("release"), pytest.mark.sim_only]
@@ -29,7 +30,9 @@ Q4 = (Type.Q4_K,) * 3
 # The dense model is the engine's with the first, and GreenBoost's with the second.
 SLOW = {"GREENBOOST_LINK_SPEED": 24, "GREENBOOST_RAM_SPEED": 90}
 FAST = {"GREENBOOST_LINK_SPEED": 50, "GREENBOOST_RAM_SPEED": 20}
-MACHINE = {"SIM_VRAM": "4G", "GREENBOOST_RAM": "6G", "CARD_STOPS": 1}
+MACHINE = {"SIM_VRAM": "4G", "GREENBOOST_RAM": "6G", "GREENBOOST_DISK_SIZE": 0, "CARD_STOPS": 1}
+WITH_DISK = {"GREENBOOST_DISK_SIZE": None, "GREENBOOST_DISK_SPEED": 50, "GREENBOOST_RAM": "1.5G"}
+WITH_DISK |= {"SIM_VRAM": "3.5G"}
 
 
 def plain(architecture: str, layers: int, norms: str = "", **metadata: int) -> Model:
@@ -154,6 +157,8 @@ def on_gpu(name: str) -> int:
         ("-m dense -c 131072 -ctk q4_0 -ctv q4_0", FAST, False, True, ""),
         ("-m dense -c 65536 -md small", FAST | {"GREENBOOST_RAM": "4.5G"}, True, False, "not fit"),
         ("-m moe", {}, False, True, "for a context of about"),
+        ("-m moe", FAST | WITH_DISK, False, True, "of the model on disk"),
+        ("-m moe", WITH_DISK | {"GREENBOOST_DISK_SPEED": 0.01}, True, False, "the model on disk"),
         ("-m moe", {"LLAMA_ARG_N_CPU_MOE": 1}, True, False, "on the CPU"),
         ("-m moe -ot blk.3.ffn_up_exps=CPU", {}, True, False, "on the CPU"),
         ("-m moe -c 512 -ot nothing=CPU", {}, False, True, ""),
@@ -207,6 +212,8 @@ def test_a_downloaded_model_in_parts_is_judged_as_a_file_is(llama: Llama) -> Non
     assert number == 1
     assert (placed, said) == llama.load("-m moe -c 512")
     assert placed >= on_gpu("moe")
+    said = llama.load(line, **env | FAST | WITH_DISK)[1]
+    assert "of the model on disk" in said
     assert llama.load(f"{line} --fit off", **env) == llama.load("-m moe -c 512 --fit off")
 
 
@@ -288,6 +295,42 @@ def test_the_benchmarks_lines_load_and_answer(
         ),
     )
     assert try_line(rig, tiny(run), 96 * MIB, 0, line) == []
+
+
+@pytest.mark.parametrize("flags", ["-c 256", "-c 256 --no-mmap", "-c 24576"])
+def test_a_model_larger_than_memory_is_found_in_its_file_and_all_is_allocated(
+    llama: Llama, flags: str
+) -> None:
+    """With the long context, the weights alone would fit. Nothing is uploaded to this card."""
+    model = Model("m", "qwen3moe", 256)
+    shapes.qwen3moe(model, [Q4] * 8, Heads(2, 1, 128), Experts(96, 2, 512), WORDS)
+    write_model(model, llama.run.home / "large")
+    ram = "160M" if "24576" in flags else "48M"
+    env = llama.run.environment() | MACHINE | FAST | WITH_DISK | {"GREENBOOST_RAM": ram}
+    env = {name: value for name, value in env.items() if value and name != "CARD_STOPS"}
+    line = f"-m large -ub 32 -t 1 --no-warmup --host server.sock {flags}"
+    command = [
+        llama.run.tool,
+        "run",
+        "--log",
+        "info",
+        "--vram",
+        "128M",
+        "--",
+        llama.server,
+        *line.split(),
+    ]
+    said = []
+    with started(command, env | {"GREENBOOST_DISK_SPEED": 1000}, cwd=llama.run.home) as server:
+        for message in server.process.stderr:
+            said.append(message)
+            if "server is listening" in message:
+                break
+    assert "server is listening" in said[-1], "".join(said)
+    ours = "".join(message for message in said if message.startswith("greenboost: "))
+    assert "of the model on disk" in ours
+    assert "more is on disk" in ours
+    assert "out of memory" not in ours
 
 
 def test_compare_drives_a_real_server(llama: Llama) -> None:

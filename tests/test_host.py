@@ -253,23 +253,23 @@ def test_auto_falls_back_and_says_so_where_the_profile_blocks_the_driver(run, en
 
 @sim_only
 @without_pool
-def test_the_cache_of_the_disk_makes_way_for_other_programs(run, disk):
+def test_the_cache_of_the_disk_makes_way_for_other_programs(run):
     """The machine has 1280 MiB, and so a reserve of 128."""
-    env = {"GREENBOOST_VRAM": "74M", "GREENBOOST_RAM": "72M", "GREENBOOST_DISK": disk}
+    env = {"GREENBOOST_VRAM": "60M", "GREENBOOST_RAM": "64M"}
     prefix = with_memory(run, 1280 * MIB, 500 * MIB)
-    with holding(run, "moe", "accel/disk", prefix, **env) as holder:
+    with holding(run, "moe", "accel/own_file", prefix, **env) as holder:
 
         def in_ram():
             return shown(run, holder.pid)["bytes"]["ram"]
 
         full = in_ram()
-        assert full > 60 * MIB
+        assert full > 56 * MIB
         set_memory(run, 1280 * MIB, 100 * MIB)
         assert not any(holder.work() or time.sleep(0.05) or in_ram() != full for _ in range(10))
 
         # It gives while it is idle, and gives all that it can, as this machine shows no gain.
         set_memory(run, 1280 * MIB, 90 * MIB)
-        eventually(lambda: in_ram() < 40 * MIB)
+        eventually(lambda: in_ram() < full - 16 * MIB)
         holder.work()
         set_memory(run, 1280 * MIB, 500 * MIB)
         eventually(lambda: holder.work() or in_ram() == full)

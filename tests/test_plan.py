@@ -200,7 +200,7 @@ def test_the_flags_of_a_faster_engine_are_given(run: Runner, models: dict) -> No
 
 
 def test_what_does_not_fit_gets_remedies_and_no_speed(run: Runner, models: dict) -> None:
-    flags = f"{DESKTOP} --ram 30G -c 128k"
+    flags = f"{DESKTOP} --ram 30G -c 128k --disk-size 0"
     text, found = (
         plan(run, models["dense"], flags).ok().stdout,
         planned(run, models["dense"], flags),
@@ -220,6 +220,35 @@ def test_what_does_not_fit_gets_remedies_and_no_speed(run: Runner, models: dict)
         f"--ram {30 * 1024 + found['missing_bytes'] // MIB + 8}M",
     ):
         assert planned(run, models["dense"], f"{flags} {remedy}")["choice"] != "too_large", remedy
+
+
+def test_a_model_that_is_too_large_for_ram_gets_speeds_from_its_file(
+    run: Runner, models: dict
+) -> None:
+    def found(flags: str) -> Any:
+        return planned(run, models["moe"], f"{DESKTOP} --ram 12G --disk-speed 3 {flags}")
+
+    usual = found("")
+    paged = usual["from_file"]
+    assert (usual["choice"], usual["stands_aside"]) == ("too_large", False)
+    assert paged["bytes"] == pytest.approx(usual["missing_bytes"], rel=0.15)
+    speed = paged["greenboost"]["tokens_per_second"]
+    assert paged["engine"]["tokens_per_second"] < speed
+    for better in ("--disk-speed 7", "--ram 16G"):
+        in_ram = found("--ram 48G")["usual"]["greenboost"]["tokens_per_second"]
+        assert speed < found(better)["from_file"]["greenboost"]["tokens_per_second"] < in_ram
+    assert found("--ram 48G")["from_file"] is None
+
+    text = plan(run, models["moe"], f"{DESKTOP} --ram 12G --disk-speed 3").ok().stdout
+    assert re.search(rf"from its file, at 3.0 GB/s.*GreenBoost +{speed:.1f}.*uses it", text, re.S)
+    assert "--disk DIR" not in text
+
+
+def test_the_disk_is_measured_on_the_model(run: Runner, models: dict, disk: Path) -> None:
+    model = write_outline(CATALOGUE["moe"], disk / "moe")
+    found = planned(run, model, f"{DESKTOP} --ram 12G")
+    model.unlink()
+    assert found["from_file"]["bytes_per_second"] > 0
 
 
 def test_a_hit_rate_from_an_earlier_run_changes_the_choice(run: Runner, models: dict) -> None:

@@ -24,6 +24,7 @@ CARD = 2048 * MIB
 RAM = 1536 * MIB
 SLOW = {"GREENBOOST_LINK_SPEED": 12, "GREENBOOST_RAM_SPEED": 45}
 FAST = {"GREENBOOST_LINK_SPEED": 50, "GREENBOOST_RAM_SPEED": 20}
+NO_DISK = {"GREENBOOST_DISK_SIZE": 0}
 MEASURED = dict.fromkeys(SLOW)
 DENSE = "-m dense -c 512"
 
@@ -58,7 +59,7 @@ class Machine:
 
     def __call__(self, line: str, **env: object) -> Result:
         name, *args = line.split()
-        env = {"SIM_VRAM": "2G", "GREENBOOST_RAM": "1.5G"} | SLOW | env
+        env = {"SIM_VRAM": "2G", "GREENBOOST_RAM": "1.5G"} | NO_DISK | SLOW | env
         return self.run(self.install(name), *args, env=env).ok()
 
     def under(self, parent: str, line: str, script: str = "serve", **env: object) -> Result:
@@ -213,6 +214,50 @@ def test_llama_cpps_config_file(
     (machine.run.home / "config/llama.cpp").mkdir(parents=True)
     (machine.run.home / "config/llama.cpp/config.ini").write_text(text)
     assert told(machine(f"llama-server {line}", **FAST, **env)) == size
+
+
+def on_disk(machine: Machine, line: str, speed: float = 3, **env: object) -> Result:
+    disk = {"GREENBOOST_DISK_SIZE": None, "GREENBOOST_DISK_SPEED": speed, "GREENBOOST_LOG": "info"}
+    return machine(line, **{"GREENBOOST_RAM": "600M"} | FAST | disk | env)
+
+
+def test_a_model_that_is_too_large_for_ram_stays_in_its_file(machine: Machine) -> None:
+    result = on_disk(machine, "llama-server -m moe -c 512", SIM_VRAM="1G")
+    assert sizes(result)[0] > (machine.run.home / "moe").stat().st_size + 1024 * MIB
+    assert "of the model on disk" in result.stderr
+    assert "real size" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "speed", "env", "words"),
+    [
+        # llama.cpp's share fits in RAM, so only GreenBoost would wait for the disk.
+        ("llama-server -m moe -c 512", 0.1, {}, "of the model on disk"),
+        ("llama-server -m moe -c 512", 3, {"GREENBOOST_DISK_SIZE": "1G"}, "do not fit"),
+        ("llama-server -m moe -c 512", 3, {"GREENBOOST_ACCEL": "off"}, "do not fit"),
+        ("llama-server -m moe -c 512", 3, {"GREENBOOST_RAM": "100M"}, "do not fit"),
+        ("llama-server -m dense -c 0", 3, {}, "do not fit"),
+    ],
+)
+def test_unless_that_would_be_slower_or_cannot_be(
+    machine: Machine, line: str, speed: float, env: dict, words: str
+) -> None:
+    said = on_disk(machine, line, speed, SIM_VRAM="1G", **env).stderr
+    assert "reporting the real size" in said
+    assert words in said
+
+
+@without_pool
+@under_a_shell
+def test_and_then_no_ram_is_kept_for_a_prompt_cache(machine: Machine) -> None:
+    program = [*with_memory(machine.run, 4 * GIB, GIB), machine.install("llama-server")]
+    env = FAST | {"SIM_VRAM": "1G", "GREENBOOST_DISK_SPEED": 3}
+    usual, with_none = (
+        machine.run(*program, "-m", "moe", "-c", 512, *flags, env=env).ok()
+        for flags in ([], ["--cache-ram", 0])
+    )
+    assert sizes(usual) == sizes(with_none)
+    assert sizes(usual)[1] > 3 * GIB
 
 
 def test_without_a_context_it_is_offered_little_more_than_the_model(machine: Machine) -> None:

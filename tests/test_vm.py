@@ -474,6 +474,43 @@ def test_a_small_cgroup_gives_an_error_and_no_kill(guest: Guest, backend: str) -
     assert "free some RAM" in result.stderr
 
 
+# A model on disk is idle, while a file in RAM takes the machine into its reserve of 128 MiB.
+BESIDE_A_HOG = """
+available() { awk '/^MemAvailable:/ { print int($2 / 1024) }' /proc/meminfo; }
+cached() { grep 'the disk holds' log | tail -n 1; }
+step() { echo >&4; read -r _ <&5; }
+trap 'cat log >&2; rm -f log ask answer /run/hog /jobs/*.gguf' EXIT
+mkfifo ask answer
+mount -o remount,size=100% /run
+(cd /jobs; exec /build/greenboost run -- /build/tests/accel/own_file hold moe) <ask >answer 2>log &
+exec 4>ask 5<answer
+step
+before=$(cached)
+head -c "$(($(available) - 130))m" /dev/zero >/run/hog
+while [ "$(cached)" = "$before" ]; do
+    [ "$(available)" -lt 72 ] || head -c 8m /dev/zero >>/run/hog
+    sleep 0.2
+done
+step
+rm /run/hog
+while [ "$(cached)" != "$before" ]; do sleep 1; step; done
+exec 4>&-
+wait $!
+"""
+
+
+@pytest.mark.parametrize("pool", ["", "pool_size=80M shrinker=1"])
+@pytest.mark.one_kernel
+def test_the_cache_of_the_disk_yields_to_another_program(guest: Guest, pool: str) -> None:
+    if pool:
+        guest.load(pool)
+    settings = "GREENBOOST_VRAM=60M GREENBOOST_RAM=64M GREENBOOST_LOG=info"
+    result = guest.attempt(f"export LD_LIBRARY_PATH=/build/sim {settings}\n{BESIDE_A_HOG}").ok()
+    first, *between, last = map(float, re.findall(r"disk holds (\S+) MiB", result.stderr))
+    assert min(between) < first == last
+    assert ("in RAM (pool" in result.stderr) == bool(pool)
+
+
 @pytest.mark.one_kernel
 def test_each_user_has_a_default_ledger(guest: Guest) -> None:
     guest.sh("mkdir -p -m 1777 /dev/shm; rm -f /dev/shm/greenboost.ledger")

@@ -410,7 +410,7 @@ static CUresult admit(struct gb_region *region)
 
 	if (!lacking)
 		return CUDA_SUCCESS;
-	gb_error("--disk needs %s more VRAM for the buffers through which it is read",
+	gb_error("weights on disk need %s more VRAM for the buffers through which they are read",
 		 GB_SIZE(lacking));
 	return CUDA_ERROR_OUT_OF_MEMORY;
 }

@@ -27,6 +27,8 @@
 #include "memory/vmm_mappings.h"
 #include "tiers/registered.h"
 
+#define LARGEST_MODEL (16384 * GiB)
+
 _Thread_local struct gb_hint *gb_thread_hint;
 
 struct request {
@@ -169,8 +171,10 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 	if (!small || !dev->vram)
 		gb_device_refresh(dev);
 
-	/* An absurd size is refused before anything is sized by it. */
-	possible = size <= dev->budget + gb_loans_total(dev) + gb_ram_budget() + gb_disk_budget();
+	/* An absurd size is refused before anything is sized by it. Weights may stay in their file.
+	 */
+	possible = size <= dev->budget + gb_loans_total(dev) + gb_ram_budget() +
+				   (request->hint && request->hint->layout ? LARGEST_MODEL : 0);
 	if (possible && may_be_native(request, small ? 0 : dev->slack))
 		err = alloc_native(request, addr);
 	if (err == CUDA_ERROR_OUT_OF_MEMORY) {

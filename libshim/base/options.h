@@ -43,7 +43,7 @@ enum {
 struct gb_options {
 	size_t vram, headroom, ram, disk_size; /* or GB_UNSET */
 	size_t report_size;
-	size_t link_speed, ram_speed; /* in bytes a second, or 0 */
+	size_t link_speed, ram_speed, disk_speed; /* in bytes a second, or 0 */
 	int enable, backend, report, accel, log;
 	unsigned int peer;					/* a bit for each GPU */
 	char stats[PATH_MAX], ledger[PATH_MAX], disk[PATH_MAX]; /* or empty */

@@ -83,14 +83,14 @@ void gb_ram_tell_ledger(void)
 			       ledger(), strerror(err));
 }
 
-static bool leaves_room_to_grow;
+static bool leaves_room_to_grow, cache_gives_way;
 static size_t kept_budget;
 
 /* 0 if it cannot be known just now. */
 static size_t default_budget(void)
 {
 	unsigned int shortages = gb_shortages;
-	size_t later = gb_habits ? gb_habits->growth() : 0, budget;
+	size_t later = gb_habits && !cache_gives_way ? gb_habits->growth() : 0, budget;
 
 	leaves_room_to_grow = later;
 	budget = supply_leaving(gb_backend_is_allowed(GB_BACKEND_POOL),
@@ -113,6 +113,12 @@ void gb_ram_budget_forget(void)
 {
 	if (!gb_accounts.ram.now)
 		kept_budget = 0;
+}
+
+void gb_ram_leave_no_room(void)
+{
+	cache_gives_way = true;
+	gb_ram_budget_forget();
 }
 
 const char *gb_ram_advice(void)

@@ -31,6 +31,9 @@ size_t gb_ram_budget_left(void);
 /* After the habits have changed: a default budget is worked out again, unless it is in use. */
 void gb_ram_budget_forget(void);
 
+/* The same, and with no room for the program's growth, because a cache will give way to that. */
+void gb_ram_leave_no_room(void);
+
 /* What the module's pool and the machine can give right now, whatever the budget. */
 size_t gb_ram_supply(bool from_pool, bool from_host);
 

@@ -52,7 +52,7 @@ static size_t kv_in_use(const struct gb_needs *needs, int fill)
 	return needs->state + (fill == GB_FULL ? cells : cells / USUAL_FILL);
 }
 
-static double locality_of(const struct gb_premises *given)
+double gb_locality_of(const struct gb_premises *given)
 {
 	return given->history.knows_locality ? given->history.locality :
 					       gb_usual_locality(&given->needs);
@@ -102,8 +102,7 @@ static void time_engine(const struct gb_load *load, double locality, struct gb_s
 	}
 }
 
-static struct gb_load load_of(const struct gb_premises *given, const struct gb_needs *needs,
-			      int fill)
+struct gb_load gb_load_of(const struct gb_premises *given, const struct gb_needs *needs, int fill)
 {
 	/* Whoever leaves the context to llama.cpp has not asked for a long one. */
 	if (fill == GB_USUAL && given->work.least_context)
@@ -115,7 +114,8 @@ static struct gb_load load_of(const struct gb_premises *given, const struct gb_n
 static bool weigh(const struct gb_premises *given, const struct gb_needs *ours,
 		  const struct gb_needs *engine, int fill, struct gb_sides *sides)
 {
-	struct gb_load our_load = load_of(given, ours, fill), load = load_of(given, engine, fill);
+	struct gb_load our_load = gb_load_of(given, ours, fill),
+		       load = gb_load_of(given, engine, fill);
 
 	sides->engine = gb_split_engine(engine, &given->room);
 	if (sides->engine.experts.ram)
@@ -124,9 +124,9 @@ static bool weigh(const struct gb_premises *given, const struct gb_needs *ours,
 		return false;
 	if (!given->speeds.link || !given->speeds.ram)
 		return true;
-	time_engine(&load, locality_of(given), sides);
+	time_engine(&load, gb_locality_of(given), sides);
 	if (sides->ours.fits)
-		time_ours(&our_load, locality_of(given), sides);
+		time_ours(&our_load, gb_locality_of(given), sides);
 	return true;
 }
 

@@ -86,6 +86,10 @@ struct gb_premises {
  */
 bool gb_estimate(const struct gb_premises *given, struct gb_estimate *estimate);
 
+/* A step with the context of @needs at that @fill, and the routing that is expected. */
+struct gb_load gb_load_of(const struct gb_premises *given, const struct gb_needs *needs, int fill);
+double gb_locality_of(const struct gb_premises *given);
+
 /* How many times as fast @rates do the work as @others, prompts included. Neither is unknown. */
 double gb_gain(struct gb_rates rates, struct gb_rates others);
 

@@ -301,6 +301,7 @@ static void read_tensors(struct reader *in, size_t count)
 
 		if (!item->size)
 			size_by_place(in, item, in->offsets[i], count, sub_floor(in->size, start));
+		item->file_offset = start + in->offsets[i];
 		end = max_size(end, in->offsets[i] + item->size);
 	}
 	if (end)
@@ -400,8 +401,15 @@ static void read_listed_parts(struct reader *in, const char *const *paths)
 		     count);
 }
 
-/* With @by_name, the first path alone is given, and leads to the other parts. */
-static struct gb_gguf *read_model(const char *const *paths, bool by_name, char error[GB_ERROR_MAX])
+/* Which files are read besides the first of the paths. */
+enum others {
+	NO_OTHERS,
+	OTHERS_LISTED,
+	OTHERS_BY_NAME,
+};
+
+static struct gb_gguf *read_model(const char *const *paths, enum others others,
+				  char error[GB_ERROR_MAX])
 {
 	struct gb_gguf *model = calloc(1, sizeof(*model));
 	struct reader in = { model, error, .allowance = MAX_HEADER, .path = paths[0] };
@@ -411,11 +419,11 @@ static struct gb_gguf *read_model(const char *const *paths, bool by_name, char e
 		return NULL;
 	}
 	read_part(&in, paths[0]);
-	if (!by_name)
+	if (others == OTHERS_LISTED)
 		read_listed_parts(&in, paths);
-	else if (!in.failed && in.parts > 1)
+	else if (others == OTHERS_BY_NAME && !in.failed && in.parts > 1)
 		read_other_parts(&in, paths[0]);
-	if (!model->layers || !model->width || !model->bytes)
+	if (others != NO_OTHERS && (!model->layers || !model->width || !model->bytes))
 		fail(&in, "not a language model: it has no layers");
 	if (!in.failed)
 		return model;
@@ -425,12 +433,17 @@ static struct gb_gguf *read_model(const char *const *paths, bool by_name, char e
 
 struct gb_gguf *gb_gguf_read(const char *path, char error[GB_ERROR_MAX])
 {
-	return read_model(GB_WORDS(path), true, error);
+	return read_model(GB_WORDS(path), OTHERS_BY_NAME, error);
 }
 
 struct gb_gguf *gb_gguf_read_parts(const char *const *paths, char error[GB_ERROR_MAX])
 {
-	return read_model(paths, false, error);
+	return read_model(paths, OTHERS_LISTED, error);
+}
+
+struct gb_gguf *gb_gguf_read_part(const char *path, char error[GB_ERROR_MAX])
+{
+	return read_model(GB_WORDS(path), NO_OTHERS, error);
 }
 
 void gb_gguf_free(struct gb_gguf *model)

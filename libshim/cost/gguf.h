@@ -42,6 +42,8 @@ struct gb_gguf {
 struct gb_gguf *gb_gguf_read(const char *path, char error[GB_ERROR_MAX]);
 /* The same from all its parts, under any names. The list ends with NULL, and is not empty. */
 struct gb_gguf *gb_gguf_read_parts(const char *const *paths, char error[GB_ERROR_MAX]);
+/* That one file, for its tensors. */
+struct gb_gguf *gb_gguf_read_part(const char *path, char error[GB_ERROR_MAX]);
 void gb_gguf_free(struct gb_gguf *model);
 
 #endif

@@ -31,7 +31,8 @@ bool gb_room_find(struct gb_room *room, size_t gpus, size_t margin, size_t later
 	size_t avail, total, spare;
 	bool found;
 
-	*room = (struct gb_room){ .fast_path = gb_options.accel != GB_ACCEL_OFF &&
+	*room = (struct gb_room){ .disk = gb_options.disk_size,
+				  .fast_path = gb_options.accel != GB_ACCEL_OFF &&
 					       gb_signatures_available() };
 	gb_lock(&gb_core_lock);
 	dev = gb_device_current();

@@ -13,6 +13,7 @@ struct gb_speeds {
 	size_t fetch; /* of a kernel that reads a large range of it; no more than @link */
 	size_t ram;   /* of all processors reading at once */
 	size_t vram;  /* nominal */
+	size_t disk;  /* of the model's; the functions below leave it alone */
 };
 
 /*

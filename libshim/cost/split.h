@@ -12,6 +12,7 @@ struct gb_room {
 	size_t engine_vram; /* what llama.cpp alone would fill */
 	size_t engine_ram;  /* what it could keep in RAM */
 	size_t kept_ram;    /* what @ram leaves to a server's prompt cache and checkpoints */
+	size_t disk;	    /* the most weights that may stay in the model's file */
 	size_t gpus;
 	bool fast_path;
 };
@@ -27,6 +28,7 @@ struct gb_split {
 
 	/* Of what is in RAM, the bytes that every step reads, by path. Experts come on top. */
 	size_t staged, in_place;
+	bool paged; /* RAM is a cache of the disk; see paging.h */
 };
 
 /* The shim's own placement, once @kv_in_use bytes of the KV cache are. False if memory ran out. */

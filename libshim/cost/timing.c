@@ -13,6 +13,7 @@
 #define GUESSED_IN_PROMPT 0.8	 /* the same for a prompt */
 #define IN_PLACE_EFFICIENCY 0.78 /* the share of the link that an engine's kernel reaches */
 #define IN_PLACE_READS 4	 /* how often a prompt reads a matrix that is not staged */
+#define PAGED_LAYER 60e-6	 /* for the host's part in a layer of experts on disk */
 
 /* llama.cpp's side. The CPU's own speed is not measured, so its work counts in bytes of RAM. */
 #define CPU_EFFICIENCY 0.75
@@ -22,6 +23,7 @@
 /* A desktop's RAM is slower than a server's, but its cores are not. */
 #define SLOWEST_CPU_LAYER 270e-6
 #define ENGINE_CACHED_LAYER 30e-6 /* its cache returns to the host in every layer */
+#define FAULT_EFFICIENCY 0.5	  /* the share of a disk's speed that page faults reach */
 
 /* The share of drafted tokens that are kept. It changes both sides' speeds alike. */
 #define ACCEPTED 0.5
@@ -136,8 +138,10 @@ double gb_decode_ours(const struct gb_load *load, const struct gb_split *split, 
 
 	if (!split->cache)
 		return tokens_of(load) / (seconds + in_place(load, experts));
-	/* Guesses use the link while the GPU computes, unless staging does. */
-	if (!split->staged)
+	/* Guesses use the link while the GPU computes, unless staging does. The disk has none. */
+	if (split->paged)
+		misses += PAGED_LAYER * layers_of(load, split->experts.ram);
+	else if (!split->staged)
 		misses -= GUESSED * smaller(misses, gpu);
 	return tokens_of(load) /
 	       (seconds + misses + CACHED_LAYER * layers_of(load, split->experts.ram));
@@ -226,4 +230,29 @@ double gb_prompt_engine(const struct gb_load *load, const struct gb_split *split
 
 	return (double)load->needs->micro_batch /
 	       (prompt_in_vram(load) + bytes / (double)load->speeds->link);
+}
+
+/* Little is read ahead, so the GPU or the CPU waits for all of it. */
+static double from_disk(const struct gb_load *load, const struct gb_paged *paged, double experts)
+{
+	return ((double)paged->matrices + experts) /
+	       ((paged->by_faults ? FAULT_EFFICIENCY : 1) * (double)load->speeds->disk);
+}
+
+double gb_decode_paged(const struct gb_load *load, const struct gb_paged *paged, double locality,
+		       double in_ram)
+{
+	double missed = 1 - gb_hit_rate(ratio(paged->experts_held, paged->experts), locality);
+
+	return tokens_of(load) /
+	       (tokens_of(load) / in_ram +
+		from_disk(load, paged, missed * bytes_read(load, 0, paged->experts, 0)));
+}
+
+double gb_prompt_paged(const struct gb_load *load, const struct gb_paged *paged, double in_ram)
+{
+	double tokens = (double)load->needs->micro_batch;
+	double experts = PROMPT_EXPERTS * (double)(paged->experts - paged->experts_held);
+
+	return tokens / (tokens / in_ram + from_disk(load, paged, experts));
 }

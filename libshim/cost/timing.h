@@ -38,6 +38,18 @@ double gb_decode_engine_cache(const struct gb_load *load, const struct gb_split 
 double gb_prompt_ours(const struct gb_load *load, const struct gb_split *split);
 double gb_prompt_engine(const struct gb_load *load, const struct gb_split *split);
 
+/* What one side reads from the model's file. */
+struct gb_paged {
+	size_t matrices;	      /* for every step */
+	size_t experts, experts_held; /* those that may be read, and as many as memory keeps */
+	bool by_faults;		      /* through a mapping, as llama.cpp does */
+};
+
+/* The speeds with those reads, from the speeds @in_ram. */
+double gb_decode_paged(const struct gb_load *load, const struct gb_paged *paged, double locality,
+		       double in_ram);
+double gb_prompt_paged(const struct gb_load *load, const struct gb_paged *paged, double in_ram);
+
 /* The share of its cache's misses with which llama.cpp's CPU finishes when the link does. */
 double gb_cpu_share(const struct gb_speeds *speeds);
 

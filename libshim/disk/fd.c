@@ -32,12 +32,17 @@ bool gb_fd_keep(struct gb_fd *fd, int number)
 	return true;
 }
 
+bool gb_fd_is_kept(int number)
+{
+	return lseek(number, 0, SEEK_CUR) == MARK;
+}
+
 int gb_fd_get(const struct gb_fd *fd)
 {
 	struct stat file;
 
 	if (fstat(fd->number, &file) || file.st_dev != fd->device || file.st_ino != fd->inode ||
-	    lseek(fd->number, 0, SEEK_CUR) != MARK)
+	    !gb_fd_is_kept(fd->number))
 		return -1;
 	return fd->number;
 }

@@ -24,6 +24,9 @@ bool gb_fd_keep(struct gb_fd *fd, int number);
 /* Its number, or -1 if it is no longer the shim's. A system call on that fails with EBADF. */
 int gb_fd_get(const struct gb_fd *fd);
 
+/* Whether @number is one that the shim keeps, and not the program's. */
+bool gb_fd_is_kept(int number);
+
 void gb_fd_close(const struct gb_fd *fd);
 
 #endif

@@ -222,7 +222,7 @@ struct gb_pager *gb_pager_new(const char *dir, uint64_t base, size_t size, char 
 	struct gb_pager *pager = malloc(sizeof(*pager));
 	size_t pages = size / GB_PAGE;
 
-	snprintf(error, GB_ERROR_MAX, "--disk: there is no memory or no thread to read it with");
+	snprintf(error, GB_ERROR_MAX, "there is no memory or no thread to read the disk with");
 	if (!pager)
 		return NULL;
 	*pager = (struct gb_pager){
@@ -262,6 +262,16 @@ int gb_pager_take(struct gb_pager *pager, size_t offset, size_t size)
 	err = gb_store_reserve(&pager->store, offset, size);
 	for (size_t page = offset / GB_PAGE; !err && page < (offset + size) / GB_PAGE; page++)
 		pager->frame_of[page] = NOT_CACHED;
+	pthread_mutex_unlock(&pager->lock);
+	return err;
+}
+
+int gb_pager_expect(struct gb_pager *pager, struct gb_range tensor, int fd, size_t at)
+{
+	int err;
+
+	lock_idle(pager);
+	err = gb_store_expect(&pager->store, tensor, fd, at);
 	pthread_mutex_unlock(&pager->lock);
 	return err;
 }

@@ -6,6 +6,7 @@
 #define GB_PAGER_H
 
 #include "base/options.h"
+#include "base/rangemap.h"
 #include "disk/paging.h"
 
 struct gb_pager;
@@ -13,13 +14,18 @@ struct gb_pager;
 /* The pager's memory starts with this much for a region of @size, and its pages follow. */
 size_t gb_pager_table_size(size_t size);
 
-/* For the region at @base, with nothing on disk and no memory yet. Or NULL, and @error says why. */
+/*
+ * For the region at @base, with nothing on disk and no memory yet. Or NULL, and @error says why.
+ * @dir is as for gb_store_open().
+ */
 struct gb_pager *gb_pager_new(const char *dir, uint64_t base, size_t size,
 			      char error[GB_ERROR_MAX]);
 void gb_pager_free(struct gb_pager *pager);
 
 /* Puts whole pages on disk. Returns 0 or an errno. */
 int gb_pager_take(struct gb_pager *pager, size_t offset, size_t size);
+/* As gb_store_expect(). */
+int gb_pager_expect(struct gb_pager *pager, struct gb_range tensor, int fd, size_t at);
 /* They have memory at their own address from now on. */
 void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size);
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,6 +20,8 @@
 #define SMALLEST_EXCERPT (64 * KiB)
 /* What has been written leaves the page cache this often, as RAM is short. */
 #define FLUSH_EVERY (256 * MiB)
+/* With no directory, the spill file is in RAM, and is meant for the padding between tensors. */
+#define MOST_IN_RAM (64 * MiB)
 
 /* What one checksum covers. As the pager reads whole pages, next to nothing is read in vain. */
 #define BLOCK ((size_t)GB_PAGE)
@@ -26,7 +29,7 @@
 /* Bytes of a model file as they were uploaded. Constant, and freed with the last of its excerpts.
  */
 struct upload {
-	const struct gb_store_file *file;
+	const struct gb_disk_source *file;
 	size_t at;	   /* in the file */
 	size_t start, end; /* in the store */
 	size_t excerpts;
@@ -37,6 +40,14 @@ struct upload {
 struct excerpt {
 	struct gb_range range;
 	struct upload *upload;
+};
+
+/* A tensor that is expected to be uploaded from a model file. */
+struct origin {
+	struct gb_range range;
+	const struct gb_disk_source *file;
+	size_t at;     /* in the file */
+	bool unmapped; /* it comes through a buffer, in so many pieces that a search is too slow */
 };
 
 static struct excerpt *first_excerpt(const struct gb_store *store, size_t offset, size_t size)
@@ -54,37 +65,22 @@ static void drop_excerpt(struct gb_store *store, struct excerpt *excerpt)
 	free(excerpt);
 }
 
-/* Some file systems have no direct I/O, and some accept the flag and then refuse the reads. */
-static void try_direct(struct gb_store_file *file)
-{
-	void *sector = aligned_alloc(GB_SECTOR, GB_SECTOR);
-	int fd = file->fd.number;
-
-	file->direct = sector && !fcntl(fd, F_SETFL, O_DIRECT) &&
-		       pread(fd, sector, GB_SECTOR, GB_SECTOR) >= 0;
-	if (!file->direct)
-		fcntl(fd, F_SETFL, 0);
-	free(sector);
-}
-
 bool gb_store_open(struct gb_store *store, const char *dir, char error[GB_ERROR_MAX])
 {
-	int fd = gb_diskdir_open(dir, error);
+	int fd = *dir ? gb_diskdir_open(dir, error) : memfd_create("greenboost-spill", MFD_CLOEXEC);
 	char path[32];
 
-	*store = (struct gb_store){ 0 };
-	if (fd < 0)
+	*store = (struct gb_store){ .in_ram = !*dir };
+	if (fd < 0 && *dir)
 		return false;
 	if (!gb_fd_keep(&store->fd, fd)) {
-		snprintf(error, GB_ERROR_MAX, "--disk: cannot use a file in %.300s: %s", dir,
-			 strerror(errno));
+		snprintf(error, GB_ERROR_MAX, "cannot keep a file for weights in %.300s: %s",
+			 *dir ? dir : "RAM", strerror(errno));
 		return false;
 	}
 	/* Writes are not aligned, so direct reads need a description of the file of their own. */
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", store->fd.number);
-	if (gb_fd_keep(&store->spill.fd, open(path, O_RDONLY | O_CLOEXEC)))
-		try_direct(&store->spill);
-	else
+	if (store->in_ram || !gb_source_open(&store->spill, path))
 		store->spill.fd = store->fd;
 	return true;
 }
@@ -93,28 +89,47 @@ void gb_store_close(struct gb_store *store)
 {
 	for (struct excerpt *one; (one = first_excerpt(store, 0, SIZE_MAX));)
 		drop_excerpt(store, one);
-	for (struct gb_store_file *file; (file = store->models); free(file)) {
-		store->models = file->next;
-		gb_fd_close(&file->fd);
-		free(file->name);
+	for (struct gb_range *range; (range = gb_rangemap_next(&store->origins, 0));) {
+		gb_rangemap_remove(&store->origins, range);
+		free(container_of(range, struct origin, range));
 	}
+	gb_sources_close(&store->models);
 	if (store->spill.fd.number != store->fd.number)
 		gb_fd_close(&store->spill.fd);
 	gb_fd_close(&store->fd);
 }
 
+int gb_store_expect(struct gb_store *store, struct gb_range tensor, int fd, size_t at)
+{
+	struct origin *origin = malloc(sizeof(*origin));
+	struct stat named;
+	char path[32];
+
+	if (!origin)
+		return ENOMEM;
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	*origin = (struct origin){ tensor, NULL, at, false };
+	errno = EBADF;
+	if (!fstat(fd, &named))
+		origin->file = gb_source_find(&store->models, path, &named);
+	if (origin->file && gb_rangemap_add(&store->origins, &origin->range))
+		return 0;
+	free(origin);
+	/* A spill file can take what the model's file was to hold. */
+	return store->in_ram ? errno : 0;
+}
+
 int gb_store_reserve(struct gb_store *store, size_t offset, size_t size)
 {
 	off_t end = (off_t)(offset + size);
-	int fd = gb_fd_get(&store->fd), err;
+	int fd = gb_fd_get(&store->fd), err = EINTR;
 	struct stat file;
 
 	if (!gb_file_may_reach(offset + size))
 		return EFBIG;
-	do
+	while (!store->in_ram && err == EINTR)
 		err = fallocate(fd, 0, (off_t)offset, (off_t)size) ? errno : 0;
-	while (err == EINTR);
-	if (err != EOPNOTSUPP)
+	if (!store->in_ram && err != EOPNOTSUPP)
 		return err;
 	return fstat(fd, &file) || (file.st_size < end && ftruncate(fd, end)) ? errno : 0;
 }
@@ -161,43 +176,6 @@ static bool cut_excerpts(struct gb_store *store, size_t offset, size_t size)
 	return true;
 }
 
-static bool is_file(const struct gb_store_file *file, const struct stat *named)
-{
-	return file->fd.device == named->st_dev && file->fd.inode == named->st_ino &&
-	       gb_fd_get(&file->fd) >= 0;
-}
-
-/* By the inode alone: on btrfs and overlayfs, a mapping shows another device than stat does. */
-static const struct gb_store_file *model_file(struct gb_store *store,
-					      const struct gb_mapped *mapped, size_t size)
-{
-	struct gb_store_file *file;
-	struct stat named;
-
-	if (stat(mapped->path, &named) || !S_ISREG(named.st_mode) ||
-	    named.st_ino != mapped->inode || mapped->at + size > (size_t)named.st_size)
-		return NULL;
-	for (file = store->models; file; file = file->next)
-		if (is_file(file, &named))
-			return file;
-
-	file = calloc(1, sizeof(*file));
-	if (!file)
-		return NULL;
-	file->name = strdup(mapped->path);
-	if (file->name && gb_fd_keep(&file->fd, open(mapped->path, O_RDONLY | O_CLOEXEC))) {
-		if (is_file(file, &named)) {
-			try_direct(file);
-			file->next = store->models;
-			return store->models = file;
-		}
-		gb_fd_close(&file->fd);
-	}
-	free(file->name);
-	free(file);
-	return NULL;
-}
-
 /* Where the part of @upload ends that shares a checksum with the byte at @offset. */
 static size_t block_end(const struct upload *upload, size_t offset)
 {
@@ -223,28 +201,72 @@ static struct upload *new_upload(const struct upload *head, const char *data)
 	return upload;
 }
 
-/* Returns how many of the first bytes will be read from the file that @data is mapped from. */
-static size_t refer(struct gb_store *store, size_t offset, const void *data, size_t size)
+/* Has @head, whose bytes are @data, read from its file. Returns its size, or 0 on failure. */
+static size_t refer(struct gb_store *store, const struct upload *head, const void *data)
 {
-	size_t hole = round_up(offset, GB_SECTOR);
-	const struct gb_store_file *file;
+	size_t size = head->end - head->start, hole = round_up(head->start, GB_SECTOR);
+	struct upload *upload = new_upload(head, data);
+
+	if (!upload || !add_excerpt(store, (struct excerpt){ { head->start, size }, upload })) {
+		free(upload);
+		return 0;
+	}
+	if (!store->in_ram)
+		(void)fallocate(gb_fd_get(&store->fd), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+				(off_t)hole,
+				(off_t)round_down(sub_floor(head->end, hole), GB_SECTOR));
+	return size;
+}
+
+/* By the inode alone: on btrfs and overlayfs, a mapping shows another device than stat does. */
+static size_t refer_to_mapping(struct gb_store *store, size_t offset, const void *data, size_t size)
+{
+	const struct gb_disk_source *file;
 	struct gb_mapped mapped;
-	struct upload *upload;
+	struct stat named;
 
 	if (size < SMALLEST_EXCERPT || !gb_mapped_find(data, &mapped))
 		return 0;
 	size = min_size(size, mapped.size);
-	file = size >= SMALLEST_EXCERPT ? model_file(store, &mapped, size) : NULL;
+	if (size < SMALLEST_EXCERPT || stat(mapped.path, &named) || !S_ISREG(named.st_mode) ||
+	    named.st_ino != mapped.inode || mapped.at + size > (size_t)named.st_size)
+		return 0;
+	file = gb_source_find(&store->models, mapped.path, &named);
 	if (!file)
 		return 0;
-	upload = new_upload(&(struct upload){ file, mapped.at, offset, offset + size, 0 }, data);
-	if (!upload || !add_excerpt(store, (struct excerpt){ { offset, size }, upload })) {
-		free(upload);
+	return refer(store, &(struct upload){ file, mapped.at, offset, offset + size, 0 }, data);
+}
+
+/* The engine has just read these bytes, so the comparison most often finds them in the page cache.
+ */
+static size_t refer_to_origin(struct gb_store *store, const struct origin *origin, size_t offset,
+			      const void *data, size_t size)
+{
+	size_t before = offset - origin->range.start;
+
+	size = min_size(size, origin->range.size - before);
+	if (!gb_source_holds(origin->file, origin->at + before, data, size))
 		return 0;
-	}
-	(void)fallocate(gb_fd_get(&store->fd), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-			(off_t)hole, (off_t)round_down(offset + size - hole, GB_SECTOR));
-	return size;
+	/* From the start, because the kernel drops only those of its large pages that are all in.
+	 */
+	gb_source_forget(origin->file, origin->at, before + size);
+	return refer(
+		store,
+		&(struct upload){ origin->file, origin->at + before, offset, offset + size, 0 },
+		data);
+}
+
+/* Returns how many of the first bytes will be read from a model file. */
+static size_t refer_to_model(struct gb_store *store, size_t offset, const void *data, size_t size)
+{
+	struct gb_range *range = gb_rangemap_find(&store->origins, offset, 1);
+	struct origin *origin = range ? container_of(range, struct origin, range) : NULL;
+	size_t done = origin && origin->unmapped ? 0 : refer_to_mapping(store, offset, data, size);
+
+	if (done || !origin)
+		return done;
+	origin->unmapped |= size >= SMALLEST_EXCERPT;
+	return refer_to_origin(store, origin, offset, data, size);
 }
 
 int gb_store_flush(struct gb_store *store)
@@ -263,6 +285,9 @@ int gb_store_flush(struct gb_store *store)
 
 static int spill(struct gb_store *store, size_t offset, const char *data, size_t size)
 {
+	if (store->in_ram && size > MOST_IN_RAM - store->spilled)
+		return ENOSPC;
+	store->spilled += size;
 	while (size) {
 		int fd = gb_fd_get(&store->fd);
 		ssize_t done = pwrite(fd, data, min_size(size, FLUSH_EVERY), (off_t)offset);
@@ -274,7 +299,7 @@ static int spill(struct gb_store *store, size_t offset, const char *data, size_t
 		/* So that the disk writes while the program reads on. */
 		if ((size_t)done >= GB_READ_SIZE)
 			sync_file_range(fd, (off_t)offset, done, SYNC_FILE_RANGE_WRITE);
-		gb_stats.disk_written += (size_t)done;
+		gb_stats.disk_written += store->in_ram ? 0 : (size_t)done;
 		store->unflushed += (size_t)done;
 		offset += (size_t)done;
 		data += done;
@@ -287,47 +312,29 @@ static int spill(struct gb_store *store, size_t offset, const char *data, size_t
 
 int gb_store_write(struct gb_store *store, size_t offset, const void *data, size_t size)
 {
-	size_t done = 0, part;
+	const char *bytes = data;
 
 	if (!cut_excerpts(store, offset, size))
 		return ENOMEM;
-	while ((part = refer(store, offset + done, (const char *)data + done, size - done)))
-		done += part;
-	return spill(store, offset + done, (const char *)data + done, size - done);
-}
+	while (size) {
+		size_t part = refer_to_model(store, offset, bytes, size);
 
-/* Returns NULL, or what went wrong. */
-static const char *read_sectors(const struct gb_store_file *file, char *buffer, size_t at,
-				size_t needed)
-{
-	size_t size = round_up(needed, GB_SECTOR);
-	int fd = gb_fd_get(&file->fd);
+		if (!part) {
+			/* What follows may be the next tensor. */
+			const struct gb_range *next =
+				gb_rangemap_first(&store->origins, offset, offset + size);
+			int err;
 
-	if (fd < 0)
-		return GB_CLOSED_BY_PROGRAM;
-	for (size_t done = 0; done < needed;) {
-		ssize_t got = pread(fd, buffer + done, size - done, (off_t)(at + done));
-
-		if (got < 0 && errno != EINTR)
-			return strerror(errno);
-		done += got < 0 ? 0 : (size_t)got;
-		if (!got || (done < needed && file->direct && done % GB_SECTOR))
-			return "it ends too soon";
+			part = next && next->start > offset ? next->start - offset : size;
+			err = spill(store, offset, bytes, part);
+			if (err)
+				return err;
+		}
+		offset += part;
+		bytes += part;
+		size -= part;
 	}
-	/* Another thread may have replaced it during the read. */
-	if (gb_fd_get(&file->fd) < 0)
-		return GB_CLOSED_BY_PROGRAM;
-	if (!file->direct)
-		posix_fadvise(fd, (off_t)at, (off_t)size, POSIX_FADV_DONTNEED);
-	return NULL;
-}
-
-/* These two return where the bytes are in @buffer, and set @problem if they are not to be used. */
-static const char *read_bytes(const struct gb_store_file *file, size_t at, size_t size,
-			      char *buffer, const char **problem)
-{
-	*problem = read_sectors(file, buffer, round_down(at, GB_SECTOR), at % GB_SECTOR + size);
-	return buffer + at % GB_SECTOR;
+	return 0;
 }
 
 /* Reads the whole blocks that the bytes are in, because only those can be checked. */
@@ -336,8 +343,8 @@ static const char *read_upload(const struct upload *upload, size_t offset, size_
 {
 	size_t start = max_size(round_down(offset, BLOCK), upload->start);
 	size_t end = block_end(upload, offset + size - 1);
-	const char *bytes = read_bytes(upload->file, upload->at + (start - upload->start),
-				       end - start, buffer, problem);
+	const char *bytes = gb_source_read(upload->file, upload->at + (start - upload->start),
+					   end - start, buffer, problem);
 
 	for (size_t from = start; !*problem && from < end; from = block_end(upload, from))
 		if (gb_digest(bytes + (from - start), block_end(upload, from) - from) !=
@@ -359,7 +366,7 @@ const void *gb_store_read(const struct gb_store *store, size_t offset, size_t *s
 		bytes = read_upload(next->upload, offset, *size, buffer, &problem);
 	} else {
 		*size = next ? min_size(*size, next->range.start - offset) : *size;
-		bytes = read_bytes(&store->spill, offset, *size, buffer, &problem);
+		bytes = gb_source_read(&store->spill, offset, *size, buffer, &problem);
 	}
 	if (problem) {
 		snprintf(error, GB_ERROR_MAX, "cannot read weights from %.300s: %s", name, problem);

@@ -1,6 +1,6 @@
 /*
  * The master copy of a region's weights on disk, by their offset in the region. Bytes that came
- * from a mapped model file are read from that, and the rest from a spill file.
+ * from a model file are read from that, and the rest from a spill file.
  *
  * Anyone may change a model file, and its size and times need not show that. So each read of one is
  * compared with a checksum of what was uploaded.
@@ -12,33 +12,27 @@
 
 #include "base/options.h"
 #include "base/rangemap.h"
-#include "disk/fd.h"
+#include "disk/source.h"
 
-/* Direct I/O wants buffers, offsets and sizes in multiples of this. */
-#define GB_SECTOR (4 * KiB)
 /* The most that one read gives, and the buffer that it takes. */
 #define GB_READ_SIZE (512 * KiB)
 #define GB_READ_BUFFER (GB_READ_SIZE + GB_SECTOR)
 
-#define GB_CLOSED_BY_PROGRAM "the program has closed its descriptor"
-
-struct gb_store_file {
-	struct gb_store_file *next;
-	struct gb_fd fd; /* for reading */
-	bool direct;	 /* or else through the page cache */
-	char *name;	 /* NULL for the spill file */
-};
-
 struct gb_store {
 	struct gb_fd fd; /* of the spill file, for writing */
-	struct gb_store_file spill, *models;
+	struct gb_disk_source spill, *models;
 	struct gb_rangemap excerpts; /* what is in @models */
-	size_t unflushed;
+	struct gb_rangemap origins;  /* what is expected to be */
+	bool in_ram;		     /* the spill file is, and so takes only a little */
+	size_t spilled, unflushed;
 };
 
-/* On failure nothing is left to close. */
+/* @dir is for the spill file, and may be empty. On failure nothing is left to close. */
 bool gb_store_open(struct gb_store *store, const char *dir, char error[GB_ERROR_MAX]);
 void gb_store_close(struct gb_store *store);
+
+/* The bytes of @tensor will come from @at in the program's file @fd. Returns 0 or an errno. */
+int gb_store_expect(struct gb_store *store, struct gb_range tensor, int fd, size_t at);
 
 /*
  * These three return 0 or an errno, which is EBADF if the program has closed the spill file. Only

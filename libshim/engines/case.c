@@ -8,18 +8,31 @@
 #include "base/size.h"
 #include "budget/ram.h"
 #include "cost/history.h"
+#include "cost/measure.h"
 #include "cost/room.h"
-#include "engines/download.h"
+#include "cost/gguf.h"
+#include "engines/ggml/model_files.h"
 #include "engines/llama_server.h"
+#include "engines/origins.h"
 
 /* A draft whose file is not known is taken for this fraction of the model. */
 #define DRAFT_SHARE 8
 
-/* With no @path, of the model that is open. */
+static struct gb_gguf *read_open_model(char error[GB_ERROR_MAX])
+{
+	char **paths = gb_model_files();
+	struct gb_gguf *model =
+		paths ? gb_gguf_read_parts((const char *const *)paths, error) : NULL;
+
+	gb_model_files_free(paths);
+	return model;
+}
+
+/* With no @path, of the model that is open, as one is that llama.cpp has downloaded. */
 static bool estimate_needs(const char *path, struct gb_use use, struct gb_needs *needs,
 			   char error[GB_ERROR_MAX])
 {
-	struct gb_gguf *model = path ? gb_gguf_read(path, error) : gb_download_read(error);
+	struct gb_gguf *model = path ? gb_gguf_read(path, error) : read_open_model(error);
 	bool found;
 
 	if (!model)
@@ -123,4 +136,21 @@ bool gb_case_find(struct gb_case *found, const struct gb_settings *settings,
 	if (found->sizes != GB_SIZES_UNKNOWN)
 		given->history = gb_history_read(given);
 	return true;
+}
+
+bool gb_case_find_disk(struct gb_case *found, const struct gb_engine_request *request,
+		       const struct gb_dry_run *run)
+{
+	char **open = run->files ? NULL : gb_model_files();
+	const char *const *named = GB_WORDS(request->model);
+	const char *const *paths = (const char *const *)(open ? open : run->files);
+	struct gb_premises *given = &found->given;
+
+	if (!paths)
+		paths = named;
+	if (*paths && gb_files_hold(paths, given->needs.weights.layout))
+		given->speeds.disk =
+			gb_options.disk_speed ? gb_options.disk_speed : gb_measure_disk(*paths);
+	gb_model_files_free(open);
+	return given->speeds.disk;
 }

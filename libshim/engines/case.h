@@ -31,4 +31,11 @@ struct gb_case {
 bool gb_case_find(struct gb_case *found, const struct gb_settings *settings,
 		  const struct gb_engine_request *request, const struct gb_dry_run *run);
 
+/*
+ * Fills in the speed of the disk that the model is on. False if its weights could not be read from
+ * its files. @run is all zeros if there has been none.
+ */
+bool gb_case_find_disk(struct gb_case *found, const struct gb_engine_request *request,
+		       const struct gb_dry_run *run);
+
 #endif

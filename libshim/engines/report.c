@@ -12,10 +12,13 @@
 #include "base/shortage.h"
 #include "base/size.h"
 #include "base/stats.h"
-#include "engines/download.h"
+#include "budget/ram.h"
+#include "engines/ggml/backend.h"
+#include "engines/ggml/model_files.h"
 #include "engines/hit_rate.h"
 #include "engines/inquiry.h"
 #include "engines/verdict.h"
+#include "memory/disk.h"
 
 /* For good; or for now, while the dry run of a model is awaited. */
 static atomic_bool driver_stands, provisional;
@@ -60,16 +63,34 @@ static void warn_if_slow(const struct gb_llama_build *build)
 			       gb_slow_path_cause(build));
 }
 
-static void offer(const struct gb_premises *given, const struct gb_estimate *estimate)
+static void offer(const struct gb_premises *given, size_t memory, size_t context)
 {
-	size_t size = estimate->offer / given->room.gpus + given->work.margin;
+	size_t size = memory / given->room.gpus + given->work.margin;
 
 	gb_lock(&gb_core_lock);
 	gb_options.report = GB_REPORT_SIZE;
 	gb_options.report_size = size;
 	gb_unlock(&gb_core_lock);
 	gb_info("reporting %s, for a context of about %zu tokens; -c sets another", GB_SIZE(size),
-		estimate->context);
+		context);
+}
+
+/*
+ * The file counts for llama.cpp's margin too, which that never allocates. The cache of the disk
+ * gives way to the program, so no RAM has to be left for that to grow into.
+ */
+static void read_from_file(const struct gb_premises *given, const struct gb_verdict *verdict)
+{
+	struct gb_needs needs = gb_needs_at(&given->needs, verdict->paged.context);
+
+	gb_ggml_start_fast_path();
+	gb_lock(&gb_core_lock);
+	gb_disk_count_file(needs.weights.size + given->work.margin,
+			   gb_needs_total(&needs) - needs.weights.size);
+	gb_ram_leave_no_room();
+	gb_unlock(&gb_core_lock);
+	if (verdict->told == GB_TOLD_OFFER)
+		offer(given, verdict->paged.offer, verdict->paged.context);
 }
 
 static void carry_out(const struct decision *d)
@@ -87,8 +108,12 @@ static void carry_out(const struct decision *d)
 		       estimate->tuned.decode, verdict->flags);
 	if (verdict->told == GB_TOLD_REAL || !verdict->estimated)
 		return;
+	if (verdict->from_file) {
+		read_from_file(&d->found.given, verdict);
+		return;
+	}
 	if (verdict->told == GB_TOLD_OFFER)
-		offer(&d->found.given, estimate);
+		offer(&d->found.given, estimate->offer, estimate->context);
 	if (estimate->choice != GB_CHOICE_FITS)
 		warn_if_slow(&d->found.build);
 	gb_hit_rate_watch(&d->found.given, &estimate->at[GB_EMPTY].ours);
@@ -96,8 +121,17 @@ static void carry_out(const struct decision *d)
 
 static bool find_speeds(struct gb_speeds *speeds)
 {
-	*speeds = (struct gb_speeds){ .link = gb_options.link_speed, .ram = gb_options.ram_speed };
+	speeds->link = gb_options.link_speed;
+	speeds->ram = gb_options.ram_speed;
 	return gb_speeds_find(speeds, false);
+}
+
+/* Returns whether the verdict now depends on the other speeds. */
+static bool judge_first(struct decision *d)
+{
+	gb_judge(&d->found, &d->verdict);
+	return d->verdict.wants_speeds ||
+	       (d->verdict.wants_disk && gb_case_find_disk(&d->found, &d->request, &d->run));
 }
 
 /* The machine is measured only if the choice depends on it. */
@@ -111,8 +145,7 @@ static void judge(struct decision *d)
 							  "the model's header",
 			GB_SIZE(needs->weights.size), GB_SIZE(needs->kv), GB_SIZE(needs->scratch),
 			needs->context);
-	gb_judge(&d->found, &d->verdict);
-	if (!d->verdict.wants_speeds)
+	if (!judge_first(d))
 		return;
 	if (find_speeds(&d->found.given.speeds))
 		gb_judge(&d->found, &d->verdict);
@@ -154,11 +187,13 @@ static bool decide_for_engine(struct decision *d)
 	}
 	if (!seen && !request->names_model && !gb_is_inquiry())
 		return true;
-	if (!seen && request->names_model && !request->model && !gb_download_is_open())
+	if (!seen && request->names_model && !request->model && gb_next_model_file(0) < 0)
 		return false;
 
 	served = gb_case_find(&d->found, &d->settings, request, seen ? &d->run : NULL);
 	if (gb_is_inquiry()) {
+		if (served && gb_report_follows_estimate())
+			judge_first(d);
 		find_speeds(&d->found.given.speeds);
 		gb_inquiry_answer(served ? &d->found : NULL, true);
 	}

@@ -80,6 +80,39 @@ static void suggest_cache(const struct gb_case *found, struct gb_verdict *verdic
 		gb_cache_flags(&usual->tuned, usual->cpu_share, verdict->flags);
 }
 
+/* The disk serves only the first of several GPUs. Old ollama does not hold its file open. */
+static bool may_page(const struct gb_case *found, struct gb_paged_estimate *paged)
+{
+	const struct gb_premises *given = &found->given;
+
+	return given->room.fast_path && given->room.gpus <= 1 && !found->old_ollama &&
+	       !given->history.differs && given->room.disk >= given->needs.weights.size &&
+	       gb_estimate_paged(given, paged) && paged->fits;
+}
+
+static void weigh_too_large(const struct gb_case *found, struct gb_verdict *verdict)
+{
+	const struct gb_paged_estimate *paged = &verdict->paged;
+	const struct gb_premises *given = &found->given;
+
+	verdict->wants_disk = may_page(found, &verdict->paged) && !given->speeds.disk;
+	if (!paged->ours.decode) {
+		if (!obstacle(found))
+			rule(verdict, GB_TOLD_REAL, GB_LOG_NOTICE,
+			     "the model and its context do not fit in %s of VRAM and %s of RAM (%s, or use --disk)",
+			     GB_SIZE(given->room.vram), GB_SIZE(given->room.ram),
+			     found->ram_advice);
+		return;
+	}
+	verdict->from_file = obstacle(found) || gb_gain(paged->ours, paged->engine) > GB_LEAST_GAIN;
+	rule(verdict, verdict->from_file ? verdict->told : GB_TOLD_REAL,
+	     verdict->from_file ? GB_LOG_INFO : GB_LOG_NOTICE,
+	     "with %s of the model on disk, the engine's own offload should decode %.1f tokens/s and "
+	     "read prompts at %.0f, and GreenBoost %.1f and %.0f",
+	     GB_SIZE(paged->on_disk), paged->engine.decode, paged->engine.prompt,
+	     paged->ours.decode, paged->ours.prompt);
+}
+
 static void weigh(const struct gb_case *found, struct gb_verdict *verdict)
 {
 	const struct gb_premises *given = &found->given;
@@ -96,10 +129,8 @@ static void weigh(const struct gb_case *found, struct gb_verdict *verdict)
 		if (!found->old_ollama)
 			rule(verdict, GB_TOLD_REAL, GB_LOG_INFO,
 			     "the engine can fit the model in VRAM");
-	} else if (choice == GB_CHOICE_TOO_LARGE && !obstacle(found)) {
-		rule(verdict, GB_TOLD_REAL, GB_LOG_NOTICE,
-		     "the model and its context do not fit in %s of VRAM and %s of RAM (%s, or use --disk)",
-		     GB_SIZE(given->room.vram), GB_SIZE(given->room.ram), found->ram_advice);
+	} else if (choice == GB_CHOICE_TOO_LARGE) {
+		weigh_too_large(found, verdict);
 	} else if (choice != GB_CHOICE_FITS && slow && !obstacle(found)) {
 		rule(verdict, GB_TOLD_REAL, GB_LOG_NOTICE, "%s", slow);
 	} else if (choice == GB_CHOICE_ENGINE || choice == GB_CHOICE_GREENBOOST) {

@@ -2,6 +2,7 @@
 #ifndef GB_VERDICT_H
 #define GB_VERDICT_H
 
+#include "cost/paging.h"
 #include "engines/case.h"
 
 #define GB_REASON_MAX 256
@@ -18,9 +19,12 @@ struct gb_verdict {
 	char reason[GB_REASON_MAX]; /* may be empty, unless it stands aside */
 	int level;		    /* at which the log gives that */
 	bool wants_speeds;	    /* it depends on them, and the case has none */
+	bool wants_disk;	    /* the same of the disk's speed */
+	bool from_file;		    /* weights are to stay in the model's file */
 
 	bool estimated; /* or else the rest is zeros */
 	struct gb_estimate estimate;
+	struct gb_paged_estimate paged; /* only if that finds the model too large */
 	/* Those with which llama.cpp alone should clearly beat what the verdict gives; or empty. */
 	char flags[GB_REASON_MAX / 2];
 };

@@ -15,10 +15,20 @@
 #include "memory/extent.h"
 #include "policy/overflow.h"
 
-/* This fraction of the VRAM budget is left for the KV cache and activations, which come later. */
+/* At least this fraction of the VRAM budget is left for the KV cache and activations, which come
+ * later. */
 #define LATER_SHARE 4
 
 size_t (*gb_largest_staged)(const struct gb_region *region, enum gb_role role);
+void (*gb_find_origins)(struct gb_layout *layout);
+
+static size_t counted_file, expected_later;
+
+void gb_disk_count_file(size_t size, size_t later)
+{
+	counted_file = size;
+	expected_later = later;
+}
 
 static size_t first_budget(void)
 {
@@ -37,8 +47,10 @@ size_t gb_disk_budget(void)
 {
 	static size_t budget;
 
-	if (!gb_options.disk[0] || !gb_largest_staged)
+	if (!gb_largest_staged)
 		return 0;
+	if (!gb_options.disk[0])
+		return counted_file;
 	/* A directory that was full, or could not be opened, is tried again. */
 	if (!budget)
 		budget = first_budget();
@@ -49,7 +61,7 @@ size_t gb_disk_room(void)
 {
 	size_t left = sub_floor(gb_disk_budget(), gb_accounts.disk.now);
 
-	return left ? min_size(left, gb_diskdir_free(gb_options.disk)) : 0;
+	return left && gb_options.disk[0] ? min_size(left, gb_diskdir_free(gb_options.disk)) : left;
 }
 
 void gb_disk_explain(void)
@@ -77,10 +89,27 @@ static void resize_cache(struct gb_region *region, size_t size)
 		gb_pager_set_memory(region->pager, (void *)cache->base, cache->size);
 }
 
+/* Returns 0 or an errno. */
+static int fill_store(struct gb_region *region)
+{
+	const struct gb_layout *layout = region->layout;
+	int err = 0;
+
+	gb_for_each_extent(extent, region)
+		if (!err && gb_extent_on_disk(extent))
+			err = gb_pager_take(region->pager, extent->offset, extent->size);
+	for (const struct gb_tensor *t = layout->tensors; t < layout->tensors + layout->count; t++)
+		if (!err && t->origin.at && gb_region_on_disk(region, t->offset, t->size))
+			err = gb_pager_expect(region->pager,
+					      (struct gb_range){ t->offset, t->size }, t->origin.fd,
+					      t->origin.at);
+	return err;
+}
+
 static CUresult open_file(struct gb_region *region)
 {
 	char error[GB_ERROR_MAX];
-	int err = 0;
+	int err;
 
 	if (!region->cache_floor)
 		return CUDA_SUCCESS;
@@ -90,14 +119,14 @@ static CUresult open_file(struct gb_region *region)
 		gb_error("%s", error);
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	}
-	gb_for_each_extent(extent, region)
-		if (!err && gb_extent_on_disk(extent))
-			err = gb_pager_take(region->pager, extent->offset, extent->size);
-	if (err) {
+	err = fill_store(region);
+	if (err && gb_options.disk[0])
 		gb_error("--disk: no room for the weights in %s: %s", gb_options.disk,
 			 strerror(err));
+	else if (err)
+		gb_error("cannot read weights from the model's file: %s", strerror(err));
+	if (err)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	}
 
 	/* The self-tests need free RAM, and the cache will leave none. */
 	gb_ram_usable(region->dev, GB_AT_LENGTH);
@@ -105,7 +134,7 @@ static CUresult open_file(struct gb_region *region)
 	resize_cache(region, region->cache_floor);
 	if (region->cache.size >= region->cache_floor)
 		return CUDA_SUCCESS;
-	gb_error("--disk needs %s of RAM from the pool or memfd to read into, and cannot have it",
+	gb_error("weights on disk need %s of RAM from the pool or memfd, and cannot have it",
 		 GB_SIZE(region->cache_floor));
 	return CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -199,17 +228,39 @@ static const struct gb_shrinker shrinker = {
 	.forget = close_file,
 };
 
+/* How much of a region of @size may go. */
+static size_t allowance(struct gb_device *dev, size_t size)
+{
+	if (gb_options.disk[0])
+		return gb_disk_room();
+	if (!gb_largest_staged || (!counted_file && size <= gb_allocatable(dev)))
+		return 0;
+	return sub_floor(gb_options.disk_size, gb_accounts.disk.now);
+}
+
+/* A second model, such as a draft, is itself part of what was expected. */
+static size_t left_for_later(const struct gb_device *dev)
+{
+	return max_size(dev->budget / LATER_SHARE, gb_accounts.disk.now ? 0 : expected_later);
+}
+
 void gb_disk_choose(struct gb_region *head, uint64_t *ranks)
 {
 	struct gb_device *dev = head->dev;
-	struct gb_overflow_limits limits = { .granule = dev->granule, .disk = gb_disk_room() };
+	struct gb_overflow_limits limits = { .granule = dev->granule,
+					     .disk = allowance(dev, head->range.size),
+					     .needs_origin = !gb_options.disk[0] };
 	size_t table = gb_pager_table_size(head->range.size);
 	struct gb_overflow overflow;
 
 	if (!limits.disk)
 		return;
 	gb_shrinkers[GB_CACHE_RAM] = &shrinker;
-	limits.memory = sub_floor(gb_allocatable(dev), dev->budget / LATER_SHARE + table);
+	limits.memory = sub_floor(gb_allocatable(dev), left_for_later(dev) + table);
+	if (head->range.size <= limits.memory)
+		return;
+	if (gb_find_origins)
+		gb_find_origins(head->layout);
 	limits.ram =
 		sub_floor(gb_ram_room(dev) + gb_yielding(dev, GB_CACHE_RAM), table + dev->granule);
 	limits.largest_matrix = gb_largest_staged(head, GB_ROLE_MATRIX);

@@ -13,7 +13,16 @@
  */
 extern size_t (*gb_largest_staged)(const struct gb_region *region, enum gb_role role);
 
-/* How much it can hold, and how much more; 0 without --disk, or without an adapter. */
+/* Set by a constructor of engines/: fills in the origins that the program's open files show. */
+extern void (*gb_find_origins)(struct gb_layout *layout);
+
+/*
+ * Without --disk, weights stay in their file only if they would otherwise be refused. After this,
+ * @size of them count as memory, and stay there so as to leave room for what comes @later.
+ */
+void gb_disk_count_file(size_t size, size_t later);
+
+/* How much counts as memory, and how much more; 0 without an adapter. */
 size_t gb_disk_budget(void);
 size_t gb_disk_room(void);
 

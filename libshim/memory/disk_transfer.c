@@ -16,7 +16,7 @@ bool gb_disk_touched(struct gb_range range)
 
 CUresult gb_disk_refuse(const char *what)
 {
-	gb_error("%s cannot reach weights that are on disk; raise --ram, or do without --disk",
+	gb_error("%s cannot reach weights that are on disk; raise --ram, or use a smaller model",
 		 what);
 	return CUDA_ERROR_NOT_SUPPORTED;
 }

@@ -63,8 +63,12 @@ static int copy_rows(const struct gb_relay *relay)
 			for (size_t i = 0; i < relay->width; i++)
 				((char *)to)[i] = (char)(relay->pattern >> i % 4 * 8);
 	}
-	if (err)
+	if (err && gb_options.disk[0])
 		gb_error("--disk: cannot write weights in %s: %s", gb_options.disk, strerror(err));
+	else if (err)
+		gb_error("cannot keep weights that differ from the model's file: %s; give --disk a "
+			 "directory for them",
+			 strerror(err));
 	return err;
 }
 

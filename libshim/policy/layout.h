@@ -16,8 +16,16 @@ enum gb_role {
 	GB_ROLE_EXPERT_BIAS,
 };
 
+/* Where a tensor lies in a model's file. */
+struct gb_origin {
+	int fd;	   /* the engine's, which is good only while the tensor is being allocated */
+	size_t at; /* 0 if it is not known */
+};
+
 struct gb_tensor {
 	size_t offset, size;
+	uint64_t name; /* its digest */
+	struct gb_origin origin;
 	enum gb_role role;
 
 	unsigned int layer;

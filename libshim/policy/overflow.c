@@ -26,7 +26,8 @@ struct choice {
 
 static bool may_go(const struct gb_tensor *tensor, const struct gb_overflow_limits *limits)
 {
-	if (tensor->size < SMALLEST || tensor->router)
+	if (tensor->size < SMALLEST || tensor->router ||
+	    (limits->needs_origin && !tensor->origin.at))
 		return false;
 	if (tensor->role == GB_ROLE_MATRIX)
 		return tensor->size <= limits->largest_matrix;

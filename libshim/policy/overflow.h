@@ -10,6 +10,7 @@ struct gb_overflow_limits {
 	size_t ram;    /* the RAM that is free */
 	size_t disk;
 	size_t largest_matrix, largest_experts; /* that the fast path can stage */
+	bool needs_origin; /* there is nowhere to write, so only what is in a file can go */
 };
 
 struct gb_overflow {

@@ -519,20 +519,6 @@ static void waits(void)
 	pause();
 }
 
-/* As a server does: it is idle but for a step after each line of input, which it answers. */
-static void hold(void)
-{
-	struct model *model = model_start(0);
-	struct step *step = step_new(model, TOKEN);
-	CUgraphExec graph = step_capture(step);
-	char line[16];
-
-	while (fgets(line, sizeof(line), stdin)) {
-		step_run(step, graph, 1);
-		CHECK(puts("0") >= 0 && !fflush(stdout));
-	}
-}
-
 /* The directory is the argument. As a disk that is mounted late, it is not there at first. */
 static void directory_comes_late(void)
 {
@@ -660,7 +646,6 @@ static const struct test_case cases[] = {
 	CASE(does_not_fit),
 	CASE(capacity),
 	CASE(waits),
-	CASE(hold),
 	CASE(directory_comes_late),
 	CASE(what_loads_runs),
 	CASE(descriptors_reused),

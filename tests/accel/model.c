@@ -69,7 +69,7 @@ struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int 
 	return model;
 }
 
-struct model *model_try_load(const struct ggml_buffer_type *buft, unsigned int flags, uint64_t seed)
+struct model *model_describe(unsigned int flags)
 {
 	struct model *model = calloc(1, sizeof(*model));
 
@@ -83,6 +83,17 @@ struct model *model_try_load(const struct ggml_buffer_type *buft, unsigned int f
 				 layer, part);
 		}
 	}
+	return model;
+}
+
+struct model *model_try_load(const struct ggml_buffer_type *buft, unsigned int flags, uint64_t seed)
+{
+	return model_try_allocate(model_describe(flags), buft, flags, seed);
+}
+
+struct model *model_try_allocate(struct model *model, const struct ggml_buffer_type *buft,
+				 unsigned int flags, uint64_t seed)
+{
 	model->buffer = ggml_backend_alloc_ctx_tensors_from_buft(&model->ctx, buft);
 	if (!model->buffer) {
 		free(model);

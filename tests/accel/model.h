@@ -43,6 +43,10 @@ enum model_flags {
 /* NULL if there is no memory for it. */
 struct model *model_try_load(const struct ggml_buffer_type *buft, unsigned int flags,
 			     uint64_t seed);
+/* The same in two steps. After a failure of the second, the model has been freed. */
+struct model *model_describe(unsigned int flags);
+struct model *model_try_allocate(struct model *model, const struct ggml_buffer_type *buft,
+				 unsigned int flags, uint64_t seed);
 struct model *model_load(unsigned int flags, uint64_t seed);
 struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int flags,
 			      uint64_t seed);

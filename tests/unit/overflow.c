@@ -104,7 +104,9 @@ UNIT_CASE(only_what_can_be_staged_is_within_reach_of_the_disk)
 
 static struct gb_overflow with_memory(struct trial *trial, bool moe, size_t shortfall)
 {
-	struct gb_overflow_limits limits = { GRANULE, 0, 200 * MiB, 8 * GiB, LARGEST, LARGEST };
+	struct gb_overflow_limits limits = {
+		GRANULE, 0, 200 * MiB, 8 * GiB, LARGEST, LARGEST, false
+	};
 	uint64_t random = 7;
 
 	lay_out(trial, moe, &random);
@@ -119,6 +121,20 @@ UNIT_CASE(matrices_go_until_half_of_the_ram_is_cache)
 	assert_int_equal(with_memory(&trial, false, 0).bytes, 0);
 	assert_in_range(with_memory(&trial, false, 50 * MiB).bytes, 150 * MiB,
 			150 * MiB + LARGEST + 2 * GRANULE);
+}
+
+UNIT_CASE(with_nowhere_to_write_only_what_is_in_a_file_goes)
+{
+	struct gb_overflow_limits limits = { GRANULE, 0, GiB, 8 * GiB, LARGEST, LARGEST, true };
+	uint64_t random = 7;
+	struct trial trial;
+
+	lay_out(&trial, true, &random);
+	for (size_t i = 0; i < TENSORS / 2; i++)
+		trial.layout.tensors[i].origin.at = 1;
+	assert_true(gb_overflow(&trial.layout, &limits, trial.ranks, trial.count).bytes > 0);
+	for (size_t i = TENSORS / 2; i < TENSORS; i++)
+		assert_false(touches_disk(&trial, &trial.layout.tensors[i]));
 }
 
 UNIT_CASE(all_experts_go_before_any_matrix)
@@ -138,6 +154,7 @@ UNIT_CASE(all_experts_go_before_any_matrix)
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(only_what_can_be_staged_is_within_reach_of_the_disk),
 	cmocka_unit_test(matrices_go_until_half_of_the_ram_is_cache),
+	cmocka_unit_test(with_nowhere_to_write_only_what_is_in_a_file_goes),
 	cmocka_unit_test(all_experts_go_before_any_matrix),
 };
 

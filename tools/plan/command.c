@@ -14,8 +14,10 @@
 #include "base/shim.h"
 #include "base/size.h"
 #include "cost/history.h"
+#include "cost/measure.h"
 #include "cost/room.h"
 #include "engines/llama_server.h"
+#include "engines/report.h"
 #include "ollama_store.h"
 #include "show.h"
 
@@ -45,6 +47,7 @@ static int help(void)
 	     "  --vram SIZE, --ram SIZE, --link-speed SPEED, --ram-speed SPEED\n"
 	     "                      Default: this machine's. With all four, MODEL needs no GPU.\n"
 	     "  --vram-speed SPEED  Default: the GPU's; with those four, 360 as on an RTX 3060.\n"
+	     "  --disk-speed SPEED  Default: measured on a model that is too large for RAM.\n"
 	     "  --measure           Measure the link and the RAM again, and remember that.\n"
 	     "  --json              Print JSON.\n"
 	     "  --help\n\n"
@@ -146,6 +149,7 @@ static int describe_machine(struct gb_premises *given, bool afresh)
 	speeds->link = opts->link_speed;
 	speeds->ram = opts->ram_speed;
 	room->fast_path = opts->accel != GB_ACCEL_OFF;
+	room->disk = opts->disk_size;
 	snprintf(missing, sizeof(missing), "%s%s%s%s", opts->vram == GB_UNSET ? " --vram" : "",
 		 opts->ram == GB_UNSET ? " --ram" : "", speeds->link ? "" : " --link-speed",
 		 speeds->ram ? "" : " --ram-speed");
@@ -190,6 +194,7 @@ static int read_model(const struct question *question, struct gb_outlook *outloo
 	char error[GB_ERROR_MAX], blob[PATH_MAX];
 	struct gb_gguf *model;
 	bool sized;
+	int status;
 
 	/* The shim's code reads these. A model of ollama's gets that program's section. */
 	if (!gb_config_load_for((char *[]){ pulled ? "ollama" : "llama-server", NULL }, &gb_options,
@@ -213,7 +218,14 @@ static int read_model(const struct question *question, struct gb_outlook *outloo
 	gb_gguf_free(model);
 	if (!sized)
 		return gb_fail(EXIT_FAILURE, "%s", strerror(ENOMEM));
-	return describe_machine(&found->given, question->measure);
+	status = describe_machine(&found->given, question->measure);
+	if (status != GB_CONTINUE || !gb_report_follows_estimate())
+		return status;
+	gb_judge(found, &outlook->verdict);
+	found->given.speeds.disk = gb_options.disk_speed;
+	if (outlook->verdict.wants_disk && !gb_options.disk_speed && !outlook->lacking)
+		found->given.speeds.disk = gb_measure_disk(pulled ? blob : question->model);
+	return GB_CONTINUE;
 }
 
 static int answer(const struct question *question)

@@ -123,13 +123,13 @@ static void show_consequence(const struct gb_verdict *verdict)
 		puts(".\nThat leaves out --disk and --peer. With either, the program is told of all memory.");
 	else if (verdict->told == GB_TOLD_REAL)
 		puts(", so --report auto stands aside.");
-	else if (verdict->estimate.choice == GB_CHOICE_GREENBOOST)
+	else if (verdict->estimate.choice == GB_CHOICE_GREENBOOST || verdict->from_file)
 		puts(", so --report auto uses it.");
 	else
 		puts(".\nBut llama.cpp has been told to put all on the GPU. For its own offload, leave out -ngl, -ts and --fit off.");
 }
 
-static void show_remedies(const struct gb_premises *given)
+static void show_remedies(const struct gb_premises *given, const struct gb_verdict *verdict)
 {
 	size_t missing = gb_split_shortfall(&given->needs, &given->room);
 	size_t context = given->work.least_context ? 0 : gb_longest_context(given);
@@ -145,11 +145,12 @@ static void show_remedies(const struct gb_premises *given)
 		printf("  The %s that is left for llama-server to grow into: --cache-ram 0 --ctx-checkpoints 0\n",
 		       GB_SIZE(given->room.kept_ram));
 	if (needs->weights.size > missing)
-		printf("  A quantisation that is smaller by %s, or that much more free RAM\n"
-		       "  The disk, which is slow: greenboost run --disk DIR\n",
+		printf("  A quantisation that is smaller by %s, or that much more free RAM\n",
 		       GB_SIZE(missing));
 	else
 		puts("  More VRAM or RAM");
+	if (needs->weights.size > missing && !verdict->paged.ours.decode)
+		puts("  The disk, which is slow: greenboost run --disk DIR");
 }
 
 static void show_gain(const struct gb_outlook *outlook)
@@ -177,6 +178,24 @@ static void show_gain(const struct gb_outlook *outlook)
 		printf("llama.cpp's own offload should be %.1f times as fast", 1 / gain);
 }
 
+static double gigabytes(size_t bytes)
+{
+	return (double)bytes / 1e9;
+}
+
+static void show_paged(const struct gb_premises *given, const struct gb_verdict *verdict)
+{
+	const struct gb_paged_estimate *paged = &verdict->paged;
+
+	printf(".\n%s would be read from its file, at %.1f GB/s.\n\n", GB_SIZE(paged->on_disk),
+	       gigabytes(given->speeds.disk));
+	printf(LABEL CELL CELL "\n", "From the file, in tokens/s", "Decode", "Prompts");
+	printf(LABEL "%15.1f%15.1f\n", "  GreenBoost", paged->ours.decode, paged->ours.prompt);
+	printf(LABEL "%15.1f%15.1f\n\n", "  llama.cpp's own offload", paged->engine.decode,
+	       paged->engine.prompt);
+	printf("GreenBoost should be %.1f times as fast", gb_gain(paged->ours, paged->engine));
+}
+
 static void show_choice(const struct gb_outlook *outlook)
 {
 	const struct gb_verdict *verdict = &outlook->verdict;
@@ -199,8 +218,10 @@ static void show_choice(const struct gb_outlook *outlook)
 	} else if (verdict->estimate.choice == GB_CHOICE_TOO_LARGE) {
 		printf("%s is missing. It does not fit in VRAM and RAM together",
 		       GB_SIZE(gb_split_shortfall(&least.needs, &given->room)));
+		if (verdict->paged.ours.decode)
+			show_paged(given, verdict);
 		show_consequence(verdict);
-		show_remedies(&least);
+		show_remedies(&least, verdict);
 	} else if (gb_slow_path_cause(&outlook->found.build) && verdict->told == GB_TOLD_REAL) {
 		printf("Here %s", gb_slow_path_cause(&outlook->found.build));
 		show_consequence(verdict);
@@ -211,11 +232,6 @@ static void show_choice(const struct gb_outlook *outlook)
 	if (verdict->flags[0])
 		printf("llama.cpp's expert cache should be faster than either. For that, give it:\n  %s\n",
 		       verdict->flags);
-}
-
-static double gigabytes(size_t bytes)
-{
-	return (double)bytes / 1e9;
 }
 
 void gb_show_model(const struct gb_premises *given, size_t context)

@@ -17,6 +17,8 @@ static inline size_t gb_shown_context(const struct gb_outlook *outlook)
 
 	if (!verdict->estimated)
 		return outlook->found.given.needs.context;
+	if (verdict->from_file)
+		return verdict->paged.context;
 	return verdict->told == GB_TOLD_REAL ? verdict->estimate.engine_context :
 					       verdict->estimate.context;
 }

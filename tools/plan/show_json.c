@@ -102,6 +102,25 @@ void gb_show_verdict_json(const struct gb_verdict *verdict)
 	gb_json_text("engine_flags", verdict->flags, "\n");
 }
 
+static void show_rates(const char *name, struct gb_rates rates, const char *end)
+{
+	printf("    \"%s\": {\n", name);
+	show_speed("prompt_tokens_per_second", rates.prompt, ",");
+	show_speed("tokens_per_second", rates.decode, end);
+}
+
+static void show_paged(const struct gb_premises *given, const struct gb_paged_estimate *paged)
+{
+	if (!paged->ours.decode) {
+		puts("  \"from_file\": null,");
+		return;
+	}
+	printf("  \"from_file\": {\n    \"bytes\": %zu,\n    \"bytes_per_second\": %zu,\n",
+	       paged->on_disk, given->speeds.disk);
+	show_rates("greenboost", paged->ours, "\n    },");
+	show_rates("engine", paged->engine, "\n    }\n  },");
+}
+
 void gb_show_json(const struct gb_outlook *outlook)
 {
 	const struct gb_premises *given = &outlook->found.given;
@@ -120,6 +139,7 @@ void gb_show_json(const struct gb_outlook *outlook)
 	printf("  \"missing_bytes\": %zu,\n", estimate->choice == GB_CHOICE_TOO_LARGE ?
 						      gb_split_shortfall(&least, &given->room) :
 						      0);
+	show_paged(given, &outlook->verdict.paged);
 	gb_show_verdict_json(&outlook->verdict);
 	puts("}");
 }

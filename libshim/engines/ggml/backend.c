@@ -161,11 +161,16 @@ static struct buffer *alloc_buffer(struct buffer_type *type, size_t size)
 	return buffer;
 }
 
+void gb_ggml_start_fast_path(void)
+{
+	gb_accel_register(gb_ggml_adapter());
+}
+
 /* The disk counts as free memory only once there is an adapter, and the engine asks first. */
 static void offer_disk(void)
 {
 	if (gb_options.disk[0])
-		gb_accel_register(gb_ggml_adapter());
+		gb_ggml_start_fast_path();
 }
 
 /* The backend has registered itself. */

@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "engines/ggml/model_files.h"
+
 /* A model has a few for each device. */
 #define MAX_CONTEXTS 256
 /* ggml leaves a smaller tensor on the CPU by itself if the GPU has no kernel for it. */
@@ -25,6 +27,7 @@ static struct {
 	struct gb_dry_run run;
 	bool damaged;
 	struct gb_ggml_items allocated; /* before the graph */
+	char **files;			/* likewise */
 	/* llama.cpp asks again about the same tensors when it prints their sizes. */
 	const void *contexts[MAX_CONTEXTS];
 	size_t count;
@@ -51,6 +54,7 @@ void gb_dry_run_clear(struct gb_dry_run *run)
 {
 	gb_ggml_items_clear(&run->weights);
 	gb_ggml_items_clear(&run->context);
+	gb_model_files_free(run->files);
 	*run = (struct gb_dry_run){ 0 };
 }
 
@@ -176,6 +180,19 @@ void gb_dry_run_allocated(const void *near, const void *ctx, void *buft)
 	pthread_mutex_unlock(&lock);
 }
 
+/* A buffer is being made for weights. The files are closed again before the sizes are asked for. */
+void gb_dry_run_loads(void)
+{
+	char **files = stopped ? NULL : gb_model_files();
+
+	if (!files)
+		return;
+	pthread_mutex_lock(&lock);
+	gb_model_files_free(seen.files);
+	seen.files = files;
+	pthread_mutex_unlock(&lock);
+}
+
 static void add_allocated(void)
 {
 	for (size_t i = 0; i < seen.allocated.count; i++) {
@@ -197,6 +214,8 @@ bool gb_dry_run_take(struct gb_dry_run *run)
 		add_allocated();
 		*run = seen.run;
 		run->understood &= !seen.damaged;
+		run->files = seen.files;
+		seen.files = NULL;
 		seen.run = (struct gb_dry_run){ 0 };
 		forget();
 	}
@@ -210,5 +229,7 @@ void gb_dry_run_stop(void)
 	pthread_mutex_lock(&lock);
 	forget();
 	gb_ggml_items_clear(&seen.allocated);
+	gb_model_files_free(seen.files);
+	seen.files = NULL;
 	pthread_mutex_unlock(&lock);
 }

@@ -16,6 +16,7 @@ struct gb_dry_run {
 	size_t host_weights; /* in bytes */
 	bool on_cpu;	     /* a layer's matrix, or part of the context, is meant for no GPU */
 	size_t gpus;
+	char **files; /* of the model, as gb_model_files() gives them */
 
 	/* From the graph of the largest batch. What it does not show is 0. */
 	size_t scratch, logits; /* in bytes */
@@ -28,6 +29,7 @@ struct gb_dry_run {
 void gb_dry_run_graph(const void *near, void *sched, void *graph, const size_t *sizes);
 void gb_dry_run_tensors(const void *near, const void *ctx, void *buft);
 void gb_dry_run_allocated(const void *near, const void *ctx, void *buft);
+void gb_dry_run_loads(void);
 
 /* Whether a dry run has shown its tensors. If so, the caller gets it and must clear it. */
 bool gb_dry_run_take(struct gb_dry_run *run);

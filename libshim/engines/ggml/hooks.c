@@ -98,7 +98,10 @@ void *ggml_backend_buft_alloc_buffer(void *buft, size_t size)
 void ggml_backend_buffer_set_usage(void *buffer, int usage)
 {
 	REAL(ggml_backend_buffer_set_usage)(buffer, usage);
-	if (usage == GB_GGML_USAGE_WEIGHTS && gb_hooks_active())
+	if (usage != GB_GGML_USAGE_WEIGHTS)
+		return;
+	gb_dry_run_loads();
+	if (gb_hooks_active())
 		gb_certify_weights(buffer);
 }
 

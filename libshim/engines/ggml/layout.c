@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "disk/digest.h"
 #include "engines/ggml/build.h"
 
 /* A smaller matrix is a norm or a convolution, which is read in place and would free little. */
@@ -102,7 +103,7 @@ bool gb_ggml_items_add(struct gb_ggml_items *items, const struct gb_ggml_tensor 
 		items->at = grown;
 		items->capacity = capacity;
 	}
-	items->at[items->count++] = (struct gb_ggml_item){ *tensor, size, room };
+	items->at[items->count++] = (struct gb_ggml_item){ *tensor, size, room, 0 };
 	return true;
 }
 
@@ -121,6 +122,11 @@ bool gb_ggml_is_known(const char *(*name)(const void *), const struct gb_ggml_te
 	return false;
 }
 
+uint64_t gb_ggml_name_digest(const struct gb_ggml_tensor *tensor)
+{
+	return gb_digest(tensor->name, strnlen(tensor->name, sizeof(tensor->name)));
+}
+
 void gb_ggml_lay_out(const struct gb_ggml_item *items, size_t count, struct gb_hint *hint)
 {
 	struct gb_layout *layout =
@@ -132,6 +138,7 @@ void gb_ggml_lay_out(const struct gb_ggml_item *items, size_t count, struct gb_h
 
 		out->offset = hint->size;
 		out->size = items[i].size;
+		out->name = gb_ggml_name_digest(&items[i].tensor);
 		classify(&items[i].tensor, out);
 		if (gb_is_per_expert(out))
 			out->group = group_of(layout, items, i);

@@ -9,6 +9,7 @@
 struct gb_ggml_item {
 	struct gb_ggml_tensor tensor; /* a copy */
 	size_t size, room;	      /* without and with its padding */
+	size_t file_offset;	      /* only if it is from a file's header */
 };
 
 /* All zeros is empty. */
@@ -23,6 +24,9 @@ void gb_ggml_items_clear(struct gb_ggml_items *items);
 
 /* False, with a notice, if this ggml's tensors are not the struct that the adapter knows. */
 bool gb_ggml_is_known(const char *(*name)(const void *), const struct gb_ggml_tensor *tensor);
+
+/* As in struct gb_tensor. */
+uint64_t gb_ggml_name_digest(const struct gb_ggml_tensor *tensor);
 
 /* Fills in @hint for a buffer of these, in this order. Its layout may be NULL. */
 void gb_ggml_lay_out(const struct gb_ggml_item *items, size_t count, struct gb_hint *hint);

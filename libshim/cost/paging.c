@@ -1,0 +1,81 @@
+/* Each side is timed as if RAM held all that it wants, and then waits for the disk for the rest. */
+#include "cost/paging.h"
+
+#include "base/size.h"
+
+/* The shim's cache in RAM has to hold the experts of a layer, and as many that are read ahead. */
+#define LEAST_LAYERS 2
+
+/* As policy/overflow.c chooses: all experts, and matrices until half of the RAM is their cache. */
+static bool page_ours(const struct gb_premises *given, const struct gb_split *split,
+		      struct gb_paged *paged)
+{
+	size_t ram = given->room.ram + given->room.kept_ram;
+	size_t fixed = sub_floor(split->weights.ram + split->kv.ram, split->staged);
+	size_t least = LEAST_LAYERS * (split->experts.ram + split->staged) / given->needs.layers;
+	size_t left = sub_floor(ram, fixed);
+
+	paged->matrices = sub_floor(split->staged, split->experts.ram ? left / 2 : left);
+	left -= split->staged - paged->matrices;
+	paged->experts = split->experts.ram;
+	paged->experts_held = min_size(split->cache + left, paged->experts);
+	return split->fits && fixed + least <= ram && (split->cache || !split->experts.ram);
+}
+
+/* The page cache is taken to keep what is read most, as an ideal cache would. */
+static struct gb_paged page_engine(const struct gb_premises *given, const struct gb_split *split)
+{
+	size_t left = sub_floor(given->room.engine_ram, split->kv.ram);
+
+	return (struct gb_paged){
+		.matrices = sub_floor(split->weights.ram, left),
+		.experts = split->experts.ram,
+		.experts_held = min_size(sub_floor(left, split->weights.ram), split->experts.ram),
+		.by_faults = true,
+	};
+}
+
+static struct gb_rates rates_with(const struct gb_premises *given, const struct gb_load *load,
+				  const struct gb_paged *paged, struct gb_rates in_ram)
+{
+	return (struct gb_rates){
+		gb_prompt_paged(load, paged, in_ram.prompt),
+		gb_decode_paged(load, paged, gb_locality_of(given), in_ram.decode),
+	};
+}
+
+bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate *estimate)
+{
+	struct gb_premises ample = *given;
+	struct gb_estimate in_ram;
+	struct gb_sides *usual = &in_ram.at[GB_USUAL];
+	struct gb_paged ours, engine;
+	struct gb_needs needs;
+	struct gb_load load;
+
+	*estimate = (struct gb_paged_estimate){ 0 };
+	ample.room.ram = ample.room.engine_ram = GB_SIZE_LIMIT;
+	ample.history.ours = ample.history.engine = (struct gb_rates){ 0 };
+	if (!gb_estimate(&ample, &in_ram))
+		return false;
+	if (!page_ours(given, &in_ram.at[GB_FULL].ours, &ours) ||
+	    !page_ours(given, &usual->ours, &ours))
+		return true;
+	*estimate = (struct gb_paged_estimate){
+		.fits = true,
+		.context = in_ram.context,
+		.offer = in_ram.offer,
+		.on_disk = ours.matrices + ours.experts - ours.experts_held,
+	};
+	if (!given->speeds.disk || !in_ram.ours.decode)
+		return true;
+
+	needs = gb_needs_at(&given->needs, in_ram.context);
+	load = gb_load_of(given, &needs, GB_USUAL);
+	usual->ours.paged = true;
+	in_ram.ours.decode = gb_decode_ours(&load, &usual->ours, usual->hit_rate[GB_HITS_EXPECTED]);
+	engine = page_engine(given, &usual->engine);
+	estimate->ours = rates_with(given, &load, &ours, in_ram.ours);
+	estimate->engine = rates_with(given, &load, &engine, in_ram.engine);
+	return true;
+}
