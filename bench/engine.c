@@ -34,6 +34,15 @@ void engine_rewind_tokens(void)
 	token_state = 1;
 }
 
+void engine_map_nothing(struct llama_model_params *params)
+{
+#ifdef HAVE_USE_MMAP
+	params->use_mmap = false;
+#else
+	params->load_mode = LLAMA_LOAD_MODE_NONE;
+#endif
+}
+
 llama_token engine_token(int vocab_size)
 {
 	token_state = token_state * 6364136223846793005 + 1442695040888963407;

@@ -8,6 +8,9 @@
 void engine_start(const char *bin);
 void engine_stop(void);
 
+/* The model's file is then read, and its tensors for the CPU go to pinned RAM. */
+void engine_map_nothing(struct llama_model_params *params);
+
 /* The next of a fixed sequence. Greedy decoding can settle on one token and one set of experts. */
 llama_token engine_token(int vocab_size);
 void engine_rewind_tokens(void);

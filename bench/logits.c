@@ -23,13 +23,14 @@
 
 static struct {
 	const char *prompt, *adapter, *kv_type;
-	int filled, threads;
+	int filled, threads, unmapped;
 } job = { .kv_type = "f16" };
 
 static const struct setting settings[] = {
 	{ "prompt", "a text to continue, in place of seeded tokens", .text = &job.prompt },
 	{ "adapter", "a LoRA file", .text = &job.adapter },
 	{ "kv-type", "as -ctk and -ctv", .text = &job.kv_type },
+	{ "unmapped", "1 reads the file, where the default is to map it", .number = &job.unmapped },
 	{ "filled", "seeded tokens to read first, in whole micro-batches", .number = &job.filled },
 	{ "threads", "as -t", .number = &job.threads },
 	{ 0 },
@@ -194,6 +195,8 @@ static void run_model(const char *path)
 	struct run run = { 0 };
 
 	params.n_gpu_layers = 9999;
+	if (job.unmapped)
+		engine_map_nothing(&params);
 	model = llama_model_load_from_file(path, params);
 	if (!model)
 		errx(1, "cannot load %s", path);

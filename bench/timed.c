@@ -244,11 +244,7 @@ static struct llama_model *load(const char *path)
 	params.n_gpu_layers = job.gpu_layers;
 
 	if (job.pinned)
-#ifdef HAVE_USE_MMAP
-		params.use_mmap = false;
-#else
-		params.load_mode = LLAMA_LOAD_MODE_NONE;
-#endif
+		engine_map_nothing(&params);
 #ifdef HAVE_DIRECT_IO
 	if (job.mapped)
 		params.use_direct_io = false;

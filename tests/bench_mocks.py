@@ -30,7 +30,7 @@ def write_stats():
     gathers = fast and fault != "cache-alone"
     json.dump(dict(
         peak_bytes=dict(vram=1, ram=MIB if spills else 0,
-                        disk=3 * 10**7 * ("GREENBOOST_DISK" in env)),
+                        disk=3 * 10**7 * ("GREENBOOST_RAM" in env)),
         disk=dict(cache_peak_bytes=10**7, read_bytes=MIB, written_bytes=0),
         launches=dict(staged=0, prefetched=0, cached=5 * fast, gathered=3 * gathers,
                       in_place=int(fault in ("in-place", "one-in-place"))),

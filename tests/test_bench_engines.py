@@ -43,14 +43,14 @@ def engines(mocks, tmp_path, monkeypatch, capsys):
 def test_every_case_runs_or_says_why_not(engines, tmp_path):
     status, output = engines(f"--logs={tmp_path}/logs")
     assert status == 0
-    assert output.endswith("\n17 passed, 0 failed, 5 skipped\n")
+    assert output.endswith("\n18 passed, 0 failed, 5 skipped\n")
     assert "gemma4: skipped: this llama.cpp has no gemma4\n" in output
     assert "0 in place; 75% hits; probation 4 passed, 0 failed" in output
     assert "--log debug" in (tmp_path / "logs/lora.graphs-off.log").read_text()
     assert json.loads((tmp_path / "logs/server.graphs-on.json").read_text())["probation"]
     assert not list((tmp_path / "models").iterdir())
-    # Those with --disk and --accel verify share the plain cases' runs.
-    assert len(list(tmp_path.glob("logs/*.vram.log"))) == 17 - 3
+    # Those on disk and with --accel verify share the plain cases' runs.
+    assert len(list(tmp_path.glob("logs/*.vram.log"))) == 18 - 4
 
 
 @pytest.mark.parametrize(

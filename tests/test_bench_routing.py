@@ -30,12 +30,21 @@ def test_no_policy_beats_the_optimum_and_a_short_memory_is_recency(seed: int) ->
     assert policies.misses(wanted, 24, policies.LEAST_RECENT) == 24
 
 
+def test_ram_that_gets_what_vram_evicts_adds_up_with_it() -> None:
+    """Six experts take turns, which is one more than RAM holds."""
+    wanted = [[expert] for expert in range(6)] * 10
+    reads = [policies.disk_reads(wanted, 2, policies.LEAST_RECENT, 5, way) for way in (False, True)]
+    assert reads == [60, 6]
+
+
 def test_the_table_and_a_bad_file(tmp_path: Path, capsys: pytest.CaptureFixture[str]) -> None:
     trace = tmp_path / "trace.npz"
     forecast = np.tile(np.int16([[1, 2], [2, 1]]), (10, 1, 1))
     np.savez(trace, routing=np.tile(np.int16([0, 1]), (10, 2, 1)), forecast=forecast, experts=4)
     assert main([str(trace), "--cached", "0.5"]) == 0
     assert capsys.readouterr().out.endswith("| 50.0% " + "| 90.0% " * 5 + "| 50.0% |\n")
+    assert main([str(trace), "--cached", "0.25", "--ram", "0.5"]) == 0
+    assert capsys.readouterr().out.endswith("| 25.0% " + "| 10.0% " * 3 + "|\n")
     trace.write_text("rubbish")
     assert main([str(trace)]) == 1
     assert "is not a trace" in capsys.readouterr().err

@@ -35,7 +35,10 @@ class Case:
     kv_type: str = "f16"
     # If it is set, the context is filled until its KV cache alone is larger than this budget.
     kv_budget: int = 0
+    # RAM is then too small. Without a directory, the weights must stay in the model's own file.
     disk: bool = False
+    directory: bool = False
+    unmapped: bool = False
     verify: bool = False
     # Batched products read their weights in place, and so do norms if even they have spilled.
     reads_in_place: bool = False
@@ -103,8 +106,9 @@ CASES = (
     Case("kv-f16", "a spilled KV cache", models.DEEP, kv_budget=_DEEP_BUDGET),
     Case("kv-q8", "the same in Q8_0", models.DEEP, kv_type="q8_0", kv_budget=_DEEP_BUDGET),
     Case("ollama", "qwen3moe under ollama: tokens and probabilities", models.MOE, Program.OLLAMA),
-    Case("disk", "qwen3moe with --disk", models.MOE, disk=True),
-    Case("disk-dense", "qwen3 with --disk", models.DENSE, disk=True),
+    Case("disk", "qwen3moe from its own file", models.MOE, disk=True),
+    Case("disk-unmapped", "the same, which is not mapped", models.MOE, disk=True, unmapped=True),
+    Case("disk-dense", "qwen3 with --disk", models.DENSE, disk=True, directory=True),
     Case("verify", "qwen3moe with --accel verify", models.MOE, verify=True),
     Case("qwen4exp", "512 experts, and several residual streams", models.QWEN4),
     Case("gemma4", "gate and up in one tensor, and a scale for each expert", models.GEMMA4),

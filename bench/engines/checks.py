@@ -32,6 +32,8 @@ def _faults_in_stats(case: Case, stats: Stats) -> Iterator[str]:
         yield f"{stats.probation['failed']} kernels failed probation"
     if case.disk and not (stats.peak_disk and stats.disk_read):
         yield "nothing was read from the disk"
+    if case.disk and stats.disk_written > stats.peak_disk / 100:
+        yield f"{size_text(stats.disk_written)} of the weights was written to the disk"
     if case.verify and (not stats.verified or stats.differences):
         yield f"{stats.differences} of {stats.verified} verified launches differed"
 

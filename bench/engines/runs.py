@@ -46,7 +46,7 @@ class Runner:
         return Settings(
             vram=case.budget,
             ram=max(weights_of(case.model).layers) + SPARE_RAM if case.disk else None,
-            disk=self.disk if case.disk else None,
+            disk=self.disk if case.directory else None,
             verify=case.verify,
             log="debug" if debug else "info" if case.program == Program.OLLAMA else None,
         )
@@ -77,6 +77,7 @@ class Runner:
         argv: list[str | Path] = [rig.llama.logits, rig.llama.programs]
         argv += [self.store.path_of(case.model), f"kv-type={case.kv_type}", "threads=1"]
         argv += [f"adapter={self.store.path_of(case.adapter)}"] if case.adapter else []
+        argv += ["unmapped=1"] if case.unmapped else []
         argv += [f"filled={FILLED}"] if case.kv_budget else []
         command, stats = Command("logits", argv, {NO_GRAPHS: None if graphs else "1"}), None
         if settings:

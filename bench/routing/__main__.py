@@ -41,6 +41,21 @@ def compare(trace: traces.Trace, used: int | None, shares: list[float]) -> None:
         print(f"| {' | '.join(f'{cell:.1%}' for cell in cells)} |", flush=True)
 
 
+def compare_behind(trace: traces.Trace, used: int | None, shares: list[float], ram: float) -> None:
+    routing = trace.routing[:, :, :used]
+    _tokens, layers, used = routing.shape
+    wanted, policy = policies.launches(routing, trace.experts), policies.uses_over_age(layers)
+    in_ram = round(ram * layers * trace.experts)
+    print(f"Experts read from disk, with {ram:.1%} of them in RAM:\n")
+    print(f"| In VRAM | RAM keeps copies | {SHIMS} | One cache |\n{'|---' * 4}|")
+    for share in shares:
+        slots = max(used, round(share * layers * trace.experts))
+        reads = [policies.disk_reads(wanted, slots, policy, in_ram, way) for way in (False, True)]
+        reads.append(policies.misses(wanted, slots + in_ram, policy))
+        cells = [share, *(count / routing.size for count in reads)]
+        print(f"| {' | '.join(f'{cell:.1%}' for cell in cells)} |", flush=True)
+
+
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="python3 -m bench.routing",
@@ -53,10 +68,11 @@ def main(argv: list[str]) -> int:
     parser.add_argument(
         "--cached", type=float, nargs="+", default=[1 / 4, 1 / 3, 1 / 2], metavar="SHARE"
     )
+    behind = "show reads of the disk instead, where RAM caches so much"
+    parser.add_argument("--ram", type=float, metavar="SHARE", help=behind)
     args = parser.parse_args(argv)
-    if not all(0 < share <= 1 for share in args.cached) or (
-        args.used is not None and args.used < 1
-    ):
+    shares = args.cached + [args.ram] * (args.ram is not None)
+    if not all(0 < share <= 1 for share in shares) or (args.used is not None and args.used < 1):
         parser.error("a SHARE is above 0 and at most 1, and N is at least 1")
     if args.record and args.trace.suffix in (".csv", ".jsonl"):
         parser.error(f"--record writes no {args.trace.suffix} file; name one that ends in .npz")
@@ -69,7 +85,10 @@ def main(argv: list[str]) -> int:
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
-    compare(trace, args.used, args.cached)
+    if args.ram:
+        compare_behind(trace, args.used, args.cached, args.ram)
+    else:
+        compare(trace, args.used, args.cached)
     return 0
 
 

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Container, Iterator
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,7 +86,7 @@ def optimum(wanted: list[list[int]]) -> Policy:
     return Policy(lambda use: -next_use[use.now, use.entry])
 
 
-def _contents(wanted: list[list[int]], slots: int, policy: Policy) -> Iterator[Container[int]]:
+def _contents(wanted: list[list[int]], slots: int, policy: Policy) -> Iterator[Collection[int]]:
     """What the cache holds before each launch."""
     history: dict[int, tuple[float, float]] = {}  # each expert's mark, and its last use
     slot_of: dict[int, int] = {}
@@ -111,6 +112,27 @@ def misses(wanted: list[list[int]], slots: int, policy: Policy, uncounted: int =
     held = zip(wanted, _contents(wanted, slots, policy), strict=True)
     counted = itertools.islice(held, uncounted, None)
     return sum(entry not in cache for entries, cache in counted for entry in entries)
+
+
+def disk_reads(wanted: list[list[int]], slots: int, policy: Policy, ram: int, returns: bool) -> int:
+    """The misses of both that cache and one of `ram` experts behind it, as in disk/pager.c.
+
+    With `returns`, RAM evicts first what the cache has taken, and gets what that evicts.
+    """
+    in_ram: OrderedDict[int, None] = OrderedDict()
+    states = (set(held) for held in _contents([*wanted, []], slots, policy))
+    reads = 0
+    for before, after in itertools.pairwise(states):
+        taken, evicted = sorted(after - before), sorted(before - after) * returns
+        reads += sum(entry not in in_ram for entry in taken)
+        for entry in taken + evicted:
+            in_ram[entry] = None
+            in_ram.move_to_end(entry)
+        while len(in_ram) > max(ram, len(taken + evicted)):
+            in_ram.popitem(last=False)
+        for entry in taken * returns:
+            in_ram.move_to_end(entry, last=False)
+    return reads
 
 
 def foreseen(
