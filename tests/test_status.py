@@ -9,6 +9,7 @@ import re
 import signal
 import struct
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -107,6 +108,39 @@ def test_a_program_without_cuda_is_found_too(run):
         shell.work()
         assert shown(run, shell.pid)["why_nothing_spills"] == "it is not using CUDA"
     assert not records(run)
+
+
+TRAINING = """
+import ctypes, os, sys
+cuda, context, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+assert not cuda.cuCtxSetCurrent(context)
+assert not cuda.cuMemAlloc_v2(ctypes.byref(address), ctypes.c_size_t(1 << 20))
+input()
+child = os.fork()
+if not child and (grandchild := os.fork()):
+    print(grandchild, flush=True)
+sys.stdin.read()
+"""
+
+
+@once
+@pytest.mark.parametrize(
+    ("how", "name"), [(["-u", './tr"ain.py'], 'tr"ain.py'), (["-m", "train"], "train")]
+)
+def test_python_is_named_by_its_script_and_its_workers_are_counted(run, how, name):
+    for file in ('tr"ain.py', "train.py"):
+        (run.home / file).write_text(TRAINING)
+    env = run.environment() | {"LD_PRELOAD": run.shim}
+    with started([sys.executable, *how], env, cwd=run.home) as python:
+        worker = python.work()
+        assert paragraph(run, python.pid).splitlines()[0].endswith(f": {name}, with 2 workers")
+        assert f"pid {worker}:" not in greenboost(run).ok().stdout
+        entry = shown(run, python.pid)
+        assert (entry["script"], entry["worker_of"]) == (name, None)
+        assert entry["program"].startswith("python")
+        assert shown(run, worker)["worker_of"] == python.pid
+        python.finish()
 
 
 @once

@@ -53,16 +53,29 @@ char **gb_program_arguments(void)
 }
 
 /* The parent is the second field after the name, which can hold anything. */
-static bool step_to_parent(char *process, size_t size)
+static size_t parent_of(const char *process)
 {
-	unsigned long parent;
 	char text[256], *end;
 
 	read_entry(process, "stat", text, sizeof(text));
 	end = strrchr(text, ')');
-	parent = end && strlen(end) > strlen(") S ") ? strtoul(end + strlen(") S "), NULL, 10) : 0;
-	snprintf(process, size, "%lu", parent);
+	return end && strlen(end) > strlen(") S ") ? strtoul(end + strlen(") S "), NULL, 10) : 0;
+}
+
+static bool step_to_parent(char *process, size_t size)
+{
+	size_t parent = parent_of(process);
+
+	snprintf(process, size, "%zu", parent);
 	return parent;
+}
+
+size_t gb_process_parent(size_t pid)
+{
+	char process[32];
+
+	snprintf(process, sizeof(process), "%zu", pid);
+	return parent_of(process);
 }
 
 static bool is_interpreter(const char *command)
@@ -89,6 +102,20 @@ static const char *script_of(char *const *argv, bool *module)
 			return value;
 	}
 	return *argv;
+}
+
+void gb_process_script(size_t pid, char *name, size_t size)
+{
+	const char *script = NULL;
+	char process[32], **argv;
+	bool module;
+
+	snprintf(process, sizeof(process), "%zu", pid);
+	argv = arguments_of(process);
+	if (argv && is_interpreter(basename(argv[0])))
+		script = script_of(argv, &module);
+	snprintf(name, size, "%s", script ? basename(script) : "");
+	free(argv);
 }
 
 /* Its directory can have any name. */

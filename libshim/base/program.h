@@ -14,4 +14,9 @@ char **gb_program_arguments(void);
  */
 bool gb_program_is(const char *name, char *const *argv);
 
+/* For any process that /proc shows. The first gives 0 if it does not say. */
+size_t gb_process_parent(size_t pid);
+/* The file name of the script, or the module, that Python or a shell is running; or nothing. */
+void gb_process_script(size_t pid, char *name, size_t size);
+
 #endif

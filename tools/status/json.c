@@ -60,6 +60,8 @@ static void print_process(const struct gb_process *process)
 	print_flag("other_pid_namespace", process->elsewhere);
 	print_text("user", process->user);
 	print_text("program", process->record.program);
+	print_text("script", process->script);
+	print_size("worker_of", process->worker_of, process->worker_of);
 	for (int i = 0; i < GB_HOLDINGS; i++)
 		printf("%s\"%s\": %" PRIu64, i ? ", " : ", \"bytes\": {", tier_keys[i],
 		       figures->bytes[i]);

@@ -10,6 +10,7 @@
 #include "../preload.h"
 #include "base/config.h"
 #include "base/file.h"
+#include "base/program.h"
 #include "base/size.h"
 #include "host/ledger.h"
 #include "scene.h"
@@ -18,6 +19,8 @@
 #define LARGEST GB_SIZE_LIMIT
 /* What any reader of JSON can hold exactly. */
 #define LARGEST_COUNT ((size_t)1 << 53)
+/* Pids are reused while /proc is read, so a line of parents need not end. */
+#define MOST_ANCESTORS 32
 
 bool gb_find_ledger(char ledger[PATH_MAX])
 {
@@ -117,13 +120,12 @@ bool gb_find_records(struct gb_scene *scene, const char *ledger)
 	return true;
 }
 
-static bool is_listed(const struct gb_scene *scene, size_t pid, uid_t owner)
+static struct gb_process *listed(const struct gb_scene *scene, size_t pid, uid_t owner)
 {
-	for (const struct gb_process *p = scene->processes; p < scene->processes + scene->count;
-	     p++)
+	for (struct gb_process *p = scene->processes; p < scene->processes + scene->count; p++)
 		if (p->record.pid == pid && p->owner == owner && !p->elsewhere)
-			return true;
-	return false;
+			return p;
+	return NULL;
 }
 
 /* Why it holds nothing, or NULL if it does not have the shim. */
@@ -156,7 +158,7 @@ static void add_bystander(struct gb_scene *scene, size_t pid)
 	char path[64];
 
 	snprintf(path, sizeof(path), "/proc/%zu/comm", pid);
-	if (stat(path, &entry) || is_listed(scene, pid, entry.st_uid))
+	if (stat(path, &entry) || listed(scene, pid, entry.st_uid))
 		return;
 	why = account_of(pid);
 	if (!why || !gb_read_line(path, 0, record.program, sizeof(record.program)))
@@ -178,4 +180,32 @@ void gb_find_bystanders(struct gb_scene *scene)
 			add_bystander(scene, pid);
 	}
 	closedir(proc);
+}
+
+/* A data loader's processes, or a compiler's, inherit the shim and never use it. */
+static void find_employer(struct gb_scene *scene, struct gb_process *process)
+{
+	size_t pid = process->record.pid;
+
+	for (int depth = 0; depth < MOST_ANCESTORS && (pid = gb_process_parent(pid)); depth++) {
+		struct gb_process *ancestor = listed(scene, pid, process->owner);
+
+		if (ancestor && ancestor->has_record) {
+			process->worker_of = pid;
+			ancestor->workers++;
+			return;
+		}
+	}
+}
+
+void gb_find_relatives(struct gb_scene *scene)
+{
+	for (struct gb_process *p = scene->processes; p < scene->processes + scene->count; p++) {
+		if (p->elsewhere)
+			continue;
+		gb_process_script(p->record.pid, p->script, sizeof(p->script));
+		clean_text(p->script, sizeof(p->script));
+		if (!p->has_record)
+			find_employer(scene, p);
+	}
 }

@@ -13,6 +13,11 @@ struct gb_process {
 	char user[40];
 	bool has_record; /* or it was found in /proc, and holds nothing */
 	bool elsewhere;	 /* in another pid namespace, where that is its pid */
+
+	char script[64];  /* cleaned too; empty unless the program is an interpreter */
+	size_t worker_of; /* the pid of an ancestor that has a record, if it has none itself; or 0
+			   */
+	size_t workers;
 };
 
 struct gb_gpu {
@@ -38,6 +43,9 @@ bool gb_find_records(struct gb_scene *scene, const char *ledger);
 
 /* Adds those without one that have the shim loaded, as far as /proc shows them to this user. */
 void gb_find_bystanders(struct gb_scene *scene);
+
+/* Fills in the scripts and the workers, once all processes have been added. */
+void gb_find_relatives(struct gb_scene *scene);
 
 void gb_find_machine(struct gb_scene *scene);
 

@@ -27,6 +27,7 @@ static int show(const char *ledger, bool json, const char *before)
 	if (!gb_find_records(&scene, ledger))
 		return EXIT_FAILURE;
 	gb_find_bystanders(&scene);
+	gb_find_relatives(&scene);
 	gb_find_machine(&scene);
 	fputs(before, stdout);
 	if (json)

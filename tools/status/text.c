@@ -100,8 +100,10 @@ static void print_process(const struct gb_process *process)
 	printf("\n%s, pid %" PRIu64 "%s: ", process->user, record->pid,
 	       process->elsewhere ? " in another pid namespace" : "");
 	style(BOLD);
-	fputs(record->program, stdout);
+	fputs(process->script[0] ? process->script : record->program, stdout);
 	style(PLAIN);
+	if (process->workers)
+		printf(", with %zu worker%s", process->workers, process->workers == 1 ? "" : "s");
 	putchar('\n');
 
 	if (process->has_record)
@@ -127,7 +129,8 @@ void gb_print_scene(const struct gb_scene *scene, bool in_colour)
 	coloured = in_colour;
 	print_machine(scene);
 	for (size_t i = 0; i < scene->count; i++)
-		print_process(&scene->processes[i]);
+		if (!scene->processes[i].worker_of)
+			print_process(&scene->processes[i]);
 	if (!scene->count)
 		puts("\nNo program is running under GreenBoost. greenboost --help says how to start one.");
 }
