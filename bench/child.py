@@ -136,6 +136,11 @@ class Child:
     def has_said(self, text: str) -> bool:
         return text in self.said()
 
+    def bytes_read(self) -> int:
+        """From a disk, and not from the page cache."""
+        counts = fields(Path(f"/proc/{self._process.pid}/io").read_text())
+        return int(counts["read_bytes:"])
+
     def children(self) -> list[int]:
         found = []
         for path in Path("/proc").glob("[0-9]*/stat"):

@@ -1,11 +1,8 @@
 """Models that are larger than VRAM and RAM together, with the rest on disk."""
 
-import os
-import shutil
-import subprocess
 from pathlib import Path
 
-from bench import disk
+from bench import disk, ram_limit
 from bench.digests import Subject
 from bench.jobs import Done, Job, Loader, run_native, run_shim
 from bench.logits_cases import small_budget
@@ -25,32 +22,23 @@ DENSE = Job(512, steps=3, rounds=1, mapped=1)
 PROCESS_RAM = 1024 * MIB
 
 
-def ram_limiter(size: int) -> list[str]:
-    """The words that run a command in so much RAM, page cache included; none if nothing can."""
-    words = ["systemd-run", "--quiet", "--scope", *["--user"] * bool(os.geteuid())]
-    words += ["-p", f"MemoryMax={size}", "-p", "MemorySwapMax=0", "--"]
-    if not shutil.which(words[0]):
-        return []
-    # systemd accepts a limit that it cannot apply.
-    probe = "cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/memory.max"
-    done = subprocess.run([*words, "sh", "-c", probe], capture_output=True, text=True, timeout=30)
-    return words if done.stdout.strip() == str(size) else []
-
-
 def _against_paging(
     suite: Suite, result: Result, model: Path, weights: Weights, ram: int, runs: tuple[Done, Done]
 ) -> None:
     native, shim = runs
     label = "llama.cpp, paging the same file"
-    limiter = [] if "peer" in suite.skip else ram_limiter(ram + PROCESS_RAM)
-    if not limiter:
-        result.figure(label, "skipped" + ": its RAM cannot be limited" * ("peer" not in suite.skip))
+    if "peer" in suite.skip:
+        result.figure(label, "skipped")
         return
-    suite.rig.llama.require_vector_cpu()
-    disk.drop_from_cache(model)
-    task = Task(model, weights, MOE, native.peak_vram, shim.peak_vram)
-    with Loader(suite.rig) as loader:
-        peers = time_offload(loader, task, prefix=limiter)
+    with ram_limit.limited_to(ram + PROCESS_RAM) as limiter:
+        if not limiter:
+            result.figure(label, "skipped: its RAM cannot be limited")
+            return
+        suite.rig.llama.require_vector_cpu()
+        disk.drop_from_cache(model)
+        task = Task(model, weights, MOE, native.peak_vram, shim.peak_vram)
+        with Loader(suite.rig) as loader:
+            peers = time_offload(loader, task, prefix=limiter)
     show_peers(result, peers, label)
     show_ratios(result, "GreenBoost over llama.cpp's paging", shim, fastest(peers), "{:.2f}x")
 

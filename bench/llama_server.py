@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,15 +32,21 @@ def answer_rows(label: str, reply: Any) -> list[str]:
 
 @contextmanager
 def serving(
-    rig: Rig, model: Path, settings: Settings | None, flags: Sequence[str] = (), **env: str
+    rig: Rig,
+    model: Path,
+    settings: Settings | None,
+    flags: Sequence[str] = (),
+    prefix: Sequence[str] = (),
+    **env: str,
 ) -> Iterator[Server]:
+    """`prefix` is the words of a command that runs the rest."""
     client = Client(rig.spawner.timeout)
     argv: list[str | Path] = [rig.llama.programs / PROGRAM, "-m", model, *flags]
     argv += ["--host", HOST, "--port", str(client.port)]
     command, stats = Command(PROGRAM, argv, env), None
     if settings:
         command, stats = rig.under_shim(command, settings)
-    with rig.spawner.start(command) as child:
+    with rig.spawner.start(replace(command, argv=[*prefix, *command.argv])) as child:
         child.wait_until(lambda: client.answers("/health"))
         yield Server(client, child, stats)
         child.stop()

@@ -9,6 +9,7 @@ from bench import (
     cache_case,
     context_cases,
     disk_case,
+    file_case,
     host,
     logits_cases,
     ollama_cases,
@@ -110,6 +111,8 @@ CASES = (
     Case("moe-compare", verdict_cases.compare, ("moe",), "greenboost compare, against the plan"),
     Case("moe-memfd", speed_cases.backends, ("moe",), "--backend memfd against driver"),
     Case("moe-disk", disk_case.half_on_disk, ("moe",), "half of the model on disk"),
+    Case("moe-start", file_case.start, ("moe",), "llama-server: time to the first token"),
+    Case("moe-file", file_case.larger_than_memory, ("moe",), "1.5 times VRAM and RAM, no flags"),
     _three_ways("hybrid", "hybrid", speed_cases.MOE, "Hybrid MoE {}", "a prompt, and decode"),
     Case("hybrid-compare", verdict_cases.compare, ("hybrid",), "greenboost compare"),
     _three_ways(

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from bench import (
     cli,
     digests,
     disk,
-    disk_case,
     fill,
     host,
     jobs,
@@ -28,6 +28,7 @@ from bench import (
     llama,
     nvml,
     peer,
+    ram_limit,
     runner,
     shapes,
 )
@@ -296,7 +297,7 @@ def test_the_other_cases_run_without_peers(
     others = {case.name for case in runner.CASES if not case.name.endswith(("compare", "verdicts"))}
     assert bench.run(*(others - set(runner.HEADLINE)), "--skip=peer") == 0
     output = capsys.readouterr().out
-    assert "\n25 passed, 0 failed, 8 skipped (text, disk-types, ollama-reloads, " in output
+    assert "\n26 passed, 0 failed, 9 skipped (text, disk-types, ollama-reloads, " in output
     assert (
         "| MoE decode, no recency | `moe-uniform` | 100.0 |  | 50.0 |  | 50% | yes |  |" in output
     )
@@ -403,7 +404,7 @@ def test_rival(bench: Bench, monkeypatch: pytest.MonkeyPatch, fault: str) -> Non
 
 @pytest.mark.parametrize("limiter", [[], ["env", "GREENBOOST_LIMITED=1"]])
 def test_disk(bench: Bench, monkeypatch: pytest.MonkeyPatch, limiter: list[str]) -> None:
-    monkeypatch.setattr(disk_case, "ram_limiter", lambda size: limiter)
+    monkeypatch.setattr(ram_limit, "limited_to", lambda size: nullcontext(limiter))
     monkeypatch.setattr(disk, "read_speed", lambda path: 2e9)
     assert bench.run("moe-disk", "dense-disk", "--disk", str(bench.state)) == 0
     assert bench.rows("dense-disk")["Share of the disk's speed"]["values"]["share"] == 0.5
@@ -411,6 +412,34 @@ def test_disk(bench: Bench, monkeypatch: pytest.MonkeyPatch, limiter: list[str])
     limited = [call for call in bench.calls("timed") if "GREENBOOST_LIMITED" in call["env"]]
     assert ["mapped=1" in call["args"] for call in limited] == [True] * bool(limiter)
     assert not list(bench.state.glob("greenboost-bench-*"))
+
+
+def test_a_server_from_its_start(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
+    """The mock takes any limit of RAM for a reason to use the disk."""
+    limiter = ["env", "GREENBOOST_RAM=1G"]
+    monkeypatch.setattr(ram_limit, "limited_to", lambda size: nullcontext(limiter))
+    monkeypatch.setattr(disk, "read_speed", lambda path: 2e9)
+    assert bench.run("moe-start", "moe-file", "--disk", str(bench.state)) == 0
+    assert bench.rows("moe-start")["Time to the first token, over llama.cpp's"]["values"]["ratio"]
+    ratios = bench.rows("moe-file")["GreenBoost over llama.cpp's paging"]["values"]
+    assert ratios == {"prompt": 1, "decode": 0.5}
+    limited = ["GREENBOOST_RAM" in call["env"] for call in bench.calls("llama-server")]
+    assert limited == [False] * 4 + [True] * 2
+
+
+def test_root_limits_ram_in_a_group_of_its_own(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(ram_limit, "CGROUPS", tmp_path)
+    monkeypatch.setattr(ram_limit, "_through_systemd", lambda size: [])
+    with ram_limit.limited_to(MIB) as words:
+        assert words == []
+    (tmp_path / "cgroup.subtree_control").write_text("cpu memory\n")
+    with ram_limit.limited_to(MIB) as words:
+        pid = subprocess.check_output([*words, "sh", "-c", "echo $$"], text=True)
+        [group] = tmp_path.glob("greenboost-bench-*")
+        assert (group / "cgroup.procs").read_text() == pid
+        assert (group / "memory.max").read_text() == str(MIB)
 
 
 def test_runs_side_by_side_each_have_their_own_ram(bench: Bench) -> None:

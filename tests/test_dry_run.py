@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -20,6 +21,7 @@ from bench.writer import padded, write_header, write_model
 from tests.harness import MIB, Result, Runner
 from tests.holding import started
 from tests.real_llama import server_in
+from tests.test_host import GIB, with_memory, without_pool
 
 pytestmark = [pytest.mark.builds("release"), pytest.mark.sim_only]
 
@@ -297,40 +299,44 @@ def test_the_benchmarks_lines_load_and_answer(
     assert try_line(rig, tiny(run), 96 * MIB, 0, line) == []
 
 
-@pytest.mark.parametrize("flags", ["-c 256", "-c 256 --no-mmap", "-c 24576"])
-def test_a_model_larger_than_memory_is_found_in_its_file_and_all_is_allocated(
-    llama: Llama, flags: str
-) -> None:
-    """With the long context, the weights alone would fit. Nothing is uploaded to this card."""
+def serve_large(llama: Llama, flags: str, ram: str | None, prefix: Sequence[object] = ()) -> str:
+    """What the shim says until a model of 164 MiB is served. Nothing is uploaded to this card."""
     model = Model("m", "qwen3moe", 256)
     shapes.qwen3moe(model, [Q4] * 8, Heads(2, 1, 128), Experts(96, 2, 512), WORDS)
     write_model(model, llama.run.home / "large")
-    ram = "160M" if "24576" in flags else "48M"
-    env = llama.run.environment() | MACHINE | FAST | WITH_DISK | {"GREENBOOST_RAM": ram}
-    env = {name: value for name, value in env.items() if value and name != "CARD_STOPS"}
+    env = llama.run.environment() | FAST | {"SIM_VRAM": "4G", "GREENBOOST_DISK_SPEED": 1000}
     line = f"-m large -ub 32 -t 1 --no-warmup --host server.sock {flags}"
-    command = [
-        llama.run.tool,
-        "run",
-        "--log",
-        "info",
-        "--vram",
-        "128M",
-        "--",
-        llama.server,
-        *line.split(),
-    ]
+    budgets = ["--vram", "128M", *["--ram", ram] * bool(ram)]
+    command = [llama.run.tool, "run", "--log", "info", *budgets, "--", llama.server, *line.split()]
     said = []
-    with started(command, env | {"GREENBOOST_DISK_SPEED": 1000}, cwd=llama.run.home) as server:
+    with started([*prefix, *command], env, cwd=llama.run.home) as server:
         for message in server.process.stderr:
             said.append(message)
             if "server is listening" in message:
                 break
     assert "server is listening" in said[-1], "".join(said)
-    ours = "".join(message for message in said if message.startswith("greenboost: "))
-    assert "of the model on disk" in ours
-    assert "more is on disk" in ours
-    assert "out of memory" not in ours
+    return "".join(message for message in said if message.startswith("greenboost: "))
+
+
+@pytest.mark.parametrize(
+    ("flags", "ram"), [("-c 256", "48M"), ("-c 256 --no-mmap", "48M"), ("-c 12288", "112M")]
+)
+def test_a_model_larger_than_memory_is_found_in_its_file_and_all_is_allocated(
+    llama: Llama, flags: str, ram: str
+) -> None:
+    """With the long context, the weights alone would fit."""
+    said = serve_large(llama, flags, ram)
+    assert "of the model on disk" in said
+    assert "more is on disk" in said
+    assert "out of memory" not in said
+
+
+@without_pool
+def test_what_fits_only_in_the_prompt_caches_room_gets_a_cache_that_can_yield(llama: Llama) -> None:
+    """The machine has 2 GiB, of which 205 MiB are the reserve, and 410 more are kept."""
+    prefix = with_memory(llama.run, 2 * GIB, (615 + 48) * MIB)
+    said = serve_large(llama, "-c 256", None, prefix)
+    assert "more is on disk" in said
 
 
 def test_compare_drives_a_real_server(llama: Llama) -> None:

@@ -25,13 +25,14 @@ RAM = 1536 * MIB
 SLOW = {"GREENBOOST_LINK_SPEED": 12, "GREENBOOST_RAM_SPEED": 45}
 FAST = {"GREENBOOST_LINK_SPEED": 50, "GREENBOOST_RAM_SPEED": 20}
 NO_DISK = {"GREENBOOST_DISK_SIZE": 0}
+CANNOT_REGISTER = {"SIM_FAIL_CALL": "cuMemHostRegister_v2", "SIM_FAIL_AT": "1+"}
 MEASURED = dict.fromkeys(SLOW)
 DENSE = "-m dense -c 512"
 
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """Two of about 2.5 GiB, and one that fits."""
+    """Three of about 2.5 GiB, and one that fits."""
     top = tmp_path_factory.mktemp("models")
     heads = Heads(16, 2, 128)
     for name, layers in (("dense", 76), ("small", 8)):
@@ -40,6 +41,9 @@ def models(tmp_path_factory: pytest.TempPathFactory) -> Path:
     layers = [(Type.Q8_0,) * 3] * 20
     moe = shapes.qwen3moe(Model("moe", "qwen3moe", 1024), layers, heads, Experts(64, 4, 512), 8192)
     write_outline(moe, top / "moe")
+    lumpy = Model("lumpy", "qwen3moe", 1024)
+    layers = [(Type.Q2_K, Type.Q2_K, Type.F32)] * 8
+    write_outline(shapes.qwen3moe(lumpy, layers, heads, Experts(128, 4, 512), 8192), top / "lumpy")
     return top
 
 
@@ -237,6 +241,9 @@ def test_a_model_that_is_too_large_for_ram_stays_in_its_file(machine: Machine) -
         ("llama-server -m moe -c 512", 3, {"GREENBOOST_ACCEL": "off"}, "do not fit"),
         ("llama-server -m moe -c 512", 3, {"GREENBOOST_RAM": "100M"}, "do not fit"),
         ("llama-server -m dense -c 0", 3, {}, "do not fit"),
+        # Its experts are too large for the buffers through which the disk is read.
+        ("llama-server -m lumpy -c 512", 3, {"GREENBOOST_RAM": "1G"}, "do not fit"),
+        ("llama-server -m moe -c 512", 3, CANNOT_REGISTER, "do not fit"),
     ],
 )
 def test_unless_that_would_be_slower_or_cannot_be(
@@ -250,7 +257,7 @@ def test_unless_that_would_be_slower_or_cannot_be(
 @without_pool
 @under_a_shell
 def test_and_then_no_ram_is_kept_for_a_prompt_cache(machine: Machine) -> None:
-    program = [*with_memory(machine.run, 4 * GIB, GIB), machine.install("llama-server")]
+    program = [*with_memory(machine.run, 4 * GIB, 1536 * MIB), machine.install("llama-server")]
     env = FAST | {"SIM_VRAM": "1G", "GREENBOOST_DISK_SPEED": 3}
     usual, with_none = (
         machine.run(*program, "-m", "moe", "-c", 512, *flags, env=env).ok()

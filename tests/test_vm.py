@@ -488,10 +488,14 @@ step
 before=$(cached)
 head -c "$(($(available) - 130))m" /dev/zero >/run/hog
 while [ "$(cached)" = "$before" ]; do
-    [ "$(available)" -lt 72 ] || head -c 8m /dev/zero >>/run/hog
+    [ "$(available)" -lt 48 ] || head -c 8m /dev/zero >>/run/hog
     sleep 0.2
 done
 step
+# It does not take that RAM again while the machine still lacks it.
+sleep 5
+step
+[ "$(cached)" != "$before" ]
 rm /run/hog
 while [ "$(cached)" != "$before" ]; do sleep 1; step; done
 exec 4>&-

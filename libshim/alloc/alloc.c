@@ -144,10 +144,16 @@ static CUresult alloc_planned(const struct request *request, CUdeviceptr *addr)
 	if (request->pool)
 		gb_region_outlives_context(region);
 	err = gb_region_place(region);
-	/* After a failure the GPU is not using it, but the driver would wait to unregister it. */
-	if (!err)
+	if (!err) {
 		hand_over(request, region, addr);
-	else if (!gb_registered_any() || gb_discard(dev, &region->garbage, NULL, GB_IF_CONVENIENT))
+		return CUDA_SUCCESS;
+	}
+	/*
+	 * The GPU is not using it, but the driver would wait to unregister it. It is on no list
+	 * from which it could find an heir, so it ends with its context.
+	 */
+	region->garbage.ctx = region->ctx;
+	if (!gb_registered_any() || gb_discard(dev, &region->garbage, NULL, GB_IF_CONVENIENT))
 		gb_region_release(region, true);
 	return err;
 

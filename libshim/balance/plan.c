@@ -113,7 +113,7 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 	struct gb_demand caches = gb_demand_of(dev, GB_CACHE_VRAM, incoming);
 	struct gb_demand disk = gb_demand_of(dev, GB_CACHE_RAM, incoming);
 	struct gb_limits limits = limits_of(dev, caches, use_slack);
-	size_t held, room, ram, owed = gb_ram_owed(disk);
+	size_t held, room, ram;
 
 	drop_fixed(dev);
 	plan->dev = dev;
@@ -135,9 +135,7 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 	}
 	plan->cut.spare += caches.required;
 	plan->more_ram = sub_floor(ram + disk.required, held);
-	plan->spare_ram = sub_floor(room, ram);
-	if (owed)
-		plan->spare_ram = min_size(plan->spare_ram, disk.yielding - owed);
+	plan->spare_ram = min_size(sub_floor(room, ram), gb_cache_ceiling(disk, false));
 	plan->shrinks = caches.yielding > plan->cut.spare || disk.yielding > plan->spare_ram;
 }
 

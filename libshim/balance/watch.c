@@ -78,12 +78,12 @@ static enum gb_reaction react_to_ram(struct gb_device *dev, struct gb_balance *b
 {
 	struct gb_demand cache = gb_demand_of(dev, GB_CACHE_RAM, NULL);
 	size_t step = min_size(cache.wanted, max_size(cache.yielding / LEAST_GROWTH, dev->extent));
+	size_t ceiling = gb_cache_ceiling(cache, false);
+	bool has_room = step && cache.yielding + step <= ceiling && step <= gb_ram_room(dev);
 
-	if (gb_ram_owed(cache)) {
-		balance->ram_calm = 0;
+	balance->ram_calm = has_room ? balance->ram_calm + 1 : 0;
+	if (cache.yielding > ceiling && cache.yielding > gb_cache_ceiling(cache, true))
 		return GB_GIVE;
-	}
-	balance->ram_calm = step && gb_ram_room(dev) >= step ? balance->ram_calm + 1 : 0;
 	return balance->ram_calm == CALM_LOOKS ? GB_GROW : GB_STAY;
 }
 

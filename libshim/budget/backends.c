@@ -308,6 +308,14 @@ CUresult gb_ram_back_shared(struct gb_device *dev, struct gb_backing *backing, C
 	return dev->sources[GB_FROM_MEMFD].failed ? CUDA_ERROR_NOT_SUPPORTED : err;
 }
 
+bool gb_ram_shared_works(struct gb_device *dev)
+{
+	if (is_open(dev, GB_FROM_POOL) && can_supply(dev, GB_FROM_POOL, dev->granule))
+		return true;
+	return gb_options.backend != GB_BACKEND_POOL &&
+	       can_supply(dev, GB_FROM_MEMFD, dev->granule);
+}
+
 CUresult gb_ram_import(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr *addr,
 		       size_t size)
 {

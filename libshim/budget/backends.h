@@ -50,4 +50,7 @@ void gb_ram_announce_fallback(const struct gb_device *dev);
 /* Why the pool was passed over, or NULL. */
 const char *gb_ram_pool_problem(const struct gb_device *dev);
 
+/* Whether gb_ram_back_shared() has a backend. That may take a self-test, and promises a granule. */
+bool gb_ram_shared_works(struct gb_device *dev);
+
 #endif

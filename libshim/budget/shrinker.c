@@ -22,17 +22,23 @@ void gb_shrinker_resize(struct gb_device *dev, enum gb_stock stock, size_t spare
 }
 
 /* RAM comes first, because its backends test themselves with VRAM that the fast path may take. */
-/* What goes back to the pool helps only if the kernel can take it from there, as it can its rest.
+/*
+ * What goes back to the pool helps only if the kernel can take it from there. The pool's free pages
+ * then count towards the deficit, though the machine does not show them as available.
  */
-size_t gb_ram_owed(struct gb_demand demand)
+size_t gb_cache_ceiling(struct gb_demand cache, bool pressing)
 {
-	size_t deficit = demand.yielding ? gb_host_deficit("", gb_accounts.unseen) : 0;
+	size_t deficit = cache.yielding || cache.wanted ?
+				 gb_host_deficit("", gb_accounts.unseen, pressing) :
+				 0;
 
-	if (!deficit || !demand.pooled)
-		return min_size(deficit, demand.yielding);
-	if (!gb_pool_shrinks())
-		return min_size(deficit, demand.yielding - demand.pooled);
-	return min_size(sub_floor(deficit, gb_pool_supply().set_aside), demand.yielding);
+	if (!deficit)
+		return SIZE_MAX;
+	if (gb_pool_shrinks())
+		return sub_floor(cache.yielding + gb_pool_supply().set_aside, deficit);
+	if (cache.yielding > cache.pooled)
+		return max_size(sub_floor(cache.yielding, deficit), cache.pooled);
+	return cache.yielding + gb_pool_supply().set_aside;
 }
 
 CUresult gb_shrinkers_admit(struct gb_region *region)

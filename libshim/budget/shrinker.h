@@ -57,8 +57,11 @@ static inline size_t gb_yielding(struct gb_device *dev, enum gb_stock stock)
 
 void gb_shrinker_resize(struct gb_device *dev, enum gb_stock stock, size_t spare, bool grow);
 
-/* How much of the RAM that a cache holds, by its @demand, should go back to the machine now. */
-size_t gb_ram_owed(struct gb_demand demand);
+/*
+ * The most RAM that a @cache should hold beyond its floor, as the machine is now; or SIZE_MAX. With
+ * @pressing it is the higher one, above which a pause is worth while.
+ */
+size_t gb_cache_ceiling(struct gb_demand cache, bool pressing);
 
 /* These call every shrinker that has the function. */
 CUresult gb_shrinkers_admit(struct gb_region *region);

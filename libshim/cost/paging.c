@@ -2,24 +2,61 @@
 #include "cost/paging.h"
 
 #include "base/size.h"
+#include "policy/overflow.h"
+#include "policy/sizes.h"
 
 /* The shim's cache in RAM has to hold the experts of a layer, and as many that are read ahead. */
 #define LEAST_LAYERS 2
+
+/* The budget may be a little smaller by the time that the weights come, and a buffer has a tail. */
+static size_t largest_staged(const struct gb_room *room, bool experts)
+{
+	return gb_largest_buffer(room->vram / 16 * 15, experts);
+}
+
+/* The bytes of tensors in @role that have to stay in memory. */
+static size_t unable_to_go(const struct gb_premises *given, enum gb_role role)
+{
+	const struct gb_layout *layout = given->needs.weights.layout;
+	struct gb_overflow_limits limits = { .largest_matrix = largest_staged(&given->room, false),
+					     .largest_experts =
+						     largest_staged(&given->room, true) };
+	size_t bytes = 0;
+
+	for (const struct gb_tensor *t = layout->tensors; t < layout->tensors + layout->count; t++)
+		if (t->role == role && !gb_may_go_to_disk(t, &limits))
+			bytes += t->size;
+	return bytes;
+}
+
+/* Experts that cannot be gathered would be read in place, and the cache must hold a token's. */
+static bool experts_can_go(const struct gb_premises *given, const struct gb_split *split)
+{
+	const struct gb_needs *needs = &given->needs;
+
+	return !split->experts.ram || (!unable_to_go(given, GB_ROLE_EXPERTS) &&
+				       split->cache * needs->layers * needs->expert_count >=
+					       split->experts.ram * needs->experts_used);
+}
 
 /* As policy/overflow.c chooses: all experts, and matrices until half of the RAM is their cache. */
 static bool page_ours(const struct gb_premises *given, const struct gb_split *split,
 		      struct gb_paged *paged)
 {
 	size_t ram = given->room.ram + given->room.kept_ram;
-	size_t fixed = sub_floor(split->weights.ram + split->kv.ram, split->staged);
-	size_t least = LEAST_LAYERS * (split->experts.ram + split->staged) / given->needs.layers;
+	size_t matrices =
+		min_size(split->staged - split->staged_kv,
+			 sub_floor(given->needs.matrices, unable_to_go(given, GB_ROLE_MATRIX)));
+	size_t fixed = sub_floor(split->weights.ram + split->kv.ram, matrices);
+	size_t least = LEAST_LAYERS * (split->experts.ram + matrices) / given->needs.layers;
 	size_t left = sub_floor(ram, fixed);
 
-	paged->matrices = sub_floor(split->staged, split->experts.ram ? left / 2 : left);
-	left -= split->staged - paged->matrices;
+	paged->matrices = sub_floor(matrices, split->experts.ram ? left / 2 : left);
+	left -= matrices - paged->matrices;
 	paged->experts = split->experts.ram;
 	paged->experts_held = min_size(split->cache + left, paged->experts);
-	return split->fits && fixed + least <= ram && (split->cache || !split->experts.ram);
+	/* The cache must be able to give the program all that was kept for it. */
+	return split->fits && fixed + least <= given->room.ram && experts_can_go(given, split);
 }
 
 /* The page cache is taken to keep what is read most, as an ideal cache would. */

@@ -51,3 +51,16 @@ bool gb_room_find(struct gb_room *room, size_t gpus, size_t margin, size_t later
 		room->kept_ram = sub_floor(spare, gb_host_spare_leaving("", 0, later));
 	return found;
 }
+
+bool gb_room_has_disk_cache(void)
+{
+	struct gb_device *dev;
+	bool works;
+
+	gb_lock(&gb_core_lock);
+	dev = gb_device_current();
+	works = dev && gb_ram_shared_works(dev);
+	gb_ram_end_promise();
+	gb_unlock(&gb_core_lock);
+	return works;
+}

@@ -11,4 +11,7 @@
  */
 bool gb_room_find(struct gb_room *room, size_t gpus, size_t margin, size_t later);
 
+/* Whether that GPU can read RAM which the CPU fills, as the cache of the disk needs. */
+bool gb_room_has_disk_cache(void);
+
 #endif

@@ -184,6 +184,7 @@ bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, siz
 	if (stages_kv(needs, &limits, split, room->vram)) {
 		split->in_place -= far_kv;
 		split->staged += far_kv;
+		split->staged_kv = far_kv;
 	}
 	free(pieces.at);
 	return true;

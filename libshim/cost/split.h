@@ -28,7 +28,8 @@ struct gb_split {
 
 	/* Of what is in RAM, the bytes that every step reads, by path. Experts come on top. */
 	size_t staged, in_place;
-	bool paged; /* RAM is a cache of the disk; see paging.h */
+	size_t staged_kv; /* part of the first */
+	bool paged;	  /* RAM is a cache of the disk; see paging.h */
 };
 
 /* The shim's own placement, once @kv_in_use bytes of the KV cache are. False if memory ran out. */

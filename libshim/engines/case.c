@@ -148,7 +148,7 @@ bool gb_case_find_disk(struct gb_case *found, const struct gb_engine_request *re
 
 	if (!paths)
 		paths = named;
-	if (*paths && gb_files_hold(paths, given->needs.weights.layout))
+	if (*paths && gb_files_hold(paths, given->needs.weights.layout) && gb_room_has_disk_cache())
 		given->speeds.disk =
 			gb_options.disk_speed ? gb_options.disk_speed : gb_measure_disk(*paths);
 	gb_model_files_free(open);

@@ -77,7 +77,7 @@ static void offer(const struct gb_premises *given, size_t memory, size_t context
 
 /*
  * The file counts for llama.cpp's margin too, which that never allocates. The cache of the disk
- * gives way to the program, so no RAM has to be left for that to grow into.
+ * gives way to the program, so it can have the RAM that was left for that to grow into.
  */
 static void read_from_file(const struct gb_premises *given, const struct gb_verdict *verdict)
 {
@@ -86,7 +86,7 @@ static void read_from_file(const struct gb_premises *given, const struct gb_verd
 	gb_ggml_start_fast_path();
 	gb_lock(&gb_core_lock);
 	gb_disk_count_file(needs.weights.size + given->work.margin,
-			   gb_needs_total(&needs) - needs.weights.size);
+			   gb_needs_total(&needs) - needs.weights.size + given->room.kept_ram);
 	gb_ram_leave_no_room();
 	gb_unlock(&gb_core_lock);
 	if (verdict->told == GB_TOLD_OFFER)

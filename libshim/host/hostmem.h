@@ -18,8 +18,8 @@ size_t gb_host_spare_leaving(const char *root, size_t pinned, size_t later);
 /* Whether the machine or a cgroup has used more than half of the reserve that those leave. */
 bool gb_host_is_short(const char *root, size_t pinned);
 
-/* What would make that reserve whole again, once a quarter of it has been used; or else 0. */
-size_t gb_host_deficit(const char *root, size_t pinned);
+/* What that reserve lacks. Only what goes beyond a quarter of it is @pressing. */
+size_t gb_host_deficit(const char *root, size_t pinned, bool pressing);
 
 struct gb_cgroup {
 	size_t limit;  /* or SIZE_MAX */

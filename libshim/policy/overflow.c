@@ -24,7 +24,7 @@ struct choice {
 	size_t floor;
 };
 
-static bool may_go(const struct gb_tensor *tensor, const struct gb_overflow_limits *limits)
+bool gb_may_go_to_disk(const struct gb_tensor *tensor, const struct gb_overflow_limits *limits)
 {
 	if (tensor->size < SMALLEST || tensor->router ||
 	    (limits->needs_origin && !tensor->origin.at))
@@ -86,7 +86,7 @@ static void choose(struct choice *choice, struct candidate *candidates)
 	for (size_t i = 0; i < choice->layout->count; i++) {
 		for_each_granule_read(g, choice, &tensors[i])
 			choice->readers[g]++;
-		if (may_go(&tensors[i], choice->limits))
+		if (gb_may_go_to_disk(&tensors[i], choice->limits))
 			candidates[count++] =
 				(struct candidate){ gb_rank_tensor(&tensors[i], i), i };
 	}

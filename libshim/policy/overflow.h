@@ -18,6 +18,8 @@ struct gb_overflow {
 	size_t floor; /* the most of them that one launch reads, and so the smallest cache */
 };
 
+bool gb_may_go_to_disk(const struct gb_tensor *tensor, const struct gb_overflow_limits *limits);
+
 /* Gives GB_HEAT_DISK to some of the @count granules, whose @ranks are those of heat.h. */
 struct gb_overflow gb_overflow(const struct gb_layout *layout,
 			       const struct gb_overflow_limits *limits, uint64_t *ranks,

@@ -128,22 +128,23 @@ UNIT_CASE(short_is_less_than_half_the_reserve)
 	put("proc/self/cgroup", "0::/\n");
 	put("sys/fs/cgroup/memory.max", "%zu\n", 20 * GiB);
 	assert_false(gb_host_is_short(root, 19 * GiB - MiB));
-	assert_true(gb_host_is_short(root, 19 * GiB));
+	assert_true(gb_host_is_short(root, 19 * GiB + MiB));
 }
 
-UNIT_CASE(a_deficit_is_all_that_the_reserve_lacks_once_that_is_a_quarter)
+UNIT_CASE(a_deficit_is_pressing_beyond_a_quarter_of_the_reserve)
 {
 	root = __func__;
-	assert_int_equal(gb_host_deficit(root, 0), 0);
-	machine(__func__, 40 * GiB, 3 * GiB + MiB);
-	assert_int_equal(gb_host_deficit(root, 0), 0);
+	assert_int_equal(gb_host_deficit(root, 0, false), 0);
+	machine(__func__, 40 * GiB, 3 * GiB);
+	assert_int_equal(gb_host_deficit(root, 0, false), GiB);
+	assert_int_equal(gb_host_deficit(root, 0, true), 0);
 	machine(__func__, 40 * GiB, GiB);
-	assert_int_equal(gb_host_deficit(root, 0), 3 * GiB);
+	assert_int_equal(gb_host_deficit(root, 0, true), 2 * GiB);
 	machine(__func__, 40 * GiB, 30 * GiB);
 	put("proc/self/cgroup", "0::/\n");
 	put("sys/fs/cgroup/memory.max", "%zu\n", 20 * GiB);
-	assert_int_equal(gb_host_deficit(root, 18 * GiB), 0);
-	assert_int_equal(gb_host_deficit(root, 19 * GiB), GiB);
+	assert_int_equal(gb_host_deficit(root, 18 * GiB, false), 0);
+	assert_int_equal(gb_host_deficit(root, 19 * GiB, false), GiB);
 }
 
 UNIT_CASE(the_cache_of_zfs_gives_way_down_to_its_floor)
@@ -264,7 +265,7 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(cgroup_v1),
 	cmocka_unit_test(later_growth_is_left_room),
 	cmocka_unit_test(short_is_less_than_half_the_reserve),
-	cmocka_unit_test(a_deficit_is_all_that_the_reserve_lacks_once_that_is_a_quarter),
+	cmocka_unit_test(a_deficit_is_pressing_beyond_a_quarter_of_the_reserve),
 	cmocka_unit_test(the_cache_of_zfs_gives_way_down_to_its_floor),
 	cmocka_unit_test(a_cache_counts_only_where_meminfo_has_room_for_it),
 	cmocka_unit_test(ram_that_the_driver_has_kept_is_spare_again),
