@@ -141,6 +141,15 @@ def test_and_needs_no_context_to_be_released(run: Runner, case: str) -> None:
     assert stats["peak_bytes"]["ram"] > stats["exit_bytes"]["ram"] == 0
 
 
+@pytest.mark.sim_only
+@pytest.mark.builds("asan-memfd")
+def test_but_what_a_failure_leaves_ends_with_its_context(run: Runner) -> None:
+    result = on_small_card(
+        run, "heirs", "failed_but_not_released", SIM_FAIL_CALL="cuMemHostRegister_v2"
+    )
+    assert result.stats["exit_bytes"] == NOTHING
+
+
 @pytest.mark.parametrize("seed", sim_seeds(2))
 def test_two_contexts_share_a_card(run: Runner, seed: int) -> None:
     result = on_small_card(run, "contexts", "two_contexts", SIM_SEED=seed)

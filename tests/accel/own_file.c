@@ -62,8 +62,9 @@ static void write_header(struct loader *loader, const char *name, size_t part)
 static bool try_allocate(struct loader *loader, const char *stem, uint64_t seed)
 {
 	unsigned int flags = MODEL_EMPTY | (strcmp(case_arg(0), "moe") ? MODEL_DENSE : MODEL_MOE);
-	struct model *model = loader->model = model_describe(flags);
+	struct model *model = model_describe(flags);
 
+	*loader = (struct loader){ .model = model };
 	for (size_t part = 0; part < PARTS_OF_MODEL; part++) {
 		char name[64];
 

@@ -141,9 +141,24 @@ static void freed_but_not_released(void)
 	UNTIL(!sim_live_objects());
 }
 
+/* The same for what is left of an allocation that has failed. SIM_FAIL_CALL names the call. */
+static void failed_but_not_released(void)
+{
+	struct gpu gpu = gpu_open(0);
+	CUdeviceptr addr;
+
+	CU(cuMemFree_v2(gpu_alloc(BIG)));
+	CU(cuStreamBeginCapture_v2(gpu_stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
+	sim_fail_at(3, true);
+	CHECK(cuMemAllocAsync(&addr, BIG, gpu.stream));
+	sim_fail_at(0, false);
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	check_nothing_is_left();
+}
+
 static const struct test_case cases[] = {
 	CASE(through_resets),	      CASE(to_a_busy_heir),	    CASE(and_moves_again),
-	CASE(freed_from_another_gpu), CASE(freed_but_not_released),
+	CASE(freed_from_another_gpu), CASE(freed_but_not_released), CASE(failed_but_not_released),
 };
 
 TEST_MAIN(cases)
