@@ -267,8 +267,10 @@ static struct llama_context *new_context(struct llama_model *model)
 	params.n_seq_max = copies ? 2 : job.sequences;
 	params.kv_unified = copies;
 #ifdef HAVE_OUTPUTS_MAX
-	/* As llama-server does. Scratch for the logits of a whole batch would shrink the peer's
-	 * cache. */
+	/*
+	 * As llama-server does. Scratch for the logits of a whole batch would shrink the peer's
+	 * cache.
+	 */
 	params.n_outputs_max = params.n_seq_max * (1 + job.drafted);
 #endif
 	params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;

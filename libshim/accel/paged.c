@@ -6,7 +6,8 @@
 
 /* Enough to keep every reader busy while a small matrix is used. */
 #define READ_AHEAD (16 * MiB)
-/* A fast disk reads about this fraction of a tensor of experts while a batch copies and uses one.
+/*
+ * A fast disk reads about this fraction of a tensor of experts while a batch copies and uses one.
  */
 #define BATCH_AHEAD 4
 

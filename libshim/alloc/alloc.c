@@ -177,7 +177,8 @@ static CUresult serve(const struct request *request, CUdeviceptr *addr)
 	if (!small || !dev->vram)
 		gb_device_refresh(dev);
 
-	/* An absurd size is refused before anything is sized by it. Weights may stay in their file.
+	/*
+	 * An absurd size is refused before anything is sized by it. Weights may stay in their file.
 	 */
 	possible = size <= dev->budget + gb_loans_total(dev) + gb_ram_budget() +
 				   (request->hint && request->hint->layout ? LARGEST_MODEL : 0);

@@ -72,7 +72,8 @@ static enum gb_reaction react(struct gb_device *dev, struct gb_balance *balance)
 	return balance->releasing ? GB_GIVE : reaction;
 }
 
-/* The cache of the disk follows the machine's free RAM. If it fails to grow, it is not asked twice.
+/*
+ * The cache of the disk follows the machine's free RAM. If it fails to grow, it is not asked twice.
  */
 static enum gb_reaction react_to_ram(struct gb_device *dev, struct gb_balance *balance)
 {

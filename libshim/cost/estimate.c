@@ -1,6 +1,7 @@
 #include "cost/estimate.h"
 
-/* A conversation that ends at any length, up to the context's, has a third of it in use on average.
+/*
+ * A conversation that ends at any length, up to the context's, has a third of it in use on average.
  */
 #define USUAL_FILL 3
 /* Tokens of prompt that are read for each token that is generated. */

@@ -29,7 +29,8 @@ enum gb_choice {
 
 /* What is asked of the model. */
 struct gb_work {
-	/* 0 if the needs have the context that was asked for. Else llama.cpp picks, from this up.
+	/*
+	 * 0 if the needs have the context that was asked for. Else llama.cpp picks, from this up.
 	 */
 	size_t least_context;
 	size_t sequences, drafted;

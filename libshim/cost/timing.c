@@ -177,7 +177,8 @@ double gb_cpu_share(const struct gb_speeds *speeds)
 	return cpu_speed(speeds) / (cpu_speed(speeds) + (double)speeds->link);
 }
 
-/* With a share, the CPU and the link read the same RAM, and each layer with a miss waits for both.
+/*
+ * With a share, the CPU and the link read the same RAM, and each layer with a miss waits for both.
  */
 double gb_decode_engine_cache(const struct gb_load *load, const struct gb_split *split,
 			      double hit_rate, double *cpu_share)

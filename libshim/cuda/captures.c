@@ -4,8 +4,10 @@
 
 #include "base/lock.h"
 
-/* The list takes no memory from the heap, because a capture that is missing from it stops all
- * moves. */
+/*
+ * The list takes no memory from the heap, because a capture that is missing from it stops all
+ * moves.
+ */
 #define MOST_LISTED 1024
 
 struct capture {

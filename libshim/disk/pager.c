@@ -65,7 +65,8 @@ struct gb_pager {
 	/* A write has come after a request, so what VRAM evicts may be older than the store. */
 	bool requested, rewritten;
 
-	/* A ring of @pages, which the largest request fits, so that none can fail for lack of room.
+	/*
+	 * A ring of @pages, which the largest request fits, so that none can fail for lack of room.
 	 */
 	struct job *jobs;
 	size_t made, queued;

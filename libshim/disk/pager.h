@@ -63,7 +63,8 @@ size_t gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool ke
 /* Starts to read. What is wanted after this is only read ahead, so that the disk never waits. */
 void gb_pager_fetch(struct gb_pager *pager);
 
-/* These bytes, which were wanted, are going into VRAM's cache, so they are the first to be evicted.
+/*
+ * These bytes, which were wanted, are going into VRAM's cache, so they are the first to be evicted.
  */
 void gb_pager_hand_over(struct gb_pager *pager, size_t offset, size_t size);
 

@@ -26,7 +26,8 @@
 /* What one checksum covers. As the pager reads whole pages, next to nothing is read in vain. */
 #define BLOCK ((size_t)GB_PAGE)
 
-/* Bytes of a model file as they were uploaded. Constant, and freed with the last of its excerpts.
+/*
+ * Bytes of a model file as they were uploaded. Constant, and freed with the last of its excerpts.
  */
 struct upload {
 	const struct gb_disk_source *file;
@@ -237,7 +238,8 @@ static size_t refer_to_mapping(struct gb_store *store, size_t offset, const void
 	return refer(store, &(struct upload){ file, mapped.at, offset, offset + size, 0 }, data);
 }
 
-/* The engine has just read these bytes, so the comparison most often finds them in the page cache.
+/*
+ * The engine has just read these bytes, so the comparison most often finds them in the page cache.
  */
 static size_t refer_to_origin(struct gb_store *store, const struct origin *origin, size_t offset,
 			      const void *data, size_t size)
@@ -247,7 +249,8 @@ static size_t refer_to_origin(struct gb_store *store, const struct origin *origi
 	size = min_size(size, origin->range.size - before);
 	if (!gb_source_holds(origin->file, origin->at + before, data, size))
 		return 0;
-	/* From the start, because the kernel drops only those of its large pages that are all in.
+	/*
+	 * From the start, because the kernel drops only those of its large pages that are all in.
 	 */
 	gb_source_forget(origin->file, origin->at, before + size);
 	return refer(

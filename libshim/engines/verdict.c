@@ -120,7 +120,8 @@ static void weigh(const struct gb_case *found, struct gb_verdict *verdict)
 	enum gb_choice choice = verdict->estimate.choice;
 
 	verdict->told = given->work.least_context ? GB_TOLD_OFFER : GB_TOLD_ALL;
-	/* llama.cpp gives each GPU layers by its size, so with RAM added a smaller one would spill.
+	/*
+	 * llama.cpp gives each GPU layers by its size, so with RAM added a smaller one would spill.
 	 */
 	if (choice == GB_CHOICE_FITS && !given->work.least_context && given->room.gpus <= 1)
 		return;

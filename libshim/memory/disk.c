@@ -15,8 +15,10 @@
 #include "memory/extent.h"
 #include "policy/overflow.h"
 
-/* At least this fraction of the VRAM budget is left for the KV cache and activations, which come
- * later. */
+/*
+ * At least this fraction of the VRAM budget is left for the KV cache and activations, which come
+ * later.
+ */
 #define LATER_SHARE 4
 
 size_t (*gb_largest_staged)(const struct gb_region *region, enum gb_role role);
@@ -165,7 +167,8 @@ static size_t useful(const struct gb_region *region)
 	return sub_floor(round_up(bytes, region->dev->granule), region->cache_floor);
 }
 
-/* Of the chunks beyond the floor. They go from the end, so one of the pool's holds back the rest.
+/*
+ * Of the chunks beyond the floor. They go from the end, so one of the pool's holds back the rest.
  */
 static size_t pooled(const struct gb_region *region)
 {

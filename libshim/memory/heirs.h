@@ -15,11 +15,13 @@ extern atomic_bool gb_any_orphans;
 /* Before a call that may destroy @ctx, while no other context is ending. It may pause. */
 void gb_bequeath(CUcontext ctx);
 
-/* With the gate closed, after @lost has been destroyed: makes orphans of what it did not pass on.
+/*
+ * With the gate closed, after @lost has been destroyed: makes orphans of what it did not pass on.
  */
 void gb_orphan(CUcontext lost);
 
-/* Gives the orphans on its GPU to @heir. With NULL, while no context is ending, it looks for heirs.
+/*
+ * Gives the orphans on its GPU to @heir. With NULL, while no context is ending, it looks for heirs.
  */
 void gb_adopt(CUcontext heir);
 

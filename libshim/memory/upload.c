@@ -20,15 +20,14 @@
 /*
  * The engine has the whole file read ahead, and then as much RAM again is pinned. Where both do not
  * fit, the kernel evicts the oldest pages, which are the next to be uploaded, and so on until all
- * of the file has been read twice. This evicts nothing, so a reload is quick where there is room.
- * Weights on disk are the exception: the pager caches those, and they would be in RAM twice.
+ * of the file has been read twice. Marking pages cold evicts nothing, so a reload is quick where
+ * there is room.
  */
 void gb_uploaded(const struct gb_transfer *t)
 {
 	const struct gb_region *region;
 	struct gb_mapped mapped;
 	size_t page, start, end;
-	bool paged;
 
 	if (t->width < SMALLEST || t->rows * t->slices != 1 || !t->src.addr || !gb_accounts.ram.now)
 		return;
@@ -38,9 +37,12 @@ void gb_uploaded(const struct gb_transfer *t)
 	/* Pinned memory cannot be evicted, and a model can come through it a MiB at a time. */
 	if (gb_memory_type(t->src.addr) || !gb_mapped_find((const void *)t->src.addr, &mapped))
 		return;
-	paged = gb_disk_touched((struct gb_range){ t->dst.addr, t->width });
 	page = (size_t)sysconf(_SC_PAGESIZE);
 	start = round_up(t->src.addr, page);
 	end = round_down(t->src.addr + min_size(t->width, mapped.size), page);
-	madvise((void *)start, sub_floor(end, start), paged ? MADV_PAGEOUT : MADV_COLD);
+	madvise((void *)start, sub_floor(end, start), MADV_COLD);
+	/* The pager caches these, so they would be in RAM twice. Only the file's writers may ask.
+	 */
+	if (gb_disk_touched((struct gb_range){ t->dst.addr, t->width }))
+		madvise((void *)start, sub_floor(end, start), MADV_PAGEOUT);
 }

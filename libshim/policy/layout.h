@@ -32,8 +32,10 @@ struct gb_tensor {
 	bool drafts; /* its layer predicts further tokens, and runs several times for each step */
 	bool router; /* a matrix of floats that scores its layer's experts, a row for each */
 
-	/* Only for routers and the expert roles. One routing decision indexes all the tensors of a
-	 * group. */
+	/*
+	 * Only for routers and the expert roles. One routing decision indexes all the tensors of a
+	 * group.
+	 */
 	unsigned int group;
 	unsigned int experts;
 	size_t stride; /* bytes per expert */

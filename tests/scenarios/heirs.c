@@ -19,7 +19,8 @@ static CUdeviceptr alloc_ordered(const struct gpu *gpu, size_t size)
 	return addr;
 }
 
-/* The plain allocations fill the slack, so the small ones go to slabs. They end with the context.
+/*
+ * The plain allocations fill the slack, so the small ones go to slabs. They end with the context.
  */
 static struct estate build_up(const struct gpu *gpu)
 {
