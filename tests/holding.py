@@ -44,7 +44,8 @@ def started(command, env, **how):
 def holding(run, argument=BIG, program="scenarios/processes", prefix=(), fresh=False, **env):
     """For the release build. Unless `fresh`, it has done its first work when this yields."""
     settings = run.environment() | SMALL_CARD | {"LD_PRELOAD": run.shim} | env
-    with started([*prefix, run.path(program), "hold", argument], settings) as holder:
+    command = [*prefix, run.path(program), "hold", argument]
+    with started(command, settings, cwd=run.home) as holder:
         if not fresh:
             holder.work()
         yield holder
