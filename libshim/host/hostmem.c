@@ -217,22 +217,24 @@ size_t gb_host_spare(const char *root, size_t pinned)
 	return gb_host_spare_leaving(root, pinned, 0);
 }
 
-/* By how much less is available than is to be @kept; 0 if that cannot be known. */
-static size_t lack_of(const char *root, size_t pinned, size_t (*kept)(size_t, size_t))
+bool gb_host_is_short(const char *root, size_t pinned)
 {
-	struct question q = { root, pinned, kept, 0, LARGEST_RESERVE, NULL };
+	unsigned int shortages = gb_shortages;
+
+	return gb_host_meminfo(root, "MemTotal:") &&
+	       !answer(&(struct question){ root, pinned, floor_of, 0, 0, NULL }) &&
+	       shortages == gb_shortages;
+}
+
+/* It is 0 if it cannot be known. */
+size_t gb_host_deficit(const char *root, size_t pinned, bool pressing)
+{
+	struct question q = { .root = root,
+			      .pinned = pinned,
+			      .kept = pressing ? most_of_reserve : reserve_with,
+			      .credit = LARGEST_RESERVE };
 	unsigned int shortages = gb_shortages;
 	size_t lack = gb_host_meminfo(root, "MemTotal:") ? sub_floor(q.credit, answer(&q)) : 0;
 
 	return shortages == gb_shortages ? lack : 0;
-}
-
-bool gb_host_is_short(const char *root, size_t pinned)
-{
-	return lack_of(root, pinned, floor_of);
-}
-
-size_t gb_host_deficit(const char *root, size_t pinned, bool pressing)
-{
-	return lack_of(root, pinned, pressing ? most_of_reserve : reserve_with);
 }

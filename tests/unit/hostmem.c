@@ -128,6 +128,7 @@ UNIT_CASE(short_is_less_than_half_the_reserve)
 	put("proc/self/cgroup", "0::/\n");
 	put("sys/fs/cgroup/memory.max", "%zu\n", 20 * GiB);
 	assert_false(gb_host_is_short(root, 19 * GiB - MiB));
+	assert_true(gb_host_is_short(root, 19 * GiB));
 	assert_true(gb_host_is_short(root, 19 * GiB + MiB));
 }
 
