@@ -8,7 +8,7 @@ from pathlib import Path
 from bench import disk, ram_limit
 from bench.digests import Output
 from bench.disk_case import NO_DISK, PROCESS_RAM
-from bench.llama_server import PROGRAM, answer_rows, serving
+from bench.llama_server import answer_rows, serving, why_no_server
 from bench.plan_cases import CARD
 from bench.report import Result
 from bench.shim import Settings, read_stats
@@ -84,14 +84,9 @@ def _compare(
     return ours, alone
 
 
-def _has_server(suite: Suite, result: Result) -> bool:
-    if not (suite.rig.llama.programs / PROGRAM).exists():
-        result.skipped = "this llama.cpp has no llama-server"
-    return not result.skipped
-
-
 def start(suite: Suite, result: Result, name: str) -> None:
-    if not _has_server(suite, result):
+    result.skipped = why_no_server(suite.rig)
+    if result.skipped:
         return
     model, weights = suite.model(name)
     suite.rig.card.require_room(weights.gpu)
@@ -102,9 +97,8 @@ def start(suite: Suite, result: Result, name: str) -> None:
 
 
 def larger_than_memory(suite: Suite, result: Result, name: str) -> None:
-    if not suite.disk:
-        result.skipped = NO_DISK
-    if not suite.disk or not _has_server(suite, result):
+    result.skipped = why_no_server(suite.rig) if suite.disk else NO_DISK
+    if not suite.disk or result.skipped:
         return
     source, weights = suite.model(name)
     suite.rig.card.require_room(weights.gpu)

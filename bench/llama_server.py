@@ -21,6 +21,11 @@ class Server:
     stats: Path | None  # under GreenBoost; it is written when the server stops
 
 
+def why_no_server(rig: Rig) -> str:
+    """The reason to skip a case that needs the server; empty if there is none."""
+    return "" if (rig.llama.programs / PROGRAM).exists() else f"this llama.cpp has no {PROGRAM}"
+
+
 def answer_rows(label: str, reply: Any) -> list[str]:
     """For each token of an answer, the likeliest few with their log-probabilities."""
     return [

@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.child import Command
 from bench.jobs import Job
-from bench.llama_server import PROGRAM, serving
+from bench.llama_server import serving, why_no_server
 from bench.report import Result
 from bench.shim import Settings, Stats, read_stats
 from bench.suite import Suite
@@ -79,8 +79,8 @@ def _serve(
 
 def defaults(suite: Suite, result: Result, name: str) -> None:
     """Another process holds the rest of the card, so neither side needs a flag."""
-    if not (suite.rig.llama.programs / PROGRAM).exists():
-        result.skipped = "this llama.cpp has no llama-server"
+    result.skipped = why_no_server(suite.rig)
+    if result.skipped:
         return
     suite.rig.llama.require_vector_cpu()
     model, weights = suite.model(name)

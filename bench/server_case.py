@@ -7,7 +7,7 @@ from pathlib import Path
 from bench import peer
 from bench.digests import Output
 from bench.jobs import Job, Meter
-from bench.llama_server import PROGRAM, answer_rows, serving
+from bench.llama_server import answer_rows, serving, why_no_server
 from bench.report import Headline, Result
 from bench.shim import Settings, read_stats
 from bench.suite import Suite, check_fast_path, check_same
@@ -65,8 +65,8 @@ def _cache_flags(suite: Suite, name: str, native: Served, shim: Served) -> str:
 
 
 def llama_server(suite: Suite, result: Result, name: str) -> None:
-    if not (suite.rig.llama.programs / PROGRAM).exists():
-        result.skipped = "this llama.cpp has no llama-server"
+    result.skipped = why_no_server(suite.rig)
+    if result.skipped:
         return
     model, weights = suite.model(name)
     suite.rig.card.require_room(weights.gpu)

@@ -9,7 +9,7 @@ from typing import Any
 
 from bench import BenchError
 from bench.child import Command
-from bench.llama_server import PROGRAM, serving
+from bench.llama_server import PROGRAM, serving, why_no_server
 from bench.plan_cases import ASIDE, CARD
 from bench.report import Result
 from bench.rig import Rig
@@ -83,14 +83,9 @@ def try_line(rig: Rig, model: Path, budget: int, number: int, line: Line) -> lis
     return [fault for fault, found in faults.items() if found]
 
 
-def _has_server(suite: Suite, result: Result) -> bool:
-    if not (suite.rig.llama.programs / PROGRAM).exists():
-        result.skipped = "this llama.cpp has no llama-server"
-    return not result.skipped
-
-
 def verdicts(suite: Suite, result: Result, name: str) -> None:
-    if not _has_server(suite, result):
+    result.skipped = why_no_server(suite.rig)
+    if result.skipped:
         return
     model, _ = suite.model(name)
     lines = [line for line in LINES if suite.rig.llama.has_expert_cache or not line.config]
@@ -139,7 +134,8 @@ def show_comparison(result: Result, found: Any) -> None:
 
 def compare(suite: Suite, result: Result, name: str) -> None:
     """Another process holds the rest of the card, so neither side needs a flag."""
-    if not _has_server(suite, result):
+    result.skipped = why_no_server(suite.rig)
+    if result.skipped:
         return
     suite.rig.llama.require_vector_cpu()
     model, _ = suite.model(name)

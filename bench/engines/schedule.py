@@ -13,7 +13,7 @@ from bench.digests import USABLE_RAM
 from bench.engines import checks
 from bench.engines.cases import CASES, LONG_CONTEXT, Case, Program
 from bench.engines.runs import Run, Runner
-from bench.llama_server import PROGRAM
+from bench.llama_server import why_no_server
 from bench.report import Result, progress
 from bench.units import size_text
 from bench.weights import weights_of
@@ -72,8 +72,8 @@ class Schedule:
             return f"the card has only {size_text(free)} free"
         if case.program == Program.OLLAMA:
             return "" if self._runner.ollama else "give ollama's program with --ollama FILE"
-        if case.program == Program.SERVER and not (llama.programs / PROGRAM).exists():
-            return f"this llama.cpp has no {PROGRAM}"
+        if case.program == Program.SERVER and (lack := why_no_server(self._runner.rig)):
+            return lack
         if not llama.knows(case.model.architecture):
             return f"this llama.cpp has no {case.model.architecture}"
         if case.drafting_bytes and not llama.has_drafting:

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -97,6 +98,11 @@ bool gb_scan_file(const char *path, bool (*visit)(const char *bytes, size_t size
 	result = visit(bytes, (size_t)file.st_size, data);
 	munmap(bytes, (size_t)file.st_size);
 	return result;
+}
+
+bool gb_fs_is_ram(const struct statfs *fs)
+{
+	return fs->f_type == TMPFS_MAGIC || fs->f_type == RAMFS_MAGIC;
 }
 
 bool gb_file_may_reach(size_t size)

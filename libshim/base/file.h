@@ -3,6 +3,7 @@
 #define GB_FILE_H
 
 #include <stdio.h>
+#include <sys/vfs.h>
 
 #include "base/util.h"
 
@@ -24,6 +25,9 @@ int gb_write_text(const char *path, const char *text);
 /* Has @visit look at all the bytes of a file. False if it cannot be mapped, and else as @visit. */
 bool gb_scan_file(const char *path, bool (*visit)(const char *bytes, size_t size, void *data),
 		  void *data);
+
+/* Whether the files of such a file system are in RAM, and on no disk. */
+bool gb_fs_is_ram(const struct statfs *fs);
 
 /* False if a file of @size would pass RLIMIT_FSIZE, and so send the program SIGXFSZ. */
 bool gb_file_may_reach(size_t size);

@@ -1,12 +1,9 @@
 #include "base/symtab.h"
 
-#include <fcntl.h>
 #include <link.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/file.h"
 #include "base/util.h"
 
 struct image {
@@ -68,23 +65,26 @@ static int copy_first(struct dl_phdr_info *info, size_t size, void *data)
 	return 1;
 }
 
+struct lookup {
+	const char *name;
+	void *found;
+};
+
+static bool look_up(const char *bytes, size_t size, void *data)
+{
+	struct dl_phdr_info program = { 0 };
+	struct lookup *lookup = data;
+	ElfW(Addr) value;
+
+	dl_iterate_phdr(copy_first, &program);
+	value = value_of((struct image){ bytes, size }, &program, lookup->name);
+	lookup->found = (void *)(program.dlpi_addr + value);
+	return value;
+}
+
 void *gb_program_symbol(const char *name)
 {
-	int fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
-	struct dl_phdr_info program = { 0 };
-	void *bytes = MAP_FAILED;
-	ElfW(Addr) value;
-	struct stat file;
+	struct lookup lookup = { name, NULL };
 
-	if (fd < 0)
-		return NULL;
-	if (!fstat(fd, &file))
-		bytes = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-	close(fd);
-	if (bytes == MAP_FAILED)
-		return NULL;
-	dl_iterate_phdr(copy_first, &program);
-	value = value_of((struct image){ bytes, (size_t)file.st_size }, &program, name);
-	munmap(bytes, (size_t)file.st_size);
-	return value ? (void *)(program.dlpi_addr + value) : NULL;
+	return gb_scan_file("/proc/self/exe", look_up, &lookup) ? lookup.found : NULL;
 }

@@ -21,7 +21,6 @@ void gb_shrinker_resize(struct gb_device *dev, enum gb_stock stock, size_t spare
 		gb_shrinkers[stock]->resize(dev, spare, grow);
 }
 
-/* RAM comes first, because its backends test themselves with VRAM that the fast path may take. */
 /*
  * What goes back to the pool helps only if the kernel can take it from there. The pool's free pages
  * then count towards the deficit, though the machine does not show them as available.
@@ -41,6 +40,7 @@ size_t gb_cache_ceiling(struct gb_demand cache, bool pressing)
 	return cache.yielding + gb_pool_supply().set_aside;
 }
 
+/* RAM comes first, because its backends test themselves with VRAM that the fast path may take. */
 CUresult gb_shrinkers_admit(struct gb_region *region)
 {
 	CUresult err = CUDA_SUCCESS;

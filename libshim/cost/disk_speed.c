@@ -1,12 +1,12 @@
 /* Times a disk as the pager reads it: many reads at once, from all over the file. */
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "cost/measure.h"
 #include "disk/readers.h"
 #include "disk/store.h"
@@ -62,8 +62,7 @@ size_t gb_measure_disk(const char *path)
 
 	if (fd < 0)
 		return 0;
-	if (!fstat(fd, &file) && !fstatfs(fd, &system) && system.f_type != TMPFS_MAGIC &&
-	    system.f_type != RAMFS_MAGIC)
+	if (!fstat(fd, &file) && !fstatfs(fd, &system) && !gb_fs_is_ram(&system))
 		speed = time_reads(fd, (size_t)file.st_size);
 	close(fd);
 	return speed;

@@ -123,15 +123,17 @@ int gb_store_expect(struct gb_store *store, struct gb_range tensor, int fd, size
 int gb_store_reserve(struct gb_store *store, size_t offset, size_t size)
 {
 	off_t end = (off_t)(offset + size);
-	int fd = gb_fd_get(&store->fd), err = EINTR;
+	int fd = gb_fd_get(&store->fd);
 	struct stat file;
 
 	if (!gb_file_may_reach(offset + size))
 		return EFBIG;
-	while (!store->in_ram && err == EINTR)
-		err = fallocate(fd, 0, (off_t)offset, (off_t)size) ? errno : 0;
-	if (!store->in_ram && err != EOPNOTSUPP)
-		return err;
+	if (!store->in_ram) {
+		if (!TEMP_FAILURE_RETRY(fallocate(fd, 0, (off_t)offset, (off_t)size)))
+			return 0;
+		if (errno != EOPNOTSUPP)
+			return errno;
+	}
 	return fstat(fd, &file) || (file.st_size < end && ftruncate(fd, end)) ? errno : 0;
 }
 

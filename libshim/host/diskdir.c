@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,7 +30,7 @@ int gb_diskdir_open(const char *dir, char error[GB_ERROR_MAX])
 	struct statfs fs;
 	int fd;
 
-	if (!statfs(dir, &fs) && (fs.f_type == TMPFS_MAGIC || fs.f_type == RAMFS_MAGIC)) {
+	if (!statfs(dir, &fs) && gb_fs_is_ram(&fs)) {
 		snprintf(error, GB_ERROR_MAX,
 			 "--disk: %.300s is a tmpfs, which is RAM; name a directory on a disk",
 			 dir);

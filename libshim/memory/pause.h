@@ -21,8 +21,7 @@ void gb_unpause(void);
 struct gb_garbage {
 	struct gb_garbage *next;
 	CUcontext ctx;	/* that it belongs to; NULL for memory that outlives contexts */
-	CUcontext user; /* whose work may still be using it: @ctx, or that of a stream that freed it
-			 */
+	CUcontext user; /* whose work may still use it: @ctx, or that of a stream that freed it */
 	/* Called with the gate closed. Unless @ctx is @alive, its objects have gone with it. */
 	void (*release)(struct gb_garbage *garbage, bool alive);
 };

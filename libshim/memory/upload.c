@@ -41,8 +41,7 @@ void gb_uploaded(const struct gb_transfer *t)
 	start = round_up(t->src.addr, page);
 	end = round_down(t->src.addr + min_size(t->width, mapped.size), page);
 	madvise((void *)start, sub_floor(end, start), MADV_COLD);
-	/* The pager caches these, so they would be in RAM twice. Only the file's writers may ask.
-	 */
+	/* The pager caches these, so they would be in RAM twice. Only a file's writers may ask. */
 	if (gb_disk_touched((struct gb_range){ t->dst.addr, t->width }))
 		madvise((void *)start, sub_floor(end, start), MADV_PAGEOUT);
 }

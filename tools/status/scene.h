@@ -15,8 +15,7 @@ struct gb_process {
 	bool elsewhere;	 /* in another pid namespace, where that is its pid */
 
 	char script[64];  /* cleaned too; empty unless the program is an interpreter */
-	size_t worker_of; /* the pid of an ancestor that has a record, if it has none itself; or 0
-			   */
+	size_t worker_of; /* the pid of an ancestor with a record, if it has none itself; or 0 */
 	size_t workers;
 };
 

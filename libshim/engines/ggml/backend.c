@@ -141,7 +141,7 @@ static struct buffer *alloc_buffer(struct buffer_type *type, size_t size)
 
 	hint = (struct gb_hint){ .size = size };
 	if (filling.next < filling.items.count) {
-		gb_accel_register(gb_ggml_adapter());
+		gb_ggml_start_fast_path();
 		gb_ggml_lay_out(filling.items.at + filling.next, filling.items.count - filling.next,
 				&hint);
 	}

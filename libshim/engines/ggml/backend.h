@@ -19,7 +19,7 @@ void gb_look_for_ggml(void);
  */
 bool gb_watch_ggml_graphs(const void *near, const void *registration);
 
-/* Before the first allocation would do so. No lock is held. */
+/* Before the first weights are allocated, at the latest. No lock is held. */
 void gb_ggml_start_fast_path(void);
 
 #endif

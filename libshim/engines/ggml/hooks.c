@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "budget/accounts.h"
 #include "budget/budget.h"
-#include "engines/ggml/build.h"
+#include "engines/ggml/backend.h"
 #include "engines/ggml/dry_run.h"
 #include "engines/ggml/graph.h"
 #include "engines/ggml/layout.h"
@@ -46,7 +46,7 @@ void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft)
 	if (!gb_hooks_active() || !gb_ggml_bind(&ggml, (void *)alloc))
 		return alloc(ctx, buft);
 
-	gb_accel_register(gb_ggml_adapter());
+	gb_ggml_start_fast_path();
 	gb_ggml_predict(&ggml, ctx, buft, &hint);
 	gb_thread_hint = &hint;
 	buffer = alloc(ctx, buft);
