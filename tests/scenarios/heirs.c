@@ -19,17 +19,30 @@ static CUdeviceptr alloc_ordered(const struct gpu *gpu, size_t size)
 	return addr;
 }
 
+static size_t held_by_the_pool(void)
+{
+	CUmemoryPool pool;
+	cuuint64_t bytes;
+
+	CU(cuDeviceGetDefaultMemPool(&pool, 0));
+	CU(cuMemPoolGetAttribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &bytes));
+	return bytes;
+}
+
 /*
- * The plain allocations fill the slack, so the small ones go to slabs. They end with the context.
+ * Only allocations of a granule take the slack too. The small ones then go to slabs, and not to the
+ * driver's pool. The plain ones end with the context.
  */
 static struct estate build_up(const struct gpu *gpu)
 {
 	struct estate estate = { .big = alloc_ordered(gpu, BIG) };
 
-	for (size_t i = 0; i < 2 * CARD_VRAM / HOT; i++)
-		gpu_alloc(HOT / 2);
+	for (size_t i = 0; i < CARD_VRAM / GRANULE; i++)
+		gpu_alloc(GRANULE);
 	gpu_alloc(SMALL);
 	estate.small = alloc_ordered(gpu, SMALL);
+	if (gpu_bytes_in_ram(estate.big, BIG))
+		CHECK_EQ(held_by_the_pool(), 0);
 	gpu_fill(gpu, estate.big, BIG, 1);
 	gpu_fill(gpu, estate.small, SMALL, 2);
 	CU(cuStreamSynchronize(gpu->stream));
