@@ -16,6 +16,11 @@
 #define GB_MAX_MEMBERS 8
 #define GB_MAX_EXPERTS 1024
 #define GB_MAX_SPARES 16
+#define GB_NO_SPARE GB_MAX_SPARES
+/* The blocks of gb_speculate. They nearly fill PCIe 5; a full link delays the engine's launches. */
+#ifndef GB_SPECULATORS
+#define GB_SPECULATORS 12
+#endif
 /* With the spare slots, no more than the threads that each offer a slot to evict. */
 #define GB_MAX_IDS (GB_THREADS - GB_MAX_SPARES)
 /* For so many layers experts are guessed. A third would gain 2%, and read another router. */
@@ -36,38 +41,52 @@ struct gb_history {
 /* Only loads of this width reach the speed of the link. */
 typedef u32 gb_words __attribute__((vector_size(16), may_alias));
 
+/* An expert that is to be brought in. It takes the place of whatever the slot @victim holds. */
 struct gb_job {
-	u32 expert, slot;
-	u32 done;    /* tiles that the slot has already */
-	u32 evicted; /* the entry whose bytes the slot still has, plus one; or 0 */
+	u32 expert, victim;
+	u32 spare; /* which holds a guess of it, or GB_NO_SPARE */
+	u32 slot;  /* that spare's, which then gets @victim instead; or else @victim */
 };
 
 /*
  * A slot outside the table, for an expert that is fetched before its router has run. So a wrong
- * guess evicts nothing. gb_choose and gb_speculate fill these, and gb_route with @takes_guesses
- * takes them. The host orders that, gb_drop and gb_resize after gb_speculate.
+ * guess evicts nothing. gb_choose hands these out, gb_speculate fills them, and gb_route takes
+ * them.
  */
 struct gb_spare {
 	u32 slot;
 	u32 entry; /* plus one; 0 if it holds nothing */
-	u32 tiles; /* of that entry, which it has; this may overshoot */
+	/*
+	 * Each block of gb_speculate has every GB_SPECULATORS-th tile, and has finished so many of
+	 * those. It stays true while that kernel runs, so gb_route need not wait for it.
+	 */
+	u32 rounds[GB_SPECULATORS];
 };
 
+/* Where a miss can go. It is prepared beforehand, and in one piece, so that one load brings it. */
+struct gb_vacancies {
+	u32 spares, victims;
+	struct gb_spare spare[GB_MAX_SPARES];
+	u32 victim[GB_MAX_IDS]; /* slots that are not spare, from the one that is worth least */
+} __attribute__((aligned(16)));
+
 struct gb_table_head {
+	struct gb_vacancies vacancies;
 	u32 clock;
 	u32 slots; /* how many there are, the spare ones included */
-	u32 jobs;
-	u32 unfetched; /* the jobs' slots are entered in the table, but not filled yet */
-	u32 spares;
-	struct gb_spare spare[GB_MAX_SPARES];
-	u32 ids[GB_IDS_SPAN]; /* slots, in place of the program's ids */
+
+	/* From gb_route or gb_admit, for gb_commit. */
+	u32 uses, jobs;
+	u32 used[GB_MAX_IDS]; /* entries */
 	struct gb_job job[GB_MAX_EXPERTS];
+
+	u32 ids[GB_IDS_SPAN]; /* slots, in place of the program's ids */
 };
 
 /* What the host is told of an entry. It comes late, so it only ever guides a prefetch. */
 struct gb_news {
 	u8 cached;
-	u8 columns; /* that its last large batch gave it, up to 255 */
+	u8 columns; /* that its last large batch gave it, or that the next should; up to 255 */
 };
 
 /*
@@ -94,12 +113,13 @@ struct gb_guess {
 	u32 ahead, spare;
 };
 
-/* Races on @halt and @scores can spoil a guess, and no result. */
+/* Races on @owner, @scores and @columns can spoil a guess, and no result. */
 struct gb_forecast {
-	u32 halt; /* a router is running, so the link is about to be needed */
+	u64 owner; /* the group that was routed last; guesses from an earlier one give way */
 	u32 count;
 	struct gb_guess guess[GB_MAX_SPARES]; /* the likeliest first */
 	float scores[GB_AHEAD][GB_MAX_EXPERTS];
+	u32 columns[GB_MAX_EXPERTS]; /* see gb_foresee */
 };
 
 struct gb_copy {
@@ -115,35 +135,52 @@ struct gb_count {
 	u32 count, per_token, ids_stride, experts;
 };
 
-struct gb_route {
-	struct gb_table table;
-	struct gb_counting counting;
-	const u32 *ids, *columns;     /* one of the two; see gb_count */
-	const u32 *scales[GB_SCALES]; /* by expert, or NULL */
-	u64 slot_bytes;
-	u32 slot_tiles;
-	u32 count; /* of ids, of all tokens */
-	u32 per_token, ids_stride;
-	u32 tick;    /* how far the clock moves if the launch is counted */
-	u32 counted; /* as uses and lookups: true for one launch of each layer */
-	u32 takes_guesses;
-	u32 quota;	    /* for gb_admit: the most slots that the group may end up with */
-	u32 first, experts; /* the group's entries */
-};
-
 /* How to copy an expert of one group into a slot. */
 struct gb_filling {
 	struct gb_table_head *head;
-	u32 first, experts, slot_tiles;
+	u32 first, experts, slot_tiles;		/* the group's entries, and a slot's size */
 	struct gb_copy members[GB_MAX_MEMBERS]; /* slot 0, expert 0, and the size of each, or 0 */
 };
 
-struct gb_fetch {
-	struct gb_filling group;
+struct gb_route {
+	struct gb_filling group; /* with no @slot_tiles if another kernel fills the slots */
+	struct gb_forecast *forecast;
+	u64 owner;
+	const u32 *slot_of; /* by expert */
+	const u32 *ids;
+	const u32 *scales[GB_SCALES]; /* by expert, or NULL */
+	u32 *slot_scales[GB_SCALES];
+	u32 count; /* of ids, of all tokens */
+	u32 per_token, ids_stride;
+	u32 translates; /* the ids; the host has then promised a slot for each */
+	u32 takes_guesses;
+};
+
+struct gb_admit {
+	struct gb_table table;
+	const u32 *columns; /* see gb_count */
+	u32 first, experts; /* the group's entries */
+	u32 quota;	    /* the most slots that the group may end up with */
+
+	/* Of the next layer, if gb_foresee has run: its columns go to its news, and are cleared. */
+	u32 next_experts;
+	u32 *foreseen;
+	struct gb_news *next_news;
+};
+
+struct gb_commit {
+	struct gb_table table;
+	struct gb_counting counting;
+	const u32 *columns; /* after gb_admit */
+	u64 slot_bytes;
+	u32 first;
+	u32 counted; /* as uses and lookups: true for one launch of each layer */
+	u32 tick;    /* how far the clock then moves */
 };
 
 struct gb_speculate {
 	struct gb_forecast *forecast;
+	u64 owner;
 	struct gb_filling ahead[GB_AHEAD];
 };
 
@@ -178,7 +215,7 @@ enum {
 /* In RAM: what gb_ask tells the host, and what the host answers. */
 struct gb_errand {
 	u8 needs[GB_MAX_EXPERTS]; /* by expert */
-	u32 evicted[GB_MAX_IDS];  /* by job */
+	u32 evicted[GB_MAX_IDS];  /* by job: the entry whose bytes its slot has, plus one; or 0 */
 	/* For each job that evicts, by member: that expert's address if RAM wants it back, or 0. */
 	u64 homes[GB_MAX_IDS][GB_MAX_MEMBERS];
 };
@@ -187,6 +224,7 @@ struct gb_errand {
 struct gb_ask {
 	struct gb_errand *errand;
 	const struct gb_table_head *head;
+	const u32 *entry_in;
 	struct gb_gather gather; /* its @experts counts in either case */
 };
 
@@ -194,6 +232,7 @@ struct gb_ask {
 struct gb_exchange {
 	struct gb_filling group;
 	struct gb_paging paging;
+	const u32 *entry_in;
 	const struct gb_errand *errand;
 	u64 *receipt; /* see gb_pager_take_back() */
 };
@@ -206,14 +245,26 @@ struct gb_router {
 };
 
 /*
- * Halts gb_speculate. Then, with a block for each expert of the routers @ahead, gives that its best
- * score for any of the @tokens in @input. All rows are @width vectors of four floats.
+ * With a block for each expert of the routers @ahead, gives that its best score for any of the
+ * @tokens in @input. All rows are @width vectors of four floats.
  */
 struct gb_score {
 	struct gb_forecast *forecast;
 	const float *input;
 	u32 width, tokens;
 	struct gb_router ahead[GB_AHEAD];
+};
+
+/* So many tokens have a block of gb_foresee. */
+#define GB_FORESEEN 8
+
+/* As gb_score, for a large batch: adds to each expert's @columns the tokens that would choose it.
+ */
+struct gb_foresee {
+	u32 *columns;
+	const float *input;
+	u32 width, tokens, per_token;
+	struct gb_router router;
 };
 
 /* A layer whose experts are to be guessed. All zeros is none. */
@@ -262,6 +313,17 @@ GB_DEVICE u32 gb_tiles(u64 size)
 	return (u32)((size + GB_TILE - 1) / GB_TILE);
 }
 
+/* The entry whose bytes the job will overwrite, plus one; or 0. */
+GB_DEVICE u32 gb_evicted_by(struct gb_job job, const u32 *entry_in)
+{
+	return job.spare == GB_NO_SPARE ? entry_in[job.slot] : 0;
+}
+
+GB_DEVICE u32 gb_has_tile(const struct gb_spare *spare, u32 tile)
+{
+	return tile / GB_SPECULATORS < spare->rounds[tile % GB_SPECULATORS];
+}
+
 /* How many of the @count @keys, which are aligned and padded to fours, are above @key. */
 GB_DEVICE u32 gb_count_above(const u32 *keys, u32 count, u32 key)
 {
@@ -284,32 +346,34 @@ GB_DEVICE u32 gb_bits_of(float value)
 	return bits;
 }
 
-/* By one thread. */
-GB_DEVICE void gb_publish(struct gb_counting counting, struct gb_gpu_counters counters)
-{
-	*counting.master = counters;
-	*counting.mirror = counters;
-}
+/* By one thread. Kernels that run beside each other never add to the same counter. */
+#define gb_add_to(counting, counter, amount) \
+	((counting).mirror->counter = (counting).master->counter += (amount))
 
 /* copy_kernels.c, with any number of blocks but for gb_ask and gb_tally. */
-GB_KERNEL gb_fetch(struct gb_fetch p);
-GB_KERNEL gb_exchange(struct gb_exchange p);
-GB_KERNEL gb_speculate(struct gb_speculate p);
 GB_KERNEL gb_gather(struct gb_gather p);
 GB_KERNEL gb_copy_paged(struct gb_paged_copy p);
 GB_KERNEL gb_ask(struct gb_ask p);
 GB_KERNEL gb_compare(struct gb_compare p);
 GB_KERNEL gb_tally(struct gb_tally p);
 
+/* fill_kernels.c, with any number of blocks but for gb_speculate. */
+GB_KERNEL gb_route(struct gb_route p);
+GB_KERNEL gb_fetch(struct gb_filling p);
+GB_KERNEL gb_exchange(struct gb_exchange p);
+GB_KERNEL gb_speculate(struct gb_speculate p);
+
 /* table_kernels.c, with one block. */
 GB_KERNEL gb_count(struct gb_count p);
-GB_KERNEL gb_route(struct gb_route p);
-GB_KERNEL gb_admit(struct gb_route p);
+GB_KERNEL gb_admit(struct gb_admit p);
+GB_KERNEL gb_commit(struct gb_commit p);
 GB_KERNEL gb_drop(struct gb_edit p);
 GB_KERNEL gb_resize(struct gb_edit p);
 
-/* guess_kernels.c. gb_choose takes one block. */
+/* guess_kernels.c. The last two take one block. */
 GB_KERNEL gb_score(struct gb_score p);
+GB_KERNEL gb_foresee(struct gb_foresee p);
 GB_KERNEL gb_choose(struct gb_choose p);
+GB_KERNEL gb_halt(struct gb_speculate p);
 
 #endif

@@ -144,7 +144,7 @@ static CUresult launch_in_turn(struct gb_accel *accel, CUresult (*real)(CUgraphE
 		return err;
 	err = discard_staged(accel, &turn);
 	if (!err)
-		err = gb_guessing_join(turn.guessing, stream);
+		err = gb_aside_join(turn.aside, stream);
 	if (!err)
 		err = real(graph, stream);
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
@@ -175,8 +175,7 @@ void gb_accel_end_capture(CUstream stream)
 		gb_lock(&accel->lock);
 		capture = gb_lane_capture_of(&accel->lane, stream);
 		/* The graph cannot end before its guesses, and the next one would wait for them. */
-		if (capture && capture->guessing.fetching.loose &&
-		    accel->ctx == gb_current_context())
+		if (capture && capture->aside.guessing.loose && accel->ctx == gb_current_context())
 			gb_guess_halt(&accel->helpers, stream);
 		if (capture)
 			gb_lane_end_capture(capture, stream);

@@ -7,42 +7,49 @@
 
 /* Enough to copy within VRAM at a fair speed. */
 #define COPY_BLOCKS 256
-/* Nearly enough to fill PCIe 5. A full link delays the engine's launches, and a halt. */
-#define SPECULATING_BLOCKS 12
+/* Enough to fill the link, and few enough to start at once on a small card. */
+#ifndef ROUTING_BLOCKS
+#define ROUTING_BLOCKS 48
+#endif
 
 GB_EMBED_TEXT(gb_copy_ptx, "libshim/accel/copy_kernels.ptx");
+GB_EMBED_TEXT(gb_fill_ptx, "libshim/accel/experts/fill_kernels.ptx");
 GB_EMBED_TEXT(gb_table_ptx, "libshim/accel/experts/table_kernels.ptx");
 GB_EMBED_TEXT(gb_guess_ptx, "libshim/accel/experts/guess_kernels.ptx");
 
 enum {
 	COPY,
+	FILL,
 	TABLE,
 	GUESS
 };
 
 static const char *const sources[GB_HELPER_MODULES] = {
-	[COPY] = gb_copy_ptx, [TABLE] = gb_table_ptx, [GUESS] = gb_guess_ptx
+	[COPY] = gb_copy_ptx, [FILL] = gb_fill_ptx, [TABLE] = gb_table_ptx, [GUESS] = gb_guess_ptx
 };
 
 static const struct {
 	const char *name;
 	unsigned int module, blocks;
 } kernels[GB_HELPERS] = {
-	[GB_FETCH] = { "gb_fetch", COPY, COPY_BLOCKS },
-	[GB_EXCHANGE] = { "gb_exchange", COPY, COPY_BLOCKS },
-	[GB_SPECULATE] = { "gb_speculate", COPY, SPECULATING_BLOCKS },
+	[GB_ROUTE] = { "gb_route", FILL, ROUTING_BLOCKS },
+	[GB_FETCH] = { "gb_fetch", FILL, COPY_BLOCKS },
+	[GB_EXCHANGE] = { "gb_exchange", FILL, COPY_BLOCKS },
+	[GB_SPECULATE] = { "gb_speculate", FILL, GB_SPECULATORS },
 	[GB_GATHER] = { "gb_gather", COPY, COPY_BLOCKS },
 	[GB_COPY_PAGED] = { "gb_copy_paged", COPY, COPY_BLOCKS },
 	[GB_ASK] = { "gb_ask", COPY, 1 },
 	[GB_COMPARE] = { "gb_compare", COPY, COPY_BLOCKS },
 	[GB_TALLY] = { "gb_tally", COPY, 1 },
 	[GB_COUNT] = { "gb_count", TABLE, 1 },
-	[GB_ROUTE] = { "gb_route", TABLE, 1 },
 	[GB_ADMIT] = { "gb_admit", TABLE, 1 },
+	[GB_COMMIT] = { "gb_commit", TABLE, 1 },
 	[GB_DROP] = { "gb_drop", TABLE, 1 },
 	[GB_RESIZE] = { "gb_resize", TABLE, 1 },
-	[GB_SCORE] = { "gb_score", GUESS }, /* launched with a block for each expert */
+	[GB_SCORE] = { "gb_score", GUESS },	/* launched with a block for each expert */
+	[GB_FORESEE] = { "gb_foresee", GUESS }, /* and with one for a few tokens */
 	[GB_CHOOSE] = { "gb_choose", GUESS, 1 },
+	[GB_HALT] = { "gb_halt", GUESS, 1 },
 };
 
 /* It outlives the context, so a second model's counts continue from the first's. */
@@ -83,8 +90,10 @@ static CUresult start_counters(struct gb_helpers *helpers, struct gb_device *dev
 		(struct gb_counting){ &common->counters, &helpers->mirror_on_gpu->counters };
 	helpers->forecast = &common->forecast;
 	helpers->columns = common->columns;
-	err = gb_cu.cuMemcpyHtoDAsync_v2((CUdeviceptr)&common->counters, &mirror->counters,
-					 sizeof(mirror->counters), helpers->side);
+	err = gb_cu.cuMemsetD8Async((CUdeviceptr)common, 0, sizeof(*common), helpers->side);
+	if (!err)
+		err = gb_cu.cuMemcpyHtoDAsync_v2((CUdeviceptr)&common->counters, &mirror->counters,
+						 sizeof(mirror->counters), helpers->side);
 	return err ? err : gb_cu.cuStreamSynchronize(helpers->side);
 }
 

@@ -6,6 +6,7 @@
 #include "memory/arena.h"
 
 enum gb_helper {
+	GB_ROUTE,
 	GB_FETCH,
 	GB_EXCHANGE,
 	GB_SPECULATE,
@@ -15,16 +16,18 @@ enum gb_helper {
 	GB_COMPARE,
 	GB_TALLY,
 	GB_COUNT,
-	GB_ROUTE,
 	GB_ADMIT,
+	GB_COMMIT,
 	GB_DROP,
 	GB_RESIZE,
 	GB_SCORE,
+	GB_FORESEE,
 	GB_CHOOSE,
+	GB_HALT,
 	GB_HELPERS,
 };
 
-#define GB_HELPER_MODULES 3
+#define GB_HELPER_MODULES 4
 /* Five times the entries of the largest models. */
 #define GB_NEWS_ENTRIES (1U << 17)
 

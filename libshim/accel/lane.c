@@ -8,18 +8,18 @@
 	for (struct gb_branch *branch = (capture)->branches; \
 	     (branch) < (capture)->branches + GB_STAGED_KINDS; (branch)++)
 
-CUresult gb_guessing_join(struct gb_guessing *guessing, CUstream stream)
+CUresult gb_aside_join(struct gb_aside *aside, CUstream stream)
 {
-	CUresult err = gb_side_stream_join(&guessing->fetching, stream);
-	CUresult scored = gb_side_stream_join(&guessing->scoring, stream);
+	CUresult err = gb_side_stream_join(&aside->guessing, stream);
+	CUresult kept = gb_side_stream_join(&aside->upkeep, stream);
 
-	return err ? err : scored;
+	return err ? err : kept;
 }
 
-static void stop_guessing(struct gb_guessing *guessing, bool alive)
+static void stop_aside(struct gb_aside *aside, bool alive)
 {
-	gb_side_stream_stop(&guessing->scoring, alive);
-	gb_side_stream_stop(&guessing->fetching, alive);
+	gb_side_stream_stop(&aside->upkeep, alive);
+	gb_side_stream_stop(&aside->guessing, alive);
 }
 
 CUresult gb_lane_start(struct gb_lane *lane)
@@ -32,13 +32,13 @@ void gb_lane_stop(struct gb_lane *lane, bool alive)
 	for (size_t i = 0; i < lane->count; i++) {
 		for_each_branch(branch, &lane->captures[i])
 			gb_branch_stop(branch, alive);
-		stop_guessing(&lane->captures[i].guessing, alive);
+		stop_aside(&lane->captures[i].aside, alive);
 		if (alive)
 			gb_cu.cuEventDestroy_v2(lane->captures[i].last);
 	}
 	if (alive && lane->last)
 		gb_cu.cuEventDestroy_v2(lane->last);
-	stop_guessing(&lane->guessing, alive);
+	stop_aside(&lane->aside, alive);
 	free(lane->captures);
 	*lane = (struct gb_lane){ 0 };
 }
@@ -74,7 +74,7 @@ static struct gb_lane_capture *capture_of(struct gb_lane *lane, cuuint64_t id)
 	capture->id = id;
 	capture->epoch = epoch;
 	capture->stream = NULL;
-	capture->guessing.scoring.loose = capture->guessing.fetching.loose = false;
+	capture->aside.upkeep.loose = capture->aside.guessing.loose = false;
 	for_each_branch(branch, capture)
 		gb_branch_reset(branch);
 	return capture;
@@ -87,7 +87,7 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 	cuuint64_t id;
 	CUresult err;
 
-	*turn = (struct gb_turn){ stream, ++lane->turns, .guessing = &lane->guessing };
+	*turn = (struct gb_turn){ stream, ++lane->turns, .aside = &lane->aside };
 	err = gb_cu.cuStreamGetCaptureInfo(stream, &status, &id);
 	if (err)
 		return err;
@@ -100,7 +100,7 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 	if (!capture)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	turn->capture = capture;
-	turn->guessing = &capture->guessing;
+	turn->aside = &capture->aside;
 	lane->captured = true;
 
 	/* A needless wait would add an edge, and the driver is fastest with a plain chain. */
@@ -112,6 +112,8 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 
 CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn)
 {
+	if (turn->aside->lapse)
+		return turn->aside->lapse;
 	if (!turn->capture)
 		return gb_cu.cuEventRecord(lane->last, turn->stream);
 	for_each_branch(branch, turn->capture)
@@ -137,7 +139,7 @@ struct gb_lane_capture *gb_lane_capture_of(struct gb_lane *lane, CUstream stream
 
 void gb_lane_end_capture(struct gb_lane_capture *capture, CUstream stream)
 {
-	gb_guessing_join(&capture->guessing, stream);
+	gb_aside_join(&capture->aside, stream);
 	for_each_branch(branch, capture)
 		gb_side_stream_join(&branch->side_stream, stream);
 }

@@ -16,10 +16,12 @@ enum gb_staged {
 	GB_STAGED_KINDS,
 };
 
-/* The work for guesses, which runs beside the program's. See experts/guess.h. */
-struct gb_guessing {
-	struct gb_side_stream scoring, fetching;
-	unsigned long scored; /* the turn from which @scoring forked last */
+/* The expert cache's work that runs beside the program's. experts/cache.c has its order. */
+struct gb_aside {
+	struct gb_side_stream upkeep;	/* scores, the choice of guesses, and gb_commit */
+	struct gb_side_stream guessing; /* gb_speculate */
+	unsigned long routed;		/* the turn of the router from which @upkeep forked last */
+	CUresult lapse;			/* why a table is untrue, if one is */
 };
 
 struct gb_lane_capture {
@@ -29,7 +31,7 @@ struct gb_lane_capture {
 	CUstream stream;  /* of the last turn; NULL before the first */
 	pthread_t thread; /* tells per-thread streams apart */
 	struct gb_branch branches[GB_STAGED_KINDS];
-	struct gb_guessing guessing;
+	struct gb_aside aside;
 };
 
 /* All zeros is stopped. */
@@ -37,7 +39,7 @@ struct gb_lane {
 	CUevent last; /* the end of the last turn outside a capture */
 	unsigned long turns;
 	bool captured; /* some graph may use the shim's buffers */
-	struct gb_guessing guessing;
+	struct gb_aside aside;
 	size_t count;
 	struct gb_lane_capture *captures;
 };
@@ -46,16 +48,16 @@ struct gb_turn {
 	CUstream stream;
 	unsigned long number;		 /* one more than the last turn's */
 	struct gb_lane_capture *capture; /* NULL if the stream is not capturing */
-	struct gb_guessing *guessing;	 /* the capture's, or the lane's */
+	struct gb_aside *aside;		 /* the capture's, or the lane's */
 };
 
 /* Makes @stream follow all of that work. */
-CUresult gb_guessing_join(struct gb_guessing *guessing, CUstream stream);
+CUresult gb_aside_join(struct gb_aside *aside, CUstream stream);
 
 CUresult gb_lane_start(struct gb_lane *lane);
 void gb_lane_stop(struct gb_lane *lane, bool alive);
 
-/* One turn at a time. Only one that was entered is left. */
+/* One turn at a time. Only one that was entered is left; if that fails, a copy may be stale. */
 CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *turn);
 CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn);
 

@@ -40,8 +40,15 @@ struct gb_group {
 	/* For guesses alone. */
 	struct gb_weight *router; /* or NULL */
 	struct gb_group *next;	  /* in the model's order, if its router takes the same input */
-	unsigned int routed; /* tokens scored at its router's launch; 0 once a member has run */
-	bool batched;	     /* it has had a large batch, so there is news of that */
+	bool batched;		  /* there is news of a large batch */
+
+	/* From its router's launch, until the next of its members'. */
+	struct gb_routed {
+		uint64_t step; /* its serial, or 0 */
+		const float *input;
+		unsigned int tokens; /* to be scored; none for a large batch */
+		bool foreseen;	     /* gb_foresee has run for the next group */
+	} routed;
 };
 
 struct gb_model {

@@ -216,11 +216,14 @@ static CUresult ask_and_read(const struct gb_helpers *helpers, CUstream stream, 
 
 CUresult gb_paged_fetch(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group)
 {
-	struct gb_ask ask = { .head = group->bank->table.head,
+	const struct gb_table *table = &group->bank->table;
+	struct gb_ask ask = { .head = table->head,
+			      .entry_in = table->entry_in,
 			      .gather.experts = group->bank->experts };
 	const struct gb_pager *pager = pager_of(group->lead);
 	struct gb_exchange exchange = { gb_group_filling(group), gb_pager_paging(pager),
-					&helpers->mirror_on_gpu->errand, gb_pager_receipt(pager) };
+					table->entry_in, &helpers->mirror_on_gpu->errand,
+					gb_pager_receipt(pager) };
 	CUresult err = ask_and_read(helpers, stream, ask, read_misses, group);
 
 	return err ? err : gb_helper_launch(helpers, GB_EXCHANGE, stream, &exchange);

@@ -11,7 +11,8 @@
 CUresult gb_paged_copy(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
 		       struct gb_weight *weight);
 
-/* In place of a gb_fetch for @group, and before a gb_gather of @weight. */
+/* Fills the slots of the jobs that have been listed for @group, and comes before a gb_gather of
+ * @weight. */
 CUresult gb_paged_fetch(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group);
 CUresult gb_paged_gather(const struct gb_helpers *helpers, CUstream stream,
 			 struct gb_weight *weight, const struct gb_gather *gather);

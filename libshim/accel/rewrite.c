@@ -69,20 +69,18 @@ static CUresult stage_whole(struct gb_accel *accel, const struct gb_turn *turn,
 	return err;
 }
 
-/* Gives each operand its copy. Sets @queued if that took any work on the GPU. */
+/* Gives each operand its copy. */
 static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn,
 			 struct gb_binding *binding, const struct gb_staged_set sets[],
-			 bool *queued)
+			 struct gb_owed *owed)
 {
 	struct gb_stage *experts = &accel->stages[GB_STAGED_EXPERTS];
 	CUresult err = CUDA_SUCCESS;
 
-	*queued = sets[GB_STAGED_MATRICES].weights[0] || sets[GB_STAGED_EXPERTS].weights[0] ||
-		  binding->attention;
 	if (gb_first_on(binding, GB_CELLS))
 		err = gb_attention_in(experts, turn, binding);
 	else if (gb_first_on(binding, GB_SLOTTED))
-		err = gb_cache_in(&accel->helpers, turn, binding, &accel->latest, queued);
+		err = gb_cache_in(&accel->helpers, turn, binding, &accel->latest, owed);
 	else if (gb_first_on(binding, GB_GATHERED))
 		err = gb_gather_in(&accel->helpers, experts, turn, binding,
 				   &sets[GB_STAGED_EXPERTS]);
@@ -97,17 +95,21 @@ static bool run_on_copies(struct gb_accel *accel, struct gb_binding *binding, bo
 {
 	struct gb_staged_set sets[] = { staged_in(binding, GB_STAGED_MATRICES),
 					staged_in(binding, GB_STAGED_EXPERTS) };
+	struct gb_owed owed = { 0 };
 	struct gb_turn turn;
 	CUresult err, staged;
 	bool queued;
 
 	if (gb_lane_enter(&accel->lane, binding->call.launch->config.hStream, &turn))
 		return false;
-	err = staged = bring_in(accel, &turn, binding, sets, &queued);
+	err = staged = bring_in(accel, &turn, binding, sets, &owed);
+	queued = sets[GB_STAGED_MATRICES].weights[0] || sets[GB_STAGED_EXPERTS].weights[0] ||
+		 binding->attention || owed.group;
 	if (!err && verify)
 		err = gb_verify(&accel->verify, &accel->helpers, binding);
 	else if (!err)
 		err = gb_binding_launch(binding, !queued);
+	gb_cache_out(&accel->helpers, &turn, &owed);
 
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
 	gb_for_each_stage(stage, accel) {

@@ -29,6 +29,8 @@ typedef unsigned long long u64;
 #define gb_blocks() ((u32)__nvvm_read_ptx_sreg_nctaid_x())
 /* Not __syncthreads(): clang 14 moves loads of a shared variable across that. */
 #define gb_barrier() __asm__ volatile("bar.sync 0;" ::: "memory")
+/* What the block has written before its last barrier is seen by whoever sees a later write. */
+#define gb_fence() __asm__ volatile("membar.gl;" ::: "memory")
 #define gb_fetch_inc(counter) ((u32)__nvvm_atom_add_gen_i((int *)(counter), 1))
 
 #else
@@ -51,6 +53,7 @@ extern struct gb_host_block {
 #define gb_block_z() gb_host_block.z
 #define gb_blocks() gb_host_block.count
 #define gb_barrier() ((void)0)
+#define gb_fence() ((void)0)
 #define gb_fetch_inc(counter) ((*(counter))++)
 
 #endif

@@ -7,9 +7,10 @@
 #include "unit/unit.h"
 
 #define EXPERTS 600
-/* Two members, neither a whole number of tiles. */
-#define MEMBER (GB_TILE + 48)
-#define SLOT_TILES 4
+/* Two members, neither a whole number of tiles. Some blocks of gb_speculate have two tiles. */
+#define MEMBER_TILES (GB_SPECULATORS / 2 + 1)
+#define MEMBER ((MEMBER_TILES - 1) * GB_TILE + 48)
+#define SLOT_TILES (2 * MEMBER_TILES)
 /* Each launch is one of so many layers. */
 #define LAYERS 4
 #define TICK (GB_TOKEN / LAYERS)
@@ -34,32 +35,57 @@ static void start(u32 slots, u32 spares)
 	gb_resize((struct gb_edit){ table, 0, slots, spares });
 }
 
-/* Returns the misses. Each id must come back as a slot that holds its expert. */
-static u32 route_as(struct gb_route how, const u32 *ids, u32 count)
+#define on_blocks(blocks, call)                                                   \
+	do {                                                                      \
+		for (gb_host_block = (struct gb_host_block){ .count = (blocks) }; \
+		     gb_host_block.x < (blocks); gb_host_block.x++)               \
+			call;                                                     \
+		gb_host_block = (struct gb_host_block){ .count = 1 };             \
+	} while (0)
+
+/* Each group's first entry plus one stands for it as an owner. */
+static void start_route(struct gb_filling group, const u32 *ids, u32 count, bool translates)
 {
-	how.table = table;
-	how.counting = (struct gb_counting){ &cache.counters, &cache.counters };
-	how.ids = ids;
-	how.slot_bytes = 2 * MEMBER;
-	how.slot_tiles = SLOT_TILES;
+	struct gb_route how = { group, &cache.forecast, group.first + 1,
+				cache.slot_of + group.first, .ids = ids };
+
 	how.count = how.per_token = count;
-	how.tick = TICK;
+	how.translates = translates;
 	how.takes_guesses = true;
-	gb_route(how);
-	cache.head.unfetched = 0;
+	on_blocks(3, gb_route(how));
+}
+
+static void commit(u32 first, bool counted)
+{
+	gb_commit((struct gb_commit){ table,
+				      { &cache.counters, &cache.counters },
+				      NULL,
+				      2 * MEMBER,
+				      first,
+				      counted,
+				      TICK });
+}
+
+/* Returns the misses. Each id must have come back as a slot that holds its expert. */
+static u32 end_route(u32 first, const u32 *ids, u32 count, bool counted)
+{
+	commit(first, counted);
 	for (u32 i = 0; i < count; i++) {
 		assert_in_range(cache.head.ids[i], 0, cache.head.slots - 1);
-		assert_int_equal(cache.entry_in[cache.head.ids[i]], how.first + ids[i] + 1);
-		assert_true(cache.news[how.first + ids[i]].cached);
+		assert_int_equal(cache.entry_in[cache.head.ids[i]], first + ids[i] + 1);
+		assert_true(cache.news[first + ids[i]].cached);
 	}
-	for (u32 spare = 0; spare < cache.head.spares; spare++)
-		assert_false(cache.entry_in[cache.head.spare[spare].slot]);
+	for (u32 spare = 0; spare < cache.head.vacancies.spares; spare++)
+		assert_false(cache.entry_in[cache.head.vacancies.spare[spare].slot]);
 	return cache.head.jobs;
 }
 
+static const struct gb_filling nothing_to_copy = { &cache.head, .experts = EXPERTS };
+
 static u32 route(const u32 *ids, u32 count, bool counted)
 {
-	return route_as((struct gb_route){ .counted = counted, .experts = EXPERTS }, ids, count);
+	start_route(nothing_to_copy, ids, count, true);
+	return end_route(0, ids, count, counted);
 }
 
 static bool hits(u32 expert)
@@ -147,6 +173,19 @@ UNIT_CASE(there_is_a_victim_for_every_miss)
 	}
 }
 
+UNIT_CASE(a_batch_with_more_experts_than_slots_keeps_its_hits)
+{
+	static const u32 ids[] = { 5, 6, 6, 7, 1, 8 };
+
+	start(4, 1);
+	hits(1);
+	start_route(nothing_to_copy, ids, ARRAY_SIZE(ids), false);
+	commit(0, true);
+	assert_true(cache.slot_of[1] && cache.slot_of[5] && cache.slot_of[6]);
+	assert_false(cache.slot_of[7] || cache.slot_of[8]);
+	assert_false(cache.entry_in[cache.head.vacancies.spare[0].slot]);
+}
+
 #define FEW 14
 #define GROUPS 3
 #define SLOTS 14
@@ -174,55 +213,38 @@ static struct gb_prospect prospect_of(u32 group, u32 depth)
 static u32 route_group(u32 group, const u32 *ids, u32 count, u32 depth)
 {
 	static u32 launches;
-	struct gb_route how = { .counted = true, .first = group * FEW, .experts = FEW };
 	struct gb_choose choose = { &cache.forecast,
 				    prospect_of(group, 0),
 				    { prospect_of(group + 1, depth),
 				      prospect_of(group + 2, depth) } };
 	bool early = launches++ % 2;
-	u32 misses;
 
 	if (early)
 		gb_choose(choose);
-	misses = route_as(how, ids, count);
+	start_route(filling_of(group), ids, count, true);
 	if (!early)
 		gb_choose(choose);
-	return misses;
-}
-
-static void on_three_blocks(void (*run)(const void *arg), const void *arg)
-{
-	for (gb_host_block = (struct gb_host_block){ .count = 3 }; gb_host_block.x < 3;
-	     gb_host_block.x++)
-		run(arg);
-	gb_host_block = (struct gb_host_block){ .count = 1 };
-}
-
-static void run_fetch(const void *arg)
-{
-	gb_fetch(*(const struct gb_fetch *)arg);
-}
-
-static void run_speculate(const void *arg)
-{
-	gb_speculate(*(const struct gb_speculate *)arg);
+	return end_route(group * FEW, ids, count, true);
 }
 
 static void speculate_after(u32 group)
 {
-	struct gb_speculate how = { .forecast = &cache.forecast };
+	struct gb_speculate how = { &cache.forecast, .owner = group * FEW + 1 };
 
 	for (u32 later = group + 1; later < GROUPS; later++)
 		how.ahead[later - group - 1] = filling_of(later);
-	on_three_blocks(run_speculate, &how);
+	on_blocks(GB_SPECULATORS, gb_speculate(how));
 }
 
-/* As if gb_speculate had been halted when the spare had so many @tiles. */
-static void cut_short(struct gb_spare *spare, u32 tiles)
+/* As if each block of gb_speculate had been halted at a tile of its own. */
+static void cut_short(struct gb_spare *spare, uint64_t *seed)
 {
-	spare->tiles = (u32)gb_smaller(spare->tiles, tiles);
-	for (u32 t = tiles; t < SLOT_TILES; t++)
-		memset(slots[t / 2][spare->slot] + t % 2 * GB_TILE, 0xff, 48);
+	for (u32 block = 0; block < GB_SPECULATORS; block++)
+		spare->rounds[block] = (u32)gb_smaller(spare->rounds[block], random_below(seed, 4));
+	for (u32 t = 0; t < SLOT_TILES; t++)
+		if (!gb_has_tile(spare, t))
+			memset(slots[t / MEMBER_TILES][spare->slot] + t % MEMBER_TILES * GB_TILE,
+			       0xff, 48);
 }
 
 UNIT_CASE(a_guess_that_is_halted_anywhere_is_completed)
@@ -242,10 +264,9 @@ UNIT_CASE(a_guess_that_is_halted_anywhere_is_completed)
 		for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
 			ids[i] = (u32)random_below(&seed, FEW);
 		route_group(group, ids, ARRAY_SIZE(ids), 6);
-		on_three_blocks(run_fetch, &(struct gb_fetch){ .group = filling_of(group) });
 		speculate_after(group);
-		for (u32 s = 0; s < cache.head.spares; s++)
-			cut_short(&cache.head.spare[s], (u32)random_below(&seed, 2 * SLOT_TILES));
+		for (u32 s = 0; s < cache.head.vacancies.spares; s++)
+			cut_short(&cache.head.vacancies.spare[s], &seed);
 
 		for (size_t i = 0; i < 2 * ARRAY_SIZE(ids); i++)
 			assert_memory_equal(slots[i % 2][cache.head.ids[i / 2]],
@@ -256,7 +277,7 @@ UNIT_CASE(a_guess_that_is_halted_anywhere_is_completed)
 
 static u32 guessed(u32 index)
 {
-	return cache.head.spare[cache.forecast.guess[index].spare].entry - 1;
+	return cache.head.vacancies.spare[cache.forecast.guess[index].spare].entry - 1;
 }
 
 static void score(u32 ahead, const float scores[6])
@@ -297,11 +318,6 @@ UNIT_CASE(what_was_fetched_two_layers_ahead_is_kept_until_its_layer)
 	assert_int_equal(cache.counters.guessed_bytes, 2 * MEMBER);
 }
 
-static void run_score(const void *arg)
-{
-	gb_score(*(const struct gb_score *)arg);
-}
-
 /* The rows have an odd number of vectors. */
 UNIT_CASE(a_score_is_the_best_of_the_tokens_with_the_routers_bias)
 {
@@ -310,29 +326,65 @@ UNIT_CASE(a_score_is_the_best_of_the_tokens_with_the_routers_bias)
 	static const _Alignas(16) float input[2][12] = { { 1, [5] = 1, [11] = -1 },
 							 { 2, [5] = 1, [11] = 1 } };
 	static const float biases[] = { 0.5F, 0.25F };
+	struct gb_score score = { &cache.forecast,
+				  input[0],
+				  3,
+				  2,
+				  { { rows[0], biases, 1, false }, { rows[0], biases, 2, true } } };
 
-	on_three_blocks(run_score, &(struct gb_score){ &cache.forecast,
-						       input[0],
-						       3,
-						       2,
-						       { { rows[0], biases, 1, false },
-							 { rows[0], biases, 2, true } } });
+	on_blocks(3, gb_score(score));
 	assert_float_equal(cache.forecast.scores[0][0], 7.5, 0);
 	assert_float_equal(cache.forecast.scores[1][0], 1 / (1 + exp(-7)) + 0.5, 0.001);
 	assert_float_equal(cache.forecast.scores[1][1], 1 / (1 + exp(2)) + 0.25, 0.001);
 }
 
-UNIT_CASE(a_halt_stops_the_fetch_of_guesses)
+/* Token t favours expert t % 5, and then expert 4, but the bias puts expert 2 between them. */
+UNIT_CASE(a_large_batch_foresees_each_tokens_choice)
+{
+	static const float biases[] = { 0, 0, 0.75F, 0, 0 };
+	_Alignas(16) float rows[5][8] = { 0 }, input[GB_FORESEEN + 3][8] = { 0 };
+	struct gb_foresee how = { cache.forecast.columns, input[0], 2,
+				  ARRAY_SIZE(input),	  2,	    { rows[0], biases, 5, false } };
+	struct gb_news news[5];
+	u32 none[EXPERTS] = { 0 };
+
+	start(2, 0);
+	for (size_t e = 0; e < 5; e++)
+		rows[e][e] = 1;
+	for (size_t t = 0; t < ARRAY_SIZE(input); t++) {
+		input[t][4] = 0.5F;
+		input[t][t % 5] = 1;
+	}
+	on_blocks(2, gb_foresee(how));
+	gb_admit((struct gb_admit){ table, none, 0, EXPERTS, 1, 5, cache.forecast.columns, news });
+	for (size_t e = 0; e < 5; e++) {
+		assert_int_equal(news[e].columns, ((u8[]){ 3, 2, 11, 2, 4 })[e]);
+		assert_int_equal(cache.forecast.columns[e], 0);
+	}
+}
+
+static void assert_no_guess_has_come(void)
+{
+	assert_int_equal(cache.forecast.count, 2);
+	for (u32 s = 0; s < cache.head.vacancies.spares; s++)
+		for (u32 t = 0; t < SLOT_TILES; t++)
+			assert_false(gb_has_tile(&cache.head.vacancies.spare[s], t));
+}
+
+UNIT_CASE(a_halt_or_the_next_layer_stops_the_fetch_of_guesses)
 {
 	u32 one = 1;
 
 	start(8, 4);
 	route_group(0, &one, 1, 1);
-	gb_score((struct gb_score){ .forecast = &cache.forecast });
+	gb_halt((struct gb_speculate){ .forecast = &cache.forecast });
 	speculate_after(0);
-	assert_int_equal(cache.forecast.count, 2);
-	for (u32 s = 0; s < cache.head.spares; s++)
-		assert_int_equal(cache.head.spare[s].tiles, 0);
+	assert_no_guess_has_come();
+
+	route_group(0, &one, 1, 1);
+	start_route(filling_of(1), &one, 1, true);
+	speculate_after(0);
+	assert_no_guess_has_come();
 }
 
 static const struct CMUnitTest cases[] = {
@@ -342,11 +394,13 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_layer_counts_once_however_many_launches_it_takes),
 	cmocka_unit_test(a_launch_never_evicts_what_it_needs),
 	cmocka_unit_test(there_is_a_victim_for_every_miss),
+	cmocka_unit_test(a_batch_with_more_experts_than_slots_keeps_its_hits),
 	cmocka_unit_test(a_guess_that_is_halted_anywhere_is_completed),
 	cmocka_unit_test(the_best_experts_that_are_missing_are_guessed_and_evict_nothing),
 	cmocka_unit_test(what_was_fetched_two_layers_ahead_is_kept_until_its_layer),
 	cmocka_unit_test(a_score_is_the_best_of_the_tokens_with_the_routers_bias),
-	cmocka_unit_test(a_halt_stops_the_fetch_of_guesses),
+	cmocka_unit_test(a_large_batch_foresees_each_tokens_choice),
+	cmocka_unit_test(a_halt_or_the_next_layer_stops_the_fetch_of_guesses),
 };
 
 UNIT_MAIN(cases)

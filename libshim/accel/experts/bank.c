@@ -64,9 +64,10 @@ size_t gb_bank_held(const struct gb_bank *bank)
 	return bytes;
 }
 
+/* An entry takes 32 bytes, so the next bank's head is aligned as this one's is. */
 size_t gb_bank_table_bytes(const struct gb_bank *bank)
 {
-	return round_up(sizeof(struct gb_table_head), sizeof(u64)) +
+	return sizeof(struct gb_table_head) +
 	       bank->entries * (2 * sizeof(struct gb_history) + (2 + GB_SCALES) * sizeof(u32));
 }
 
@@ -78,7 +79,7 @@ void gb_bank_set_table(struct gb_bank *bank, struct gb_helpers *helpers, CUdevic
 	bank->news = &helpers->mirror->news[news];
 	table->news = &helpers->mirror_on_gpu->news[news];
 	table->head = (struct gb_table_head *)addr;
-	table->claim = (struct gb_history *)(addr + round_up(sizeof(*table->head), sizeof(u64)));
+	table->claim = (struct gb_history *)(table->head + 1);
 	table->history = table->claim + bank->entries;
 	table->entry_in = (u32 *)(table->history + bank->entries);
 	table->slot_of = table->entry_in + bank->entries;

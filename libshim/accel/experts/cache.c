@@ -1,11 +1,25 @@
+/*
+ * A layer waits for gb_route alone. The rest of the cache's work runs beside the engine's kernels:
+ *
+ *   program   router ... ids -> gb_route -------> products, attention -> next gb_route
+ *               |                   |                                      ^
+ *   upkeep    gb_score -> gb_choose +-> gb_commit -------------------------+
+ *                          ^        |
+ *   guessing  the last gb_speculate +-> gb_speculate, until the next gb_route halts it
+ *
+ * So whatever reads or changes a table follows the stream for upkeep. What gives a spare slot
+ * another use follows gb_speculate too, which may be writing it.
+ *
+ * The driver gives a graph's chain of nodes the queue of the branch that was captured first, and a
+ * change of queue costs 5 us. So a side stream forks where it may, but is given its kernels only
+ * after the program's stream has been given its own.
+ */
 #include "accel/experts/cache.h"
 
 #include "accel/experts/guess.h"
 #include "accel/paged.h"
 #include "balance/state.h"
 
-/* Up to this many columns, a batch is taken for a few sequences decoding, and may evict. */
-#define SMALL_BATCH 128
 /* A launch with this many for each token is a warm-up, which uses every expert. */
 #define MOST_PER_TOKEN 32
 
@@ -34,69 +48,131 @@ bool gb_cache_promise(const struct gb_device *dev, struct gb_bank *bank, const s
 	return false;
 }
 
-/* Runs @decide, which lists jobs, and then carries them out for every member of the group. */
-static CUresult update(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
-		       enum gb_helper decide, struct gb_route *route)
-{
-	struct gb_fetch fetch = { gb_group_filling(group) };
-	const struct gb_bank *bank = group->bank;
-	CUresult err;
-
-	route->table = bank->table;
-	route->counting = helpers->counting;
-	route->slot_bytes = gb_bank_slot_bytes(bank);
-	route->slot_tiles = fetch.group.slot_tiles;
-	route->first = group->first;
-	route->experts = bank->experts;
-	err = gb_helper_launch(helpers, decide, stream, route);
-	if (err)
-		return err;
-	return group->paged ? gb_paged_fetch(helpers, stream, group) :
-			      gb_helper_launch(helpers, GB_FETCH, stream, &fetch);
-}
-
 static size_t layers_in(const struct gb_bank *bank)
 {
 	return max_size(bank->spilled / bank->experts, 1);
 }
 
 /* A layer has several launches with the same ids, and only the first is a use of its experts. */
-static bool is_first(struct gb_group *group, const struct gb_binding *binding)
+static bool is_first(const struct gb_group *group, const struct gb_binding *binding)
 {
-	bool first = group->counted_step != binding->step->serial ||
-		     group->counted_ids != binding->ids->name;
+	return group->counted_step != binding->step->serial ||
+	       group->counted_ids != binding->ids->name;
+}
 
+static void note_use(struct gb_group *group, const struct gb_binding *binding)
+{
 	group->counted_step = binding->step->serial;
 	group->counted_ids = binding->ids->name;
-	return first;
+}
+
+static struct gb_routed take_routed(struct gb_group *group, const struct gb_binding *binding)
+{
+	struct gb_routed routed = group->routed;
+
+	group->routed = (struct gb_routed){ 0 };
+	return routed.step == binding->step->serial ? routed : (struct gb_routed){ 0 };
+}
+
+static CUresult commit(const struct gb_helpers *helpers, CUstream stream,
+		       const struct gb_group *group, bool counted)
+{
+	const struct gb_bank *bank = group->bank;
+	/* A token moves the clock once for each layer that uses the bank. */
+	struct gb_commit how = { bank->table,
+				 helpers->counting,
+				 helpers->columns,
+				 gb_bank_slot_bytes(bank),
+				 group->first,
+				 counted,
+				 (u32)(GB_TOKEN / layers_in(bank)) };
+
+	return gb_helper_launch(helpers, GB_COMMIT, stream, &how);
 }
 
 /*
- * Only the first look-up after the router waits for the guesses, so that the next layer's can be
- * on their way during the others.
+ * Makes the turn follow all upkeep, and the next upkeep follow every earlier turn. It does already
+ * if the router's was the last, and then need not wait for that router to run.
+ */
+static CUresult catch_up(const struct gb_turn *turn, bool scores)
+{
+	struct gb_aside *aside = turn->aside;
+	bool early = aside->upkeep.loose && turn->number == aside->routed + 1;
+	CUresult err = gb_side_stream_join(&aside->upkeep, turn->stream);
+
+	return err || !scores || early ? err : gb_side_stream_fork(&aside->upkeep, turn->stream);
+}
+
+/*
+ * Sets @owed. Only the first look-up after the router takes guesses, so that the next layer's can
+ * be on their way during the others.
  */
 static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *turn,
 			const struct gb_binding *binding, struct gb_group *group,
-			struct gb_route *route)
+			struct gb_route *route, struct gb_owed *owed)
 {
-	unsigned int ids = group->routed * binding->ids->per_token;
-	CUresult err = CUDA_SUCCESS;
-	bool chosen;
+	const struct gb_ids *ids = binding->ids;
+	struct gb_routed routed = take_routed(group, binding);
+	CUresult err = catch_up(turn, routed.tokens);
 
-	route->counted = is_first(group, binding);
-	/* A token moves the clock once for each layer that uses the bank. */
-	route->tick = (u32)(GB_TOKEN / layers_in(group->bank));
-	route->takes_guesses = group->routed > 0;
-	group->routed = 0;
-
-	if (route->takes_guesses)
-		err = gb_side_stream_join(&turn->guessing->fetching, turn->stream);
-	chosen = !err && route->takes_guesses && gb_guess_choose(helpers, turn, group, ids);
+	route->group = gb_group_filling(group);
+	route->group.slot_tiles *= !group->paged;
+	route->forecast = helpers->forecast;
+	route->owner = (u64)group;
+	route->slot_of = group->bank->table.slot_of + group->first;
+	route->ids = (const u32 *)ids->addr;
+	route->count = count_of(ids);
+	route->per_token = ids->per_token;
+	route->ids_stride = ids->stride;
+	route->takes_guesses = routed.tokens > 0;
 	if (!err)
-		err = update(helpers, turn->stream, group, GB_ROUTE, route);
-	if (!err && chosen)
-		gb_guess_ahead(helpers, turn, group);
+		err = gb_helper_launch(helpers, GB_ROUTE, turn->stream, route);
+	if (!err && group->paged)
+		err = gb_paged_fetch(helpers, turn->stream, group);
+	if (err)
+		return err;
+
+	*owed = (struct gb_owed){ group, routed, ids->per_token,
+				  .counted = is_first(group, binding) };
+	note_use(group, binding);
+	owed->failure = gb_side_stream_note(&turn->aside->upkeep, turn->stream);
+	return CUDA_SUCCESS;
+}
+
+/* Returns an error only if the table is left untrue. */
+static CUresult keep_up(const struct gb_helpers *helpers, struct gb_aside *aside,
+			const struct gb_owed *owed)
+{
+	struct gb_side_stream *upkeep = &aside->upkeep, *guessing = &aside->guessing;
+	const struct gb_routed *routed = &owed->routed;
+	CUresult err = CUDA_SUCCESS;
+	bool guesses = false;
+
+	if (routed->tokens) {
+		upkeep->loose = true;
+		guesses = gb_guess_score(helpers, upkeep->side, owed->group, routed);
+		err = gb_side_stream_join(guessing, upkeep->side);
+		guesses = guesses && !err &&
+			  gb_guess_choose(helpers, upkeep->side, owed->group,
+					  routed->tokens * owed->per_token);
+	}
+	if (!err)
+		err = gb_side_stream_fork_noted(upkeep);
+	guesses = guesses && !err && !gb_side_stream_fork(guessing, upkeep->side);
+	if (!err)
+		err = commit(helpers, upkeep->side, owed->group, owed->counted);
+	if (guesses)
+		gb_guess_fetch(helpers, guessing->side, owed->group);
 	return err;
+}
+
+void gb_cache_out(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		  struct gb_owed *owed)
+{
+	if (owed->group)
+		turn->aside->lapse =
+			owed->failure ? owed->failure : keep_up(helpers, turn->aside, owed);
+	owed->group = NULL;
 }
 
 static bool follows(const struct gb_lookup *now, const struct gb_lookup *latest)
@@ -107,7 +183,7 @@ static bool follows(const struct gb_lookup *now, const struct gb_lookup *latest)
 }
 
 CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		     struct gb_binding *binding, struct gb_lookup *latest, bool *queued)
+		     struct gb_binding *binding, struct gb_lookup *latest, struct gb_owed *owed)
 {
 	struct gb_group *group = gb_first_on(binding, GB_SLOTTED)->weight->group;
 	const struct gb_ids *ids = binding->ids;
@@ -118,10 +194,7 @@ CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *tur
 				 turn->stream,
 				 turn->capture ? turn->capture->id : 0,
 				 turn->number };
-	struct gb_route route = { .ids = (const u32 *)ids->addr,
-				  .count = count_of(ids),
-				  .per_token = ids->per_token,
-				  .ids_stride = ids->stride };
+	struct gb_route route = { .translates = true };
 	CUresult err = CUDA_SUCCESS;
 	unsigned int scales = 0;
 
@@ -133,43 +206,60 @@ CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *tur
 				(CUdeviceptr)bank->table.head + offsetof(struct gb_table_head, ids);
 		if (operand->path == GB_SCALED) {
 			operand->copy = (CUdeviceptr)bank->table.scales[scales];
+			route.slot_scales[scales] = bank->table.scales[scales];
 			route.scales[scales++] = (const u32 *)operand->word.value;
 		}
 	}
-	if (scales || !follows(&now, latest)) {
-		*queued = true;
-		err = look_up(helpers, turn, binding, group, &route);
-	}
+	if (scales || !follows(&now, latest))
+		err = look_up(helpers, turn, binding, group, &route, owed);
 	*latest = err ? (struct gb_lookup){ 0 } : now;
 	return err;
 }
 
-/* False if the cache cannot be read for this launch. */
-static bool cache_batch(const struct gb_helpers *helpers, const struct gb_turn *turn,
-			const struct gb_binding *binding, struct gb_group *group)
+/* Only free slots are written, so the table is true wherever this fails. */
+static CUresult admit(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
+		      bool foreseen)
 {
-	struct gb_route route = { .columns = helpers->columns };
-	size_t layers;
+	const struct gb_bank *bank = group->bank;
+	size_t layers = layers_in(bank);
+	struct gb_filling filling = gb_group_filling(group);
+	struct gb_admit how = { bank->table, helpers->columns, group->first, bank->experts,
+				.quota =
+					(u32)((bank->slots - bank->spares + layers - 1) / layers) };
+	CUresult err;
 
-	if (!group || !group->bank->table.head)
-		return false;
-	if (count_of(binding->ids) <= SMALL_BATCH)
-		return !look_up(helpers, turn, binding, group, &route);
-
-	layers = layers_in(group->bank);
-	route.quota = (u32)((group->bank->slots - group->bank->spares + layers - 1) / layers);
-	group->routed = 0;
 	group->batched = true;
-	return !update(helpers, turn->stream, group, GB_ADMIT, &route);
+	if (foreseen) {
+		how.next_experts = group->next->bank->experts;
+		how.foreseen = helpers->forecast->columns;
+		how.next_news = group->next->bank->table.news + group->next->first;
+		group->next->batched = true;
+	}
+	err = gb_helper_launch(helpers, GB_ADMIT, stream, &how);
+	if (!err)
+		err = group->paged ? gb_paged_fetch(helpers, stream, group) :
+				     gb_helper_launch(helpers, GB_FETCH, stream, &filling);
+	return err ? err : commit(helpers, stream, group, false);
 }
 
-/* A small batch goes through the cache, and a very large one uses every expert. */
-static bool is_worth_learning(struct gb_group *group, const struct gb_binding *binding)
+/* For a layer's first launch. The gather that follows reads the table, so it waits for all this. */
+static CUresult cache_batch(const struct gb_helpers *helpers, const struct gb_turn *turn,
+			    const struct gb_binding *binding, struct gb_group *group)
 {
-	size_t columns = count_of(binding->ids);
+	struct gb_route route = { .translates = false };
+	struct gb_owed owed = { 0 };
+	CUresult err;
 
-	return columns > SMALL_BATCH && !gb_batch_uses_all(group, columns) && !group->paged &&
-	       is_first(group, binding);
+	if (count_of(binding->ids) > GB_SMALL_BATCH) {
+		note_use(group, binding);
+		err = catch_up(turn, false);
+		return err ? err :
+			     admit(helpers, turn->stream, group,
+				   take_routed(group, binding).foreseen);
+	}
+	err = look_up(helpers, turn, binding, group, &route, &owed);
+	gb_cache_out(helpers, turn, &owed);
+	return err ? err : turn->aside->lapse;
 }
 
 static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *stage,
@@ -207,11 +297,14 @@ CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
 	struct gb_count count = { (const u32 *)ids->addr, helpers->columns, count_of(ids),
 				  ids->per_token,	  ids->stride,	    GB_MAX_EXPERTS };
 	CUresult err = gb_helper_launch(helpers, GB_COUNT, turn->stream, &count);
-	bool learns = group && !turn->capture && is_worth_learning(group, binding);
-	bool cached = !err && cache_batch(helpers, turn, binding, group);
+	bool cached = !err && group && group->bank->table.head;
+	bool first = cached && is_first(group, binding);
+	bool learns = first && !turn->capture && gb_batch_is_learned(group, count.count);
 
+	cached = cached && !(first && cache_batch(helpers, turn, binding, group)) &&
+		 !catch_up(turn, false);
 	stage->pace.columns = count.count;
-	if (learns || turn->capture || group != stage->learned || count.count <= SMALL_BATCH)
+	if (learns || turn->capture || group != stage->learned || count.count <= GB_SMALL_BATCH)
 		stage->learned = NULL;
 	if (learns && cached)
 		gb_stage_learn(stage, helpers, turn->stream, set, binding->step->serial);
@@ -230,6 +323,6 @@ CUresult gb_cache_drop(const struct gb_helpers *helpers, const struct gb_turn *t
 
 	if (!edit.table.head)
 		return CUDA_SUCCESS;
-	err = gb_guessing_join(turn->guessing, turn->stream);
+	err = gb_aside_join(turn->aside, turn->stream);
 	return err ? err : gb_helper_launch(helpers, GB_DROP, turn->stream, &edit);
 }

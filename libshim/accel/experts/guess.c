@@ -4,6 +4,8 @@
 #define NEXT_DEPTH 2
 /* A batch of more tokens keeps the link busy with its misses. */
 #define SCORED_TOKENS 8
+/* Of a larger one, so many tell well enough which experts it will use. */
+#define FORESEEN_TOKENS 512
 /* At first, the link is taken to fetch one expert's matrix while the GPU computes 160 columns. */
 #define USUAL_PACE (1.0F / 160)
 /* A link that idles loses all of that time, and a guess too many only if it is wrong. */
@@ -35,7 +37,7 @@ bool gb_guess_is_due(const struct gb_group *group, const struct gb_floats *input
 {
 	size_t row = group->router->tensor->stride;
 
-	return (takes_guesses(group) || has_prospects(group)) && input->columns <= SCORED_TOKENS &&
+	return group->spilled && (takes_guesses(group) || has_prospects(group)) &&
 	       !((row | input->range.start) % sizeof(gb_words));
 }
 
@@ -59,38 +61,71 @@ static struct gb_router router_of(const struct gb_group *group, const struct gb_
 				   group->bank->experts, bias.after_sigmoid };
 }
 
+static u32 width_of(const struct gb_group *group)
+{
+	return (u32)(group->router->tensor->stride / sizeof(gb_words));
+}
+
+/* The host hears of it with this layer's own news, which it waits for only outside a capture. */
+static bool foresee(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		    const struct gb_group *group, const float *input, size_t tokens)
+{
+	const struct gb_group *next = prospect(group, 0);
+	const struct gb_step *step = gb_step_current();
+	const struct gb_use *use = next ? gb_step_use(step, next->lead->addr) : NULL;
+	struct gb_foresee how = { helpers->forecast->columns, input, width_of(group),
+				  .tokens = (u32)min_size(tokens, FORESEEN_TOKENS) };
+
+	if (turn->capture || !use || use->reading != GB_READ_BY_IDS ||
+	    !gb_batch_is_learned(group, tokens * use->ids.per_token))
+		return false;
+	how.per_token = use->ids.per_token;
+	how.router = router_of(next, step);
+	return !gb_launch_own(helpers->kernels[GB_FORESEE],
+			      (how.tokens + GB_FORESEEN - 1) / GB_FORESEEN, GB_THREADS,
+			      turn->stream, &how);
+}
+
 /*
  * A layer changes its input little, so the next routers, given this one's input, mostly choose as
- * they will with their own. The program does not wait for this.
+ * they will with their own.
  */
 void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_turn *turn,
 		      struct gb_group *group, const struct gb_floats *input)
 {
-	size_t row = group->router->tensor->stride;
-	struct gb_side_stream *scoring = &turn->guessing->scoring;
-	struct gb_score score = { helpers->forecast, (const float *)input->range.start,
-				  .width = (u32)(row / sizeof(gb_words)), .tokens = 1 };
-	unsigned int blocks;
-	CUresult err;
+	bool packed = input->stride * sizeof(float) == group->router->tensor->stride;
+	size_t tokens = packed ? max_size(input->columns, 1) : 1;
+	struct gb_routed routed = { gb_step_current()->serial,
+				    .input = (const float *)input->range.start };
 
-	if (input->stride * sizeof(float) == row)
-		score.tokens = (u32)max_size(input->columns, 1);
-	for (int ahead = 0; ahead < GB_AHEAD; ahead++)
-		score.ahead[ahead] = router_of(prospect(group, ahead), gb_step_current());
-	blocks = score.ahead[0].experts + score.ahead[1].experts;
-	err = gb_side_stream_fork(scoring, turn->stream);
-	if (!err)
-		err = gb_launch_own(helpers->kernels[GB_SCORE], blocks ? blocks : 1, GB_THREADS,
-				    scoring->side, &score);
-	turn->guessing->scored = err ? 0 : turn->number;
-	group->routed = err ? 0 : score.tokens;
+	if (input->columns > SCORED_TOKENS) {
+		routed.foreseen = foresee(helpers, turn, group, routed.input, tokens);
+	} else if (!gb_side_stream_fork(&turn->aside->upkeep, turn->stream)) {
+		turn->aside->routed = turn->number;
+		routed.tokens = (unsigned int)tokens;
+	}
+	group->routed = routed;
 }
 
 void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream)
 {
-	struct gb_score score = { .forecast = helpers->forecast };
+	struct gb_speculate speculate = { .forecast = helpers->forecast };
 
-	gb_launch_own(helpers->kernels[GB_SCORE], 1, GB_THREADS, stream, &score);
+	gb_helper_launch(helpers, GB_HALT, stream, &speculate);
+}
+
+bool gb_guess_score(const struct gb_helpers *helpers, CUstream stream, const struct gb_group *group,
+		    const struct gb_routed *routed)
+{
+	struct gb_score score = { helpers->forecast, routed->input, width_of(group),
+				  .tokens = routed->tokens };
+
+	for (int ahead = 0; ahead < GB_AHEAD; ahead++)
+		score.ahead[ahead] = router_of(prospect(group, ahead), gb_step_current());
+	return has_prospects(group) &&
+	       !gb_launch_own(helpers->kernels[GB_SCORE],
+			      score.ahead[0].experts + score.ahead[1].experts, GB_THREADS, stream,
+			      &score);
 }
 
 static struct gb_prospect as_prospect(const struct gb_group *group, unsigned int depth)
@@ -102,43 +137,32 @@ static struct gb_prospect as_prospect(const struct gb_group *group, unsigned int
 				     group->bank->experts, depth };
 }
 
-/*
- * gb_choose must follow every earlier turn. The scores do if theirs was the last, and then it need
- * not wait for the program's router as well.
- */
-bool gb_guess_choose(const struct gb_helpers *helpers, const struct gb_turn *turn,
+bool gb_guess_choose(const struct gb_helpers *helpers, CUstream stream,
 		     const struct gb_group *group, unsigned int ids)
 {
-	struct gb_side_stream *scoring = &turn->guessing->scoring;
-	struct gb_side_stream *fetching = &turn->guessing->fetching;
 	struct gb_choose choose = { helpers->forecast,
 				    as_prospect(group, 0),
 				    { as_prospect(prospect(group, 0), NEXT_DEPTH * ids),
 				      as_prospect(prospect(group, 1), ids) } };
-	bool early = scoring->loose && turn->number == turn->guessing->scored + 1;
 
-	if (!has_prospects(group) || (!early && gb_side_stream_join(scoring, turn->stream)) ||
-	    gb_side_stream_fork(fetching, early ? scoring->side : turn->stream))
-		return false;
-	return !gb_helper_launch(helpers, GB_CHOOSE, fetching->side, &choose);
+	return !gb_helper_launch(helpers, GB_CHOOSE, stream, &choose);
 }
 
-void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		    const struct gb_group *group)
+void gb_guess_fetch(const struct gb_helpers *helpers, CUstream stream, const struct gb_group *group)
 {
-	struct gb_side_stream *fetching = &turn->guessing->fetching;
-	struct gb_speculate speculate = { .forecast = helpers->forecast };
+	struct gb_speculate speculate = { helpers->forecast, .owner = (u64)group };
 
 	for (int ahead = 0; ahead < GB_AHEAD; ahead++)
 		if (prospect(group, ahead))
 			speculate.ahead[ahead] = gb_group_filling(prospect(group, ahead));
-	if (!gb_side_stream_fork(fetching, turn->stream))
-		gb_helper_launch(helpers, GB_SPECULATE, fetching->side, &speculate);
+	gb_helper_launch(helpers, GB_SPECULATE, stream, &speculate);
 }
 
-bool gb_batch_uses_all(const struct gb_group *group, size_t columns)
+/* A small batch goes through the cache, and a very large one uses nearly every expert. */
+bool gb_batch_is_learned(const struct gb_group *group, size_t columns)
 {
-	return (float)columns * USUAL_PACE + 1 >= (float)group->bank->experts;
+	return columns > GB_SMALL_BATCH && !group->paged &&
+	       (float)columns * USUAL_PACE + 1 < (float)group->bank->experts;
 }
 
 void gb_pace_start(struct gb_pace *pace)
@@ -154,7 +178,7 @@ void gb_pace_adjust(struct gb_pace *pace, bool link_idled)
 		pace->guesses = guesses;
 }
 
-/* From the last large batch of the group that the GPU has run, which may be this one. */
+/* From what has been foreseen, or else from the last large batch that the GPU has run. */
 struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, const struct gb_pace *pace)
 {
 	const struct gb_group *group = weight->paged ? NULL : weight->group;

@@ -9,27 +9,29 @@
 /* Whether the launch of the router of @group, on @input, should have gb_guess_routing() first. */
 bool gb_guess_is_due(const struct gb_group *group, const struct gb_floats *input);
 
-/* Halts the fetch of guesses, and scores the experts of the layers after @group for @input. */
+/* Sets @group->routed. For a few tokens, the turn's stream for upkeep forks here. */
 void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_turn *turn,
 		      struct gb_group *group, const struct gb_floats *input);
 
-/* Only halts. What has arrived of the guesses is still used. */
-void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream);
-
 /*
- * Before the look-up of @group that follows, and once the turn has waited for the last fetch:
- * chooses the next guesses. The tokens that were scored have so many @ids together. False if it has
- * not chosen any.
+ * These score the experts of the layers after @group, choose among them for tokens that have so
+ * many @ids together, and fetch those. Each needs the one before to have succeeded.
  */
-bool gb_guess_choose(const struct gb_helpers *helpers, const struct gb_turn *turn,
+bool gb_guess_score(const struct gb_helpers *helpers, CUstream stream, const struct gb_group *group,
+		    const struct gb_routed *routed);
+bool gb_guess_choose(const struct gb_helpers *helpers, CUstream stream,
 		     const struct gb_group *group, unsigned int ids);
-
-/* After the misses of @group have been queued: starts to fetch what has been chosen. */
-void gb_guess_ahead(const struct gb_helpers *helpers, const struct gb_turn *turn,
+void gb_guess_fetch(const struct gb_helpers *helpers, CUstream stream,
 		    const struct gb_group *group);
 
-/* Whether a batch of so many @columns is so large that it will use nearly every expert. */
-bool gb_batch_uses_all(const struct gb_group *group, size_t columns);
+/* Ends that fetch, as the next layer's gb_route does. What has arrived is still used. */
+void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream);
+
+/* Up to this many columns, a batch is taken for a few sequences decoding, and may evict. */
+#define GB_SMALL_BATCH 128
+
+/* Whether it pays to wait for the router of a batch of so many @columns; see gb_stage_learn(). */
+bool gb_batch_is_learned(const struct gb_group *group, size_t columns);
 
 /*
  * How many experts are guessed for a large batch. A wrong one takes the link from one that is

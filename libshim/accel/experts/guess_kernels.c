@@ -1,6 +1,8 @@
 /* The kernels that guess the experts of the layers ahead, from the input of this one's router. */
 #include "accel/accel_kernels.h"
 
+#define EXPERT_BITS 10
+
 typedef float floats __attribute__((vector_size(16), may_alias));
 
 /* Only the first thread gets it. */
@@ -46,13 +48,8 @@ GB_KERNEL gb_score(struct gb_score p)
 	u32 ahead = gb_block() >= next.experts, expert = gb_block() - (ahead ? next.experts : 0);
 	const floats *rows = (const floats *)(ahead ? after.rows : next.rows);
 	const float *biases = ahead ? after.bias : next.bias;
-	float best = 0, bias;
+	float best = 0, bias = biases ? biases[expert] : 0;
 
-	if (!gb_block() && !gb_thread())
-		p.forecast->halt = 1;
-	if (!rows)
-		return;
-	bias = biases ? biases[expert] : 0;
 	for (u64 token = 0; token < p.tokens; token++) {
 		float score = product(rows + (u64)expert * p.width,
 				      (const floats *)p.input + token * p.width, p.width);
@@ -65,22 +62,75 @@ GB_KERNEL gb_score(struct gb_score p)
 		p.forecast->scores[ahead][expert] = best + bias;
 }
 
+/* Higher for a higher score, and unlike any other expert's, even if it is not a number. */
+GB_DEVICE u32 key_of_score(float score, u32 expert)
+{
+	u32 bits = gb_bits_of(score);
+
+	return (bits >> 31 ? ~bits : bits | 1U << 31) >> EXPERT_BITS << EXPERT_BITS | expert;
+}
+
+/* Each row is read once for all of the block's tokens, the last of which may repeat. */
+GB_DEVICE void key_tokens(const struct gb_foresee *p, u32 first, u32 expert,
+			  u32 keys[][GB_MAX_EXPERTS])
+{
+	const floats *row = (const floats *)p->router.rows + (u64)expert * p->width;
+	float bias = p->router.bias ? p->router.bias[expert] : 0;
+	const floats *inputs[GB_FORESEEN];
+	floats sums[GB_FORESEEN] = { { 0 } };
+
+	GB_UNROLL
+	for (u32 t = 0; t < GB_FORESEEN; t++)
+		inputs[t] =
+			(const floats *)p->input + gb_smaller(first + t, p->tokens - 1) * p->width;
+	GB_UNROLL_BY(4)
+	for (u32 i = 0; i < p->width; i++) {
+		floats four = row[i];
+
+		GB_UNROLL
+		for (u32 t = 0; t < GB_FORESEEN; t++)
+			sums[t] += four * inputs[t][i];
+	}
+	GB_UNROLL
+	for (u32 t = 0; t < GB_FORESEEN; t++) {
+		float score = sums[t][0] + sums[t][1] + sums[t][2] + sums[t][3];
+
+		keys[t][expert] =
+			key_of_score((p->router.sigmoid ? sigmoid(score) : score) + bias, expert);
+	}
+}
+
+GB_KERNEL gb_foresee(struct gb_foresee p)
+{
+	GB_SHARED u32 keys[GB_FORESEEN][GB_MAX_EXPERTS] __attribute__((aligned(16)));
+	u32 first = gb_block() * GB_FORESEEN, experts = p.router.experts;
+	u32 tokens = (u32)gb_smaller(p.tokens - first, GB_FORESEEN);
+
+	gb_for_each_item(e, experts)
+		key_tokens(&p, first, e, keys);
+	gb_for_each_item(i, -experts % 4 * GB_FORESEEN)
+		keys[i % GB_FORESEEN][experts + i / GB_FORESEEN] = 0;
+	gb_barrier();
+	gb_for_each_item(e, experts)
+		for (u32 t = 0; t < tokens; t++)
+			if (gb_count_above(keys[t], experts, keys[t][e]) < p.per_token)
+				gb_fetch_inc(&p.columns[e]);
+}
+
 /* The two layers' experts take turns in order of score, and the nearer layer starts two ahead. */
 #define POSITION(ahead, rank) (2 * (rank) + 3 * (ahead))
 #define POSITIONS 128
-#define EXPERT_BITS 10
-#define NO_SPARE GB_MAX_SPARES
 
 struct candidate {
 	u32 ahead, entry, spare;
 };
 
-/* What the threads share. Layers of one bank have one row of @spares and of @kept between them. */
+/* What the threads share. Layers of one bank have one row of @held and of @kept between them. */
 struct choosing {
 	u32 keys[GB_AHEAD][GB_MAX_EXPERTS] __attribute__((aligned(16)));
 	u32 entries[POSITIONS]; /* plus one; 0 for a cached one */
 	u8 missing[GB_AHEAD][GB_MAX_EXPERTS];
-	struct gb_spare spares[GB_AHEAD][GB_MAX_SPARES];
+	u32 held[GB_AHEAD][GB_MAX_SPARES]; /* each spare's entry */
 	u8 kept[GB_AHEAD][GB_MAX_SPARES];
 	struct candidate list[GB_MAX_SPARES];
 	u32 count;
@@ -89,14 +139,6 @@ struct choosing {
 GB_DEVICE u32 row_of(const struct gb_choose *p, u32 ahead)
 {
 	return ahead && p->ahead[1].head != p->ahead[0].head;
-}
-
-/* Higher for a higher score, and unlike any other expert's, even if it is not a number. */
-GB_DEVICE u32 key_of_score(float score, u32 expert)
-{
-	u32 bits = gb_bits_of(score);
-
-	return (bits >> 31 ? ~bits : bits | 1U << 31) >> EXPERT_BITS << EXPERT_BITS | expert;
 }
 
 GB_DEVICE void load_prospect(const struct gb_choose *p, struct choosing *c, u32 ahead)
@@ -110,12 +152,12 @@ GB_DEVICE void load_prospect(const struct gb_choose *p, struct choosing *c, u32 
 		c->missing[ahead][e] = real && !layer.slot_of[e];
 	}
 	gb_for_each_item(s, layer.head ? GB_MAX_SPARES : 0) {
-		struct gb_spare spare = layer.head->spare[s];
-		u32 room = layer.head->spares;
+		u32 entry = layer.head->vacancies.spare[s].entry;
 
-		c->spares[ahead][s] = spare;
-		c->kept[ahead][s] = s >= room || (layer.head == p->own.head &&
-						  spare.entry - 1 - p->own.first < p->own.experts);
+		c->held[ahead][s] = entry;
+		c->kept[ahead][s] =
+			s >= layer.head->vacancies.spares ||
+			(layer.head == p->own.head && entry - 1 - p->own.first < p->own.experts);
 	}
 }
 
@@ -137,7 +179,7 @@ GB_DEVICE void rank_prospect(const struct gb_choose *p, struct choosing *c, u32 
 GB_DEVICE void list_candidates(const struct gb_choose *p, struct choosing *c)
 {
 	gb_for_each_item(at, POSITIONS) {
-		struct candidate one = { at % 2, c->entries[at], NO_SPARE };
+		struct candidate one = { at % 2, c->entries[at], GB_NO_SPARE };
 		u32 row = row_of(p, one.ahead), place = 0;
 
 		GB_UNROLL_BY(4)
@@ -147,8 +189,8 @@ GB_DEVICE void list_candidates(const struct gb_choose *p, struct choosing *c)
 			continue;
 		GB_UNROLL
 		for (u32 s = 0; s < GB_MAX_SPARES; s++)
-			one.spare = c->spares[row][s].entry == one.entry ? s : one.spare;
-		if (one.spare != NO_SPARE)
+			one.spare = c->held[row][s] == one.entry ? s : one.spare;
+		if (one.spare != GB_NO_SPARE)
 			c->kept[row][one.spare] = 1;
 		c->list[place] = one;
 		gb_fetch_inc(&c->count);
@@ -158,10 +200,10 @@ GB_DEVICE void list_candidates(const struct gb_choose *p, struct choosing *c)
 /* The candidates that have no spare take those that nothing keeps, in order. */
 GB_DEVICE u32 free_spare_for(const struct gb_choose *p, const struct choosing *c, u32 index)
 {
-	u32 row = row_of(p, c->list[index].ahead), earlier = 0, found = NO_SPARE, seen = 0;
+	u32 row = row_of(p, c->list[index].ahead), earlier = 0, found = GB_NO_SPARE, seen = 0;
 
 	for (u32 i = 0; i < index; i++)
-		earlier += c->list[i].spare == NO_SPARE && row_of(p, c->list[i].ahead) == row;
+		earlier += c->list[i].spare == GB_NO_SPARE && row_of(p, c->list[i].ahead) == row;
 	GB_UNROLL
 	for (u32 s = 0; s < GB_MAX_SPARES; s++) {
 		found = !c->kept[row][s] && seen == earlier ? s : found;
@@ -175,23 +217,23 @@ GB_DEVICE struct gb_guess make_guess(const struct gb_choose *p, const struct cho
 	struct gb_table_head *head = c->list[index].ahead ? p->ahead[1].head : p->ahead[0].head;
 	struct gb_guess guess = { c->list[index].ahead, c->list[index].spare };
 
-	if (guess.spare != NO_SPARE)
+	if (guess.spare != GB_NO_SPARE)
 		return guess;
 	guess.spare = free_spare_for(p, c, index);
-	if (guess.spare == NO_SPARE) {
+	if (guess.spare == GB_NO_SPARE) {
 		guess.ahead = GB_AHEAD;
 		return guess;
 	}
-	/* Not its slot, which gb_route may just have changed. */
-	head->spare[guess.spare].entry = c->list[index].entry;
-	head->spare[guess.spare].tiles = 0;
+	head->vacancies.spare[guess.spare].entry = c->list[index].entry;
+	for (u32 block = 0; block < GB_SPECULATORS; block++)
+		head->vacancies.spare[guess.spare].rounds[block] = 0;
 	return guess;
 }
 
 /*
  * A guess keeps the spare that it has, with what has arrived in it. This runs beside the gb_route
  * of its own layer, which takes only spares that hold that layer's experts, so those are left
- * alone. A stale view of the rest of the table costs no more than a guess.
+ * alone. What that layer is about to evict is taken for cached, which costs no more than a guess.
  */
 GB_KERNEL gb_choose(struct gb_choose arguments)
 {
@@ -214,8 +256,11 @@ GB_KERNEL gb_choose(struct gb_choose arguments)
 	gb_barrier();
 	gb_for_each_item(i, c.count)
 		p->forecast->guess[i] = make_guess(p, &c, i);
-	if (gb_thread())
-		return;
-	p->forecast->count = c.count;
-	p->forecast->halt = 0;
+	if (!gb_thread())
+		p->forecast->count = c.count;
+}
+
+GB_KERNEL gb_halt(struct gb_speculate p)
+{
+	p.forecast->owner = 0;
 }
