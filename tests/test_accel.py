@@ -8,15 +8,18 @@ from tests.harness import MIB, USUAL_BUILDS
 VRAM = {"moe": 96 * MIB, "dense": 48 * MIB}
 KINDS = list(VRAM)
 LAYERS = 6
+# Nothing waits for a guess, so in any other order the simulator would seldom fetch one in time.
+IN_ORDER = 0
 
 both_kinds = pytest.mark.parametrize("kind", KINDS)
 both_ways = pytest.mark.parametrize("way", ["live", "graph"])
 
 
-def engine(run, program, case, kind, *args, vram=None, **settings):
+def engine(run, program, case, kind, *args, vram=None, seed=1, **settings):
     vram = vram or VRAM[kind]
     env = {f"GREENBOOST_{name.upper()}": value for name, value in settings.items()}
     env = {"GREENBOOST_VRAM": f"{vram}B", "GREENBOOST_RAM": "1G", "SIM_VRAM": "1G"} | env
+    env["SIM_SEED"] = seed
     result = run(f"accel/{program}", case, kind, *args, env=env).ok()
     assert result.stats["peak_bytes"]["vram"] <= vram
     return result
@@ -130,7 +133,7 @@ def test_converting_experts_for_cublas_leaves_the_cache_alone(run):
 @pytest.mark.builds("release")
 @both_ways
 def test_likely_experts_arrive_before_their_router_has_run(run, way):
-    cache = engine(run, "paths", "tokens", "moe", way).stats["expert_cache"]
+    cache = engine(run, "paths", "tokens", "moe", way, seed=IN_ORDER).stats["expert_cache"]
     assert 0 < cache["guessed_bytes"] < cache["fetched_bytes"]
 
 
@@ -138,15 +141,16 @@ def test_likely_experts_arrive_before_their_router_has_run(run, way):
 @pytest.mark.builds("release", "asan")
 def test_every_token_of_a_batch_guides_the_guesses(run):
     first, second = (
-        engine(run, "paths", case, "moe", "live").stats["expert_cache"]["guessed_bytes"]
+        engine(run, "paths", case, "moe", "live", seed=IN_ORDER).stats["expert_cache"]
         for case in ("tokens", "foretold_by_another_token")
     )
-    assert second == first > 0
+    assert second["guessed_bytes"] == first["guessed_bytes"] > 0
 
 
 @pytest.mark.builds("release", "asan")
-def test_a_graph_can_end_between_a_guess_and_its_use(run):
-    assert engine(run, "paths", "graph_of_one_layer", "moe").stats["launches"]["in_place"] == 0
+@pytest.mark.parametrize("case", ["graph_of_one_layer", "graph_cut_after_a_router"])
+def test_a_graph_can_end_between_a_guess_and_its_use(run, case):
+    assert engine(run, "paths", case, "moe").stats["launches"]["in_place"] == 0
 
 
 @pytest.mark.builds("release", "asan")
@@ -162,6 +166,25 @@ def test_a_prompt_prefetches_what_the_last_one_used(run, way):
     stats = engine(run, "paths", "prompt_after_prompt", "moe", way).stats
     assert stats["launches"]["prefetched"] > 0 or way == "graph"
     assert stats["expert_cache"]["gathered_bytes"] > stats["expert_cache"]["misses"] == 0
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release", "asan")
+def test_the_next_router_spares_a_prompt_wrong_guesses(run):
+    foretold, blind = (
+        int(engine(run, "paths", "unlike_prompts", "moe", how).stdout)
+        for how in ("foretold", "blind")
+    )
+    assert 0 < foretold < blind
+
+
+@pytest.mark.sim_only
+@pytest.mark.builds("release")
+@both_ways
+@pytest.mark.parametrize("seed", [IN_ORDER, 2, 3, 4])
+@pytest.mark.parametrize("case", ["many_tokens", "few_sequences"])
+def test_upkeep_and_guesses_can_run_in_any_order_beside_the_engine(run, case, way, seed):
+    assert accelerated(engine(run, "paths", case, "moe", way, seed=seed)) > 0
 
 
 @pytest.mark.builds("release")

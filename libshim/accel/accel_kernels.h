@@ -18,9 +18,7 @@
 #define GB_MAX_SPARES 16
 #define GB_NO_SPARE GB_MAX_SPARES
 /* The blocks of gb_speculate. They nearly fill PCIe 5; a full link delays the engine's launches. */
-#ifndef GB_SPECULATORS
 #define GB_SPECULATORS 12
-#endif
 /* With the spare slots, no more than the threads that each offer a slot to evict. */
 #define GB_MAX_IDS (GB_THREADS - GB_MAX_SPARES)
 /* For so many layers experts are guessed. A third would gain 2%, and read another router. */

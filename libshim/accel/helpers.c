@@ -8,9 +8,7 @@
 /* Enough to copy within VRAM at a fair speed. */
 #define COPY_BLOCKS 256
 /* Enough to fill the link, and few enough to start at once on a small card. */
-#ifndef ROUTING_BLOCKS
-#define ROUTING_BLOCKS 48
-#endif
+#define ROUTING_BLOCKS 32
 
 GB_EMBED_TEXT(gb_copy_ptx, "libshim/accel/copy_kernels.ptx");
 GB_EMBED_TEXT(gb_fill_ptx, "libshim/accel/experts/fill_kernels.ptx");

@@ -75,6 +75,7 @@ static struct gb_lane_capture *capture_of(struct gb_lane *lane, cuuint64_t id)
 	capture->epoch = epoch;
 	capture->stream = NULL;
 	capture->aside.upkeep.loose = capture->aside.guessing.loose = false;
+	capture->aside.routed = 0;
 	for_each_branch(branch, capture)
 		gb_branch_reset(branch);
 	return capture;

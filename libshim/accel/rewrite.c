@@ -69,18 +69,20 @@ static CUresult stage_whole(struct gb_accel *accel, const struct gb_turn *turn,
 	return err;
 }
 
-/* Gives each operand its copy. */
+/* Gives each operand its copy. Sets @queued if that took any work on the GPU. */
 static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn,
 			 struct gb_binding *binding, const struct gb_staged_set sets[],
-			 struct gb_owed *owed)
+			 bool *queued)
 {
 	struct gb_stage *experts = &accel->stages[GB_STAGED_EXPERTS];
 	CUresult err = CUDA_SUCCESS;
 
+	*queued = sets[GB_STAGED_MATRICES].weights[0] || sets[GB_STAGED_EXPERTS].weights[0] ||
+		  binding->attention;
 	if (gb_first_on(binding, GB_CELLS))
 		err = gb_attention_in(experts, turn, binding);
 	else if (gb_first_on(binding, GB_SLOTTED))
-		err = gb_cache_in(&accel->helpers, turn, binding, &accel->latest, owed);
+		err = gb_cache_in(&accel->helpers, turn, binding, &accel->latest, queued);
 	else if (gb_first_on(binding, GB_GATHERED))
 		err = gb_gather_in(&accel->helpers, experts, turn, binding,
 				   &sets[GB_STAGED_EXPERTS]);
@@ -95,21 +97,17 @@ static bool run_on_copies(struct gb_accel *accel, struct gb_binding *binding, bo
 {
 	struct gb_staged_set sets[] = { staged_in(binding, GB_STAGED_MATRICES),
 					staged_in(binding, GB_STAGED_EXPERTS) };
-	struct gb_owed owed = { 0 };
 	struct gb_turn turn;
 	CUresult err, staged;
 	bool queued;
 
 	if (gb_lane_enter(&accel->lane, binding->call.launch->config.hStream, &turn))
 		return false;
-	err = staged = bring_in(accel, &turn, binding, sets, &owed);
-	queued = sets[GB_STAGED_MATRICES].weights[0] || sets[GB_STAGED_EXPERTS].weights[0] ||
-		 binding->attention || owed.group;
+	err = staged = bring_in(accel, &turn, binding, sets, &queued);
 	if (!err && verify)
 		err = gb_verify(&accel->verify, &accel->helpers, binding);
 	else if (!err)
 		err = gb_binding_launch(binding, !queued);
-	gb_cache_out(&accel->helpers, &turn, &owed);
 
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
 	gb_for_each_stage(stage, accel) {
@@ -131,7 +129,8 @@ static void guess(struct gb_accel *accel, CUstream stream, struct gb_group *grou
 
 	if (!gb_guess_is_due(group, input) || gb_lane_enter(&accel->lane, stream, &turn))
 		return;
-	gb_guess_routing(&accel->helpers, &turn, group, input);
+	gb_guess_routing(&accel->helpers, &turn, &accel->stages[GB_STAGED_EXPERTS].pace, group,
+			 input);
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
 }
 

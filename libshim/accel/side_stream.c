@@ -4,8 +4,6 @@ void gb_side_stream_stop(struct gb_side_stream *side_stream, bool alive)
 {
 	if (alive && side_stream->mark)
 		gb_cu.cuEventDestroy_v2(side_stream->mark);
-	if (alive && side_stream->noted)
-		gb_cu.cuEventDestroy_v2(side_stream->noted);
 	if (alive && side_stream->side)
 		gb_cu.cuStreamDestroy_v2(side_stream->side);
 	*side_stream = (struct gb_side_stream){ 0 };
@@ -18,7 +16,7 @@ static CUresult follow(const struct gb_side_stream *side_stream, CUstream stream
 	return err ? err : gb_cu.cuStreamWaitEvent(stream, side_stream->mark, 0);
 }
 
-static CUresult start(struct gb_side_stream *side_stream)
+CUresult gb_side_stream_fork(struct gb_side_stream *side_stream, CUstream stream)
 {
 	CUresult err = CUDA_SUCCESS;
 
@@ -26,32 +24,8 @@ static CUresult start(struct gb_side_stream *side_stream)
 		err = gb_cu.cuEventCreate(&side_stream->mark, CU_EVENT_DISABLE_TIMING);
 	if (!err && !side_stream->side)
 		err = gb_cu.cuStreamCreate(&side_stream->side, CU_STREAM_NON_BLOCKING);
-	return err;
-}
-
-CUresult gb_side_stream_fork(struct gb_side_stream *side_stream, CUstream stream)
-{
-	CUresult err = start(side_stream);
-
 	if (!err)
 		err = follow(side_stream, side_stream->side, stream);
-	side_stream->loose |= !err;
-	return err;
-}
-
-CUresult gb_side_stream_note(struct gb_side_stream *side_stream, CUstream stream)
-{
-	CUresult err = start(side_stream);
-
-	if (!err && !side_stream->noted)
-		err = gb_cu.cuEventCreate(&side_stream->noted, CU_EVENT_DISABLE_TIMING);
-	return err ? err : gb_cu.cuEventRecord(side_stream->noted, stream);
-}
-
-CUresult gb_side_stream_fork_noted(struct gb_side_stream *side_stream)
-{
-	CUresult err = gb_cu.cuStreamWaitEvent(side_stream->side, side_stream->noted, 0);
-
 	side_stream->loose |= !err;
 	return err;
 }

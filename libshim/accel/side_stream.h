@@ -7,7 +7,7 @@
 /* All zeros is stopped; forking starts it. */
 struct gb_side_stream {
 	CUstream side;
-	CUevent mark, noted;
+	CUevent mark;
 	bool loose; /* the side stream may have work that no turn has waited for */
 };
 
@@ -15,10 +15,6 @@ void gb_side_stream_stop(struct gb_side_stream *side_stream, bool alive);
 
 /* Makes the side stream follow @stream. */
 CUresult gb_side_stream_fork(struct gb_side_stream *side_stream, CUstream stream);
-
-/* The same in two steps, between which each stream can be given work that the other ignores. */
-CUresult gb_side_stream_note(struct gb_side_stream *side_stream, CUstream stream);
-CUresult gb_side_stream_fork_noted(struct gb_side_stream *side_stream);
 
 /* Makes @stream follow the side stream, if that is loose. A capture cannot end while it is. */
 CUresult gb_side_stream_join(struct gb_side_stream *side_stream, CUstream stream);

@@ -1,5 +1,6 @@
 /* Each path gives the host's result. tests/test_accel.py checks which path was taken. */
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "common/gpu.h"
@@ -95,6 +96,43 @@ static void graph_of_one_layer(void)
 		CU(step_try_launch(step, whole / LAYERS, whole, step->stream));
 		step_check(step);
 	}
+	step_free(step);
+	model_free(model);
+}
+
+/* llama.cpp cuts a step into graphs wherever its count of nodes runs out. */
+static void graph_cut_after_a_router(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	CUgraphExec head = NULL, rest;
+
+	step_run(step, NULL, 1);
+	step->head = &head;
+	rest = step_capture(step);
+	for (int i = 0; i < 4; i++) {
+		step_choose(step);
+		CU(cuGraphLaunch(head, step->stream));
+		CU(cuGraphLaunch(rest, step->stream));
+		step_check(step);
+	}
+	step_free(step);
+	model_free(model);
+}
+
+/* Prints the bytes that the last of several prompts, each with other experts, has had copied. */
+static void unlike_prompts(void)
+{
+	struct model *model = model_start(0);
+	bool foretold = !strcmp(case_arg(1), "foretold");
+	struct step *step =
+		step_new(model, (struct step_shape){ .batch = true, .foretold = foretold });
+	size_t before;
+
+	step_run(step, NULL, 2);
+	before = sim_bytes_copied();
+	step_run(step, NULL, 1);
+	printf("%zu\n", sim_bytes_copied() - before);
 	step_free(step);
 	model_free(model);
 }
@@ -387,6 +425,8 @@ static void shuffled(void)
 static const struct test_case cases[] = {
 	CASE(tokens),
 	CASE(many_tokens),
+	CASE(graph_cut_after_a_router),
+	CASE(unlike_prompts),
 	CASE(foretold_by_another_token),
 	CASE(prompts),
 	CASE(few_sequences),

@@ -134,6 +134,8 @@ void step_choose(struct step *step)
 				choice->bounds[e + 1] += step_repeats(step);
 		for (int i = 0; layer && i < 4; i += 2)
 			choice[-1].input[step->shape.foreteller][choice->ids[0][i]] = 1;
+		for (int i = 0; layer && step->shape.foretold && i < MOST_TOKENS * BATCH_IDS; i++)
+			choice[-1].input[i / BATCH_IDS][choice->ids[0][i % BATCH_IDS]] = 1;
 	}
 	CU(cuMemcpyHtoDAsync_v2(step->gpu_choices, step->choices, sizeof(step->choices),
 				step->stream));
@@ -248,6 +250,10 @@ static int launch_part(void *data)
 
 		if (p->router)
 			err = launch_router(step, p, part->stream);
+		if (p->router && step->head && !*step->head) {
+			*step->head = gpu_instantiate(part->stream);
+			CU(cuStreamBeginCapture_v2(part->stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+		}
 		if (!err && !p->skipped)
 			err = launch_product(step, p, part->stream);
 	}

@@ -31,6 +31,7 @@ struct step_shape {
 	bool one_graph;	     /* with @repeat: one graph has all the layers, and not one each */
 	bool batch;	     /* the tiled kernel, as for a prompt, instead of the vector kernel */
 	bool few;	     /* with @batch: as few columns as some sequences that decode */
+	bool foretold;	     /* with @batch: a router's input names all of the next layer's ids */
 	bool separate;	     /* gate and up in launches of their own */
 	bool repeat;	     /* layer 0 every time, with other ids */
 	unsigned int ids;    /* experts per token; they may repeat */
@@ -44,7 +45,8 @@ struct choice {
 	u32 ids[MOST_TOKENS][MOST_IDS];
 	u32 scales[2][EXPERTS];
 	u32 bounds[EXPERTS + 1], litter;
-	float input[2][EXPERTS]; /* the router's: one foretells half of the next layer's ids */
+	/* The router's. Of the first two, one foretells half of the next layer's ids. */
+	float input[MOST_TOKENS][EXPERTS];
 };
 
 struct product {
@@ -67,6 +69,7 @@ struct step {
 	struct choice choices[LAYERS];
 	CUdeviceptr gpu_choices, out;
 	CUdeviceptr trace; /* 0, or two words: see the vector kernel */
+	CUgraphExec *head; /* if not NULL, gets a capture that ends at the first router */
 	size_t words, count;
 	struct product products[LAYERS * PARTS];
 };

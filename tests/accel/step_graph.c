@@ -54,9 +54,10 @@ static void add_matrix(struct graph *graph, const struct step *step, const struc
 static void add_router(struct graph *graph, const struct step *step, const struct product *p)
 {
 	CUdeviceptr input = step_choice_at(step, p, offsetof(struct choice, input));
+	int tokens = step->shape.foretold ? MOST_TOKENS : 2;
 
-	graph_node(graph, GGML_OP_MUL_MAT, graph_tensor(graph, GGML_TYPE_F32, 0, EXPERTS, 2),
-		   p->router, graph_tensor(graph, GGML_TYPE_F32, input, EXPERTS, 2), NULL);
+	graph_node(graph, GGML_OP_MUL_MAT, graph_tensor(graph, GGML_TYPE_F32, 0, EXPERTS, tokens),
+		   p->router, graph_tensor(graph, GGML_TYPE_F32, input, EXPERTS, tokens), NULL);
 }
 
 struct graph *step_graph(const struct step *step, size_t first, size_t end)

@@ -20,6 +20,9 @@ SIM_CONTROL size_t sim_live_objects(void);
 SIM_CONTROL size_t sim_bytes_held(int device);
 SIM_CONTROL size_t sim_peak_bytes_held(int device);
 
+/* By all copies that have run. Kernels do not count. */
+SIM_CONTROL size_t sim_bytes_copied(void);
+
 /* Fails the @nth fallible call from now, and if @lasting all after it. 0 stops the failures. */
 SIM_CONTROL void sim_fail_at(unsigned long nth, bool lasting);
 SIM_CONTROL unsigned long sim_failures_injected(void);

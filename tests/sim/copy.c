@@ -48,6 +48,13 @@ static uint64_t registration_of(struct side side, size_t width, size_t rows)
 	return 0;
 }
 
+static _Atomic size_t copied;
+
+size_t sim_bytes_copied(void)
+{
+	return copied;
+}
+
 static void run_copy(void *data)
 {
 	const struct copy *copy = data;
@@ -61,6 +68,7 @@ static void run_copy(void *data)
 	for (size_t row = 0; row < copy->rows; row++)
 		memmove((char *)copy->dst.addr + row * copy->dst.pitch, src + row * copy->src.pitch,
 			copy->width);
+	copied += copy->rows * copy->width;
 }
 
 static void run_fill(void *data)

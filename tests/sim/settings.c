@@ -1,22 +1,4 @@
-/*
- * The simulator's variables, read once:
- *
- *   SIM_VRAM=256M            each GPU's memory
- *   SIM_VRAM_FILE=PATH       takes memory from a file that can only be mapped, such as a PCI BAR
- *   SIM_SHARED=PATH          processes that name the same file take VRAM from the same GPUs
- *   SIM_DRIVER_RAM=SIZE      cuMemCreate gives no RAM while more is held, as if it were fragmented
- *   SIM_GPUS=1               0 to 8
- *   SIM_DRIVER_VERSION=13000 calls and features that are newer answer "not supported"
- *   SIM_DMABUF_IMPORT=0      1 makes the GPUs integrated ones, which import dma-bufs
- *   SIM_P2P=20               GB/s between GPUs over PCIe, where RAM has 25; 0 refuses peer access
- *   SIM_NVLINK=0             1 joins GPUs 0 and 1, 2 and 3, and so on
- *   SIM_IDLE_COPIES=0        the link to RAM has 3 GB/s for the first so many copies
- *   SIM_LOADS_WAIT=0         1 has the first launch of a CUkernel in a context wait for all its
- * work SIM_LIAR=N               that GPU loses what others write to it SIM_SEED=1 decides the order
- * of work that CUDA leaves unordered SIM_FAIL_AT=N            fails the Nth fallible call; N+ also
- * fails all after it SIM_FAIL_CALL=SYMBOL     makes that function the only fallible one
- *   SIM_FAIL_WATCHER=0       1 makes the calls of the shim's threads fallible, and no others
- */
+/* The simulated machine, from the variables that docs/development.md lists. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>

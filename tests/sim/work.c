@@ -171,7 +171,8 @@ static void retire_if_idle(void)
 
 /*
  * Choosing evenly among ready work would keep streams nearly in step, and hide a missing wait.
- * Pulling arbitrary work forward lets one stream run as far ahead of the others as it may.
+ * Pulling arbitrary work forward lets one stream run as far ahead of the others as it may. With
+ * a seed of 0 no work is left behind, as on a GPU that has room for it all.
  */
 bool sim_try_until(sim_mark mark)
 {
@@ -184,6 +185,8 @@ bool sim_try_until(sim_mark mark)
 	}
 	path = sim_zalloc(sim_queue.count * sizeof(struct sim_work *));
 	sigaction(SIGSEGV, &action, &program_action);
+	for (sim_mark at = sim_queue.retired + 1; !sim_settings()->seed && at < mark; at++)
+		pull(at, path);
 	for (size_t early = sim_random(min_size(sim_queue.count, MAX_EARLY)); early; early--)
 		pull(sim_queue.retired + 1 + sim_random(sim_queue.count), path);
 	pull(mark, path);

@@ -10,9 +10,9 @@
  * So whatever reads or changes a table follows the stream for upkeep. What gives a spare slot
  * another use follows gb_speculate too, which may be writing it.
  *
- * The driver gives a graph's chain of nodes the queue of the branch that was captured first, and a
- * change of queue costs 5 us. So a side stream forks where it may, but is given its kernels only
- * after the program's stream has been given its own.
+ * Of a graph's kernels that are ready together, the one that was captured first starts first, and
+ * may fill the GPU. So gb_score, which is large, is launched after the engine's router, and the
+ * small kernels are launched before the engine's product.
  */
 #include "accel/experts/cache.h"
 
@@ -91,32 +91,59 @@ static CUresult commit(const struct gb_helpers *helpers, CUstream stream,
 }
 
 /*
- * Makes the turn follow all upkeep, and the next upkeep follow every earlier turn. It does already
- * if the router's was the last, and then need not wait for that router to run.
+ * Starts the choice of the next guesses, and sets @chosen. The stream for upkeep has to follow
+ * every earlier turn. It does if the router's was the last, and need not then wait for that router
+ * to run.
  */
-static CUresult catch_up(const struct gb_turn *turn, bool scores)
+static CUresult take_guesses(const struct gb_helpers *helpers, const struct gb_turn *turn,
+			     const struct gb_group *group, const struct gb_routed *routed,
+			     unsigned int per_token, bool *chosen)
 {
 	struct gb_aside *aside = turn->aside;
-	bool early = aside->upkeep.loose && turn->number == aside->routed + 1;
-	CUresult err = gb_side_stream_join(&aside->upkeep, turn->stream);
+	struct gb_side_stream *upkeep = &aside->upkeep;
+	CUresult err = CUDA_SUCCESS;
+	bool scored;
 
-	return err || !scores || early ? err : gb_side_stream_fork(&aside->upkeep, turn->stream);
+	if (!aside->routed || turn->number != aside->routed + 1)
+		err = gb_side_stream_fork(upkeep, turn->stream);
+	if (err)
+		return err;
+	upkeep->loose = true;
+	scored = gb_guess_score(helpers, upkeep->side, group, routed);
+	err = gb_side_stream_join(&aside->guessing, upkeep->side);
+	*chosen = scored && !err &&
+		  gb_guess_choose(helpers, upkeep->side, group, routed->tokens * per_token);
+	return err;
+}
+
+/* After gb_route has been queued. A failure leaves the table untrue. */
+static CUresult keep_up(const struct gb_helpers *helpers, const struct gb_turn *turn,
+			const struct gb_group *group, bool counted, bool chosen)
+{
+	struct gb_side_stream *upkeep = &turn->aside->upkeep, *guessing = &turn->aside->guessing;
+	CUresult err = gb_side_stream_fork(upkeep, turn->stream);
+
+	if (!err && chosen && !gb_side_stream_fork(guessing, upkeep->side))
+		gb_guess_fetch(helpers, guessing->side, group);
+	return err ? err : commit(helpers, upkeep->side, group, counted);
 }
 
 /*
- * Sets @owed. Only the first look-up after the router takes guesses, so that the next layer's can
- * be on their way during the others.
+ * Only the first look-up after the router takes guesses, so that the next layer's can be on their
+ * way during the others.
  */
 static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *turn,
 			const struct gb_binding *binding, struct gb_group *group,
-			struct gb_route *route, struct gb_owed *owed)
+			struct gb_route *route)
 {
 	const struct gb_ids *ids = binding->ids;
 	struct gb_routed routed = take_routed(group, binding);
-	CUresult err = catch_up(turn, routed.tokens);
+	CUresult err = gb_side_stream_join(&turn->aside->upkeep, turn->stream);
+	bool chosen = false;
 
 	route->group = gb_group_filling(group);
-	route->group.slot_tiles *= !group->paged;
+	if (group->paged)
+		route->group.slot_tiles = 0;
 	route->forecast = helpers->forecast;
 	route->owner = (u64)group;
 	route->slot_of = group->bank->table.slot_of + group->first;
@@ -125,54 +152,18 @@ static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *
 	route->per_token = ids->per_token;
 	route->ids_stride = ids->stride;
 	route->takes_guesses = routed.tokens > 0;
+
+	if (!err && route->takes_guesses)
+		err = take_guesses(helpers, turn, group, &routed, ids->per_token, &chosen);
 	if (!err)
 		err = gb_helper_launch(helpers, GB_ROUTE, turn->stream, route);
 	if (!err && group->paged)
 		err = gb_paged_fetch(helpers, turn->stream, group);
 	if (err)
 		return err;
-
-	*owed = (struct gb_owed){ group, routed, ids->per_token,
-				  .counted = is_first(group, binding) };
+	turn->aside->lapse = keep_up(helpers, turn, group, is_first(group, binding), chosen);
 	note_use(group, binding);
-	owed->failure = gb_side_stream_note(&turn->aside->upkeep, turn->stream);
-	return CUDA_SUCCESS;
-}
-
-/* Returns an error only if the table is left untrue. */
-static CUresult keep_up(const struct gb_helpers *helpers, struct gb_aside *aside,
-			const struct gb_owed *owed)
-{
-	struct gb_side_stream *upkeep = &aside->upkeep, *guessing = &aside->guessing;
-	const struct gb_routed *routed = &owed->routed;
-	CUresult err = CUDA_SUCCESS;
-	bool guesses = false;
-
-	if (routed->tokens) {
-		upkeep->loose = true;
-		guesses = gb_guess_score(helpers, upkeep->side, owed->group, routed);
-		err = gb_side_stream_join(guessing, upkeep->side);
-		guesses = guesses && !err &&
-			  gb_guess_choose(helpers, upkeep->side, owed->group,
-					  routed->tokens * owed->per_token);
-	}
-	if (!err)
-		err = gb_side_stream_fork_noted(upkeep);
-	guesses = guesses && !err && !gb_side_stream_fork(guessing, upkeep->side);
-	if (!err)
-		err = commit(helpers, upkeep->side, owed->group, owed->counted);
-	if (guesses)
-		gb_guess_fetch(helpers, guessing->side, owed->group);
-	return err;
-}
-
-void gb_cache_out(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		  struct gb_owed *owed)
-{
-	if (owed->group)
-		turn->aside->lapse =
-			owed->failure ? owed->failure : keep_up(helpers, turn->aside, owed);
-	owed->group = NULL;
+	return turn->aside->lapse;
 }
 
 static bool follows(const struct gb_lookup *now, const struct gb_lookup *latest)
@@ -183,7 +174,7 @@ static bool follows(const struct gb_lookup *now, const struct gb_lookup *latest)
 }
 
 CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		     struct gb_binding *binding, struct gb_lookup *latest, struct gb_owed *owed)
+		     struct gb_binding *binding, struct gb_lookup *latest, bool *queued)
 {
 	struct gb_group *group = gb_first_on(binding, GB_SLOTTED)->weight->group;
 	const struct gb_ids *ids = binding->ids;
@@ -210,8 +201,10 @@ CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *tur
 			route.scales[scales++] = (const u32 *)operand->word.value;
 		}
 	}
-	if (scales || !follows(&now, latest))
-		err = look_up(helpers, turn, binding, group, &route, owed);
+	if (scales || !follows(&now, latest)) {
+		*queued = true;
+		err = look_up(helpers, turn, binding, group, &route);
+	}
 	*latest = err ? (struct gb_lookup){ 0 } : now;
 	return err;
 }
@@ -242,24 +235,20 @@ static CUresult admit(const struct gb_helpers *helpers, CUstream stream, struct 
 	return err ? err : commit(helpers, stream, group, false);
 }
 
-/* For a layer's first launch. The gather that follows reads the table, so it waits for all this. */
+/* For a layer's first launch. */
 static CUresult cache_batch(const struct gb_helpers *helpers, const struct gb_turn *turn,
 			    const struct gb_binding *binding, struct gb_group *group)
 {
 	struct gb_route route = { .translates = false };
-	struct gb_owed owed = { 0 };
+	bool foreseen;
 	CUresult err;
 
-	if (count_of(binding->ids) > GB_SMALL_BATCH) {
-		note_use(group, binding);
-		err = catch_up(turn, false);
-		return err ? err :
-			     admit(helpers, turn->stream, group,
-				   take_routed(group, binding).foreseen);
-	}
-	err = look_up(helpers, turn, binding, group, &route, &owed);
-	gb_cache_out(helpers, turn, &owed);
-	return err ? err : turn->aside->lapse;
+	if (count_of(binding->ids) <= GB_SMALL_BATCH)
+		return look_up(helpers, turn, binding, group, &route);
+	foreseen = take_routed(group, binding).foreseen;
+	note_use(group, binding);
+	err = gb_side_stream_join(&turn->aside->upkeep, turn->stream);
+	return err ? err : admit(helpers, turn->stream, group, foreseen);
 }
 
 static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *stage,
@@ -301,8 +290,10 @@ CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
 	bool first = cached && is_first(group, binding);
 	bool learns = first && !turn->capture && gb_batch_is_learned(group, count.count);
 
-	cached = cached && !(first && cache_batch(helpers, turn, binding, group)) &&
-		 !catch_up(turn, false);
+	if (first)
+		cached = !cache_batch(helpers, turn, binding, group);
+	if (cached)
+		cached = !gb_side_stream_join(&turn->aside->upkeep, turn->stream);
 	stage->pace.columns = count.count;
 	if (learns || turn->capture || group != stage->learned || count.count <= GB_SMALL_BATCH)
 		stage->learned = NULL;

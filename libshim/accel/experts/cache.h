@@ -17,25 +17,12 @@ struct gb_lookup {
 /* Whether the bank has a slot for each id. If so, it will always keep that many. */
 bool gb_cache_promise(const struct gb_device *dev, struct gb_bank *bank, const struct gb_ids *ids);
 
-/* What a look-up has left to be done in its turn. All zeros is nothing. */
-struct gb_owed {
-	const struct gb_group *group;
-	struct gb_routed routed;
-	unsigned int per_token;
-	bool counted;
-	CUresult failure;
-};
-
 /*
  * For a binding that is planned for slots: brings the chosen experts in, and gives the operands
- * their copies. Sets @owed, unless @latest shows that the launch before has done the same.
+ * their copies. Sets @queued unless @latest shows that the launch before has done the same.
  */
 CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		     struct gb_binding *binding, struct gb_lookup *latest, struct gb_owed *owed);
-
-/* After the engine's launch, or its failure. If this fails, so does the end of the turn. */
-void gb_cache_out(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		  struct gb_owed *owed);
+		     struct gb_binding *binding, struct gb_lookup *latest, bool *queued);
 
 /* For one planned for gathering: copies the experts in use to their usual places in buffers. */
 CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,

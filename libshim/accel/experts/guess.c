@@ -14,10 +14,16 @@
 #define MOST_CHANGE 16
 
 /* A wrong guess would take the disk from a miss. */
+static bool can_be_guessed(const struct gb_group *group)
+{
+	return group && group->spilled && !group->paged && group->bank->slots &&
+	       !group->router->spilled;
+}
+
+/* For tokens, whose guesses need spare slots. */
 static bool takes_guesses(const struct gb_group *group)
 {
-	return group && group->spilled && !group->paged && group->bank->spares &&
-	       !group->router->spilled;
+	return can_be_guessed(group) && group->bank->spares;
 }
 
 /* The group that is so many layers @ahead of the next, if it takes guesses. */
@@ -37,8 +43,11 @@ bool gb_guess_is_due(const struct gb_group *group, const struct gb_floats *input
 {
 	size_t row = group->router->tensor->stride;
 
-	return group->spilled && (takes_guesses(group) || has_prospects(group)) &&
-	       !((row | input->range.start) % sizeof(gb_words));
+	if (!group->spilled || (row | input->range.start) % sizeof(gb_words))
+		return false;
+	if (input->columns > SCORED_TOKENS)
+		return can_be_guessed(group->next);
+	return takes_guesses(group) || has_prospects(group);
 }
 
 /* An engine can be told to keep a bias where the GPU cannot read it. */
@@ -66,18 +75,37 @@ static u32 width_of(const struct gb_group *group)
 	return (u32)(group->router->tensor->stride / sizeof(gb_words));
 }
 
+static size_t quota_of(const struct gb_pace *pace, size_t columns)
+{
+	return (size_t)((float)columns * pace->guesses) + 1;
+}
+
+/*
+ * It takes the program's time, which is spare only while the link is the limit. A link that has
+ * time for every uncached expert is served as well by the last batch's news.
+ */
+static bool is_worth_foreseeing(const struct gb_group *next, const struct gb_pace *pace,
+				size_t columns)
+{
+	const struct gb_bank *bank = next->bank;
+	size_t uncached = sub_floor(bank->spilled, bank->slots) * bank->experts / bank->spilled;
+
+	return gb_batch_is_learned(next, columns) && quota_of(pace, columns) < uncached;
+}
+
 /* The host hears of it with this layer's own news, which it waits for only outside a capture. */
 static bool foresee(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		    const struct gb_group *group, const float *input, size_t tokens)
+		    const struct gb_pace *pace, const struct gb_group *group, const float *input,
+		    size_t tokens)
 {
-	const struct gb_group *next = prospect(group, 0);
+	const struct gb_group *next = group->next;
 	const struct gb_step *step = gb_step_current();
-	const struct gb_use *use = next ? gb_step_use(step, next->lead->addr) : NULL;
+	const struct gb_use *use = gb_step_use(step, next->lead->addr);
 	struct gb_foresee how = { helpers->forecast->columns, input, width_of(group),
 				  .tokens = (u32)min_size(tokens, FORESEEN_TOKENS) };
 
 	if (turn->capture || !use || use->reading != GB_READ_BY_IDS ||
-	    !gb_batch_is_learned(group, tokens * use->ids.per_token))
+	    !is_worth_foreseeing(next, pace, tokens * use->ids.per_token))
 		return false;
 	how.per_token = use->ids.per_token;
 	how.router = router_of(next, step);
@@ -91,7 +119,8 @@ static bool foresee(const struct gb_helpers *helpers, const struct gb_turn *turn
  * they will with their own.
  */
 void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		      struct gb_group *group, const struct gb_floats *input)
+		      const struct gb_pace *pace, struct gb_group *group,
+		      const struct gb_floats *input)
 {
 	bool packed = input->stride * sizeof(float) == group->router->tensor->stride;
 	size_t tokens = packed ? max_size(input->columns, 1) : 1;
@@ -99,7 +128,7 @@ void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_turn *tu
 				    .input = (const float *)input->range.start };
 
 	if (input->columns > SCORED_TOKENS) {
-		routed.foreseen = foresee(helpers, turn, group, routed.input, tokens);
+		routed.foreseen = foresee(helpers, turn, pace, group, routed.input, tokens);
 	} else if (!gb_side_stream_fork(&turn->aside->upkeep, turn->stream)) {
 		turn->aside->routed = turn->number;
 		routed.tokens = (unsigned int)tokens;
@@ -183,7 +212,7 @@ struct gb_expert_set gb_guess_batch(const struct gb_weight *weight, const struct
 {
 	const struct gb_group *group = weight->paged ? NULL : weight->group;
 	size_t experts = group && group->batched ? group->bank->experts : 0;
-	size_t quota = (size_t)((float)pace->columns * pace->guesses) + 1, least = UINT8_MAX;
+	size_t quota = quota_of(pace, pace->columns), least = UINT8_MAX;
 	unsigned short with[UINT8_MAX + 1] = { 0 };
 	struct gb_expert_set set = { 0 };
 	u8 demand[GB_MAX_EXPERTS];

@@ -6,12 +6,23 @@
 #include "accel/model.h"
 #include "accel/step.h"
 
+/*
+ * How many experts are guessed for a large batch. A wrong one takes the link from one that is
+ * needed, so they are only to fill the time in which it would be idle. That depends on the GPU, the
+ * link and the model, so it is found by trying.
+ */
+struct gb_pace {
+	size_t columns; /* of the latest launch on experts */
+	float guesses;	/* for each of those */
+};
+
 /* Whether the launch of the router of @group, on @input, should have gb_guess_routing() first. */
 bool gb_guess_is_due(const struct gb_group *group, const struct gb_floats *input);
 
 /* Sets @group->routed. For a few tokens, the turn's stream for upkeep forks here. */
 void gb_guess_routing(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		      struct gb_group *group, const struct gb_floats *input);
+		      const struct gb_pace *pace, struct gb_group *group,
+		      const struct gb_floats *input);
 
 /*
  * These score the experts of the layers after @group, choose among them for tokens that have so
@@ -32,16 +43,6 @@ void gb_guess_halt(const struct gb_helpers *helpers, CUstream stream);
 
 /* Whether it pays to wait for the router of a batch of so many @columns; see gb_stage_learn(). */
 bool gb_batch_is_learned(const struct gb_group *group, size_t columns);
-
-/*
- * How many experts are guessed for a large batch. A wrong one takes the link from one that is
- * needed, so they are only to fill the time in which it would be idle. That depends on the GPU, the
- * link and the model, so it is found by trying.
- */
-struct gb_pace {
-	size_t columns; /* of the latest launch on experts */
-	float guesses;	/* for each of those */
-};
 
 void gb_pace_start(struct gb_pace *pace);
 
