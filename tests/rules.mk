@@ -9,6 +9,9 @@ GPU_BUILDS ?= release memfd
 TEST_PROGRAMS := $(basename $(wildcard tests/scenarios/*.c))
 -include tests/accel/rules.mk
 
+$(BUILD)/tests/scenarios/loading: $(BUILD)/tests/accel/libggml-stand-in.so
+$(BUILD)/tests/scenarios/loading: private override LDFLAGS += -Wl,-rpath,'$$ORIGIN/../accel'
+
 # An archive, so that a program which calls no CUDA function is not linked to the driver.
 $(BUILD)/tests/common.a: $(call objects,$(wildcard tests/common/*.c) libshim/base/loader.c)
 	@mkdir -p $(@D)

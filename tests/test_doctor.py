@@ -87,6 +87,7 @@ def test_a_healthy_machine(run: Runner, root: Path) -> None:
     pcie = {"generation": 4, "width": 16, "max_generation": 4, "max_width": 16}
     assert find(checks, "pcie")["figures"] == pcie
     assert {"backend-driver", "backend-memfd", "bar1", "iommu"} < {c["check"] for c in checks}
+    assert find(checks, "backend-anon")["status"] == "ok"
     assert not (run.home / ".cache").exists()
 
 

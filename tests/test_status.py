@@ -22,8 +22,9 @@ pytestmark = pytest.mark.sim_only
 once = pytest.mark.builds("release")
 under_asan = pytest.mark.builds("asan")
 
-# struct gb_record.
+# struct gb_record, and its end, which an older shim does not write.
 RECORD = struct.Struct("8sQQQ32s12Q32s256s5Q")
+LOAD = struct.Struct("2Q")
 
 
 def records(run):
@@ -210,7 +211,8 @@ def test_nothing_in_a_record_reaches_the_terminal_or_breaks_the_json(run):
             figures = [rng.choice([0, 1, 2**63, 2**64 - 1, rng.getrandbits(64)]) for _ in range(19)]
             name, backend, why = (rng.choice([*texts, rng.randbytes(256)]) for _ in range(3))
             fields = *figures[:2], name, *figures[2:14], backend, why, *figures[14:]
-            forge(stack, run, number, RECORD.pack(b"gbrecrd1", number, *fields))
+            load = LOAD.pack(*rng.sample(figures, 2)) if number % 2 else b""
+            forge(stack, run, number, RECORD.pack(b"gbrecrd1", number, *fields) + load)
         text = greenboost(run).ok().stdout
         entries = json.loads(greenboost(run, "--json").ok().stdout)["processes"]
 
@@ -219,6 +221,9 @@ def test_nothing_in_a_record_reaches_the_terminal_or_breaks_the_json(run):
     assert "\nroot, pid 1: init" not in text
     assert sum(entry["other_pid_namespace"] for entry in entries) == 60
     assert all(0 <= (entry["hit_rate"] or 0) <= 1 for entry in entries)
+    loads = [entry["loading"] for entry in entries if entry["loading"]]
+    assert loads
+    assert all(load["done_bytes"] <= load["total_bytes"] < 2**63 for load in loads)
 
 
 @under_asan

@@ -30,7 +30,7 @@ CUresult gb_fixed_place(struct gb_device *dev, size_t size, int *fd, struct gb_r
 	if (err)
 		return err;
 	err = fd ? gb_ram_back_shared(dev, &backing, addr, whole, fd) :
-		   gb_ram_back(dev, &backing, addr, whole, true);
+		   gb_ram_back(dev, &backing, addr, whole, GB_RAM_USUAL);
 	if (err)
 		goto free_addr;
 	*region = gb_region_fix(dev, addr, size, &backing);

@@ -8,6 +8,7 @@
 #include "budget/gate.h"
 #include "budget/shrinker.h"
 #include "cuda/captures.h"
+#include "status/progress.h"
 #include "status/publish.h"
 
 atomic_bool gb_exiting, gb_launched;
@@ -103,8 +104,11 @@ void gb_rebalance_if_due(enum gb_patience patience)
 	/*
 	 * It is read first, so that threads which launch do not pass its cache line between them.
 	 */
-	if (!gb_launched)
+	if (!gb_launched) {
 		gb_launched = true;
+		/* An engine need not upload every tensor that it has allocated. */
+		gb_progress_end();
+	}
 
 	for (CUdevice ordinal = 0; ordinal < gb_balances_used; ordinal++) {
 		if (gb_any_capture_open() || !gb_launch_should_rebalance(ordinal) ||

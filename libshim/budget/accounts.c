@@ -25,8 +25,22 @@ void gb_gauge_sub(struct gb_gauge *gauge, size_t bytes)
 static const char *backends_after(const struct gb_tier *tier)
 {
 	static const char *const names[] = {
-		NULL,	 "pool",       "driver",       "pool+driver",
-		"memfd", "pool+memfd", "driver+memfd", "pool+driver+memfd",
+		NULL,
+		"pool",
+		"driver",
+		"pool+driver",
+		"memfd",
+		"pool+memfd",
+		"driver+memfd",
+		"pool+driver+memfd",
+		"anon",
+		"pool+anon",
+		"driver+anon",
+		"pool+driver+anon",
+		"memfd+anon",
+		"pool+memfd+anon",
+		"driver+memfd+anon",
+		"pool+driver+memfd+anon",
 	};
 	static unsigned int used;
 

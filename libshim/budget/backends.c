@@ -17,9 +17,8 @@
 #define IMPORT_SINCE 13000
 
 static const struct gb_tier *const tiers[GB_SOURCES] = {
-	[GB_FROM_IMPORT] = &gb_tier_imported,
-	[GB_FROM_POOL] = &gb_tier_pool,
-	[GB_FROM_DRIVER] = &gb_tier_driver,
+	[GB_FROM_IMPORT] = &gb_tier_imported, [GB_FROM_POOL] = &gb_tier_pool,
+	[GB_FROM_ANON] = &gb_tier_anon,	      [GB_FROM_DRIVER] = &gb_tier_driver,
 	[GB_FROM_MEMFD] = &gb_tier_memfd,
 };
 
@@ -57,17 +56,26 @@ bool gb_backends_choose(struct gb_device *dev)
 	dev->sources[GB_FROM_IMPORT].chosen =
 		pool && dev->integrated && gb_driver_version() >= IMPORT_SINCE;
 	dev->sources[GB_FROM_POOL].chosen = pool;
+	dev->sources[GB_FROM_ANON].chosen =
+		!dev->integrated && gb_options.backend == GB_BACKEND_ANON;
 	dev->sources[GB_FROM_DRIVER].chosen =
 		!dev->integrated && gb_backend_is_allowed(GB_BACKEND_DRIVER);
 	dev->sources[GB_FROM_MEMFD].chosen =
 		!dev->integrated && gb_backend_is_allowed(GB_BACKEND_MEMFD);
-	dev->expects_registered = pool || gb_options.backend == GB_BACKEND_MEMFD;
+	dev->expects_registered = pool || gb_options.backend == GB_BACKEND_MEMFD ||
+				  gb_options.backend == GB_BACKEND_ANON;
 	return pool || !dev->integrated;
 }
 
 static bool is_open(const struct gb_device *dev, enum gb_source source)
 {
 	return dev->sources[source].chosen && !dev->sources[source].failed;
+}
+
+/* Whether it is only a quicker way to RAM that another backend would give as well. */
+static bool is_shortcut(const struct gb_device *dev, enum gb_source source)
+{
+	return source == GB_FROM_ANON && gb_options.backend == GB_BACKEND_AUTO && !dev->integrated;
 }
 
 bool gb_ram_possible(const struct gb_device *dev)
@@ -80,7 +88,8 @@ bool gb_ram_possible(const struct gb_device *dev)
 
 size_t gb_ram_room(const struct gb_device *dev)
 {
-	bool from_host = is_open(dev, GB_FROM_DRIVER) || is_open(dev, GB_FROM_MEMFD);
+	bool from_host = is_open(dev, GB_FROM_ANON) || is_open(dev, GB_FROM_DRIVER) ||
+			 is_open(dev, GB_FROM_MEMFD);
 
 	return round_down(min_size(gb_ram_supply(is_open(dev, GB_FROM_POOL), from_host),
 				   gb_ram_budget_left()),
@@ -105,6 +114,9 @@ static void report_failure(const struct gb_device *dev, enum gb_source source, C
 		gb_info("the driver cannot import a dma-buf (%s), so the pool's pages will be "
 			"registered",
 			problem.text);
+	else if (is_shortcut(dev, source))
+		gb_info("the anon backend failed its self-test (%s), so loading will be slower",
+			problem.text);
 	else if (gb_ram_possible(dev))
 		gb_log(GB_LOG_NOTICE,
 		       "the %s backend failed its self-test (%s), so the "
@@ -118,8 +130,8 @@ static void report_failure(const struct gb_device *dev, enum gb_source source, C
 
 /*
  * CUDA_ERROR_NOT_READY if it is put off. An allocation cannot wait for the end of a capture, so
- * there the lesser test will do. A second chance can wait, and so can the import, which has a
- * fallback.
+ * there the lesser test will do. A second chance can wait, and so can the import and the
+ * shortcut, which have fallbacks.
  */
 static CUresult try_source(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
 {
@@ -129,7 +141,7 @@ static CUresult try_source(struct gb_device *dev, enum gb_source source, enum gb
 	CUresult err = gb_selftest_begin(dev, patience);
 
 	if (err == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && source != GB_FROM_IMPORT &&
-	    !dev->sources[source].failed)
+	    !is_shortcut(dev, source) && !dev->sources[source].failed)
 		return gb_tier_copytest(sample);
 	if (err)
 		return CUDA_ERROR_NOT_READY;
@@ -155,7 +167,7 @@ static void run_selftest(struct gb_device *dev, enum gb_source source, enum gb_p
 	state->failed = err;
 	if (!err)
 		return;
-	if (state->chosen && !state->retry.failures)
+	if ((state->chosen || is_shortcut(dev, source)) && !state->retry.failures)
 		report_failure(dev, source, err);
 	state->unfit = gb_tier_is_unfit(err) || is_sandboxed(source);
 	gb_retry_failed(&state->retry);
@@ -245,22 +257,34 @@ void gb_ram_announce_fallback(const struct gb_device *dev)
 			       "with the memfd backend");
 }
 
+static bool can_serve(struct gb_device *dev, enum gb_source source, size_t size,
+		      enum gb_ram_use use)
+{
+	if (is_shortcut(dev, source))
+		return use == GB_RAM_BULK && passes_selftest(dev, source, GB_IF_CONVENIENT) &&
+		       has_room(source, size);
+	return is_open(dev, source) && (!tiers[source]->registered || use != GB_RAM_UNREGISTERED) &&
+	       can_supply(dev, source, size);
+}
+
 /* The driver wants its RAM in large blocks. memfd takes any pages, so it can follow a refusal. */
 CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
-		     size_t size, bool may_register)
+		     size_t size, enum gb_ram_use use)
 {
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
 	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++) {
-		if (!is_open(dev, source) || (tiers[source]->registered && !may_register) ||
-		    !can_supply(dev, source, size))
+		if (!can_serve(dev, source, size, use))
 			continue;
 		err = gb_back(dev, backing, tiers[source], addr, size);
+		if (err && is_shortcut(dev, source))
+			err = CUDA_ERROR_OUT_OF_MEMORY;
 		if (!err && tiers[source]->registered)
 			dev->expects_registered = true;
 		if (!err && source == GB_FROM_MEMFD && is_open(dev, GB_FROM_DRIVER))
 			dev->driver_refused = true;
-		if (!err && source != GB_FROM_POOL && may_register && is_open(dev, GB_FROM_POOL))
+		if (!err && source != GB_FROM_POOL && use != GB_RAM_UNREGISTERED &&
+		    is_open(dev, GB_FROM_POOL))
 			gb_notice_once("the pool is full; going on with the %s backend",
 				       tiers[source]->name);
 		if (err != CUDA_ERROR_OUT_OF_MEMORY)

@@ -1,6 +1,7 @@
 /*
- * The backends from which spilled RAM comes: the module's pool, the driver, and memfd, in that
- * order. Each has to pass a self-test on the real card before it holds any of the program's data.
+ * The backends from which spilled RAM comes: the module's pool, anonymous memory, the driver, and
+ * memfd, in that order. Each has to pass a self-test on the real card before it holds any of the
+ * program's data.
  */
 #ifndef GB_BACKENDS_H
 #define GB_BACKENDS_H
@@ -29,9 +30,20 @@ const struct gb_tier *gb_ram_tier(struct gb_device *dev, size_t size);
 /* Whether the driver's own RAM can take @size, even if --backend has chosen another. */
 bool gb_driver_ram_has_room(struct gb_device *dev, size_t size);
 
+/* What RAM is wanted for, as far as that decides its backend. */
+enum gb_ram_use {
+	GB_RAM_USUAL,
+	GB_RAM_UNREGISTERED,
+	/*
+	 * There is so much of it that the driver would take seconds to clear it, and only kernels
+	 * read it, so that it loses nothing by being registered. --backend auto tries anon for it.
+	 */
+	GB_RAM_BULK,
+};
+
 /* Puts @size bytes at @addr from the first backend that has them, and charges them. */
 CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
-		     size_t size, bool may_register);
+		     size_t size, enum gb_ram_use use);
 
 /*
  * The same from a backend that the CPU can map: the pool, or else memfd, even if --backend has

@@ -42,6 +42,7 @@ extern _Atomic CUcontext gb_primaries[GB_MAX_DEVICES];
 enum gb_source {
 	GB_FROM_IMPORT,
 	GB_FROM_POOL,
+	GB_FROM_ANON,
 	GB_FROM_DRIVER,
 	GB_FROM_MEMFD,
 	GB_SOURCES

@@ -10,7 +10,7 @@
 
 #include "base/util.h"
 
-/* "gbrecrd1". Another layout gets another number. */
+/* "gbrecrd1". Another layout gets another number, unless it only has more at its end. */
 #define GB_RECORD_MAGIC 0x3164726365726267ULL
 
 /* In seconds: a day. */
@@ -44,6 +44,11 @@ struct gb_mailbox {
 	uint64_t answered; /* that number */
 };
 
+/* Bytes of weights. Both are 0 unless an engine is uploading them. */
+struct gb_load {
+	uint64_t done, total;
+};
+
 struct gb_record {
 	uint64_t magic;
 	uint64_t id; /* the end of the file's name */
@@ -51,6 +56,8 @@ struct gb_record {
 	char program[32];
 	struct gb_figures figures;
 	struct gb_mailbox mailbox;
+	/* The record of an older shim ends here, and the rest reads as zeros. */
+	struct gb_load load;
 };
 
 /* Makes this process's record, after removing those that its user's dead processes have left. */

@@ -6,6 +6,9 @@
 #include "budget/backends.h"
 #include "budget/loans.h"
 
+/* The driver clears less than this in a tenth of a second. */
+#define LEAST_BULK (256 * MiB)
+
 struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset)
 {
 	size_t low = 0, high = region->count;
@@ -102,6 +105,16 @@ void gb_extent_rank(struct gb_extent *extent)
 	gb_ranking_add(&extent->region->dev->ranking, &extent->piece);
 }
 
+/* A graph stages dense matrices with copy nodes, which would hold registered memory in RAM. */
+static enum gb_ram_use ram_use_of(const struct gb_extent *extent)
+{
+	if (extent->keeps_kind)
+		return GB_RAM_UNREGISTERED;
+	if (gb_heat_of(extent->rank) == GB_HEAT_EXPERTS && extent->region->size >= LEAST_BULK)
+		return GB_RAM_BULK;
+	return GB_RAM_USUAL;
+}
+
 static CUresult back_in(const struct gb_extent *extent, enum gb_place place,
 			struct gb_backing *backing, CUdeviceptr addr)
 {
@@ -110,7 +123,7 @@ static CUresult back_in(const struct gb_extent *extent, enum gb_place place,
 	if (place == GB_VRAM)
 		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
 	if (place == GB_RAM)
-		return gb_ram_back(dev, backing, addr, extent->size, !extent->keeps_kind);
+		return gb_ram_back(dev, backing, addr, extent->size, ram_use_of(extent));
 	gb_for_each_loan(loan, dev)
 		if (GB_LENDER + loan->lender->ordinal == (int)place && !extent->keeps_kind)
 			return gb_loan_back(dev, loan, backing, addr, extent->size);

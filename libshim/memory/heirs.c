@@ -43,12 +43,12 @@ static void register_again(struct gb_extent *extent, CUcontext heir)
 	CUdeviceptr addr = extent->region->range.start + extent->offset;
 	struct gb_backing *backing = &extent->backing;
 	bool pushed = !gb_region_enter(extent->region);
-	CUresult err;
+	CUresult err = backing->tier->unmap(backing, addr);
 
-	backing->tier->unmap(backing, addr);
 	if (pushed)
 		gb_pop_context();
-	err = gb_cu.cuCtxPushCurrent_v2(heir);
+	if (!err)
+		err = gb_cu.cuCtxPushCurrent_v2(heir);
 	if (!err) {
 		err = backing->tier->map(backing, addr);
 		gb_pop_context();

@@ -7,6 +7,8 @@
 #include "budget/shrinker.h"
 #include "memory/disk.h"
 #include "memory/extent.h"
+#include "status/progress.h"
+#include "status/publish.h"
 
 /* Changed under both locks. A region is added with the gate open, so its readers need one too. */
 static struct gb_rangemap regions;
@@ -69,6 +71,18 @@ static struct gb_region head_for(struct gb_device *dev, size_t size)
 				   .garbage = { .ctx = ctx, .release = release_garbage } };
 }
 
+/* Only a model has matrices in its layers. Whatever else is beside them is uploaded too. */
+static size_t weights_in(const struct gb_layout *layout)
+{
+	size_t bytes = 0;
+
+	if (!gb_layout_has(layout, GB_ROLE_MATRIX) && !gb_layout_has(layout, GB_ROLE_EXPERTS))
+		return 0;
+	for (size_t i = 0; i < layout->count; i++)
+		bytes += layout->tensors[i].size;
+	return bytes;
+}
+
 struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct gb_hint *hint)
 {
 	struct gb_region head = head_for(dev, size), *region;
@@ -79,6 +93,7 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 		return NULL;
 	head.layout = hint ? hint->layout : NULL;
 	if (head.layout) {
+		head.weights = weights_in(head.layout);
 		head.followed = gb_kv_has_tail(head.layout, dev->budget);
 		gb_rank_granules(head.layout, dev->budget, dev->granule, ranks, granules);
 		gb_disk_choose(&head, ranks);
@@ -160,8 +175,12 @@ static CUresult place_extents(struct gb_region *region)
 		return err;
 	region->range.start = addr;
 	err = gb_shrinkers_admit(region);
-	for (size_t i = 0; !err && i < region->count; i++)
+	for (size_t i = 0; !err && i < region->count; i++) {
 		err = gb_extent_back(&region->extents[i], region->extents[i].first_place);
+		/* This can take seconds, for which the watcher is locked out. */
+		if (region->weights && gb_has_spilled())
+			gb_publish();
+	}
 	return err;
 }
 
@@ -211,8 +230,10 @@ static bool publish(struct gb_region *region)
 
 CUresult gb_region_place(struct gb_region *region)
 {
-	CUresult err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
+	CUresult err;
 
+	gb_progress_expect(region->weights);
+	err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
 	if (!err && publish(region))
 		return CUDA_SUCCESS;
 	region->layout = NULL;
@@ -257,6 +278,8 @@ void gb_region_release(struct gb_region *region, bool alive)
 
 	gb_for_each_extent(extent, region)
 		extent->backing.orphaned |= !alive;
+	if (region->weights)
+		gb_progress_end();
 	if (region->extents[0].stays)
 		region->dev->fixed_ram -= region->range.size;
 	if (gb_region_find(region->range.start) == region) {

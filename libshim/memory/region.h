@@ -48,6 +48,7 @@ struct gb_region {
 	LIST_ENTRY(gb_region) link, described_link;
 
 	struct gb_layout *layout; /* owned; NULL if no adapter described it */
+	size_t weights;		  /* the bytes of its tensors, if they are a model's; or 0 */
 	const void *owner;	  /* the engine's name for it */
 	enum gb_trust trust;
 	struct gb_slab *slab; /* owned; NULL unless small allocations share it */

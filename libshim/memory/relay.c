@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/crew.h"
 #include "base/log.h"
 #include "base/shim.h"
 #include "disk/pager.h"
@@ -13,6 +14,9 @@
 /* How long a stream has to catch up, in milliseconds. The second is for when one has not. */
 #define MOMENT 200
 #define GLANCE 2
+
+/* One thread's part of a copy. Waking a thread takes about as long as copying this much. */
+#define PIECE MiB
 
 /* What a host function is to do. It owns this. */
 struct deferred {
@@ -42,6 +46,27 @@ bool gb_relay_is_needed(const struct gb_relay *relay)
 	    (src == GB_RELAY_DEVICE && dst != GB_RELAY_PAGEABLE))
 		return false;
 	return !relay->may_wait && !catches_up(relay->stream);
+}
+
+static void copy_piece(void *data, size_t offset, size_t size)
+{
+	const struct gb_relay *relay = data;
+
+	memcpy((char *)relay->dst.at + offset, (const char *)relay->src.at + offset, size);
+}
+
+/*
+ * A source that runs past the end of pinned memory counts as pageable, and is the driver's to
+ * refuse. The wait is for an event, which follows the legacy stream wherever the copy would.
+ */
+bool gb_relay_in_parallel(const struct gb_relay *relay)
+{
+	if (relay->dst.kind != GB_RELAY_PINNED || relay->src.kind != GB_RELAY_PAGEABLE ||
+	    relay->rows > 1 || relay->width < 2 * PIECE || gb_memory_type(relay->src.at) ||
+	    !catches_up(relay->stream))
+		return false;
+	gb_crew_share(copy_piece, (void *)relay, relay->width, PIECE);
+	return true;
 }
 
 /* One end at least is in the host's memory. Returns 0, or the errno of a write to the disk. */

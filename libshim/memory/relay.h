@@ -38,6 +38,12 @@ struct gb_relay {
 /* False if the driver's own copy will do. That may be because the stream has caught up. */
 bool gb_relay_is_needed(const struct gb_relay *relay);
 
+/*
+ * Makes a large copy from pageable to pinned memory on several threads, where the driver would use
+ * one. False, with nothing done, for any other copy, or if the stream does not catch up.
+ */
+bool gb_relay_in_parallel(const struct gb_relay *relay);
+
 CUresult gb_relay_run(const struct gb_relay *relay);
 
 #endif

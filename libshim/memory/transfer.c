@@ -303,6 +303,8 @@ static CUresult relay_box(struct gb_relay relay, const struct end *dst, const st
 	relay.src = relay_end(src, box);
 	relay.width = box.width;
 	relay.rows = box.rows;
+	if (dst->region && dst->region->layout && gb_relay_in_parallel(&relay))
+		return CUDA_SUCCESS;
 	return gb_relay_is_needed(&relay) ? gb_relay_run(&relay) :
 					    copy_box(dst, src, box, relay.stream);
 }

@@ -7,6 +7,7 @@
 #include "host/mapped.h"
 #include "memory/disk_transfer.h"
 #include "memory/region.h"
+#include "status/progress.h"
 
 /* Less is not worth a search of the process's mappings. */
 #define SMALLEST MiB
@@ -23,7 +24,7 @@
  * of the file has been read twice. Marking pages cold evicts nothing, so a reload is quick where
  * there is room.
  */
-void gb_uploaded(const struct gb_transfer *t)
+static void cool_source(const struct gb_transfer *t)
 {
 	const struct gb_region *region;
 	struct gb_mapped mapped;
@@ -44,4 +45,21 @@ void gb_uploaded(const struct gb_transfer *t)
 	/* The pager caches these, so they would be in RAM twice. Only a file's writers may ask. */
 	if (gb_disk_touched((struct gb_range){ t->dst.addr, t->width }))
 		madvise((void *)start, sub_floor(end, start), MADV_PAGEOUT);
+}
+
+static void count(const struct gb_transfer *t)
+{
+	const struct gb_region *region;
+
+	if (t->fill || !gb_progress_now().total)
+		return;
+	region = gb_region_find(t->dst.addr);
+	if (region && region->weights)
+		gb_progress_advance(t->width * t->rows * t->slices);
+}
+
+void gb_uploaded(const struct gb_transfer *t)
+{
+	count(t);
+	cool_source(t);
 }

@@ -1,4 +1,4 @@
-/* Keeps a model file's pages in the page cache from crowding out those that are still to load. */
+/* What follows an engine's upload of weights: the load's progress, and the model file's pages. */
 #ifndef GB_UPLOAD_H
 #define GB_UPLOAD_H
 

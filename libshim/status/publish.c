@@ -16,6 +16,7 @@
 #include "host/oom.h"
 #include "host/record.h"
 #include "policy/backoff.h"
+#include "status/progress.h"
 
 /* NULL before the first allocation, and for as long as it cannot be made. */
 static struct gb_record *_Atomic record;
@@ -69,8 +70,10 @@ static void set_text(char *field, size_t size, const char *text)
 		snprintf(field, size, "%s", text);
 }
 
-static void update(struct gb_figures *figures)
+static void update(struct gb_record *shown)
 {
+	struct gb_figures *figures = &shown->figures;
+	struct gb_progress progress = gb_progress_now();
 	struct gb_gpu_counters gpu = gb_stats_gpu();
 	const char *backend = gb_stats.backend;
 	size_t movable = 0, total = 0;
@@ -93,6 +96,7 @@ static void update(struct gb_figures *figures)
 	figures->short_of_ram = short_of_ram && gb_accounts.ram.now;
 	set_text(figures->backend, sizeof(figures->backend), backend ? backend : "none");
 	set_text(figures->why, sizeof(figures->why), why_nothing_spills());
+	shown->load = (struct gb_load){ progress.done, progress.total };
 }
 
 static void create_record(void)
@@ -121,7 +125,7 @@ void gb_publish(void)
 	    gb_retry_is_due(&record_retry))
 		create_record();
 	if (record)
-		update(&record->figures);
+		update(record);
 	gb_oom_account(gb_accounts.unseen);
 }
 
@@ -211,7 +215,7 @@ void gb_publish_told(CUdevice ordinal, size_t total)
 	gb_lock(&gb_core_lock);
 	told[ordinal] = total;
 	if (record)
-		update(&record->figures);
+		update(record);
 	gb_unlock(&gb_core_lock);
 }
 

@@ -11,6 +11,15 @@ bool gb_registered_any(void)
 	return backings;
 }
 
+void gb_registered_own(struct gb_backing *backing, void *home)
+{
+	/* Like VRAM, it is neither kept alive by a child nor written to a core file. */
+	madvise(home, backing->size, MADV_DONTFORK);
+	madvise(home, backing->size, MADV_DONTDUMP);
+	backing->home = home;
+	backings++;
+}
+
 CUresult gb_registered_adopt(struct gb_backing *backing, int fd)
 {
 	void *home = mmap(NULL, backing->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -18,43 +27,40 @@ CUresult gb_registered_adopt(struct gb_backing *backing, int fd)
 	close(fd);
 	if (home == MAP_FAILED)
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	/* Like VRAM, it is neither kept alive by a child nor written to a core file. */
-	madvise(home, backing->size, MADV_DONTFORK);
-	madvise(home, backing->size, MADV_DONTDUMP);
-	backing->home = home;
-	backings++;
+	gb_registered_own(backing, home);
 	return CUDA_SUCCESS;
 }
 
-/* The driver's reservation is such a mapping. A hole would be handed to the next mmap. */
-static void restore_reservation(CUdeviceptr addr, size_t size)
+/* A hole would be handed to the next mmap. */
+void gb_restore_reservation(CUdeviceptr addr, size_t size)
 {
 	(void)mmap((void *)addr, size, PROT_NONE,
 		   MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
-CUresult gb_registered_unmap(const struct gb_backing *backing, CUdeviceptr addr)
+/* It can fail only in a context that has faulted, and the pages must go back even then. */
+void gb_registered_unpin(const struct gb_backing *backing, CUdeviceptr addr)
 {
-	/* It can fail only in a context that has faulted, and the pages must go back even then. */
 	if (!backing->orphaned)
 		gb_cu.cuMemHostUnregister((void *)addr);
-	restore_reservation(addr, backing->size);
+}
+
+CUresult gb_registered_unmap(const struct gb_backing *backing, CUdeviceptr addr)
+{
+	gb_registered_unpin(backing, addr);
+	gb_restore_reservation(addr, backing->size);
 	return CUDA_SUCCESS;
 }
 
-CUresult gb_registered_map(const struct gb_backing *backing, CUdeviceptr addr)
+CUresult gb_registered_pin(const struct gb_backing *backing, CUdeviceptr addr)
 {
-	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 	CUdeviceptr on_gpu;
+	CUresult err = gb_cu.cuMemHostRegister_v2((void *)addr, backing->size,
+						  CU_MEMHOSTREGISTER_PORTABLE |
+							  CU_MEMHOSTREGISTER_DEVICEMAP);
 
-	/* An old size of 0 makes a second mapping of the same pages. */
-	if (mremap(backing->home, 0, backing->size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)addr) !=
-	    MAP_FAILED)
-		err = gb_cu.cuMemHostRegister_v2((void *)addr, backing->size,
-						 CU_MEMHOSTREGISTER_PORTABLE |
-							 CU_MEMHOSTREGISTER_DEVICEMAP);
 	if (err) {
-		restore_reservation(addr, backing->size);
+		gb_restore_reservation(addr, backing->size);
 		return err;
 	}
 
@@ -65,6 +71,16 @@ CUresult gb_registered_map(const struct gb_backing *backing, CUdeviceptr addr)
 	if (err)
 		gb_registered_unmap(backing, addr);
 	return err;
+}
+
+CUresult gb_registered_map(const struct gb_backing *backing, CUdeviceptr addr)
+{
+	/* An old size of 0 makes a second mapping of the same pages. */
+	if (mremap(backing->home, 0, backing->size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)addr) !=
+	    MAP_FAILED)
+		return gb_registered_pin(backing, addr);
+	gb_restore_reservation(addr, backing->size);
+	return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 void gb_registered_destroy(struct gb_backing *backing)

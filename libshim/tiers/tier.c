@@ -16,7 +16,10 @@ CUresult gb_backing_place(struct gb_backing *backing, CUdeviceptr addr)
 
 void gb_backing_remove(struct gb_backing *backing, CUdeviceptr addr)
 {
-	backing->tier->unmap(backing, addr);
+	if (backing->tier->discard)
+		backing->tier->discard(backing, addr);
+	else
+		backing->tier->unmap(backing, addr);
 	backing->tier->destroy(backing);
 	backing->tier = NULL;
 }

@@ -40,12 +40,15 @@ struct gb_tier {
 	CUresult (*grant)(const struct gb_backing *backing, CUdeviceptr addr);
 
 	CUresult (*unmap)(const struct gb_backing *backing, CUdeviceptr addr);
+	/* In its place before @destroy, in a tier that could fail to keep the contents; or NULL. */
+	CUresult (*discard)(const struct gb_backing *backing, CUdeviceptr addr);
 	void (*destroy)(struct gb_backing *backing);
 };
 
 extern const struct gb_tier gb_tier_vram;
 extern const struct gb_tier gb_tier_peer;
 extern const struct gb_tier gb_tier_driver;
+extern const struct gb_tier gb_tier_anon;
 extern const struct gb_tier gb_tier_memfd;
 extern const struct gb_tier gb_tier_pool;
 extern const struct gb_tier gb_tier_imported;

@@ -238,6 +238,8 @@ static const char *backend_fix(const struct gb_tier *tier, int err)
 	if (tier == &gb_tier_driver && gb_driver_ram_sandboxed())
 		return "A seccomp profile blocks get_mempolicy. In Docker, --cap-add SYS_NICE "
 		       "allows it.";
+	if (tier == &gb_tier_anon && err == CUDA_ERROR_NOT_SUPPORTED)
+		return "It needs Linux 5.7. Without it, a mixture of experts only loads more slowly.";
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		return tier == &gb_tier_pool ? "Make the pool larger, or free some VRAM." :
 					       "Free some RAM and VRAM, and try again.";
@@ -253,8 +255,9 @@ static void check_backends(int ordinal, const struct gpu *gpu, int chosen, bool 
 		[GB_BACKEND_POOL] = { "backend-pool", &gb_tier_pool },
 		[GB_BACKEND_DRIVER] = { "backend-driver", &gb_tier_driver },
 		[GB_BACKEND_MEMFD] = { "backend-memfd", &gb_tier_memfd },
+		[GB_BACKEND_ANON] = { "backend-anon", &gb_tier_anon },
 	};
-	int last = gpu->integrated ? GB_BACKEND_POOL : GB_BACKEND_MEMFD;
+	int last = gpu->integrated ? GB_BACKEND_POOL : GB_BACKEND_ANON;
 	struct gb_finding finding;
 	bool any = false;
 
@@ -264,7 +267,9 @@ static void check_backends(int ordinal, const struct gpu *gpu, int chosen, bool 
 		finding = gb_check(backends[backend].check, ordinal);
 		if (!try(&finding, &probe))
 			continue;
-		any |= !probe.err;
+		/* Unless it is chosen, anon holds only experts, and so cannot stand in for another.
+		 */
+		any |= !probe.err && (backend != GB_BACKEND_ANON || backend == chosen);
 		if (probe.err)
 			gb_find(&finding, backend == chosen ? GB_FAILURE : GB_WARNING,
 				backend_fix(probe.sample.tier, probe.err),

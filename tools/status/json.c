@@ -55,6 +55,7 @@ static void print_gpu(const struct gb_gpu *gpu)
 static void print_process(const struct gb_process *process)
 {
 	const struct gb_figures *figures = &process->record.figures;
+	const struct gb_load *load = &process->record.load;
 
 	printf("{\"pid\": %" PRIu64, process->record.pid);
 	print_flag("other_pid_namespace", process->elsewhere);
@@ -77,6 +78,11 @@ static void print_process(const struct gb_process *process)
 	print_size("link_bytes_per_second", figures->link_rate, true);
 	print_text("why_nothing_spills", figures->why);
 	print_flag("short_of_ram", figures->short_of_ram);
+	if (load->total)
+		printf(", \"loading\": {\"total_bytes\": %" PRIu64 ", \"done_bytes\": %" PRIu64 "}",
+		       load->total, load->done);
+	else
+		fputs(", \"loading\": null", stdout);
 	putchar('}');
 }
 

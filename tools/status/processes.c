@@ -68,6 +68,8 @@ static void clean(struct gb_record *record)
 	figures->misses = min_size(figures->misses, figures->lookups);
 	figures->link_bytes = min_size(figures->link_bytes, LARGEST_COUNT);
 	figures->link_rate = min_size(figures->link_rate, LARGEST);
+	record->load.total = min_size(record->load.total, LARGEST);
+	record->load.done = min_size(record->load.done, record->load.total);
 }
 
 static struct gb_process *add(struct gb_scene *scene, const struct gb_record *record, uid_t owner)

@@ -108,6 +108,8 @@ static void print_process(const struct gb_process *process)
 
 	if (process->has_record)
 		print_holdings(process);
+	if (record->load.total)
+		print_use("  Load", GB_IN_VRAM, record->load.done, record->load.total);
 	if (figures->lookups)
 		printf("%-8s%s of the VRAM; %.1f%% hits in %" PRIu64 " lookups\n", "  Cache",
 		       GB_SIZE(figures->cache), 100 * gb_hit_rate(figures), figures->lookups);

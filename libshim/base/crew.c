@@ -1,0 +1,102 @@
+#include "base/crew.h"
+
+#include <sched.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+/* With the caller. So many saturate the RAM of a desktop. */
+#define MOST_THREADS 8
+/* In milliseconds. It spans the gaps in a load, which has some thousands of tasks. */
+#define LINGER 200
+
+/* It is on its caller's stack. */
+struct task {
+	void (*work)(void *data, size_t offset, size_t size);
+	void *data;
+	size_t size, piece;
+	size_t taken, done; /* in bytes */
+};
+
+/*
+ * This guards the rest, and a task's counts. It is never held during work, and no lock is taken
+ * under it. A forked child does not come here, because its calls go straight to the driver.
+ */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t posted = PTHREAD_COND_INITIALIZER, finished = PTHREAD_COND_INITIALIZER;
+static struct task *current;
+static size_t members;
+
+/* False if every piece has been taken. */
+static bool do_piece(struct task *task)
+{
+	size_t offset = task->taken, size = min_size(task->piece, task->size - offset);
+
+	if (!size)
+		return false;
+	task->taken += size;
+	pthread_mutex_unlock(&lock);
+	task->work(task->data, offset, size);
+	pthread_mutex_lock(&lock);
+	task->done += size;
+	if (task->done == task->size)
+		pthread_cond_signal(&finished);
+	return true;
+}
+
+static void *serve(void *unused)
+{
+	struct timespec limit;
+
+	pthread_setname_np(pthread_self(), GB_CREW_NAME);
+	pthread_mutex_lock(&lock);
+	do {
+		while (current && do_piece(current))
+			;
+		limit = gb_from_now(LINGER);
+	} while (!pthread_cond_timedwait(&posted, &lock, &limit));
+	members--;
+	pthread_mutex_unlock(&lock);
+	return unused;
+}
+
+/* The call fails only on a machine with more processors than the set can hold. */
+static size_t processors(void)
+{
+	cpu_set_t set;
+
+	return sched_getaffinity(0, sizeof(set), &set) ? MOST_THREADS : (size_t)CPU_COUNT(&set);
+}
+
+static void post(struct task *task)
+{
+	size_t pieces = round_up(task->size, task->piece) / task->piece;
+	size_t threads = min_size(min_size(pieces, processors()), MOST_THREADS);
+	pthread_t thread;
+
+	current = task;
+	pthread_cond_broadcast(&posted);
+	for (; members + 1 < threads && !gb_spawn(&thread, serve, NULL); members++)
+		pthread_detach(thread);
+}
+
+void gb_crew_share(void (*work)(void *data, size_t offset, size_t size), void *data, size_t size,
+		   size_t piece)
+{
+	struct task task = { work, data, size, piece, 0, 0 };
+	int cancellation;
+
+	/* The wait is a cancellation point, and the crew would be left with a dead stack. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+	pthread_mutex_lock(&lock);
+	if (!current && size > piece)
+		post(&task);
+	while (do_piece(&task))
+		;
+	while (task.done < size)
+		pthread_cond_wait(&finished, &lock);
+	if (current == &task)
+		current = NULL;
+	pthread_mutex_unlock(&lock);
+	pthread_setcancelstate(cancellation, NULL);
+}
