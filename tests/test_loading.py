@@ -135,28 +135,25 @@ def test_status_follows_a_load(run):
     env = run.environment() | ROOMY | {"LD_PRELOAD": run.shim}
     command = [run.path("scenarios/loading"), "by_steps", "experts", SMALL]
 
-    def after(steps):
+    def shows(steps, tensors):
+        """Whether, after these steps, so many tensors have come. None is for no load at all."""
         for step in steps:
             engine.process.stdin.write(step)
             size = engine.work()
-        return size
-
-    def shows(tensors):
-        expected = {"total_bytes": SMALL * size, "done_bytes": (tensors or 0) * size}
-        expected = None if tensors is None else expected
+        load = {"total_bytes": SMALL * size, "done_bytes": (tensors or 0) * size}
+        expected = None if tensors is None else load
         return eventually(lambda: shown(run, engine.pid)["loading"] == expected)
 
     with started(command, env, cwd=run.home) as engine:
-        size = after("-")
-        assert shows(0)
-        assert after("uu") and shows(2)
+        assert shows("-", 0)
+        assert shows("uu", 2)
         line = "\n  Load  [########                      ]   23.9 MiB of 95.5 MiB\n"
         assert line in greenboost(run).ok().stdout
-        assert after("u" * (SMALL - 2)) and shows(None)
+        assert shows("u" * (SMALL - 2), None)
 
         # A load that is given up, or that leaves tensors out, ends too.
-        assert after("fau") and shows(1)
-        assert after("f") and shows(None)
-        assert after("au") and shows(1)
-        assert after("l") and shows(None)
+        assert shows("fau", 1)
+        assert shows("f", None)
+        assert shows("au", 1)
+        assert shows("l", None)
         engine.finish()
