@@ -129,6 +129,17 @@ def test_anon_behaves_as_the_other_backends(run, case):
     assert stats["backend"].endswith("anon")
 
 
+@sanitized
+@pytest.mark.parametrize("way", ["live", "graph"])
+@pytest.mark.parametrize("case", ["tokens", "prompts"])
+def test_experts_in_anon_take_the_fast_path(run, case, way):
+    env = ROOMY | ANON | {"GREENBOOST_VRAM": "96M", "SIM_VRAM": "1G"}
+    stats = run("accel/paths", case, "moe", way, env=env).ok().stats
+    assert stats["backend"] == "anon"
+    assert stats["launches"]["cached" if case == "tokens" else "gathered"] > 0
+    assert stats["launches"]["in_place"] == 0
+
+
 @once
 @pytest.mark.sim_only
 def test_status_follows_a_load(run):

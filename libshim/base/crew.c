@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 
-/* With the caller. So many saturate the RAM of a desktop. */
+/* With the caller. The RAM's speed is the limit, so a large machine needs no more. */
 #define MOST_THREADS 8
 /* In milliseconds. It spans the gaps in a load, which has some thousands of tasks. */
 #define LINGER 200

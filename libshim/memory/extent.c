@@ -6,7 +6,7 @@
 #include "budget/backends.h"
 #include "budget/loans.h"
 
-/* The driver clears less than this in a tenth of a second. */
+/* For a smaller allocation, the driver's RAM takes less than a tenth of a second. */
 #define LEAST_BULK (256 * MiB)
 
 struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset)

@@ -15,7 +15,7 @@
 #define MOMENT 200
 #define GLANCE 2
 
-/* One thread's part of a copy. Waking a thread takes about as long as copying this much. */
+/* One thread's part of a copy. Much less would not repay waking it. */
 #define PIECE MiB
 
 /* What a host function is to do. It owns this. */
