@@ -101,6 +101,13 @@ def test_failures_spoil_nothing(run, case):
 
 @once
 @pytest.mark.sim_only
+def test_pages_that_cannot_move_stay_in_reach(run):
+    result = loading(run, "pages_cannot_leave", "dense", 3, GREENBOOST_VRAM="16M", **ANON)
+    assert result.stats["moved_bytes"] > 0
+
+
+@once
+@pytest.mark.sim_only
 @pytest.mark.parametrize("lasting", [0, 1])
 def test_nor_does_a_failure_of_any_call_in_an_allocation_or_a_move(run, lasting):
     env = {"GREENBOOST_VRAM": "16M", "GREENBOOST_RAM": "64M"} | ANON

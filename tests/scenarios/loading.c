@@ -40,6 +40,8 @@ static u64 *source;
 /* The shim's calls of mremap fail from this one on, and for so many. */
 static size_t first_refused, refused, remaps;
 static int refusal;
+/* So do all that would take pages away from the weights' addresses. */
+static bool stuck;
 
 GB_EXPORT void *mremap(void *from, size_t size, size_t new_size, int flags, ...)
 {
@@ -51,6 +53,10 @@ GB_EXPORT void *mremap(void *from, size_t size, size_t new_size, int flags, ...)
 	va_end(args);
 	if (to && refusal && ++remaps >= first_refused && remaps - first_refused < refused) {
 		errno = refusal;
+		return MAP_FAILED;
+	}
+	if (stuck && buffer && (CUdeviceptr)from - buffer->base < buffer->size) {
+		errno = ENOMEM;
 		return MAP_FAILED;
 	}
 	return (void *)syscall(SYS_mremap, from, size, new_size, flags, to);
@@ -93,6 +99,7 @@ static void release(void)
 {
 	CU(cuMemFree_v2(buffer->base));
 	free(buffer);
+	buffer = NULL;
 	for (size_t i = 0; i < ctx.count; i++)
 		ctx.tensors[i].data = 0;
 }
@@ -368,22 +375,44 @@ static void on_an_old_kernel(void)
 	CHECK_EQ(remaps, 1);
 }
 
-/* Weights leave VRAM for a hotter allocation and come back, so each kind of mremap is made. */
-static void load_and_move(void)
+/* The simulator's kernels can read memory that a GPU could not, so the driver is asked too. */
+static void check_reachable(void)
 {
-	CUdeviceptr hot[2] = { 0 };
+	size_t size = round_up(buffer->size, GRANULE);
+
+	check_all();
+	CHECK_EQ(gpu_bytes_in_ram(buffer->base, size) + gpu_bytes_on(0, buffer->base, size), size);
+}
+
+/*
+ * Weights leave VRAM for hotter allocations and come back, so each kind of mremap is made. Returns
+ * how many bytes came back.
+ */
+static size_t load_and_move(void)
+{
+	CUdeviceptr hot[6] = { 0 };
+	size_t in_ram;
 
 	if (!try_allocate())
-		return;
+		return 0;
 	upload_all();
 	for (size_t i = 0; i < ARRAY_SIZE(hot); i++)
 		cuMemAlloc_v2(&hot[i], GRANULE);
-	check_all();
+	check_reachable();
+	in_ram = gpu_bytes_in_ram(buffer->base, buffer->size);
 	for (size_t i = 0; i < ARRAY_SIZE(hot); i++)
 		CU(cuMemFree_v2(hot[i]));
-	check_all();
-	check_all();
+	check_reachable();
+	in_ram = sub_floor(in_ram, gpu_bytes_in_ram(buffer->base, buffer->size));
 	release();
+	return in_ram;
+}
+
+static void pages_cannot_leave(void)
+{
+	describe();
+	stuck = true;
+	CHECK_EQ(load_and_move(), 0);
 }
 
 /* These two print how many calls they failed in turn. */
@@ -392,7 +421,7 @@ static void each_remap_fails(void)
 	size_t objects;
 
 	describe();
-	load_and_move();
+	CHECK(load_and_move());
 	objects = sim_live_objects();
 	refusal = ENOMEM;
 	refused = 1;
@@ -459,6 +488,7 @@ static const struct test_case cases[] = {
 	CASE(in_huge_pages),
 	CASE(beside_a_child),
 	CASE(on_an_old_kernel),
+	CASE(pages_cannot_leave),
 	CASE(each_remap_fails),
 	CASE(each_call_of_an_upload_fails),
 	CASE(by_steps),
