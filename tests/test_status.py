@@ -22,9 +22,8 @@ pytestmark = pytest.mark.sim_only
 once = pytest.mark.builds("release")
 under_asan = pytest.mark.builds("asan")
 
-# struct gb_record, and its end, which an older shim does not write.
-RECORD = struct.Struct("8sQQQ32s12Q32s256s5Q")
-LOAD = struct.Struct("2Q")
+# struct gb_record.
+RECORD = struct.Struct("8sQQQ32s12Q32s256s7Q")
 
 
 def records(run):
@@ -208,11 +207,10 @@ def test_nothing_in_a_record_reaches_the_terminal_or_breaks_the_json(run):
     texts = [b"\033]0;title\a\n\nroot, pid 1: init", b'"}, {"pid": 1, \\', b"%n%s", b"\xff" * 999]
     with ExitStack() as stack:
         for number in range(1, 61):
-            figures = [rng.choice([0, 1, 2**63, 2**64 - 1, rng.getrandbits(64)]) for _ in range(19)]
+            figures = [rng.choice([0, 1, 2**63, 2**64 - 1, rng.getrandbits(64)]) for _ in range(21)]
             name, backend, why = (rng.choice([*texts, rng.randbytes(256)]) for _ in range(3))
             fields = *figures[:2], name, *figures[2:14], backend, why, *figures[14:]
-            load = LOAD.pack(*rng.sample(figures, 2)) if number % 2 else b""
-            forge(stack, run, number, RECORD.pack(b"gbrecrd1", number, *fields) + load)
+            forge(stack, run, number, RECORD.pack(b"gbrecrd2", number, *fields))
         text = greenboost(run).ok().stdout
         entries = json.loads(greenboost(run, "--json").ok().stdout)["processes"]
 
@@ -228,8 +226,8 @@ def test_nothing_in_a_record_reaches_the_terminal_or_breaks_the_json(run):
 
 @under_asan
 def test_what_only_looks_like_a_record_is_passed_over(run):
-    def record(number, magic=b"gbrecrd1"):
-        return RECORD.pack(magic, number, 1, 0, b"forged", *[1] * 12, b"", b"", *[0] * 5)
+    def record(number, magic=b"gbrecrd2"):
+        return RECORD.pack(magic, number, 1, 0, b"forged", *[1] * 12, b"", b"", *[0] * 7)
 
     with ExitStack() as stack:
         contents = [

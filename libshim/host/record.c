@@ -14,7 +14,6 @@
 #include <unistd.h>
 
 #define ID_DIGITS 16
-#define SHORTEST ((off_t)offsetof(struct gb_record, load))
 /* Another user can fill the directory, and must not hold up an allocation by that. */
 #define MOST_SWEPT 4096
 
@@ -26,8 +25,7 @@ static char *path_of(const char *ledger, uint64_t id)
 
 static bool could_be_record(const struct stat *file)
 {
-	return S_ISREG(file->st_mode) &&
-	       (file->st_size == sizeof(struct gb_record) || file->st_size == SHORTEST) &&
+	return S_ISREG(file->st_mode) && file->st_size == sizeof(struct gb_record) &&
 	       !(file->st_mode & (S_IWGRP | S_IWOTH));
 }
 
@@ -45,9 +43,8 @@ int gb_record_open(const char *ledger, uint64_t id, int mode, struct gb_sighting
 	free(path);
 	if (fd < 0)
 		return -1;
-	*record = (struct gb_record){ 0 };
 	if (!fstat(fd, &file) && could_be_record(&file) &&
-	    pread(fd, record, sizeof(*record), 0) == file.st_size &&
+	    pread(fd, record, sizeof(*record), 0) == sizeof(*record) &&
 	    record->magic == GB_RECORD_MAGIC && record->id == id) {
 		sighting->owner = file.st_uid;
 		return fd;

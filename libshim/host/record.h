@@ -10,8 +10,8 @@
 
 #include "base/util.h"
 
-/* "gbrecrd1". Another layout gets another number, unless it only has more at its end. */
-#define GB_RECORD_MAGIC 0x3164726365726267ULL
+/* "gbrecrd2". Another layout gets another number. */
+#define GB_RECORD_MAGIC 0x3264726365726267ULL
 
 /* In seconds: a day. */
 #define GB_LONGEST_RELEASE 86400
@@ -56,7 +56,6 @@ struct gb_record {
 	char program[32];
 	struct gb_figures figures;
 	struct gb_mailbox mailbox;
-	/* The record of an older shim ends here, and the rest reads as zeros. */
 	struct gb_load load;
 };
 
