@@ -56,7 +56,7 @@ def least_frequent(half_life: float) -> Policy:
 
 
 def uses_over_age(layers: int) -> Policy:
-    """The shim's rule: with_use() and worth_of() in table_kernels.c."""
+    """The shim's rule: with_uses() and worth_of() in table_kernels.c."""
     return Policy(
         lambda use: use.mark / (1 + use.idle / layers / FADING) + 1,
         lambda marks, idle: marks / np.ceil(idle / layers),

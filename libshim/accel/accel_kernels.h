@@ -126,11 +126,18 @@ struct gb_copy {
 	u64 size;
 };
 
-/* Counts the @columns of a batch that each expert has. */
+/* So many of a large batch's last tokens count as uses. More or fewer miss more in the reply. */
+#define GB_RECENT 64
+
+/* By expert: how many columns of a batch it has, and how many of those are of recent tokens. */
+struct gb_columns {
+	u32 all[GB_MAX_EXPERTS], recent[GB_MAX_EXPERTS];
+};
+
 struct gb_count {
 	const u32 *ids;
-	u32 *columns;
-	u32 count, per_token, ids_stride, experts;
+	struct gb_columns *columns;
+	u32 tokens, per_token, ids_stride;
 };
 
 /* How to copy an expert of one group into a slot. */
@@ -156,7 +163,8 @@ struct gb_route {
 
 struct gb_admit {
 	struct gb_table table;
-	const u32 *columns; /* see gb_count */
+	const struct gb_columns *columns;
+	u32 tick;	    /* how far the clock moves first */
 	u32 first, experts; /* the group's entries */
 	u32 quota;	    /* the most slots that the group may end up with */
 
@@ -169,7 +177,7 @@ struct gb_admit {
 struct gb_commit {
 	struct gb_table table;
 	struct gb_counting counting;
-	const u32 *columns; /* after gb_admit */
+	const u32 *columns; /* all, by expert; read only after gb_admit */
 	u64 slot_bytes;
 	u32 first;
 	u32 counted; /* as uses and lookups: true for one launch of each layer */
@@ -190,7 +198,7 @@ struct gb_gather {
 	struct gb_copy whole; /* the tensor with its tail */
 	struct gb_paging paging;
 	struct gb_counting counting;
-	const u32 *columns; /* see gb_count */
+	const u32 *columns; /* all, by expert */
 	const u32 *slot_of; /* by expert; NULL if there is no cache */
 	const u8 *slots;
 	u64 stride;

@@ -87,7 +87,7 @@ static CUresult start_counters(struct gb_helpers *helpers, struct gb_device *dev
 	helpers->counting =
 		(struct gb_counting){ &common->counters, &helpers->mirror_on_gpu->counters };
 	helpers->forecast = &common->forecast;
-	helpers->columns = common->columns;
+	helpers->columns = &common->columns;
 	err = gb_cu.cuMemsetD8Async((CUdeviceptr)common, 0, sizeof(*common), helpers->side);
 	if (!err)
 		err = gb_cu.cuMemcpyHtoDAsync_v2((CUdeviceptr)&common->counters, &mirror->counters,

@@ -35,7 +35,7 @@ enum gb_helper {
 struct gb_common {
 	struct gb_gpu_counters counters;
 	struct gb_forecast forecast;
-	u32 columns[GB_MAX_EXPERTS]; /* see gb_count */
+	struct gb_columns columns;
 };
 
 /* The RAM that they share with the host. */
@@ -54,7 +54,7 @@ struct gb_helpers {
 	struct gb_arena common;
 	struct gb_counting counting;
 	struct gb_forecast *forecast;
-	u32 *columns;
+	struct gb_columns *columns;
 	struct gb_mirror *mirror, *mirror_on_gpu;
 	size_t news_taken;
 };

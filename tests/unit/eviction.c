@@ -186,6 +186,27 @@ UNIT_CASE(a_batch_with_more_experts_than_slots_keeps_its_hits)
 	assert_false(cache.entry_in[cache.head.vacancies.spare[0].slot]);
 }
 
+/* Expert 0 is the prompt's favourite, but the last tokens use only 1, and 2, which it brings in. */
+UNIT_CASE(what_a_prompts_last_tokens_used_outlasts_the_rest)
+{
+	static struct gb_columns columns;
+	u32 ids[4 * GB_RECENT] = { 0 };
+
+	start(3, 0);
+	hits(1);
+	for (int i = 0; i < 8; i++)
+		hits(0);
+	for (u32 i = 0; i < GB_RECENT; i++)
+		ids[3 * GB_RECENT + i] = 1 + i % 2;
+	gb_count((struct gb_count){ ids, &columns, ARRAY_SIZE(ids), 1, 1 });
+	gb_admit(
+		(struct gb_admit){ table, &columns, GB_RECENT * GB_TOKEN, 0, EXPERTS, .quota = 3 });
+	gb_commit((struct gb_commit){ table, .columns = columns.all });
+	assert_true(cache.slot_of[0] && cache.slot_of[1] && cache.slot_of[2]);
+	assert_false(hits(3));
+	assert_false(cache.slot_of[0]);
+}
+
 #define FEW 14
 #define GROUPS 3
 #define SLOTS 14
@@ -346,7 +367,7 @@ UNIT_CASE(a_large_batch_foresees_each_tokens_choice)
 	struct gb_foresee how = { cache.forecast.columns, input[0], 2,
 				  ARRAY_SIZE(input),	  2,	    { rows[0], biases, 5, false } };
 	struct gb_news news[5];
-	u32 none[EXPERTS] = { 0 };
+	static const struct gb_columns none;
 
 	start(2, 0);
 	for (size_t e = 0; e < 5; e++)
@@ -356,7 +377,8 @@ UNIT_CASE(a_large_batch_foresees_each_tokens_choice)
 		input[t][t % 5] = 1;
 	}
 	on_blocks(2, gb_foresee(how));
-	gb_admit((struct gb_admit){ table, none, 0, EXPERTS, 1, 5, cache.forecast.columns, news });
+	gb_admit((struct gb_admit){ table, &none, 0, 0, EXPERTS, 1, 5, cache.forecast.columns,
+				    news });
 	for (size_t e = 0; e < 5; e++) {
 		assert_int_equal(news[e].columns, ((u8[]){ 3, 2, 11, 2, 4 })[e]);
 		assert_int_equal(cache.forecast.columns[e], 0);
@@ -395,6 +417,7 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_launch_never_evicts_what_it_needs),
 	cmocka_unit_test(there_is_a_victim_for_every_miss),
 	cmocka_unit_test(a_batch_with_more_experts_than_slots_keeps_its_hits),
+	cmocka_unit_test(what_a_prompts_last_tokens_used_outlasts_the_rest),
 	cmocka_unit_test(a_guess_that_is_halted_anywhere_is_completed),
 	cmocka_unit_test(the_best_experts_that_are_missing_are_guessed_and_evict_nothing),
 	cmocka_unit_test(what_was_fetched_two_layers_ahead_is_kept_until_its_layer),

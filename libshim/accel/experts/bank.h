@@ -25,6 +25,7 @@ struct gb_bank {
 	size_t limit;	       /* the most that the engine's kernels can address */
 	unsigned int floor;    /* the ids of one token, or @promised if that is more */
 	unsigned int promised; /* the most ids of any launch on slots, which may be in a graph */
+	uint64_t batch_step;   /* the serial of the last step that had a large batch */
 };
 
 size_t gb_bank_slot_bytes(const struct gb_bank *bank);

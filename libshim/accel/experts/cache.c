@@ -81,7 +81,7 @@ static CUresult commit(const struct gb_helpers *helpers, CUstream stream,
 	/* A token moves the clock once for each layer that uses the bank. */
 	struct gb_commit how = { bank->table,
 				 helpers->counting,
-				 helpers->columns,
+				 helpers->columns->all,
 				 gb_bank_slot_bytes(bank),
 				 group->first,
 				 counted,
@@ -209,20 +209,34 @@ CUresult gb_cache_in(const struct gb_helpers *helpers, const struct gb_turn *tur
 	return err;
 }
 
-/* Only free slots are written, so the table is true wherever this fails. */
-static CUresult admit(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group,
-		      bool foreseen)
+/* All layers' recent tokens are the same ones, so the clock moves once for them all. */
+static u32 tick_for(struct gb_bank *bank, const struct gb_binding *binding)
 {
-	const struct gb_bank *bank = group->bank;
+	bool first = bank->batch_step != binding->step->serial;
+
+	bank->batch_step = binding->step->serial;
+	return first ? (u32)min_size(binding->ids->tokens, GB_RECENT) * GB_TOKEN : 0;
+}
+
+/* Only free slots are written, so the table is true wherever this fails. */
+static CUresult admit(const struct gb_helpers *helpers, CUstream stream,
+		      const struct gb_binding *binding, struct gb_group *group)
+{
+	struct gb_bank *bank = group->bank;
 	size_t layers = layers_in(bank);
 	struct gb_filling filling = gb_group_filling(group);
-	struct gb_admit how = { bank->table, helpers->columns, group->first, bank->experts,
-				.quota =
-					(u32)((bank->slots - bank->spares + layers - 1) / layers) };
+	struct gb_admit how = {
+		bank->table,
+		helpers->columns,
+		tick_for(bank, binding),
+		group->first,
+		bank->experts,
+		.quota = (u32)((bank->slots - bank->spares + layers - 1) / layers)
+	};
 	CUresult err;
 
 	group->batched = true;
-	if (foreseen) {
+	if (take_routed(group, binding).foreseen) {
 		how.next_experts = group->next->bank->experts;
 		how.foreseen = helpers->forecast->columns;
 		how.next_news = group->next->bank->table.news + group->next->first;
@@ -240,15 +254,13 @@ static CUresult cache_batch(const struct gb_helpers *helpers, const struct gb_tu
 			    const struct gb_binding *binding, struct gb_group *group)
 {
 	struct gb_route route = { .translates = false };
-	bool foreseen;
 	CUresult err;
 
 	if (count_of(binding->ids) <= GB_SMALL_BATCH)
 		return look_up(helpers, turn, binding, group, &route);
-	foreseen = take_routed(group, binding).foreseen;
 	note_use(group, binding);
 	err = gb_side_stream_join(&turn->aside->upkeep, turn->stream);
-	return err ? err : admit(helpers, turn->stream, group, foreseen);
+	return err ? err : admit(helpers, turn->stream, binding, group);
 }
 
 static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *stage,
@@ -259,7 +271,7 @@ static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *st
 	struct gb_gather gather = {
 		.paging = gb_model_paging(x->model),
 		.counting = helpers->counting,
-		.columns = helpers->columns,
+		.columns = helpers->columns->all,
 		.stride = x->tensor->stride,
 		.experts = x->tensor->experts,
 	};
@@ -283,19 +295,19 @@ CUresult gb_gather_in(const struct gb_helpers *helpers, struct gb_stage *stage,
 {
 	const struct gb_ids *ids = binding->ids;
 	struct gb_group *group = set->weights[0]->group;
-	struct gb_count count = { (const u32 *)ids->addr, helpers->columns, count_of(ids),
-				  ids->per_token,	  ids->stride,	    GB_MAX_EXPERTS };
+	struct gb_count count = { (const u32 *)ids->addr, helpers->columns, ids->tokens,
+				  ids->per_token, ids->stride };
 	CUresult err = gb_helper_launch(helpers, GB_COUNT, turn->stream, &count);
 	bool cached = !err && group && group->bank->table.head;
 	bool first = cached && is_first(group, binding);
-	bool learns = first && !turn->capture && gb_batch_is_learned(group, count.count);
+	bool learns = first && !turn->capture && gb_batch_is_learned(group, count_of(ids));
 
 	if (first)
 		cached = !cache_batch(helpers, turn, binding, group);
 	if (cached)
 		cached = !gb_side_stream_join(&turn->aside->upkeep, turn->stream);
-	stage->pace.columns = count.count;
-	if (learns || turn->capture || group != stage->learned || count.count <= GB_SMALL_BATCH)
+	stage->pace.columns = count_of(ids);
+	if (learns || turn->capture || group != stage->learned || count_of(ids) <= GB_SMALL_BATCH)
 		stage->learned = NULL;
 	if (learns && cached)
 		gb_stage_learn(stage, helpers, turn->stream, set, binding->step->serial);

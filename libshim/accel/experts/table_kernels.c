@@ -2,8 +2,8 @@
 #include "accel/accel_kernels.h"
 
 /*
- * What a slot's claim has in place of uses; a free slot has 0. An expert that a prompt brought in
- * has so much for each of its columns, and goes before any that a token has needed.
+ * What a slot's claim has in place of uses; a free slot has 0. An expert that a prompt brought in,
+ * but that none of its last tokens used, has so much for each of its columns, and so goes first.
  */
 #define ADMITTED 1e-10F
 #define SET_ASIDE 1e30F
@@ -46,11 +46,11 @@ GB_DEVICE void set_aside(struct gb_table t, u32 slot, u32 spare)
 	t.head->vacancies.spare[spare].entry = 0;
 }
 
-GB_DEVICE struct gb_history with_use(struct gb_history history, u32 now)
+GB_DEVICE struct gb_history with_uses(struct gb_history history, u32 uses, u32 now)
 {
 	float idle = (float)(now - history.last) / GB_TOKEN;
 
-	return claim_of(history.uses / (1 + idle / FADING) + 1, now);
+	return claim_of(history.uses / (1 + idle / FADING) + (float)uses, now);
 }
 
 /*
@@ -67,20 +67,24 @@ GB_DEVICE float worth_of(struct gb_history claim, u32 now)
 /* An id that names no expert is one that the engine's kernels pass over. */
 GB_KERNEL gb_count(struct gb_count p)
 {
-	GB_SHARED u32 columns[GB_MAX_EXPERTS];
+	GB_SHARED struct gb_columns columns;
 
-	gb_for_each_item(e, p.experts)
-		columns[e] = 0;
+	gb_for_each_item(e, GB_MAX_EXPERTS)
+		columns.all[e] = columns.recent[e] = 0;
 	gb_barrier();
-	gb_for_each_item(i, p.count) {
-		u32 id = p.ids[i / p.per_token * p.ids_stride + i % p.per_token];
+	gb_for_each_item(i, p.tokens * p.per_token) {
+		u32 token = i / p.per_token, id = p.ids[token * p.ids_stride + i % p.per_token];
 
-		if (id < p.experts)
-			gb_fetch_inc(&columns[id]);
+		if (id < GB_MAX_EXPERTS)
+			gb_fetch_inc(&columns.all[id]);
+		if (id < GB_MAX_EXPERTS && p.tokens - token <= GB_RECENT)
+			gb_fetch_inc(&columns.recent[id]);
 	}
 	gb_barrier();
-	gb_for_each_item(e, p.experts)
-		p.columns[e] = columns[e];
+	gb_for_each_item(e, GB_MAX_EXPERTS) {
+		p.columns->all[e] = columns.all[e];
+		p.columns->recent[e] = columns.recent[e];
+	}
 }
 
 /* The lane's slot that is worth least. Its key is the higher for that, and unlike any other's. */
@@ -151,6 +155,16 @@ GB_DEVICE u64 enter(const struct gb_commit *p, struct gb_job job)
 	return gb_smaller(tiles * GB_TILE, p->slot_bytes);
 }
 
+/* For an expert that gb_admit has brought in. */
+GB_DEVICE struct gb_history first_claim(const struct gb_commit *p, u32 expert, u32 now)
+{
+	struct gb_history history = p->table.history[p->first + expert];
+
+	if (history.uses > 0 && history.last == now)
+		return history;
+	return claim_of((float)p->columns[expert] * ADMITTED, now);
+}
+
 /* By one thread. */
 GB_DEVICE void count_launch(const struct gb_commit *p, u32 uses, u32 misses, const u64 *guessed)
 {
@@ -181,14 +195,14 @@ GB_KERNEL gb_commit(struct gb_commit p)
 	gb_for_each_item(i, uses) {
 		struct gb_history history = t.history[t.head->used[i]];
 
-		histories[i] = p.counted ? with_use(history, now) : history;
+		histories[i] = p.counted ? with_uses(history, 1, now) : history;
 	}
 	gb_for_each_item(j, jobs) {
 		struct gb_job job = t.head->job[j];
 
 		guessed[j] = enter(&p, job);
 		if (!uses)
-			t.claim[job.slot] = claim_of((float)p.columns[job.expert] * ADMITTED, now);
+			t.claim[job.slot] = first_claim(&p, job.expert, now);
 	}
 	gb_barrier();
 	gb_for_each_item(i, uses) {
@@ -212,6 +226,16 @@ GB_DEVICE void tell_foreseen(const struct gb_admit *p)
 	}
 }
 
+/* The reply to a prompt goes on from its last tokens, so their experts are the ones to keep. */
+GB_DEVICE void count_recent(struct gb_table t, u32 entry, u32 uses, u32 now)
+{
+	u32 slot = t.slot_of[entry];
+
+	t.history[entry] = with_uses(t.history[entry], uses, now);
+	if (slot)
+		t.claim[slot - 1] = t.history[entry];
+}
+
 /*
  * Gives free slots to the experts that a large batch uses most, up to the group's quota: then
  * every layer has some to copy, and its compute to hide behind that. A prompt evicts nothing.
@@ -221,6 +245,7 @@ GB_KERNEL gb_admit(struct gb_admit p)
 	GB_SHARED u32 demand[GB_MAX_EXPERTS];
 	GB_SHARED u32 held, wanted, taken;
 	struct gb_table t = p.table;
+	u32 now = t.head->clock + p.tick;
 
 	if (!gb_thread())
 		held = wanted = taken = 0;
@@ -228,12 +253,14 @@ GB_KERNEL gb_admit(struct gb_admit p)
 	gb_barrier();
 
 	gb_for_each_item(e, p.experts) {
-		u32 columns = p.columns[e], slot = t.slot_of[p.first + e];
+		u32 columns = p.columns->all[e], slot = t.slot_of[p.first + e];
 
 		t.news[p.first + e].columns = (u8)gb_smaller(columns, 255);
 		demand[e] = slot ? 0 : columns;
 		if (slot)
 			gb_fetch_inc(&held);
+		if (p.columns->recent[e])
+			count_recent(t, p.first + e, p.columns->recent[e], now);
 	}
 	gb_barrier();
 
@@ -265,6 +292,7 @@ GB_KERNEL gb_admit(struct gb_admit p)
 		return;
 	t.head->jobs = (u32)gb_smaller(wanted, taken);
 	t.head->uses = 0;
+	t.head->clock = now;
 }
 
 GB_KERNEL gb_drop(struct gb_edit p)
