@@ -172,6 +172,7 @@ class Child:
 
     def stop(self) -> None:
         """Asks it to end, and gives it time: freeing a large model comes before writing stats."""
+        self._asked = time.monotonic()
         self._process.terminate()
         while self._running():
             pass

@@ -2,24 +2,30 @@
 
 import json
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bench import BenchError
+from bench import BenchError, host
+from bench.card import PROCESS_OVERHEAD
 from bench.child import Command
+from bench.digests import USABLE_RAM
 from bench.llama_server import PROGRAM, serving, why_no_server
 from bench.plan_cases import ASIDE, CARD
-from bench.report import Result
+from bench.report import Result, progress
 from bench.rig import Rig
 from bench.shim import Settings, read_stats
-from bench.suite import Suite
-from bench.units import size_option
+from bench.suite import FULL_BUDGET, Suite
+from bench.units import GIB, size_option
 
 # With these, GreenBoost is the better choice wherever it is left one.
 SPEEDS = {"GREENBOOST_LINK_SPEED": "50", "GREENBOOST_RAM_SPEED": "20"}
 SIDE_BY_SIDE = 5
+# The longest context and the largest batch of any line take less than this.
+BESIDES_WEIGHTS = 3 * GIB
+# A warm-up would read every expert, and the request shows as well that the model runs.
+QUICK = ("-t", "2", "--no-warmup")
 
 
 @dataclass(frozen=True)
@@ -69,9 +75,16 @@ def try_line(rig: Rig, model: Path, budget: int, number: int, line: Line) -> lis
     env["GREENBOOST_LEDGER"] = str(home / "ledger")
     plan = _ask(rig, ["plan", "--vram", size_option(budget)], model, line.flags, env)
     settings = Settings(vram=budget, report=None, log="info")
-    with serving(rig, model, settings, [*line.flags.split(), "-t", "2"], **env) as server:
-        server.client.ask("/completion", {"prompt": list(range(40)), "n_predict": 2})
+    flags, request = [*line.flags.split(), *QUICK], {"prompt": list(range(40)), "n_predict": 2}
+    progress(f"  {line}: loading")
+    with ThreadPoolExecutor(1) as asker, serving(rig, model, settings, flags, **env) as server:
+        progress(f"  {line}: answering")
+        # This thread stays free to end the server, which is all that can cut a request short.
+        answer = asker.submit(server.client.ask, "/completion", request)
+        server.child.wait_until(answer.done)
+        answer.result()
         aside, seen = server.child.has_said(ASIDE), server.child.has_said("dry run")
+        progress(f"  {line}: stopping")
     stats = None if aside or not server.stats else read_stats(server.stats)
     whole = stats and stats.peak_vram + stats.peak_ram >= plan["sizes"]["weights"]
     faults = {
@@ -83,23 +96,40 @@ def try_line(rig: Rig, model: Path, budget: int, number: int, line: Line) -> lis
     return [fault for fault, found in faults.items() if found]
 
 
+def side_by_side(weights: int, budget: int, free_vram: int) -> int:
+    """Each server has a ledger of its own, so nothing else keeps them within the machine's RAM."""
+    by_ram = int(host.available_ram() * USABLE_RAM) // (weights + BESIDES_WEIGHTS)
+    return max(1, min(SIDE_BY_SIDE, by_ram, free_vram // (budget + PROCESS_OVERHEAD)))
+
+
 def verdicts(suite: Suite, result: Result, name: str) -> None:
-    result.skipped = why_no_server(suite.rig)
+    """A verdict goes by proportions, so the model and its budget are a quarter of the full size."""
+    rig = suite.rig
+    result.skipped = why_no_server(rig)
     if result.skipped:
         return
-    model, _ = suite.model(name)
-    lines = [line for line in LINES if suite.rig.llama.has_expert_cache or not line.config]
+    model, weights = suite.model(name)
+    budget = suite.budget(min(suite.scaled(FULL_BUDGET), FULL_BUDGET // 4))
+    lines = [line for line in LINES if rig.llama.has_expert_cache or not line.config]
 
-    def faults(number: int) -> list[str]:
+    def faults(number: int, line: Line) -> list[str]:
         try:
-            return try_line(suite.rig, model, suite.budget(), number, lines[number])
+            return try_line(rig, model, budget, number, line)
         except BenchError as error:
             return [str(error)]
 
-    with ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
-        for line, found in zip(lines, pool.map(faults, range(len(lines))), strict=True):
-            verdict = "stands aside" if line.aside else "uses GreenBoost"
-            result.check(str(line), not found, "; ".join(found) or verdict)
+    workers = side_by_side(weights.gpu, budget, rig.card.free)
+    progress(f"  {len(lines)} command lines, {workers} at a time")
+    with ThreadPoolExecutor(workers) as pool:
+        trials = {pool.submit(faults, number, line): line for number, line in enumerate(lines)}
+        try:
+            for trial in as_completed(trials):
+                line, found = trials[trial], trial.result()
+                verdict = "stands aside" if line.aside else "uses GreenBoost"
+                result.check(str(line), not found, "; ".join(found) or verdict)
+        except KeyboardInterrupt:
+            rig.spawner.stopped.set()
+            raise
 
 
 def show_comparison(result: Result, found: Any) -> None:
