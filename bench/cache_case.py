@@ -3,12 +3,12 @@
 import json
 import os
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 from bench.child import Command
 from bench.report import Result
 from bench.suite import Suite
+from bench.torch_case import why_no_packages
 from bench.units import MIB
 
 PACKAGES = ("torch", "transformers")
@@ -45,8 +45,8 @@ def show(result: Result, output: str) -> None:
 
 
 def against_offloading(suite: Suite, result: Result) -> None:
-    if not all(map(find_spec, PACKAGES)):
-        result.skipped = f"needs {', '.join(PACKAGES)}"
+    result.skipped = why_no_packages(PACKAGES)
+    if result.skipped:
         return
     numbers = (max(2, round(LAYERS * suite.scale)), STEPS, SHORT, LONG)
     argv = [sys.executable, "-m", "bench.cache_timed", *map(str, numbers)]

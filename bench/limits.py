@@ -1,4 +1,4 @@
-"""The speeds that the link allows."""
+"""The speeds that the link or the disk allows."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ class Step:
     """One pass over the weights: a step of decoding, or a micro-batch of a prompt."""
 
     tokens: int
-    crossing: float  # bytes that it reads, and that are not in VRAM
+    crossing: float  # bytes that it reads, and that have to come over the link or from the disk
 
     def limit(self, link: float) -> float:
         """In tokens a second, with all compute hidden behind the copies."""

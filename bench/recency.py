@@ -71,22 +71,29 @@ def _hit_rates(routing: policies.Routing, experts: int) -> Iterator[float]:
         yield 1 - missed / ((len(wanted) - cold) * used)
 
 
+def read_routing(model: Model, trace: Path) -> policies.Routing:
+    chosen: dict[int, list[NDArray[np.int16]]] = {}
+    for layer, scores, _ in _records(trace):
+        chosen.setdefault(layer, []).append(_chosen(scores, model.number("expert_used_count")))
+    if not chosen:
+        raise BenchError("the trace has no whole batch; the model needs two layers")
+    return np.stack([np.concatenate(batches) for batches in chosen.values()], axis=1)
+
+
 def measure(model: Model, trace: Path) -> Figures:
     used = model.number("expert_used_count")
     tensors = {tensor.name: tensor for tensor in model.tensors}
-    chosen: dict[int, list[NDArray[np.int16]]] = {}
     last_inputs: dict[int, Floats] = {}
     guessed = []
     for layer, scores, inputs in _records(trace):
-        chosen.setdefault(layer, []).append(_chosen(scores, used))
         last_inputs[layer] = inputs
         if layer - 1 in last_inputs:
             router = random_floats(tensors[f"blk.{layer}.ffn_gate_inp.weight"])
             guess = _chosen(last_inputs[layer - 1] @ router.T, used)
-            guessed.append(_shared(chosen[layer][-1][:INPUTS], guess))
+            guessed.append(_shared(_chosen(scores[:INPUTS], used), guess))
     if not guessed:
         raise BenchError("the trace has no two routers in a row; the model needs three layers")
-    routing = np.stack([np.concatenate(batches) for batches in chosen.values()], axis=1)
+    routing = read_routing(model, trace)
     if len(routing) <= TRACED.prompt:
         raise BenchError(f"the trace needs two batches of {TRACED.prompt} tokens")
     hits = tuple(_hit_rates(routing, model.number("expert_count")))

@@ -18,6 +18,7 @@ from bench import (
     server_case,
     speed_cases,
     torch_case,
+    torch_job_cases,
     verdict_cases,
 )
 from bench.comparisons import Comparison, compare
@@ -112,6 +113,7 @@ CASES = (
     Case("moe-memfd", speed_cases.backends, ("moe",), "--backend memfd against driver"),
     Case("moe-disk", disk_case.half_on_disk, ("moe",), "half of the model on disk"),
     Case("moe-start", file_case.start, ("moe",), "llama-server: time to the first token"),
+    Case("moe-26g", file_case.short_of_ram, ("moe",), "llama-server in 26 GiB of RAM, no flags"),
     Case("moe-file", file_case.larger_than_memory, ("moe",), "1.5 times VRAM and RAM, no flags"),
     _three_ways("hybrid", "hybrid", speed_cases.MOE, "Hybrid MoE {}", "a prompt, and decode"),
     Case("hybrid-compare", verdict_cases.compare, ("hybrid",), "greenboost compare"),
@@ -171,6 +173,17 @@ CASES = (
     Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
     Case("dense-disk", disk_case.half_on_disk, ("dense",), "half of the model on disk"),
     Case("pytorch", torch_case.three_ways, (), "speed: a prompt and decode, against accelerate"),
+    Case("flux", torch_job_cases.flux, (), "Flux's step, also as a CUDA graph, against offloads"),
+    Case("flux-compiled", torch_job_cases.flux_compiled, (), "the same under torch.compile"),
+    Case("flux-images", torch_job_cases.flux_images, (), "three images, with T5 and the VAE"),
+    Case("flux-images-4g", torch_job_cases.small_flux_images, (), "a third of Flux, in 4 GiB"),
+    Case("lora", torch_job_cases.lora, (), "peft's LoRA on Qwen3 8B, loaded in two ways"),
+    Case("resnet", torch_job_cases.resnet, (), "training ResNet-50, at 1.5 times the budget"),
+    Case("adamw", torch_job_cases.adamw, (), "training Qwen3 1.7B, at 2.5 times the budget"),
+    Case(
+        "moe-generate", torch_job_cases.moe_generate, (), "transformers' MoE, at twice the budget"
+    ),
+    Case("pytorch-fits", torch_job_cases.fits, (), "the shim's cost in training that fits"),
     Case("ram-cache", cache_case.against_offloading, (), "speed: transformers' KV cache in RAM"),
 )
 

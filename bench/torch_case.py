@@ -1,6 +1,8 @@
-"""The case that times PyTorch."""
+"""The case that times a dense model in PyTorch, and how any of PyTorch's cases starts."""
 
+import os
 import sys
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,14 +21,26 @@ STEPS = 4
 ROUNDS = 2
 
 
+def why_no_packages(packages: Iterable[str]) -> str:
+    """The reason to skip a case that needs them; empty if there is none."""
+    missing = [name for name in packages if not find_spec(name)]
+    return f"needs {', '.join(missing)}" if missing else ""
+
+
+def python_command(label: str, module: str, *arguments: object) -> Command:
+    """The libraries may be on this process's PYTHONPATH, so that is kept."""
+    argv = [sys.executable, "-m", module, *map(str, arguments)]
+    places = (str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH"))
+    return Command(f"PyTorch, {label}", argv, {"PYTHONPATH": os.pathsep.join(filter(None, places))})
+
+
 def _command(label: str, *numbers: int) -> Command:
-    argv = [sys.executable, "-m", "bench.torch_timed", *map(str, numbers)]
-    return Command(f"PyTorch, {label}", argv, {"PYTHONPATH": str(Path(__file__).parent.parent)})
+    return python_command(label, "bench.torch_timed", *numbers)
 
 
 def three_ways(suite: Suite, result: Result) -> None:
-    if not all(map(find_spec, PACKAGES)):
-        result.skipped = f"needs {', '.join(PACKAGES)}"
+    result.skipped = why_no_packages(PACKAGES)
+    if result.skipped:
         return
     rig, budget = suite.rig, suite.budget()
     layers = max(1, round(torch_shape.LAYERS * suite.scale))

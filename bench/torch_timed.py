@@ -5,7 +5,6 @@ usage: torch_timed.py LAYERS PROMPT STEPS ROUNDS [VRAM]
 With VRAM, in bytes, accelerate places the model as it does for device_map="auto".
 """
 
-import hashlib
 import sys
 import time
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from accelerate.utils import set_module_tensor_to_device
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
 from bench import torch_shape
+from bench.torch_jobs.timing import digest
 
 
 def load(layers: int, vram: int | None) -> Any:
@@ -46,9 +46,7 @@ def measure(test: str, tokens: int, rounds: int, run: Callable[[], list[Any]]) -
         rows = run()
         print(f"speed {test} {tokens / (time.perf_counter() - start)}")
         for position, row in enumerate(rows):
-            if not row.isfinite().all() or row.min() == row.max():
-                sys.exit("the logits are degenerate, so they would match anything")
-            print(f"row {tokens} {position} {hashlib.sha256(row.numpy().tobytes()).hexdigest()}")
+            print(f"row {tokens} {position} {digest(row)}")
 
 
 def main(layers: int, prompt: int, steps: int, rounds: int, vram: int | None = None) -> None:

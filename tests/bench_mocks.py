@@ -8,7 +8,7 @@ from pathlib import Path
 # One script plays every program, by the name that it is called. $MOCK is the directory of the
 # state that they share, and $FAULT names something for them to get wrong.
 MOCK_PROGRAM = r"""
-import json, os, signal, sys, time
+import json, os, signal, struct, sys, time
 
 MIB = 1 << 20
 name, args, env = os.path.basename(sys.argv[0]), sys.argv[1:], os.environ
@@ -48,11 +48,14 @@ def serve(flags):
         wrong = stats and fault == "logits" and len(prompt) > 500 and slot == 0
         top = [dict(id=7, logprob=-len(prompt) - 1e-6 * bool(wrong))]
         speed = 50 if stats else 40 if "--cpu-moe" in args else 100
+        speed -= 5 * ("GREENBOOST_RAM" in env and fault == "slow-disk")
         timings = dict(predicted_per_second=speed, prompt_per_second=900)
         if "--spec-type" in args and fault != "no-drafts":
             accepted = 0 if fault == "bad-drafts" else 20 - bool(stats and fault == "other-drafts")
             timings.update(draft_n=60, draft_n_accepted=accepted)
-        return dict(id_slot=slot, content="w7", timings=timings,
+        stride = 1 + (fault == "wanders")
+        tokens = [len(prompt) + 1 + stride * at for at in range(request["n_predict"])]
+        return dict(id_slot=slot, content="w7", timings=timings, tokens=tokens,
                     completion_probabilities=[dict(id=7, top_logprobs=top)] * request["n_predict"])
 
     class Handler(BaseHTTPRequestHandler):
@@ -87,6 +90,29 @@ def serve(flags):
     signal.signal(signal.SIGTERM, lambda *_: (use_vram(0), stats and write_stats(), os._exit(0)))
     HTTPServer((flags["--host"], int(flags["--port"])), Handler).serve_forever()
 
+def write_trace(path):
+    # Of one layer's eight experts, each token uses the pair after the last token's.
+    scores = [expert // 2 == token % 4 for token in range(512) for expert in range(8)]
+    with open(path, "wb") as file:
+        file.write(3 * struct.pack("4i4096f64f", 0, 512, 8, 1, *scores, *[0] * 64))
+
+def run_torch_job(program, job, *numbers):
+    tests = dict(steps=["eager", "graph"], compiled=["eager", "compiled"], generate=["answer"],
+                 images=["first-image", "vae", "later-images"],
+                 offloads=["by-hand-3", "diffusers-leaf"]).get(job, ["training"])
+    print("A library's chatter")
+    for order, test in enumerate(tests):
+        seconds = (2 + 2 * order) if stats else (4 - order) if job == "offloads" else 1
+        wrong = fault == ("wrong-step" if stats else "wrong-" + test)
+        print("warm-up", test, 50, "aa")
+        print("step", test, seconds - 0.5, "bb")
+        print("step", test, seconds + 0.5, "xx" if wrong else "cc")
+    if job == "offloads":
+        print("unfit by-hand-12")
+    if tests == ["training"]:
+        print("result weights", "xx" if stats and fault == "wrong-weights" else "dd")
+    print("peak", 3000 * MIB * (fault != "cut-short"))
+
 def run_job(words):
     job = dict(word.split("=") for word in words)
     job = {key: int(value) if value.isdigit() else value for key, value in job.items()}
@@ -95,6 +121,8 @@ def run_job(words):
     if "save" in job:
         open(job["save"], "w").close()
         return print("first_token 2.5\nrow 1 0 aa\nspeed context 1\ndone", flush=True)
+    if "trace" in job:
+        write_trace(job["trace"])
     if "restore" in job:
         open(job["restore"]).close()
     if job["drafted"] and fault == "draft-crash":
@@ -157,6 +185,8 @@ elif name == "card":
     if args[0] == "hold":
         sys.stdin.read()
         os.unlink(state + "/held")
+elif name == "python":
+    run_torch_job(*args[1:])
 elif name == "llama-server":
     serve(dict(zip(args, args[1:])))
 elif name == "logits" and len(args) == 1:
@@ -213,8 +243,8 @@ int nvmlDeviceGetMemoryInfo(void *device, unsigned long long *memory)
 
 
 def install_mocks(top: Path) -> Path:
-    """Makes llama/, build/ and nvml.so in `top`."""
-    programs = ["llama/bin/llama-bench", "llama/bin/llama-server", "build/greenboost"]
+    """Makes llama/, build/, python and nvml.so in `top`."""
+    programs = ["llama/bin/llama-bench", "llama/bin/llama-server", "build/greenboost", "python"]
     programs += [f"build/bench/{name}" for name in ("card", "logits", "timed")]
     for name in programs:
         (top / name).parent.mkdir(parents=True, exist_ok=True)

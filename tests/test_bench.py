@@ -1,8 +1,10 @@
 """The benchmark, with tiny models, and mocks in place of the GPU, llama.cpp and the shim."""
 
+import itertools
 import json
 import os
 import subprocess
+import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -27,13 +29,17 @@ from bench import (
     limits,
     llama,
     nvml,
+    one_cache,
     peer,
     ram_limit,
     runner,
     shapes,
+    torch_case,
+    verdict_cases,
 )
 from bench.child import Command, Spawner
 from bench.engines.cases import CASES
+from bench.report import Result
 from bench.shapes import Experts, Heads, Model
 from bench.store import Store
 from bench.units import MIB, parse_size
@@ -203,17 +209,16 @@ class Bench:
         self.state = state
         self.models = state / "models"
 
-    def run(self, *args: str) -> int:
-        """The mock has no routers to trace."""
+    def run(self, *args: str, traced: bool = False) -> int:
+        """The mock's trace has one router, which is too few for the figures of recency."""
         places = {
             "--llama": self.mocks / "llama",
             "--build": self.mocks / "build",
             "--models": self.models,
             "--json": self.state / "results.json",
         }
-        return cli.main(
-            [*(f"{flag}={path}" for flag, path in places.items()), "--skip=routing", *args]
-        )
+        skipped = [] if traced else ["--skip=routing"]
+        return cli.main([*(f"{flag}={path}" for flag, path in places.items()), *skipped, *args])
 
     def cases(self) -> dict[str, Any]:
         results = json.loads((self.state / "results.json").read_text())
@@ -297,7 +302,7 @@ def test_the_other_cases_run_without_peers(
     others = {case.name for case in runner.CASES if not case.name.endswith(("compare", "verdicts"))}
     assert bench.run(*(others - set(runner.HEADLINE)), "--skip=peer") == 0
     output = capsys.readouterr().out
-    assert "\n26 passed, 0 failed, 9 skipped (text, disk-types, ollama-reloads, " in output
+    assert "\n26 passed, 0 failed, 19 skipped (text, disk-types, ollama-reloads, " in output
     assert (
         "| MoE decode, no recency | `moe-uniform` | 100.0 |  | 50.0 |  | 50% | yes |  |" in output
     )
@@ -414,17 +419,177 @@ def test_disk(bench: Bench, monkeypatch: pytest.MonkeyPatch, limiter: list[str])
     assert not list(bench.state.glob("greenboost-bench-*"))
 
 
-def test_a_server_from_its_start(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
+@pytest.fixture
+def limited(monkeypatch: pytest.MonkeyPatch) -> None:
     """The mock takes any limit of RAM for a reason to use the disk."""
     limiter = ["env", "GREENBOOST_RAM=1G"]
     monkeypatch.setattr(ram_limit, "limited_to", lambda size: nullcontext(limiter))
     monkeypatch.setattr(disk, "read_speed", lambda path: 2e9)
+
+
+@pytest.mark.usefixtures("limited")
+def test_a_server_from_its_start(bench: Bench) -> None:
     assert bench.run("moe-start", "moe-file", "--disk", str(bench.state)) == 0
     assert bench.rows("moe-start")["Time to the first token, over llama.cpp's"]["values"]["ratio"]
     ratios = bench.rows("moe-file")["GreenBoost over llama.cpp's paging"]["values"]
     assert ratios == {"prompt": 1, "decode": 0.5}
     limited = ["GREENBOOST_RAM" in call["env"] for call in bench.calls("llama-server")]
     assert limited == [False] * 4 + [True] * 2
+    tight = ["--fit-target" in call["args"] for call in bench.calls("llama-server")]
+    assert tight == [False] * 5 + [True]
+
+
+@pytest.mark.usefixtures("limited")
+@pytest.mark.parametrize("fault", ["", "wanders"])
+def test_the_disks_limit(bench: Bench, monkeypatch: pytest.MonkeyPatch, fault: str) -> None:
+    """The cache holds two of the eight experts, and no token shares one with the token before."""
+    monkeypatch.setenv("FAULT", fault)
+    monkeypatch.setattr(one_cache, "cached_share", lambda weights, memory: 0.25)
+    counts = itertools.cycle([1000, 1100, 1120, 1123])
+    monkeypatch.setattr(child.Child, "bytes_read", lambda self: next(counts))
+    assert bench.run("moe-file", "--disk", str(bench.state), traced=True) == 0
+    rows, expert = bench.rows("moe-file"), 2 * 3 * 512 * 34
+    assert rows["The disk"]["values"] == {"speed": 2e9}
+    for side in "GreenBoost", "llama.cpp alone":
+        read = {"loading": 1000, "prompt": 100, "warm-up": 20, "decode": 3}
+        assert rows[side]["values"]["read"] == read
+    prompt, decode = (rows[f"{test}, share of the disk's limit"] for test in ("Prompt", "Decode"))
+    assert prompt["values"]["share"] == pytest.approx(900 * (2 * 6 * expert / 1024) / 2e9)
+    share = None if fault else pytest.approx(50 * 2 * expert / 2e9)
+    assert decode["values"].get("share") == share
+
+
+def test_one_cache_starts_full_and_keeps_what_is_used() -> None:
+    weights = Weights(1000, (500, 500), (400, 400), 0, 0.25)
+    shares = [one_cache.cached_share(weights, memory) for memory in (100, 600, 2000)]
+    assert shares == [0, 0.5, 1]
+    # It starts with experts 0 and 2. The prompt uses 0 and 1, and the last token alone uses 3.
+    routing = np.array([0, 1] * 514 + [3], np.int16).reshape(-1, 1, 1)
+    steps = one_cache.disk_steps(routing, 4, weights, 600, prompt=1024, timed=3)
+    assert steps == {"prompt": limits.Step(1024, 200), "decode": limits.Step(3, 200)}
+
+
+@pytest.mark.usefixtures("limited")
+@pytest.mark.parametrize(("scale", "ram"), [("1", 26), ("0.25", 7.25)])
+def test_short_of_ram(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch, scale: str, ram: float
+) -> None:
+    monkeypatch.setenv("FAULT", "slow-disk")
+    assert bench.run("moe-26g", "--scale", scale, "--disk", str(bench.state)) == 0
+    rows = bench.rows("moe-26g")
+    assert rows["RAM in all"]["values"]["ram"] == ram * 1024 * MIB
+    assert rows["Decode, share of its speed with ample RAM"]["values"]["share"] == 0.9
+    servers = [
+        (call["held"], "GREENBOOST_RAM" in call["env"]) for call in bench.calls("llama-server")
+    ]
+    assert servers == [(False, False), (True, False), (True, True)]
+
+
+@pytest.mark.parametrize("case", ["moe-26g", "moe-file"])
+def test_no_server_runs_where_ram_cannot_be_limited(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch, case: str
+) -> None:
+    monkeypatch.setattr(ram_limit, "limited_to", lambda size: nullcontext([]))
+    assert bench.run(case, "--disk", str(bench.state)) == 0
+    assert bench.cases()[case]["skipped"] == "RAM cannot be limited here"
+    assert not bench.calls("llama-server")
+
+
+def test_verdicts_keep_their_servers_within_memory(monkeypatch: pytest.MonkeyPatch) -> None:
+    def count(ram: int, vram: int) -> int:
+        monkeypatch.setattr(host, "available_ram", lambda: ram << 30)
+        return verdict_cases.side_by_side(7 << 30, 3 << 30, vram << 30)
+
+    assert [count(128, 80), count(32, 80), count(128, 14), count(8, 4)] == [5, 2, 3, 1]
+
+
+def test_verdicts_show_what_has_ended_and_stop_when_interrupted(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    def try_line(rig: Any, model: Path, budget: int, number: int, line: object) -> list[str]:
+        if number != 1:
+            rig.spawner.run(Command("a server that hangs", ["sleep", "60"]))
+        return []
+
+    def check_and_interrupt(result: Result, *arguments: Any) -> None:
+        check(result, *arguments)
+        raise KeyboardInterrupt
+
+    check, start = Result.check, time.monotonic()
+    monkeypatch.setattr(verdict_cases, "try_line", try_line)
+    monkeypatch.setattr(verdict_cases, "side_by_side", lambda *arguments: 2)
+    monkeypatch.setattr(Result, "check", check_and_interrupt)
+    assert bench.run("verdicts") == 1
+    assert list(bench.rows("verdicts")) == [str(verdict_cases.LINES[1])]
+    assert time.monotonic() - start < 50
+
+
+TORCH_CASES = ["flux", "flux-compiled", "flux-images", "flux-images-4g", "lora", "resnet", "adamw"]
+TORCH_CASES += ["moe-generate", "pytorch-fits"]
+
+
+@pytest.fixture
+def with_torch(mocks: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(torch_case, "find_spec", lambda name: True)
+    monkeypatch.setattr(sys, "executable", str(mocks / "python"))
+
+
+@pytest.mark.usefixtures("with_torch")
+def test_pytorchs_jobs_count_only_steady_steps(bench: Bench) -> None:
+    assert bench.run(*TORCH_CASES, "--scale=0.25") == 0
+    for case, label, values in (
+        ("flux", "Share of all in VRAM", {"eager": 1 / 2, "graph": 1 / 4}),
+        ("flux", "A CUDA graph, share of eager", {"share": 1 / 2}),
+        ("flux", "GreenBoost over the fastest offload", {"ratio": 3 / 2}),
+        ("flux-compiled", "Compiled, share of eager", {"share": 1 / 2}),
+        ("flux-images", "Later images, share of the first", {"share": 1 / 3}),
+        ("lora", 'Share of all in VRAM, as `device_map="cuda"`', {"training": 1 / 2}),
+        ("pytorch-fits", "Share of native speed", {"share": 1 / 2}),
+    ):
+        assert bench.rows(case)[label]["values"] == values
+    assert bench.rows("flux")["Offloads in 2.88 GiB"]["text"].endswith("by-hand-12 does not fit")
+
+    runs = [call["args"] for call in bench.calls("greenboost")]
+    budgets = [args[args.index("--vram") + 1] for args in runs if "--vram" in args]
+    assert budgets == [*["2944M"] * 3, "1024M", *["2944M"] * 2, "2000M", "1200M", "1500M"]
+    assert [args[-2:] for args in runs if "lora" in args] == [["0.25", "0"], ["0.25", "1"]]
+    jobs = [call["args"][1:] for call in bench.calls("python")]
+    assert ["bench.torch_jobs.flux_peers", "offloads", "0.25", str(2944 * MIB)] in jobs
+    assert all(TOP.joinpath(*job[0].split(".")).with_suffix(".py").exists() for job in jobs)
+
+
+@pytest.mark.usefixtures("with_torch")
+@pytest.mark.parametrize(
+    ("fault", "case", "failed"),
+    [
+        ("wrong-step", "flux-images", ["Results match"]),
+        ("wrong-step", "pytorch-fits", ["Results match"]),
+        ("wrong-weights", "adamw", ["Results match"]),
+        ("wrong-diffusers-leaf", "flux", ["The offloads' results match"]),
+        ("cut-short", "resnet", []),
+    ],
+)
+def test_a_wrong_result_fails_pytorchs_job(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch, fault: str, case: str, failed: list[str]
+) -> None:
+    monkeypatch.setenv("FAULT", fault)
+    assert bench.run(case) == 1
+    assert [label for label, row in bench.rows(case).items() if row["passed"] is False] == failed
+
+
+def test_a_job_is_skipped_for_the_library_that_it_lacks(
+    bench: Bench, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]
+) -> None:
+    monkeypatch.setattr(torch_case, "find_spec", lambda name: name != "peft")
+    assert bench.run("lora") == 0
+    assert "| lora | Skipped | needs peft |" in capsys.readouterr().out
+
+
+def test_a_job_finds_the_libraries_that_the_benchmark_found(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    monkeypatch.setenv("PYTHONPATH", "wheels")
+    assert torch_case.python_command("", "job").env == {"PYTHONPATH": f"{TOP}:wheels"}
 
 
 def test_root_limits_ram_in_a_group_of_its_own(

@@ -86,7 +86,7 @@ def optimum(wanted: list[list[int]]) -> Policy:
     return Policy(lambda use: -next_use[use.now, use.entry])
 
 
-def _contents(wanted: list[list[int]], slots: int, policy: Policy) -> Iterator[Collection[int]]:
+def contents(wanted: list[list[int]], slots: int, policy: Policy) -> Iterator[Collection[int]]:
     """What the cache holds before each launch."""
     history: dict[int, tuple[float, float]] = {}  # each expert's mark, and its last use
     slot_of: dict[int, int] = {}
@@ -109,7 +109,7 @@ def _contents(wanted: list[list[int]], slots: int, policy: Policy) -> Iterator[C
 
 def misses(wanted: list[list[int]], slots: int, policy: Policy, uncounted: int = 0) -> int:
     """In all but the first `uncounted` launches."""
-    held = zip(wanted, _contents(wanted, slots, policy), strict=True)
+    held = zip(wanted, contents(wanted, slots, policy), strict=True)
     counted = itertools.islice(held, uncounted, None)
     return sum(entry not in cache for entries, cache in counted for entry in entries)
 
@@ -120,7 +120,7 @@ def disk_reads(wanted: list[list[int]], slots: int, policy: Policy, ram: int, re
     With `returns`, RAM evicts first what the cache has taken, and gets what that evicts.
     """
     in_ram: OrderedDict[int, None] = OrderedDict()
-    states = (set(held) for held in _contents([*wanted, []], slots, policy))
+    states = (set(held) for held in contents([*wanted, []], slots, policy))
     reads = 0
     for before, after in itertools.pairwise(states):
         taken, evicted = sorted(after - before), sorted(before - after) * returns
@@ -141,7 +141,7 @@ def foreseen(
     """Of the launches that miss, the share in which the first guess is one of the misses."""
     outcomes = []
     for entries, forecast, cache in zip(
-        wanted, forecasts, _contents(wanted, slots, policy), strict=True
+        wanted, forecasts, contents(wanted, slots, policy), strict=True
     ):
         if any(entry not in cache for entry in entries):
             outcomes.append(next((e for e in forecast if e not in cache), None) in entries)
