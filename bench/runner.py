@@ -18,6 +18,7 @@ from bench import (
     server_case,
     speed_cases,
     torch_case,
+    torch_job_cases,
     verdict_cases,
 )
 from bench.comparisons import Comparison, compare
@@ -62,6 +63,7 @@ CASES = (
         "ollama loads two models in turn, ten times",
     ),
     Case("overfull", context_cases.overfull, ("moe-quarter",), "a KV cache of twice the VRAM"),
+    Case("verdicts", verdict_cases.verdicts, ("moe-quarter",), "plan and run, by command line"),
     Case("fits", speed_cases.fits, ("moe-quarter",), "the shim's cost when nothing spills"),
     _three_ways("moe", "moe", speed_cases.MOE, "MoE {}", "a prompt, and decode"),
     Case("moe-server", server_case.llama_server, ("moe",), "speed and answers: llama-server"),
@@ -107,11 +109,11 @@ CASES = (
     Case("moe-rival", rival_case.rival, ("moe",), "another program takes 2 GiB, and exits"),
     Case("ollama", ollama_cases.speed, ("moe",), "speed: decode, against its own offload"),
     Case("moe-defaults", plan_cases.defaults, ("moe",), "speed: llama-server, no flags"),
-    Case("verdicts", verdict_cases.verdicts, ("moe",), "--report auto and plan, by command line"),
     Case("moe-compare", verdict_cases.compare, ("moe",), "greenboost compare, against the plan"),
     Case("moe-memfd", speed_cases.backends, ("moe",), "--backend memfd against driver"),
     Case("moe-disk", disk_case.half_on_disk, ("moe",), "half of the model on disk"),
     Case("moe-start", file_case.start, ("moe",), "llama-server: time to the first token"),
+    Case("moe-26g", file_case.short_of_ram, ("moe",), "llama-server in 26 GiB of RAM, no flags"),
     Case("moe-file", file_case.larger_than_memory, ("moe",), "1.5 times VRAM and RAM, no flags"),
     _three_ways("hybrid", "hybrid", speed_cases.MOE, "Hybrid MoE {}", "a prompt, and decode"),
     Case("hybrid-compare", verdict_cases.compare, ("hybrid",), "greenboost compare"),
@@ -171,6 +173,17 @@ CASES = (
     Case("dense-memfd", speed_cases.backends, ("dense",), "--backend memfd against driver"),
     Case("dense-disk", disk_case.half_on_disk, ("dense",), "half of the model on disk"),
     Case("pytorch", torch_case.three_ways, (), "speed: a prompt and decode, against accelerate"),
+    Case("flux", torch_job_cases.flux, (), "Flux's step, also as a CUDA graph, against offloads"),
+    Case("flux-compiled", torch_job_cases.flux_compiled, (), "the same under torch.compile"),
+    Case("flux-images", torch_job_cases.flux_images, (), "three images, with T5 and the VAE"),
+    Case("flux-images-4g", torch_job_cases.small_flux_images, (), "a third of Flux, in 4 GiB"),
+    Case("lora", torch_job_cases.lora, (), "peft's LoRA on Qwen3 8B, loaded in two ways"),
+    Case("resnet", torch_job_cases.resnet, (), "training ResNet-50, at 1.5 times the budget"),
+    Case("adamw", torch_job_cases.adamw, (), "training Qwen3 1.7B, at 2.5 times the budget"),
+    Case(
+        "moe-generate", torch_job_cases.moe_generate, (), "transformers' MoE, at twice the budget"
+    ),
+    Case("pytorch-fits", torch_job_cases.fits, (), "the shim's cost in training that fits"),
     Case("ram-cache", cache_case.against_offloading, (), "speed: transformers' KV cache in RAM"),
 )
 
