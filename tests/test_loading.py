@@ -63,6 +63,7 @@ def test_the_pages(run, case):
     assert loading(run, case).stats["backend"] == "anon"
 
 
+@pytest.mark.sim_only
 @once
 def test_a_small_stack_will_do(run):
     assert loading(run, "loads", TEST_STACK=24 * 1024).stats["backend"] == "anon"

@@ -126,7 +126,7 @@ struct gb_copy {
 	u64 size;
 };
 
-/* So many of a large batch's last tokens count as uses. More or fewer miss more in the reply. */
+/* So many of a large batch's last tokens count as uses, for the sake of the reply. */
 #define GB_RECENT 64
 
 /* By expert: how many columns of a batch it has, and how many of those are of recent tokens. */

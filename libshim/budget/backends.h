@@ -35,8 +35,8 @@ enum gb_ram_use {
 	GB_RAM_USUAL,
 	GB_RAM_UNREGISTERED,
 	/*
-	 * There is so much of it that the driver would take seconds to clear it, and only kernels
-	 * read it, so that it loses nothing by being registered. --backend auto tries anon for it.
+	 * There is so much of it that the driver would take seconds to clear it, and graphs seldom
+	 * copy it, so that it loses little by being registered. --backend auto tries anon for it.
 	 */
 	GB_RAM_BULK,
 };

@@ -9,6 +9,8 @@
 #define SET_ASIDE 1e30F
 /* After so many tokens with no use, an expert's earlier uses count half. */
 #define FADING 32.0F
+/* What a prompt's token counts as. With more, the reply's own uses would be slow to tell. */
+#define PROMPT_USE 0.25F
 /* So many claims are loaded at a time, and so are in flight together. */
 #define SCANNED 8
 
@@ -46,11 +48,11 @@ GB_DEVICE void set_aside(struct gb_table t, u32 slot, u32 spare)
 	t.head->vacancies.spare[spare].entry = 0;
 }
 
-GB_DEVICE struct gb_history with_uses(struct gb_history history, u32 uses, u32 now)
+GB_DEVICE struct gb_history with_uses(struct gb_history history, float uses, u32 now)
 {
 	float idle = (float)(now - history.last) / GB_TOKEN;
 
-	return claim_of(history.uses / (1 + idle / FADING) + (float)uses, now);
+	return claim_of(history.uses / (1 + idle / FADING) + uses, now);
 }
 
 /*
@@ -227,11 +229,11 @@ GB_DEVICE void tell_foreseen(const struct gb_admit *p)
 }
 
 /* The reply to a prompt goes on from its last tokens, so their experts are the ones to keep. */
-GB_DEVICE void count_recent(struct gb_table t, u32 entry, u32 uses, u32 now)
+GB_DEVICE void count_recent(struct gb_table t, u32 entry, u32 columns, u32 now)
 {
 	u32 slot = t.slot_of[entry];
 
-	t.history[entry] = with_uses(t.history[entry], uses, now);
+	t.history[entry] = with_uses(t.history[entry], (float)columns * PROMPT_USE, now);
 	if (slot)
 		t.claim[slot - 1] = t.history[entry];
 }
