@@ -142,6 +142,13 @@ def test_and_needs_no_context_to_be_released(run: Runner, case: str) -> None:
 
 
 @pytest.mark.sim_only
+@in_every_build
+def test_a_pause_keeps_out_of_a_context_that_has_just_ended(run: Runner) -> None:
+    stats = on_small_card(run, "heirs", "freed_while_another_context_ends").stats
+    assert stats["peak_bytes"]["ram"] > stats["exit_bytes"]["ram"] == 0
+
+
+@pytest.mark.sim_only
 @pytest.mark.builds("asan-memfd")
 def test_but_what_a_failure_leaves_ends_with_its_context(run: Runner) -> None:
     result = on_small_card(

@@ -51,6 +51,8 @@ static struct waiter waiters[GB_MAX_DEVICES];
 static atomic_int waits[WAIT_COUNTS], polls_left;
 /* It rises only under gb_core_lock. */
 static atomic_int suspensions;
+/* Contexts that have been destroyed, and that a device may still count among its users. */
+static atomic_int unforgotten;
 static const struct timespec poll_interval = { .tv_nsec = 1000000000 / POLLS_A_SECOND };
 
 __attribute__((constructor)) static void prepare_waiters(void)
@@ -200,9 +202,35 @@ void gb_drains_suspend(void)
 	suspensions++;
 }
 
-void gb_drains_resume(void)
+void gb_drains_resume(bool ended)
 {
+	unforgotten += ended;
 	suspensions--;
+}
+
+void gb_drains_forgotten(void)
+{
+	unforgotten--;
+}
+
+static bool has_ended(CUcontext ctx)
+{
+	for (CUdevice ordinal = 0; ordinal < GB_MAX_DEVICES; ordinal++)
+		if (gb_active_primary(ordinal) == ctx)
+			return false;
+	return ctx && !gb_context_is_listed(ctx);
+}
+
+/* Whoever is to forget it needs gb_core_lock, so the caller cannot wait for that. */
+static bool knows_an_ended_context(const struct gb_device *dev)
+{
+	for (size_t i = 0; unforgotten && i < dev->user_count; i++)
+		if (has_ended(dev->users[i].ctx))
+			return true;
+	for (size_t i = 0; unforgotten && i < GB_MAX_DEVICES; i++)
+		if (has_ended(dev->peers[i]))
+			return true;
+	return false;
 }
 
 static bool resumes_by(struct timespec limit)
@@ -225,7 +253,8 @@ static CUresult drain_by(const struct gb_device *dev, struct timespec limit)
 	pthread_t thread;
 
 	/* More work may have been queued since a straggler began, so its result is of no use. */
-	if (!ends_by(waiter, limit) || (dev->user_count && !resumes_by(limit)))
+	if (!ends_by(waiter, limit) ||
+	    (dev->user_count && (!resumes_by(limit) || knows_an_ended_context(dev))))
 		return CUDA_ERROR_NOT_READY;
 	drain = new_drain(dev);
 	if (!drain)

@@ -48,10 +48,12 @@ void gb_let_waits_end(void);
 
 /*
  * Around a driver call that may destroy a context. That cannot be waited for meanwhile, so a drain
- * waits for the call instead. Only the first needs gb_core_lock.
+ * waits for the call instead. If the context has @ended, drains that would enter it are refused
+ * until it has been forgotten. Only the first of these needs gb_core_lock.
  */
 void gb_drains_suspend(void);
-void gb_drains_resume(void);
+void gb_drains_resume(bool ended);
+void gb_drains_forgotten(void);
 
 /* Before @ctx may be destroyed: waits for a thread that a drain has left in it. Takes no lock. */
 void gb_await_straggler(CUcontext ctx);

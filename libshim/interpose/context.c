@@ -26,11 +26,12 @@ static void finish(CUcontext ended)
 {
 	if (ended)
 		gb_context_remove(ended);
-	gb_drains_resume();
+	gb_drains_resume(ended);
 	if (ended) {
 		gb_operands_forget(ended);
 		gb_pins_forget_context(ended);
 		gb_forget_context(ended);
+		gb_drains_forgotten();
 	}
 	gb_context_call_done();
 }

@@ -1,6 +1,7 @@
 /* Stream-ordered memory outlives the context that allocated it, whether or not it has spilled. */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #include "common/rival.h"
 #include "scenarios/card.h"
@@ -112,6 +113,38 @@ static void to_a_busy_heir(void)
 	dispose_of(&heir, estate);
 }
 
+static void *destroy_slowly(void *ctx)
+{
+	sim_stall_next_call();
+	return destroy_context(ctx);
+}
+
+static void *end_stall_soon(void *unused)
+{
+	usleep(300000);
+	sim_stall(false);
+	return unused;
+}
+
+/* The free waits for the other context's end, and must not then wait for that context. */
+static void freed_while_another_context_ends(void)
+{
+	struct gpu ending = open_another(), gpu;
+	pthread_t ender, timer;
+	CUdeviceptr addr;
+
+	gpu_alloc(CARD_VRAM);
+	gpu = open_another();
+	addr = gpu_alloc(CARD_VRAM);
+	sim_stall(true);
+	CHECK(!pthread_create(&ender, NULL, destroy_slowly, ending.ctx));
+	UNTIL(sim_stalled_threads());
+	CHECK(!pthread_create(&timer, NULL, end_stall_soon, NULL));
+	CU(cuMemFreeAsync(addr, gpu.stream));
+	CHECK(!pthread_join(ender, NULL) && !pthread_join(timer, NULL));
+	UNTIL(!sim_bytes_held(SIM_HOST));
+}
+
 /* It still makes way for hotter memory, and the plain allocations have gone. */
 static void and_moves_again(void)
 {
@@ -171,8 +204,13 @@ static void failed_but_not_released(void)
 }
 
 static const struct test_case cases[] = {
-	CASE(through_resets),	      CASE(to_a_busy_heir),	    CASE(and_moves_again),
-	CASE(freed_from_another_gpu), CASE(freed_but_not_released), CASE(failed_but_not_released),
+	CASE(through_resets),
+	CASE(to_a_busy_heir),
+	CASE(and_moves_again),
+	CASE(freed_from_another_gpu),
+	CASE(freed_but_not_released),
+	CASE(failed_but_not_released),
+	CASE(freed_while_another_context_ends),
 };
 
 TEST_MAIN(cases)
