@@ -77,8 +77,9 @@ def test_the_caller_does_it_all_if_no_thread_starts(run):
 
 @once
 @pytest.mark.sim_only
-def test_an_old_kernel_gets_the_driver_without_a_complaint(run):
-    result = loading(run, "on_an_old_kernel")
+@pytest.mark.parametrize("case", ["on_an_old_kernel", "with_a_limit_on_data"])
+def test_it_gets_the_driver_without_a_complaint(run, case):
+    result = loading(run, case)
     assert (result.stats["backend"], len(result.messages)) == ("driver", 1)
 
 

@@ -9,6 +9,7 @@
 #include "base/shortage.h"
 #include "budget/accounts.h"
 #include "greenboost_ioctl.h"
+#include "host/hostmem.h"
 #include "tiers/move.h"
 #include "tiers/pool.h"
 #include "tiers/registered.h"
@@ -58,6 +59,8 @@ bool gb_backends_choose(struct gb_device *dev)
 	dev->sources[GB_FROM_POOL].chosen = pool;
 	dev->sources[GB_FROM_ANON].chosen =
 		!dev->integrated && gb_options.backend == GB_BACKEND_ANON;
+	dev->takes_shortcut = !dev->integrated && gb_options.backend == GB_BACKEND_AUTO &&
+			      !gb_host_limits_private_pages("");
 	dev->sources[GB_FROM_DRIVER].chosen =
 		!dev->integrated && gb_backend_is_allowed(GB_BACKEND_DRIVER);
 	dev->sources[GB_FROM_MEMFD].chosen =
@@ -75,7 +78,7 @@ static bool is_open(const struct gb_device *dev, enum gb_source source)
 /* Whether it is only a quicker way to RAM that another backend would give as well. */
 static bool is_shortcut(const struct gb_device *dev, enum gb_source source)
 {
-	return source == GB_FROM_ANON && gb_options.backend == GB_BACKEND_AUTO && !dev->integrated;
+	return source == GB_FROM_ANON && dev->takes_shortcut;
 }
 
 bool gb_ram_possible(const struct gb_device *dev)

@@ -93,6 +93,7 @@ struct gb_device {
 
 	/* See backends.c. */
 	struct gb_source_state sources[GB_SOURCES];
+	bool takes_shortcut;		/* --backend auto may use anon */
 	int pool_error;			/* why the pool was passed over, as an errno */
 	bool driver_refused;		/* RAM that memfd could then give */
 	atomic_bool expects_registered; /* never cleared; read inside the gate too */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
@@ -237,4 +238,15 @@ size_t gb_host_deficit(const char *root, size_t pinned, bool pressing)
 	size_t lack = gb_host_meminfo(root, "MemTotal:") ? sub_floor(q.credit, answer(&q)) : 0;
 
 	return shortages == gb_shortages ? lack : 0;
+}
+
+bool gb_host_limits_private_pages(const char *root)
+{
+	FILE *file = gb_open_text("%s/proc/sys/vm/overcommit_memory", root);
+	bool strict = file && fgetc(file) == '2';
+	struct rlimit limit;
+
+	if (file)
+		fclose(file);
+	return strict || (!getrlimit(RLIMIT_DATA, &limit) && limit.rlim_cur != RLIM_INFINITY);
 }

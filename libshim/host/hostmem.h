@@ -21,6 +21,12 @@ bool gb_host_is_short(const char *root, size_t pinned);
 /* What that reserve lacks. Only what goes beyond a quarter of it is @pressing. */
 size_t gb_host_deficit(const char *root, size_t pinned, bool pressing);
 
+/*
+ * Whether the process's private pages count against a limit that the driver's do not: RLIMIT_DATA,
+ * or the machine's commit limit. Linux itself then says no, and to the program's malloc as well.
+ */
+bool gb_host_limits_private_pages(const char *root);
+
 struct gb_cgroup {
 	size_t limit;  /* or SIZE_MAX */
 	size_t usable; /* that, less the reserve */

@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -155,6 +156,15 @@ static void loads(void)
 	allocate();
 	upload_all();
 	finish();
+}
+
+/* Private pages would count against that limit, and leave the engine nothing. */
+static void with_a_limit_on_data(void)
+{
+	struct rlimit limit = { (rlim_t)1 << 46, (rlim_t)1 << 46 };
+
+	CHECK(!setrlimit(RLIMIT_DATA, &limit));
+	loads();
 }
 
 static size_t crew_size(void)
@@ -488,6 +498,7 @@ static const struct test_case cases[] = {
 	CASE(in_huge_pages),
 	CASE(beside_a_child),
 	CASE(on_an_old_kernel),
+	CASE(with_a_limit_on_data),
 	CASE(pages_cannot_leave),
 	CASE(each_remap_fails),
 	CASE(each_call_of_an_upload_fails),

@@ -45,6 +45,15 @@ UNIT_CASE(pinned_pages_are_already_missing_from_meminfo)
 	assert_int_equal(gb_host_spare(root, 5 * GiB), 26 * GiB);
 }
 
+UNIT_CASE(only_strict_overcommit_limits_private_pages)
+{
+	root = __func__;
+	put("proc/sys/vm/overcommit_memory", "2\n");
+	assert_true(gb_host_limits_private_pages(root));
+	put("proc/sys/vm/overcommit_memory", "1\n");
+	assert_int_equal(gb_host_limits_private_pages(root), gb_host_limits_private_pages("/none"));
+}
+
 UNIT_CASE(nothing_is_spare_without_proc)
 {
 	root = __func__;
@@ -259,6 +268,7 @@ UNIT_CASE(wsl2_pins_half_or_what_it_has_been_seen_to)
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_tenth_is_kept_within_limits),
 	cmocka_unit_test(pinned_pages_are_already_missing_from_meminfo),
+	cmocka_unit_test(only_strict_overcommit_limits_private_pages),
 	cmocka_unit_test(nothing_is_spare_without_proc),
 	cmocka_unit_test(cgroup_v2_counts_pinned_pages_but_not_cache),
 	cmocka_unit_test(the_tightest_ancestor_decides),
