@@ -153,6 +153,16 @@ def test_a_graph_can_end_between_a_guess_and_its_use(run, case):
     assert engine(run, "paths", case, "moe").stats["launches"]["in_place"] == 0
 
 
+@pytest.mark.sim_only
+@pytest.mark.builds("release", "asan")
+@pytest.mark.parametrize(
+    ("vram", "own", "size"), [("96M", None, "0"), ("96M", "64", "64"), ("512M", None, "unset")]
+)
+def test_a_model_that_spills_is_captured_as_one_graph(run, vram, own, size):
+    env = {"GREENBOOST_VRAM": vram, "SIM_VRAM": "1G", "GGML_CUDA_GRAPH_CHUNK_SIZE": own}
+    assert run("accel/paths", "size_of_graphs", "moe", "live", env=env).ok().stdout == f"{size}\n"
+
+
 @pytest.mark.builds("release", "asan")
 @both_ways
 def test_a_small_batch_uses_the_cache_as_tokens_do(run, way):

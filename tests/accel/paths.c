@@ -1,6 +1,7 @@
 /* Each path gives the host's result. tests/test_accel.py checks which path was taken. */
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/gpu.h"
@@ -118,6 +119,17 @@ static void graph_cut_after_a_router(void)
 	}
 	step_free(step);
 	model_free(model);
+}
+
+/* Prints what the backend would find in its variable. */
+static void size_of_graphs(void)
+{
+	const char *size;
+
+	tokens();
+	size = getenv("GGML_CUDA_GRAPH_CHUNK_SIZE");
+	CHECK(getenv("GREENBOOST_VRAM"));
+	puts(size ? size : "unset");
 }
 
 /* Prints the bytes that the last of several prompts, each with other experts, has had copied. */
@@ -427,6 +439,7 @@ static const struct test_case cases[] = {
 	CASE(many_tokens),
 	CASE(graph_cut_after_a_router),
 	CASE(unlike_prompts),
+	CASE(size_of_graphs),
 	CASE(foretold_by_another_token),
 	CASE(prompts),
 	CASE(few_sequences),

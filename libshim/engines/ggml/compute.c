@@ -9,6 +9,7 @@
 #include "accel/accel.h"
 #include "budget/accounts.h"
 #include "engines/ggml/backend.h"
+#include "engines/ggml/one_graph.h"
 #include "engines/ggml/recapture.h"
 #include "engines/ggml/uses.h"
 
@@ -60,6 +61,7 @@ static int run_step(gb_compute_fn real, void *backend, void *graph, intptr_t mor
 
 	if (!gb_has_spilled())
 		return real(backend, graph, more);
+	gb_ggml_ask_for_one_graph();
 	step.rehearsal = rehearsal;
 	gb_step_begin(&step);
 	status = real(backend, graph, more);

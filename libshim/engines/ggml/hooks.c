@@ -11,6 +11,7 @@
 #include "engines/ggml/dry_run.h"
 #include "engines/ggml/graph.h"
 #include "engines/ggml/layout.h"
+#include "engines/ggml/one_graph.h"
 #include "engines/ggml/recapture.h"
 #include "engines/ggml/uses.h"
 
@@ -144,6 +145,7 @@ int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 	/* While all is in VRAM, neither ranks nor uses matter. */
 	if (!kept.bound || !gb_has_spilled())
 		return compute(sched, graph);
+	gb_ggml_ask_for_one_graph();
 	is_token = gb_ggml_is_decoding(&kept.ggml, graph);
 	follows_token = is_token && sched && decoding == sched;
 	decoding = is_token ? sched : NULL;
