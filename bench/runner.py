@@ -49,7 +49,7 @@ LONG_PROMPT = Job(4096, prompt=4096, micro_batch=4096, rounds=2)
 DRAFTS_SUMMARY = "4 tokens of one sequence a step, as in speculation"
 
 
-# The rows of the first table in docs/performance.md, which are run unless others are named.
+# The main rows of the first table in docs/performance.md, which are run unless others are named.
 HEADLINE = ("fits", "moe", "moe-server", "hybrid", "dense")
 
 # The quick ones first. Those that share a model are together, so that it is written once.
