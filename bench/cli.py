@@ -39,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="python3 -m bench",
         description="Measures GreenBoost against llama.cpp's best own settings, on the first GPU.",
         epilog="cases, in the order in which they run:\n"
-        + "\n".join(f"  {case.name:21}{case.summary}" for case in CASES),
+        + "\n".join(f"  {case.name:23}{case.summary}" for case in CASES),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
 

@@ -116,6 +116,7 @@ CASES = (
     Case("moe-26g", file_case.short_of_ram, ("moe",), "llama-server in 26 GiB of RAM, no flags"),
     Case("moe-file", file_case.larger_than_memory, ("moe",), "1.5 times VRAM and RAM, no flags"),
     _three_ways("hybrid", "hybrid", speed_cases.MOE, "Hybrid MoE {}", "a prompt, and decode"),
+    Case("hybrid-defaults", plan_cases.defaults, ("hybrid",), "speed: llama-server, no flags"),
     Case("hybrid-compare", verdict_cases.compare, ("hybrid",), "greenboost compare"),
     _three_ways(
         "hybrid-8g",
@@ -158,6 +159,12 @@ CASES = (
         Job(512, drafted=3, warm=4, steps=12),
         "Dense hybrid {}, 4 tokens a step",
         DRAFTS_SUMMARY,
+    ),
+    Case(
+        "dense-hybrid-defaults",
+        plan_cases.defaults,
+        ("dense-hybrid",),
+        "speed: llama-server, no flags",
     ),
     _three_ways("dense", "dense", speed_cases.DENSE, "Dense {}", "a prompt, and decode"),
     _three_ways(

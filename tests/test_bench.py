@@ -302,7 +302,7 @@ def test_the_other_cases_run_without_peers(
     others = {case.name for case in runner.CASES if not case.name.endswith(("compare", "verdicts"))}
     assert bench.run(*(others - set(runner.HEADLINE)), "--skip=peer") == 0
     output = capsys.readouterr().out
-    assert "\n26 passed, 0 failed, 19 skipped (text, disk-types, ollama-reloads, " in output
+    assert "\n28 passed, 0 failed, 19 skipped (text, disk-types, ollama-reloads, " in output
     assert (
         "| MoE decode, no recency | `moe-uniform` | 100.0 |  | 50.0 |  | 50% | yes |  |" in output
     )
