@@ -18,8 +18,9 @@ from bench.units import size_text
 MOE = Job(1024, prompt=512, repeated=1, warm=128, steps=128)
 # Long enough for the prompt's scratch to leave VRAM, which is timed too.
 DENSE = Job(512, prompt=512, steps=48)
-# A model that fits is fast, and its ratio has to be good to within a percent.
-FITS = Job(2048, prompt=512, steps=128, rounds=10)
+# A model that fits is fast, and its ratio has to be good to within a percent. A shared host
+# slows the CPU for tenths of a second at a time, so the prompts have to span many of those.
+FITS = Job(2048, prompt=512, steps=13, rounds=100)
 FITS_ROUNDS = 3
 
 
@@ -71,6 +72,11 @@ def fastest(peers: Sequence[Peer]) -> Done:
     return replace(peers[0].done, speeds=speeds)
 
 
+def _fastest_tenth(runs: Sequence[Done], test: str) -> float:
+    """The speed that a tenth of all their rounds exceed."""
+    return statistics.quantiles([x for done in runs for x in done.speeds[test].samples], n=10)[-1]
+
+
 def fits(suite: Suite, result: Result, name: str) -> None:
     model, weights = suite.model(name)
     suite.rig.card.require_room(weights.gpu)
@@ -102,6 +108,11 @@ def fits(suite: Suite, result: Result, name: str) -> None:
         )
         label = f"{test.capitalize()}, share of native speed"
         result.figure(label, text, ratio=ratio, greenboost=ours, native=theirs)
+        # A cost that every round pays shows here too, and the host's slow spells do not.
+        best = _fastest_tenth(shim, test) / _fastest_tenth(native, test)
+        result.figure(
+            f"{test.capitalize()}, the fastest tenth of rounds", f"{best:.1%}", ratio=best
+        )
         title = f"A model that fits, {test}"
         result.headlines.append(Headline(title, without, with_shim, not found, without))
 

@@ -272,6 +272,7 @@ def test_the_default_cases_print_the_table_that_the_chart_draws(
     assert output.endswith("\n5 passed, 0 failed, 0 skipped\n")
     cache, offload = "`--cpu-moe --moe-cache-mib 300`", "`--n-cpu-moe 2 -ngl 1 -t 8`"
     for row in (
+        "| Prompt, the fastest tenth of rounds | 99.2% |",
         "| A model that fits, prompt | `fits` | 2000 | 2000 | 1984 | **99.2%** | 99% | yes |  |",
         f"| MoE prompt | `moe` | 2000 | 992.0 | 1984 | **2.00x** | 99% | yes | {offload} |",
         f"| MoE decode | `moe` | 100.0 | 30.0 | 50.0 | **1.67x** | 50% | yes | {cache} |",
