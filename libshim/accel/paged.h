@@ -11,9 +11,10 @@
 CUresult gb_paged_copy(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
 		       struct gb_weight *weight);
 
-/* Fills the slots of the jobs that have been listed for @group, and comes before a gb_gather of
- * @weight. */
+/* Fills the slots of the jobs that have been listed for @group. */
 CUresult gb_paged_fetch(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group);
+
+/* Comes before a gb_gather of @weight. */
 CUresult gb_paged_gather(const struct gb_helpers *helpers, CUstream stream,
 			 struct gb_weight *weight, const struct gb_gather *gather);
 

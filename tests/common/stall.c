@@ -1,6 +1,7 @@
 #include "common/stall.h"
 
 #include <stdatomic.h>
+#include <stdint.h>
 #include <unistd.h>
 
 #define LONGEST_WAIT_MS 15000
@@ -36,4 +37,19 @@ void stall_finish(CUstream stream)
 	stall_end();
 	CU(cuStreamSynchronize(stream));
 	CHECK(!gave_up);
+}
+
+static void *end_later(void *ms)
+{
+	usleep((useconds_t)(uintptr_t)ms * 1000);
+	stall_end();
+	return NULL;
+}
+
+pthread_t stall_end_after(unsigned int ms)
+{
+	pthread_t thread;
+
+	CHECK(!pthread_create(&thread, NULL, end_later, (void *)(uintptr_t)ms));
+	return thread;
 }

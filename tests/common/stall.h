@@ -2,6 +2,8 @@
 #ifndef GB_STALL_H
 #define GB_STALL_H
 
+#include <pthread.h>
+
 #include "common/check.h"
 
 /* Holds up @stream until stall_end(). It gives up after some seconds, so a failure is no hang. */
@@ -13,5 +15,8 @@ bool stall_has_ended(void);
 
 /* The same, and waits for @stream. Fails the case if that had given up. */
 void stall_finish(CUstream stream);
+
+/* Starts a thread that lets it go on after @ms. The caller joins it. */
+pthread_t stall_end_after(unsigned int ms);
 
 #endif

@@ -258,14 +258,6 @@ static void use_before(CUstream stream, CUdeviceptr tensor)
 	gpu_compare(&view, tensor, TENSOR, ctx.count);
 }
 
-static void *end_stall_later(void *unused)
-{
-	/* Longer than the shim waits for a stream to catch up. */
-	usleep(600000);
-	stall_end();
-	return unused;
-}
-
 static void in_stream_order(void)
 {
 	pthread_t thread;
@@ -288,7 +280,8 @@ static void in_stream_order(void)
 	check_all();
 
 	stall_begin(CU_STREAM_PER_THREAD);
-	CHECK(!pthread_create(&thread, NULL, end_stall_later, NULL));
+	/* That is longer than the shim waits for a stream to catch up. */
+	thread = stall_end_after(600);
 	use_before(CU_STREAM_PER_THREAD, tensor);
 	CU(try_upload(i));
 	stall_finish(CU_STREAM_PER_THREAD);

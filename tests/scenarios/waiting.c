@@ -14,6 +14,9 @@
 #include "libs/blas.h"
 #include "scenarios/card.h"
 
+/* A stream that goes on after so long is only slow, but outlasts a brief wait. */
+#define LATE_MS 3000
+
 static struct gpu gpu;
 static CUstream waiting;
 
@@ -104,13 +107,6 @@ static void allocation_that_fails_halfway(void)
 	UNTIL(gpu_free_bytes() >= before);
 }
 
-static void *go_on_late(void *unused)
-{
-	sleep(3);
-	stall_end();
-	return unused;
-}
-
 /*
  * The stream is only slow, and takes longer than a brief wait. That must not cost the allocation.
  */
@@ -121,7 +117,7 @@ static void first_spill_that_has_to_wait(void)
 
 	open_card();
 	stall();
-	CHECK(!pthread_create(&thread, NULL, go_on_late, NULL));
+	thread = stall_end_after(LATE_MS);
 	big = gpu_alloc(BIG);
 	CHECK(!pthread_join(thread, NULL));
 	gpu_fill(&gpu, big, BIG, 1);
@@ -225,7 +221,7 @@ static void capture(void)
 	big = gpu_alloc(BIG);
 	stall();
 	gpu_fill(&gpu, big, BIG, 1);
-	CHECK(!pthread_create(&thread, NULL, go_on_late, NULL));
+	thread = stall_end_after(LATE_MS);
 	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
 	CHECK(!stall_has_ended() && !pthread_join(thread, NULL));
 	usleep(200000);
@@ -321,7 +317,7 @@ static void garbage_of_a_context_that_ends(void)
 	CU(cuCtxSetCurrent(gpu.ctx));
 	stall();
 	CU(gpu_try_fill(&gpu, waiting, big, BIG, 1));
-	CHECK(!pthread_create(&thread, NULL, go_on_late, NULL));
+	thread = stall_end_after(LATE_MS);
 	CU(cuMemFreeAsync(big, waiting));
 	CU(cuCtxDestroy_v2(owner));
 	CHECK(!pthread_join(thread, NULL));

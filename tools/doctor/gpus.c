@@ -267,8 +267,7 @@ static void check_backends(int ordinal, const struct gpu *gpu, int chosen, bool 
 		finding = gb_check(backends[backend].check, ordinal);
 		if (!try(&finding, &probe))
 			continue;
-		/* Unless it is chosen, anon holds only experts, and so cannot stand in for another.
-		 */
+		/* Unless it is chosen, anon holds only experts, so it stands in for no other. */
 		any |= !probe.err && (backend != GB_BACKEND_ANON || backend == chosen);
 		if (probe.err)
 			gb_find(&finding, backend == chosen ? GB_FAILURE : GB_WARNING,
