@@ -35,6 +35,9 @@ struct gb_disk_read {
 /* For a launch that is to run in place: finds one tensor that it names and that is on disk. */
 bool gb_accel_reads_disk(const struct gb_launch *launch, struct gb_disk_read *read);
 
+/* Before a step, with no lock held. One that @decodes has only a few tokens. */
+void gb_accel_next_step(bool decodes);
+
 /* After a step has ended, with no lock held: frees what probation needed during it. */
 void gb_accel_rest(void);
 
@@ -48,5 +51,8 @@ CUresult gb_accel_graph_launch(CUresult (*real)(CUgraphExec graph, CUstream stre
 
 /* Before a capture ends: the shim's branches of it must have joined by then. */
 void gb_accel_end_capture(CUstream stream);
+
+/* As gb_graph_captured(). */
+void gb_accel_captured(CUgraph graph);
 
 #endif

@@ -73,7 +73,7 @@ static struct gb_lane_capture *capture_of(struct gb_lane *lane, cuuint64_t id)
 		return NULL;
 	capture->id = id;
 	capture->epoch = epoch;
-	capture->stream = NULL;
+	capture->stream.handle = NULL;
 	capture->aside.upkeep.loose = capture->aside.guessing.loose = false;
 	capture->aside.routed = 0;
 	for_each_branch(branch, capture)
@@ -105,8 +105,7 @@ CUresult gb_lane_enter(struct gb_lane *lane, CUstream stream, struct gb_turn *tu
 	lane->captured = true;
 
 	/* A needless wait would add an edge, and the driver is fastest with a plain chain. */
-	if (!capture->stream ||
-	    (capture->stream == stream && pthread_equal(capture->thread, pthread_self())))
+	if (!capture->stream.handle || gb_is_stream(capture->stream, stream))
 		return CUDA_SUCCESS;
 	return gb_cu.cuStreamWaitEvent(stream, capture->last, 0);
 }
@@ -119,8 +118,7 @@ CUresult gb_lane_leave(struct gb_lane *lane, const struct gb_turn *turn)
 		return gb_cu.cuEventRecord(lane->last, turn->stream);
 	for_each_branch(branch, turn->capture)
 		gb_branch_release(branch, turn->stream);
-	turn->capture->stream = turn->stream;
-	turn->capture->thread = pthread_self();
+	turn->capture->stream = gb_name_stream(turn->stream);
 	return gb_cu.cuEventRecord(turn->capture->last, turn->stream);
 }
 

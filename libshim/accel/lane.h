@@ -5,8 +5,6 @@
 #ifndef GB_LANE_H
 #define GB_LANE_H
 
-#include <pthread.h>
-
 #include "accel/branch.h"
 
 /* Each has staging buffers of its own. */
@@ -28,8 +26,7 @@ struct gb_lane_capture {
 	cuuint64_t id;
 	unsigned long epoch; /* once that has passed, the capture is over and this is free */
 	CUevent last;
-	CUstream stream;  /* of the last turn; NULL before the first */
-	pthread_t thread; /* tells per-thread streams apart */
+	struct gb_named_stream stream; /* of the last turn; it has no handle before the first */
 	struct gb_branch branches[GB_STAGED_KINDS];
 	struct gb_aside aside;
 };

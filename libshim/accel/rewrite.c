@@ -77,8 +77,10 @@ static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn,
 	struct gb_stage *experts = &accel->stages[GB_STAGED_EXPERTS];
 	CUresult err = CUDA_SUCCESS;
 
-	*queued = sets[GB_STAGED_MATRICES].weights[0] || sets[GB_STAGED_EXPERTS].weights[0] ||
-		  binding->attention;
+	*queued = sets[GB_STAGED_EXPERTS].weights[0] || binding->attention;
+	if (*queued)
+		gb_buffers_needed(accel, turn);
+	*queued |= !!sets[GB_STAGED_MATRICES].weights[0];
 	if (gb_first_on(binding, GB_CELLS))
 		err = gb_attention_in(experts, turn, binding);
 	else if (gb_first_on(binding, GB_SLOTTED))
@@ -198,6 +200,8 @@ static enum gb_verdict serve(struct gb_accel *accel, struct gb_binding *binding)
 	bool demoted = false;
 	enum gb_rung rung = highest_rung(accel, binding, &demoted);
 
+	if (accel->lending.lent && (binding->attention || leaves_spilled(binding, true)))
+		gb_buffers_needed(accel, NULL);
 	/* A batch loses little by being gathered, but a token has every hit copied. */
 	if (demoted && binding->spilled && (rung != GB_RUNG_GATHER || binding->ids->tokens == 1))
 		count_unserved(accel, binding, "this engine's kernels have failed probation");

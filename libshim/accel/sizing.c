@@ -171,6 +171,7 @@ static struct gb_demand needs_of(struct gb_device *dev, const struct gb_region *
 		require(&needs, &needs.expert_buffers);
 
 	needs.held = held_by(accel);
+	needs.settled = accel->lending.settled;
 	gb_for_each_model(model, accel->models)
 		gb_for_each_bank(bank, model)
 			needs.yielding += gb_bank_size(bank) - gb_bank_held(bank);
@@ -360,6 +361,27 @@ static void grow_stage(struct gb_accel *accel, struct gb_device *dev, size_t *sp
 		stage->count++;
 }
 
+static bool cache_wants_more(const struct gb_accel *accel)
+{
+	gb_for_each_model(model, accel->models)
+		gb_for_each_bank(bank, model)
+			if (bank->slots && bank->slots < useful_slots(bank))
+				return true;
+	return false;
+}
+
+/* What is on disk cannot be read in place, so its buffers stay. Returns whether they are lent. */
+static bool lend_buffers(struct gb_accel *accel, size_t *spare, const struct buffer_sizes *sizes)
+{
+	struct gb_lending *lending = &accel->lending;
+
+	lending->lent = gb_may_lend(lending) && !sizes->paged[GB_STAGED_EXPERTS] &&
+			(lending->lent || cache_wants_more(accel));
+	if (lending->lent)
+		*spare += gb_stage_release(&accel->stages[GB_STAGED_EXPERTS]);
+	return lending->lent;
+}
+
 /* In order of worth, for when RAM is so short that there is not enough for them all. */
 static void grow_buffers(struct gb_accel *accel, struct gb_device *dev, size_t *spare)
 {
@@ -370,6 +392,8 @@ static void grow_buffers(struct gb_accel *accel, struct gb_device *dev, size_t *
 		gb_for_each_weight(weight, model)
 			if (weight->spilled)
 				make_room_for(&sizes, dev, weight);
+	if (lend_buffers(accel, spare, &sizes))
+		sizes.of[GB_STAGED_EXPERTS] = 0;
 	/* Their VRAM was set aside at load, and another model's cache must not take it. */
 	if (sizes.paged[GB_STAGED_MATRICES])
 		grow_stage(accel, dev, spare, 0, &accel->stages[GB_STAGED_MATRICES],

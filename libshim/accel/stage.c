@@ -27,6 +27,17 @@ CUresult gb_stage_start(struct gb_stage *stage, enum gb_staged kind)
 	return err;
 }
 
+size_t gb_stage_release(struct gb_stage *stage)
+{
+	size_t bytes = 0;
+
+	for_each_buffer(buffer, stage) {
+		bytes += buffer->arena.size;
+		gb_arena_release(&buffer->arena);
+	}
+	return bytes;
+}
+
 void gb_stage_stop(struct gb_stage *stage, bool alive)
 {
 	for_each_buffer(buffer, stage) {
@@ -34,8 +45,8 @@ void gb_stage_stop(struct gb_stage *stage, bool alive)
 			gb_cu.cuEventDestroy_v2(buffer->filled);
 		if (alive && buffer->read)
 			gb_cu.cuEventDestroy_v2(buffer->read);
-		gb_arena_release(&buffer->arena);
 	}
+	gb_stage_release(stage);
 	*stage = (struct gb_stage){ 0 };
 }
 

@@ -36,6 +36,9 @@ struct gb_stage {
 CUresult gb_stage_start(struct gb_stage *stage, enum gb_staged kind);
 void gb_stage_stop(struct gb_stage *stage, bool alive);
 
+/* Gives up the buffers' VRAM, and returns its size. The GPU is drained, and no graph names them. */
+size_t gb_stage_release(struct gb_stage *stage);
+
 /* The size of a buffer that takes @tensor. */
 size_t gb_stage_buffer_size(const struct gb_tensor *tensor);
 bool gb_stage_takes(const struct gb_stage *stage, const struct gb_weight *weight);

@@ -49,6 +49,8 @@ void gb_accel_stop(struct gb_accel *accel, bool alive)
 	accel->verify.wanted = accel->served = accel->unserved = 0;
 	accel->latest = (struct gb_lookup){ 0 };
 	accel->broken = accel->cache_wanted = accel->experts_foreign = false;
+	accel->lending.settled = accel->lending.lent = false;
+	accel->lending.calm = 0;
 	accel->ctx = NULL;
 	gb_accels_started--;
 }

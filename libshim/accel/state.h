@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "accel/experts/cache.h"
+#include "accel/lending.h"
 #include "accel/probation.h"
 #include "accel/verify.h"
 
@@ -15,12 +16,13 @@
 struct gb_accel {
 	struct gb_lock lock;
 	struct gb_device *dev;
-	CUcontext ctx; /* NULL while stopped */
+	_Atomic CUcontext ctx; /* NULL while stopped */
 	struct gb_model *models;
 
 	struct gb_helpers helpers;
 	struct gb_lane lane;
 	struct gb_stage stages[GB_STAGED_KINDS];
+	struct gb_lending lending;
 	struct gb_verify verify;
 	struct gb_signatures signatures;
 	struct gb_probation probation;

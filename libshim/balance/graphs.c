@@ -12,7 +12,15 @@ void gb_graph_begins(void)
 		gb_captured_generation = gb_graph_generation;
 }
 
-/* On a thread of the driver's, once the graph and all that was made from it have gone. */
+void gb_when_graph_goes(CUgraph graph, void (*gone)(void *data), void *data)
+{
+	CUuserObject object;
+
+	if (graph &&
+	    !gb_cu.cuUserObjectCreate(&object, data, gone, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
+		gb_cu.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+}
+
 static void let_go(void *device)
 {
 	struct gb_device *dev = device;
@@ -21,21 +29,14 @@ static void let_go(void *device)
 		gb_rebalance_soon(dev);
 }
 
-/*
- * Of captures that are open together, any may have the copy nodes, so each counts. One whose end
- * the driver cannot report counts for good.
- */
+/* Of captures that are open together, any may have the copy nodes, so each counts. */
 void gb_graph_captured(CUgraph graph)
 {
 	for (struct gb_device *dev = gb_devices; dev < gb_devices + GB_MAX_DEVICES; dev++) {
-		CUuserObject object;
-
 		if (dev->holding_epoch != gb_capture_epoch() + 1)
 			continue;
 		dev->holding_graphs++;
-		if (graph && !gb_cu.cuUserObjectCreate(&object, dev, let_go, 1,
-						       CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
-			gb_cu.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+		gb_when_graph_goes(graph, let_go, dev);
 	}
 }
 

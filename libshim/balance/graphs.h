@@ -25,6 +25,12 @@ void gb_graph_begins(void);
 /* Inside the gate, before a capture that has succeeded counts as ended. @graph may be NULL. */
 void gb_graph_captured(CUgraph graph);
 
+/*
+ * Has a thread of the driver's call @gone once @graph and all that was made from it have gone. If
+ * @graph is NULL, or the driver cannot report that, it is never called.
+ */
+void gb_when_graph_goes(CUgraph graph, void (*gone)(void *data), void *data);
+
 /* For an extent that a plan would move: whether a graph prevents that. If so, it is asked to go. */
 bool gb_graph_holds(const struct gb_extent *extent);
 

@@ -7,6 +7,7 @@
 #include "budget/shrinker.h"
 #include "cuda/unseen.h"
 #include "memory/extent.h"
+#include "policy/sizes.h"
 
 /*
  * A program that holds more than the whole card has kept no margin, and the shim would fill all but
@@ -45,11 +46,12 @@ static struct gb_limits limits_of(const struct gb_device *dev, struct gb_demand 
 				  bool use_slack)
 {
 	size_t movable = sub_floor(dev->budget, dev->native + caches.held + caches.required);
-	size_t vram = sub_floor(movable, dev->slack);
+	size_t vram =
+		sub_floor(movable, caches.settled ? gb_settled_slack(dev->slack) : dev->slack);
 
 	return (struct gb_limits){
 		.vram = vram,
-		.overdraft = sub_floor(movable, use_slack ? 0 : dev->slack / 2) - vram,
+		.overdraft = sub_floor(movable, vram + (use_slack ? 0 : dev->slack / 2)),
 		.dense_buffers = caches.dense_buffers,
 		.expert_buffers = caches.expert_buffers,
 		.cache = caches.cache,

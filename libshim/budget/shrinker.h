@@ -23,6 +23,7 @@ struct gb_demand {
 	size_t dense_buffers, expert_buffers;
 	size_t required; /* in place of those, where weights on disk cannot be read without */
 	bool cache;
+	bool settled; /* an engine has run a step, so most of the slack has no more use */
 	/* For RAM: how much more it has a use for, and how much of @yielding is the pool's. */
 	size_t wanted, pooled;
 };

@@ -172,8 +172,10 @@ CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstr
 	was_open = gb_stream_capturing(named);
 	gb_accel_end_capture(named);
 	err = real(stream, graph);
-	if (!err)
+	if (!err) {
 		gb_graph_captured(graph ? *graph : NULL);
+		gb_accel_captured(graph ? *graph : NULL);
+	}
 	if (!err || (was_open && !gb_stream_capturing(named)))
 		gb_capture_ended(named);
 	gb_gate_leave();

@@ -26,6 +26,12 @@ static inline size_t gb_slack_size(size_t budget, size_t granule)
 	return max_size(min_size(budget / 32, 128 * MiB), 4 * gb_extent_size(budget, granule));
 }
 
+/* What is kept of @slack once an engine has run: its pools can still grow, in a capture too. */
+static inline size_t gb_settled_slack(size_t slack)
+{
+	return slack / 4;
+}
+
 /* With two buffers for experts, a fused launch leaves none to prefetch into. */
 static inline unsigned int gb_least_buffers(bool experts)
 {

@@ -24,20 +24,21 @@ enum layout {
 struct step_shape {
 	enum layout layout;
 	enum quirk quirk;
-	bool scales;	     /* a scale for each expert */
-	bool shared;	     /* the shared expert in the launch of the others */
-	bool unseen;	     /* launched outside any graph of ggml's */
-	bool at_once;	     /* a prompt is captured with no run before it */
-	bool one_graph;	     /* with @repeat: one graph has all the layers, and not one each */
-	bool batch;	     /* the tiled kernel, as for a prompt, instead of the vector kernel */
-	bool few;	     /* with @batch: as few columns as some sequences that decode */
-	bool foretold;	     /* with @batch: a router's input names all of the next layer's ids */
-	bool separate;	     /* gate and up in launches of their own */
-	bool repeat;	     /* layer 0 every time, with other ids */
-	unsigned int ids;    /* experts per token; they may repeat */
-	unsigned int tokens; /* of a vector kernel with ids; 0 for one */
-	unsigned int among;  /* the ids are below this; 0 for any */
-	unsigned int from;   /* and no lower than this */
+	bool scales;	  /* a scale for each expert */
+	bool shared;	  /* the shared expert in the launch of the others */
+	bool unseen;	  /* launched outside any graph of ggml's */
+	bool at_once;	  /* a prompt is captured with no run before it */
+	bool one_graph;	  /* with @repeat: one graph has all the layers, and not one each */
+	bool batch;	  /* the tiled kernel, as for a prompt, instead of the vector kernel */
+	bool few;	  /* with @batch: as few columns as some sequences that decode */
+	bool foretold;	  /* with @batch: a router's input names all of the next layer's ids */
+	bool announced;	  /* with @batch: the first node has a prompt's columns, as in llama.cpp */
+	bool separate;	  /* gate and up in launches of their own */
+	bool repeat;	  /* layer 0 every time, with other ids */
+	unsigned int ids; /* experts per token; they may repeat */
+	unsigned int tokens;	 /* of a vector kernel with ids; 0 for one */
+	unsigned int among;	 /* the ids are below this; 0 for any */
+	unsigned int from;	 /* and no lower than this */
 	unsigned int foreteller; /* which of the router's two inputs */
 };
 

@@ -65,6 +65,9 @@ struct graph *step_graph(const struct step *step, size_t first, size_t end)
 	struct ggml_tensor *ids[LAYERS] = { 0 };
 	struct graph *graph = graph_new();
 
+	if (step->shape.announced)
+		graph_node(graph, GGML_OP_REPEAT, graph_tensor(graph, GGML_TYPE_F32, 0, 1, 512),
+			   NULL, NULL, NULL);
 	for (const struct product *p = step->products + first; p < step->products + end; p++) {
 		if (p->router)
 			add_router(graph, step, p);

@@ -9,6 +9,7 @@
 #include "accel/accel.h"
 #include "budget/accounts.h"
 #include "engines/ggml/backend.h"
+#include "engines/ggml/graph.h"
 #include "engines/ggml/one_graph.h"
 #include "engines/ggml/recapture.h"
 #include "engines/ggml/uses.h"
@@ -62,6 +63,8 @@ static int run_step(gb_compute_fn real, void *backend, void *graph, intptr_t mor
 	if (!gb_has_spilled())
 		return real(backend, graph, more);
 	gb_ggml_ask_for_one_graph();
+	if (!rehearsal)
+		gb_accel_next_step(gb_ggml_is_decoding(&ggml, graph));
 	step.rehearsal = rehearsal;
 	gb_step_begin(&step);
 	status = real(backend, graph, more);

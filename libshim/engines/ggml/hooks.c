@@ -147,6 +147,7 @@ int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 		return compute(sched, graph);
 	gb_ggml_ask_for_one_graph();
 	is_token = gb_ggml_is_decoding(&kept.ggml, graph);
+	gb_accel_next_step(is_token);
 	follows_token = is_token && sched && decoding == sched;
 	decoding = is_token ? sched : NULL;
 	if (!follows_token)

@@ -6,6 +6,7 @@
 #include "engines/ggml/one_graph.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,12 +19,12 @@
  */
 void gb_ggml_ask_for_one_graph(void)
 {
-	static atomic_flag asked = ATOMIC_FLAG_INIT;
+	static atomic_bool asked;
 	static char **volatile longer;
 	size_t count = 0;
 	char **list;
 
-	if (atomic_flag_test_and_set(&asked) || getenv(VARIABLE))
+	if (asked || atomic_exchange(&asked, true) || getenv(VARIABLE))
 		return;
 	list = environ;
 	while (list && list[count])

@@ -1,0 +1,77 @@
+/* Replies between prompts. tests/test_lending.py reads from the log what the cache held. */
+#include <string.h>
+
+#include "common/gpu.h"
+#include "step.h"
+
+/* A few more tokens than the shim waits for. */
+#define LONG_REPLY 36
+
+struct chat {
+	struct model *model;
+	struct step *token, *prompt;
+};
+
+static struct chat start(bool announced)
+{
+	struct chat chat = { .model = model_start(0) };
+
+	chat.token = step_new(chat.model, (struct step_shape){ .ids = 2 });
+	chat.prompt =
+		step_new(chat.model, (struct step_shape){ .batch = true, .announced = announced });
+	step_run(chat.prompt, NULL, 1);
+	return chat;
+}
+
+static void finish(struct chat chat)
+{
+	step_free(chat.token);
+	step_free(chat.prompt);
+	model_free(chat.model);
+}
+
+/* The token's graph is older than both changes of the cache. */
+static void converse(bool announced, int reply)
+{
+	struct chat chat = start(announced);
+	CUgraphExec graph = step_capture(chat.token);
+
+	step_run(chat.token, NULL, reply);
+	step_run(chat.token, graph, 2);
+	step_run(chat.prompt, NULL, 1);
+	step_run(chat.token, graph, 2);
+	finish(chat);
+}
+
+static void long_reply(void)
+{
+	converse(true, LONG_REPLY);
+}
+
+static void short_reply(void)
+{
+	converse(true, LONG_REPLY / 2);
+}
+
+static void prompt_with_no_warning(void)
+{
+	converse(false, LONG_REPLY);
+}
+
+static void captured_prompt(void)
+{
+	struct chat chat = start(true);
+	CUgraphExec graph = step_capture(chat.prompt);
+
+	if (!strcmp(case_arg(1), "destroyed"))
+		CU(cuGraphExecDestroy(graph));
+	step_run(chat.token, NULL, LONG_REPLY);
+	if (strcmp(case_arg(1), "destroyed"))
+		step_run(chat.prompt, graph, 1);
+	finish(chat);
+}
+
+static const struct test_case cases[] = { CASE(long_reply), CASE(short_reply),
+					  CASE(prompt_with_no_warning), CASE(captured_prompt) };
+
+TEST_MAIN(cases)
