@@ -134,7 +134,7 @@ def test_converting_experts_for_cublas_leaves_the_cache_alone(run):
 @both_ways
 def test_likely_experts_arrive_before_their_router_has_run(run, way):
     cache = engine(run, "paths", "tokens", "moe", way, seed=IN_ORDER).stats["expert_cache"]
-    assert 0 < cache["guessed_bytes"] < cache["fetched_bytes"]
+    assert 0.1 < cache["guessed_bytes"] / cache["fetched_bytes"] < 1
 
 
 @pytest.mark.sim_only

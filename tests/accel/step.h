@@ -46,8 +46,8 @@ struct choice {
 	u32 ids[MOST_TOKENS][MOST_IDS];
 	u32 scales[2][EXPERTS];
 	u32 bounds[EXPERTS + 1], litter;
-	/* The router's. Of the first two, one foretells half of the next layer's ids. */
-	float input[MOST_TOKENS][EXPERTS];
+	/* The router's, aligned as ggml's. Of the first two, one foretells half of the next ids. */
+	_Alignas(16) float input[MOST_TOKENS][EXPERTS];
 };
 
 struct product {
