@@ -135,6 +135,23 @@ def test_what_vram_evicts_goes_back_to_ram(run, disk, way):
     assert 0 < stats["disk"]["returned_bytes"] < stats["expert_cache"]["fetched_bytes"]
 
 
+@pytest.mark.builds("release", "tsan")
+@both_ways
+def test_guesses_start_reads_and_take_only_what_has_arrived(run, disk, way):
+    """In the order of seed 0, a guess runs as soon as it can, before the disk has answered."""
+    stats = paged(run, disk, "paths", "many_tokens", "moe", way, seed=0, vram="104M").stats
+    assert stats["disk"]["read_ahead_bytes"] > 0
+    assert 0 < stats["expert_cache"]["guessed_bytes"] < stats["expert_cache"]["fetched_bytes"]
+    assert stats["disk"]["returned_bytes"] > 0
+
+
+@both_ways
+@pytest.mark.parametrize("seed", sim_seeds(2))
+def test_a_request_waits_for_the_guesses_and_for_what_goes_back(run, disk, way, seed):
+    stats = paged(run, disk, "paths", "many_tokens", "moe", way, seed=seed, vram="104M").stats
+    assert stats["disk"]["read_ahead_bytes"] > 0
+
+
 def test_a_prompt_reads_ahead_and_across_layers_if_its_batches_repeat(run, disk):
     random, similar = (
         paged(run, disk, "paths", case, "moe", "live", vram="68M", ram="40M").stats["disk"]

@@ -109,6 +109,7 @@ struct gb_counting {
 /* A spare slot of the bank of the layer that is @ahead, counted from the next. */
 struct gb_guess {
 	u32 ahead, spare;
+	u32 expert;
 };
 
 /* Races on @owner, @scores and @columns can spoil a guess, and no result. */
@@ -145,10 +146,11 @@ struct gb_filling {
 	struct gb_table_head *head;
 	u32 first, experts, slot_tiles;		/* the group's entries, and a slot's size */
 	struct gb_copy members[GB_MAX_MEMBERS]; /* slot 0, expert 0, and the size of each, or 0 */
+	struct gb_paging paging;
 };
 
 struct gb_route {
-	struct gb_filling group; /* with no @slot_tiles if another kernel fills the slots */
+	struct gb_filling group; /* with no @slot_tiles if gb_exchange fills the slots */
 	struct gb_forecast *forecast;
 	u64 owner;
 	const u32 *slot_of; /* by expert */
@@ -218,10 +220,16 @@ enum {
 	GB_NEEDS_ALL
 };
 
+/* A guess, as the host is told of it. With GB_AHEAD as @ahead it is none. */
+struct gb_hunch {
+	u16 ahead, expert;
+};
+
 /* In RAM: what gb_ask tells the host, and what the host answers. */
 struct gb_errand {
 	u8 needs[GB_MAX_EXPERTS]; /* by expert */
-	u32 evicted[GB_MAX_IDS];  /* by job: the entry whose bytes its slot has, plus one; or 0 */
+	u32 evicted[GB_MAX_IDS];  /* by job: the entry that its victim holds, plus one; or 0 */
+	struct gb_hunch hunches[GB_MAX_SPARES]; /* the likeliest first */
 	/* For each job that evicts, by member: that expert's address if RAM wants it back, or 0. */
 	u64 homes[GB_MAX_IDS][GB_MAX_MEMBERS];
 };
@@ -231,16 +239,20 @@ struct gb_ask {
 	struct gb_errand *errand;
 	const struct gb_table_head *head;
 	const u32 *entry_in;
-	struct gb_gather gather; /* its @experts counts in either case */
+	struct gb_gather gather;	    /* its @experts counts in either case */
+	const struct gb_forecast *forecast; /* if gb_choose has run for this layer, or else NULL */
 };
 
-/* As gb_fetch, for experts on disk. What it evicts goes back to RAM, over the idle direction. */
+/*
+ * gb_exchange is gb_fetch for experts on disk. What it overwrites goes back to RAM first, over the
+ * link's idle direction. The victim of a job that took a spare is not overwritten yet, so gb_return
+ * sends it afterwards, while the layer computes.
+ */
 struct gb_exchange {
 	struct gb_filling group;
-	struct gb_paging paging;
 	const u32 *entry_in;
 	const struct gb_errand *errand;
-	u64 *receipt; /* see gb_pager_take_back() */
+	u64 *receipt; /* see gb_pager_take_back(); NULL unless this is the last of the two */
 };
 
 /* All zeros is none. */
@@ -264,8 +276,7 @@ struct gb_score {
 /* So many tokens have a block of gb_foresee. */
 #define GB_FORESEEN 8
 
-/* As gb_score, for a large batch: adds to each expert's @columns the tokens that would choose it.
- */
+/* As gb_score, for a large batch: adds to an expert's @columns the tokens that would choose it. */
 struct gb_foresee {
 	u32 *columns;
 	const float *input;
@@ -319,12 +330,6 @@ GB_DEVICE u32 gb_tiles(u64 size)
 	return (u32)((size + GB_TILE - 1) / GB_TILE);
 }
 
-/* The entry whose bytes the job will overwrite, plus one; or 0. */
-GB_DEVICE u32 gb_evicted_by(struct gb_job job, const u32 *entry_in)
-{
-	return job.spare == GB_NO_SPARE ? entry_in[job.slot] : 0;
-}
-
 GB_DEVICE u32 gb_has_tile(const struct gb_spare *spare, u32 tile)
 {
 	return tile / GB_SPECULATORS < spare->rounds[tile % GB_SPECULATORS];
@@ -367,6 +372,7 @@ GB_KERNEL gb_tally(struct gb_tally p);
 GB_KERNEL gb_route(struct gb_route p);
 GB_KERNEL gb_fetch(struct gb_filling p);
 GB_KERNEL gb_exchange(struct gb_exchange p);
+GB_KERNEL gb_return(struct gb_exchange p);
 GB_KERNEL gb_speculate(struct gb_speculate p);
 
 /* table_kernels.c, with one block. */

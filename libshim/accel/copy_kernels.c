@@ -56,7 +56,16 @@ GB_KERNEL gb_ask(struct gb_ask p)
 		needs[p.head->job[j].expert] = GB_NEEDS_ALL;
 	/* Only gb_admit makes more jobs than this, and it evicts nothing. */
 	gb_for_each_item(j, p.head ? GB_MAX_IDS : 0)
-		p.errand->evicted[j] = j < jobs ? gb_evicted_by(p.head->job[j], p.entry_in) : 0;
+		p.errand->evicted[j] = j < jobs ? p.entry_in[p.head->job[j].victim] : 0;
+	gb_for_each_item(g, p.head ? GB_MAX_SPARES : 0) {
+		struct gb_hunch hunch = { GB_AHEAD, 0 };
+
+		if (p.forecast && g < p.forecast->count) {
+			hunch.ahead = (u16)p.forecast->guess[g].ahead;
+			hunch.expert = (u16)p.forecast->guess[g].expert;
+		}
+		p.errand->hunches[g] = hunch;
+	}
 }
 
 GB_KERNEL gb_gather(struct gb_gather p)

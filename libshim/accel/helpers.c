@@ -33,6 +33,7 @@ static const struct {
 	[GB_ROUTE] = { "gb_route", FILL, ROUTING_BLOCKS },
 	[GB_FETCH] = { "gb_fetch", FILL, COPY_BLOCKS },
 	[GB_EXCHANGE] = { "gb_exchange", FILL, COPY_BLOCKS },
+	[GB_RETURN] = { "gb_return", FILL, GB_SPECULATORS },
 	[GB_SPECULATE] = { "gb_speculate", FILL, GB_SPECULATORS },
 	[GB_GATHER] = { "gb_gather", COPY, COPY_BLOCKS },
 	[GB_COPY_PAGED] = { "gb_copy_paged", COPY, COPY_BLOCKS },

@@ -228,6 +228,8 @@ struct gb_filling gb_group_filling(const struct gb_group *group)
 				      .experts = bank->experts,
 				      .slot_tiles = gb_bank_slot_tiles(bank) };
 
+	if (group->paged)
+		filling.paging = gb_model_paging(group->lead->model);
 	for (unsigned int m = 0; m < group->count; m++)
 		filling.members[m] =
 			(struct gb_copy){ (u8 *)bank->arenas[m].base,

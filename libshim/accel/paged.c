@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "accel/experts/guess.h"
 #include "disk/pager.h"
 
 /* Enough to keep every reader busy while a small matrix is used. */
@@ -97,6 +98,17 @@ static void take_back(const struct gb_model *model, const struct gb_bank *bank, 
 	}
 }
 
+static void guess_ahead(const struct gb_group *group, struct gb_hunch hunch)
+{
+	for (int i = 0; group && i <= hunch.ahead; i++)
+		group = group->next;
+	if (!group || hunch.ahead >= GB_AHEAD || hunch.expert >= group->bank->experts)
+		return;
+	for (unsigned int m = 0; m < group->count; m++)
+		gb_pager_guess(pager_of(group->lead), offset_of(group->members[m], hunch.expert),
+			       group->bank->strides[m]);
+}
+
 static void read_misses(void *data)
 {
 	const struct gb_group *group = data;
@@ -110,6 +122,8 @@ static void read_misses(void *data)
 	for (size_t j = 0; j < GB_MAX_IDS; j++)
 		if (errand->evicted[j])
 			take_back(model, group->bank, errand->evicted[j] - 1, errand->homes[j]);
+	for (size_t g = 0; g < GB_MAX_SPARES; g++)
+		guess_ahead(group, errand->hunches[g]);
 	gb_pager_end(model->region->pager);
 }
 
@@ -194,44 +208,69 @@ static void read_batch(void *data)
 	gb_pager_end(pager_of(weight));
 }
 
-CUresult gb_paged_copy(const struct gb_helpers *helpers, CUstream stream, CUdeviceptr dst,
-		       struct gb_weight *weight)
+/* A request changes the pager's table, which the guesses and gb_return may still be using. */
+static CUresult clear_the_way(const struct gb_helpers *helpers, const struct gb_turn *turn)
+{
+	if (turn->aside->guessing.loose)
+		gb_guess_halt(helpers, turn->stream);
+	return gb_aside_join(turn->aside, turn->stream);
+}
+
+CUresult gb_paged_copy(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		       CUdeviceptr dst, struct gb_weight *weight)
 {
 	struct gb_paged_copy copy = { { (u8 *)dst, (const u8 *)weight->addr, weight->span },
 				      gb_model_paging(weight->model) };
-	CUresult err = gb_cu.cuLaunchHostFunc(stream, read_whole, weight);
+	CUresult err = clear_the_way(helpers, turn);
 
-	return err ? err : gb_helper_launch(helpers, GB_COPY_PAGED, stream, &copy);
+	if (!err)
+		err = gb_cu.cuLaunchHostFunc(turn->stream, read_whole, weight);
+	return err ? err : gb_helper_launch(helpers, GB_COPY_PAGED, turn->stream, &copy);
 }
 
-static CUresult ask_and_read(const struct gb_helpers *helpers, CUstream stream, struct gb_ask ask,
-			     void (*read)(void *data), void *data)
+static CUresult ask_and_read(const struct gb_helpers *helpers, const struct gb_turn *turn,
+			     struct gb_ask ask, void (*read)(void *data), void *data)
 {
-	CUresult err;
+	CUresult err = clear_the_way(helpers, turn);
 
 	ask.errand = &helpers->mirror_on_gpu->errand;
-	err = gb_helper_launch(helpers, GB_ASK, stream, &ask);
-	return err ? err : gb_cu.cuLaunchHostFunc(stream, read, data);
+	if (!err)
+		err = gb_helper_launch(helpers, GB_ASK, turn->stream, &ask);
+	return err ? err : gb_cu.cuLaunchHostFunc(turn->stream, read, data);
 }
 
-CUresult gb_paged_fetch(const struct gb_helpers *helpers, CUstream stream, struct gb_group *group)
+static CUresult exchange(const struct gb_helpers *helpers, enum gb_helper kernel, CUstream stream,
+			 const struct gb_group *group, bool last)
+{
+	struct gb_exchange how = { gb_group_filling(group), group->bank->table.entry_in,
+				   &helpers->mirror_on_gpu->errand,
+				   last ? gb_pager_receipt(pager_of(group->lead)) : NULL };
+
+	return gb_helper_launch(helpers, kernel, stream, &how);
+}
+
+CUresult gb_paged_fetch(const struct gb_helpers *helpers, const struct gb_turn *turn,
+			struct gb_group *group, bool chosen, bool taken)
 {
 	const struct gb_table *table = &group->bank->table;
 	struct gb_ask ask = { .head = table->head,
 			      .entry_in = table->entry_in,
-			      .gather.experts = group->bank->experts };
-	const struct gb_pager *pager = pager_of(group->lead);
-	struct gb_exchange exchange = { gb_group_filling(group), gb_pager_paging(pager),
-					table->entry_in, &helpers->mirror_on_gpu->errand,
-					gb_pager_receipt(pager) };
-	CUresult err = ask_and_read(helpers, stream, ask, read_misses, group);
+			      .gather.experts = group->bank->experts,
+			      .forecast = chosen ? helpers->forecast : NULL };
+	CUresult err = ask_and_read(helpers, turn, ask, read_misses, group);
 
-	return err ? err : gb_helper_launch(helpers, GB_EXCHANGE, stream, &exchange);
+	return err ? err : exchange(helpers, GB_EXCHANGE, turn->stream, group, !taken);
 }
 
-CUresult gb_paged_gather(const struct gb_helpers *helpers, CUstream stream,
+CUresult gb_paged_return(const struct gb_helpers *helpers, CUstream stream,
+			 const struct gb_group *group)
+{
+	return exchange(helpers, GB_RETURN, stream, group, true);
+}
+
+CUresult gb_paged_gather(const struct gb_helpers *helpers, const struct gb_turn *turn,
 			 struct gb_weight *weight, const struct gb_gather *gather)
 {
-	return ask_and_read(helpers, stream, (struct gb_ask){ .gather = *gather }, read_batch,
+	return ask_and_read(helpers, turn, (struct gb_ask){ .gather = *gather }, read_batch,
 			    weight);
 }

@@ -214,7 +214,7 @@ static CUresult copy_from_disk(struct gb_stage *stage, const struct gb_helpers *
 	else
 		err = await(buffer, turn->stream);
 	if (!err && (turn->capture || !holds_all_of(buffer, weight)))
-		err = gb_paged_copy(helpers, turn->stream, place_in(buffer, weight), weight);
+		err = gb_paged_copy(helpers, turn, place_in(buffer, weight), weight);
 	if (!turn->capture) {
 		buffer->used = ++stage->clock;
 		buffer->holds = err ? NULL : weight;

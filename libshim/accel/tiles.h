@@ -44,7 +44,7 @@ GB_DEVICE void gb_copy_tile(struct gb_copy whole, struct gb_paging paging, u64 t
 
 		if (paging.shift) {
 			part = gb_smaller(part, GB_PAGE - (u64)src % GB_PAGE);
-			src += (long long)paging.shift[((u64)src - paging.base) / GB_PAGE];
+			src += (long long)(gb_copy_in_ram(paging, (u64)src) - (u64)src);
 		}
 		gb_copy_bytes(whole.dst + at, src, (u32)part);
 		at += part;

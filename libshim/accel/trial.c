@@ -37,6 +37,7 @@ struct run {
 	const struct gb_workshop *shop;
 	CUstream stream;
 	bool made_up;
+	struct gb_turn turn;
 	CUresult err;
 	u32 *ids; /* the host's copy */
 };
@@ -313,7 +314,7 @@ static void copy_whole(struct run *run, const struct gb_operand *operand)
 	if (cells || run->err)
 		return;
 	if (operand->weight && operand->weight->paged)
-		run->err = gb_paged_copy(run->shop->helpers, run->stream, start, operand->weight);
+		run->err = gb_paged_copy(run->shop->helpers, &run->turn, start, operand->weight);
 	else
 		copy(run, start, source.start, source.size);
 }
@@ -460,16 +461,15 @@ static bool catch_up(const struct run *run)
 static enum gb_outcome take_turn(struct run *run)
 {
 	enum gb_outcome outcome = GB_UNDECIDED;
-	struct gb_turn turn;
 
-	if (gb_lane_enter(run->shop->lane, run->stream, &turn))
+	if (gb_lane_enter(run->shop->lane, run->stream, &run->turn))
 		return outcome;
 	for (int kind = 0; !run->err && kind < GB_STAGED_KINDS; kind++)
-		run->err = gb_stage_discard(&run->shop->stages[kind], &turn);
+		run->err = gb_stage_discard(&run->shop->stages[kind], &run->turn);
 	if (!run->err && catch_up(run))
 		outcome = compare_runs(run);
 	/* The trial has left nothing on the stream, so no later turn depends on this. */
-	gb_lane_leave(run->shop->lane, &turn);
+	gb_lane_leave(run->shop->lane, &run->turn);
 	return outcome;
 }
 

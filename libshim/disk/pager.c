@@ -1,7 +1,7 @@
 /*
- * The pages are evicted in order of their last use. Those that VRAM has just been given go first
+ * The pages are evicted in order of their last use. Those that VRAM has been given go first
  * instead, and come back when VRAM evicts them. So the two hold different experts, and add up to
- * one cache.
+ * one cache. Of those, the newest stay longest, because VRAM soon evicts most of what it takes in.
  */
 #include "disk/pager.h"
 
@@ -17,9 +17,14 @@
 #include "disk/readers.h"
 #include "disk/store.h"
 
+/* The bounds of what one request may read on a guess. */
+#define LEAST_GUESSED (2 * GB_PAGE)
+#define MOST_GUESSED (32 * MiB)
+
 /* The first entries of @frames are the heads of circular lists. Each frame is in one of them. */
 enum {
 	FREE,
+	HANDED, /* to VRAM; the oldest first */
 	CACHED, /* the next to be evicted first */
 	HELD,	/* by the latest request */
 	FIRST_FRAME
@@ -37,7 +42,7 @@ struct frame {
 	size_t filled; /* once the jobs before this one have ended */
 	u32 page;
 	u8 list;
-	bool kept;
+	bool kept, handed;
 	bool promised; /* a kernel is to fill it, and may not have */
 };
 
@@ -73,6 +78,9 @@ struct gb_pager {
 	size_t needed; /* by the request; the rest is read ahead */
 	bool fetching; /* so what is wanted now is not needed */
 	bool crowded;  /* something that was wanted has been left out */
+
+	size_t allowance; /* for the guesses of one request */
+	size_t guessed;	  /* of that, by the latest */
 };
 
 /* Going on would give wrong numbers, and exit handlers would wait for the stream that is here. */
@@ -96,7 +104,7 @@ static int unless_lost(int err)
 
 static char *cached_at(const struct gb_pager *pager, size_t offset)
 {
-	return (char *)(pager->base + offset + pager->shift[offset / GB_PAGE]);
+	return (char *)gb_copy_in_ram(gb_pager_paging(pager), pager->base + offset);
 }
 
 /* Skips the pages that have no frame. */
@@ -193,9 +201,9 @@ static void evict(struct gb_pager *pager, u32 index)
 	unlink_frame(pager, index);
 	if (frame->list != FREE) {
 		pager->frame_of[frame->page] = NOT_CACHED;
-		pager->shift[frame->page] = 0;
+		pager->shift[frame->page] = GB_UNREADY;
 	}
-	frame->kept = frame->promised = false;
+	frame->kept = frame->handed = frame->promised = false;
 }
 
 static void make_free(struct gb_pager *pager, u32 index)
@@ -233,6 +241,7 @@ struct gb_pager *gb_pager_new(const char *dir, uint64_t base, size_t size, char 
 		.frame_of = calloc(pages, sizeof(u32)),
 		.frames = calloc(FIRST_FRAME + pages, sizeof(struct frame)),
 		.end = FIRST_FRAME,
+		.allowance = LEAST_GUESSED,
 		.jobs = calloc(pages, sizeof(struct job)),
 	};
 	if (!pager->frame_of || !pager->frames || !pager->jobs ||
@@ -286,6 +295,8 @@ void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size)
 		if (index >= FIRST_FRAME)
 			make_free(pager, index);
 		pager->frame_of[page] = NOT_ON_DISK;
+		if (pager->shift)
+			pager->shift[page] = 0;
 	}
 	pthread_mutex_unlock(&pager->lock);
 }
@@ -300,6 +311,8 @@ void gb_pager_set_memory(struct gb_pager *pager, void *memory, size_t size)
 	size_t end = FIRST_FRAME + min_size((size - table_size(pager)) / GB_PAGE, pager->pages);
 
 	lock_idle(pager);
+	for (size_t page = 0; !pager->shift && page < pager->pages; page++)
+		((u64 *)memory)[page] = pager->frame_of[page] == NOT_CACHED ? GB_UNREADY : 0;
 	pager->shift = memory;
 	while (pager->end > end)
 		evict(pager, --pager->end);
@@ -348,24 +361,49 @@ int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size
 	return err;
 }
 
+/* A guess is to use only the time in which the disk would be idle, which is found by trying. */
+static void pace_guesses(struct gb_pager *pager, bool finished)
+{
+	if (pager->guessed && !finished)
+		pager->allowance -= pager->allowance / 4;
+	else if (pager->guessed >= pager->allowance)
+		pager->allowance += pager->allowance / 4;
+	pager->allowance = clamp_size(pager->allowance, LEAST_GUESSED, MOST_GUESSED);
+	pager->guessed = 0;
+}
+
+/* A reader that is filling the frame reads its shift, which is then left as it is. */
+static void let_go(struct gb_pager *pager, u32 index, size_t ended)
+{
+	struct frame *frame = &pager->frames[index];
+
+	if (frame->promised && (pager->rewritten || !*gb_pager_receipt(pager))) {
+		make_free(pager, index);
+		return;
+	}
+	if (frame->filled <= ended)
+		pager->shift[frame->page] &= ~GB_UNREADY;
+	frame->promised = false;
+	unlink_frame(pager, index);
+	if (frame->handed)
+		link_frame(pager, index, HANDED, false);
+	else
+		link_frame(pager, index, CACHED, !frame->kept);
+}
+
 void gb_pager_begin(struct gb_pager *pager)
 {
+	size_t ended;
+
 	pthread_mutex_lock(&pager->lock);
 	pager->needed = 0;
 	pager->crowded = pager->fetching = false;
 	pager->requested = true;
+	ended = gb_readers_ended(&pager->readers);
+	pace_guesses(pager, ended >= pager->queued);
 	/* From the back, so that what is being read ahead is evicted after what has been used. */
-	for (u32 index; (index = pager->frames[HELD].prev) != HELD;) {
-		struct frame *frame = &pager->frames[index];
-
-		if (frame->promised && (pager->rewritten || !*gb_pager_receipt(pager))) {
-			make_free(pager, index);
-			continue;
-		}
-		frame->promised = false;
-		unlink_frame(pager, index);
-		link_frame(pager, index, CACHED, !frame->kept);
-	}
+	for (u32 index; (index = pager->frames[HELD].prev) != HELD;)
+		let_go(pager, index, ended);
 }
 
 static void read_page(struct gb_pager *pager, size_t offset)
@@ -382,16 +420,19 @@ static void read_page(struct gb_pager *pager, size_t offset)
 /* Returns the frame, in no list and not yet filled, that @page gets; or 0 if all are held. */
 static u32 assign(struct gb_pager *pager, size_t page)
 {
-	u32 index = pager->frames[pager->frames[FREE].next == FREE ? CACHED : FREE].next;
 	u64 frames = (u64)pager->shift + table_size(pager);
+	u32 index = 0;
 
+	for (u32 list = FREE; list < HELD && index < FIRST_FRAME; list++)
+		index = pager->frames[list].next;
 	if (index < FIRST_FRAME)
 		return 0;
 	evict(pager, index);
 	pager->frames[index].page = (u32)page;
 	pager->frame_of[page] = index;
 	pager->shift[page] =
-		frames + (index - FIRST_FRAME) * GB_PAGE - (pager->base + page * GB_PAGE);
+		(frames + (index - FIRST_FRAME) * GB_PAGE - (pager->base + page * GB_PAGE)) |
+		GB_UNREADY;
 	return index;
 }
 
@@ -400,6 +441,7 @@ static void hold(struct gb_pager *pager, u32 index, bool keep)
 	if (!pager->fetching)
 		pager->needed = max_size(pager->needed, pager->frames[index].filled);
 	pager->frames[index].kept |= keep;
+	pager->frames[index].handed &= !keep;
 	link_frame(pager, index, HELD, false);
 }
 
@@ -464,7 +506,7 @@ void gb_pager_hand_over(struct gb_pager *pager, size_t offset, size_t size)
 
 	for_each_page(page, pages)
 		if (pager->frame_of[page] >= FIRST_FRAME && !pager->rewritten)
-			pager->frames[pager->frame_of[page]].kept = false;
+			pager->frames[pager->frame_of[page]].handed = true;
 }
 
 static size_t count_pages(const struct gb_pager *pager, struct pages pages, u32 state)
@@ -474,6 +516,16 @@ static size_t count_pages(const struct gb_pager *pager, struct pages pages, u32 
 	for_each_page(page, pages)
 		count += pager->frame_of[page] == state;
 	return count;
+}
+
+/* What is in RAM is left alone, as most guesses are, and the GPU is waiting for this. */
+void gb_pager_guess(struct gb_pager *pager, size_t offset, size_t size)
+{
+	struct pages pages = pages_touched(pager, offset, size);
+
+	for_each_page(page, pages)
+		if (pager->frame_of[page] == NOT_CACHED && pager->guessed < pager->allowance)
+			pager->guessed += gb_pager_want(pager, page * GB_PAGE, GB_PAGE, true);
 }
 
 bool gb_pager_take_back(struct gb_pager *pager, size_t offset, size_t size)
@@ -496,7 +548,8 @@ bool gb_pager_take_back(struct gb_pager *pager, size_t offset, size_t size)
 			hold(pager, assign(pager, page), true);
 		frame = &pager->frames[pager->frame_of[page]];
 		frame->promised = true;
-		pager->needed = max_size(pager->needed, frame->filled);
+		gb_readers_wait(&pager->readers, frame->filled);
+		pager->shift[page] |= GB_UNREADY;
 	}
 	*gb_pager_receipt(pager) = 0;
 	gb_stats.disk_returned += (pages.end - pages.first) * GB_PAGE;

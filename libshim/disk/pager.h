@@ -22,7 +22,7 @@ struct gb_pager *gb_pager_new(const char *dir, uint64_t base, size_t size,
 			      char error[GB_ERROR_MAX]);
 void gb_pager_free(struct gb_pager *pager);
 
-/* Puts whole pages on disk. Returns 0 or an errno. */
+/* Puts whole pages on disk, before the pager has memory. Returns 0 or an errno. */
 int gb_pager_take(struct gb_pager *pager, size_t offset, size_t size);
 /* As gb_store_expect(). */
 int gb_pager_expect(struct gb_pager *pager, struct gb_range tensor, int fd, size_t at);
@@ -62,6 +62,12 @@ size_t gb_pager_want(struct gb_pager *pager, size_t offset, size_t size, bool ke
 
 /* Starts to read. What is wanted after this is only read ahead, so that the disk never waits. */
 void gb_pager_fetch(struct gb_pager *pager);
+
+/*
+ * After gb_pager_fetch(), for bytes that a later request is likely to want, the likeliest first.
+ * Only as much is read as the disk can finish before the next request.
+ */
+void gb_pager_guess(struct gb_pager *pager, size_t offset, size_t size);
 
 /*
  * These bytes, which were wanted, are going into VRAM's cache, so they are the first to be evicted.

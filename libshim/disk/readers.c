@@ -103,6 +103,14 @@ void gb_readers_queue(struct gb_readers *readers, size_t end)
 	pthread_mutex_unlock(&readers->lock);
 }
 
+size_t gb_readers_ended(struct gb_readers *readers)
+{
+	pthread_mutex_lock(&readers->lock);
+	readers->ended = first_unfinished(readers);
+	pthread_mutex_unlock(&readers->lock);
+	return readers->ended;
+}
+
 void gb_readers_wait(struct gb_readers *readers, size_t end)
 {
 	if (readers->ended >= end)

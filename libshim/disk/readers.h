@@ -36,6 +36,8 @@ void gb_readers_stop(struct gb_readers *readers);
 
 /* Has the jobs before @end run. */
 void gb_readers_queue(struct gb_readers *readers, size_t end);
+/* The jobs before this one have ended. */
+size_t gb_readers_ended(struct gb_readers *readers);
 /* Returns when those before @end, which are queued, have ended. Later ones go on. */
 void gb_readers_wait(struct gb_readers *readers, size_t end);
 

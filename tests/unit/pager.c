@@ -70,9 +70,9 @@ static void request(const struct rig *rig, size_t offset, size_t size, bool keep
 	gb_pager_end(rig->pager);
 	for (size_t at = offset, part; at < offset + size; at += part) {
 		part = min_size(offset + size - at, GB_PAGE - at % GB_PAGE);
-		assert_true(paging.shift[at / GB_PAGE]);
-		assert_false(memcmp((void *)(paging.base + at + paging.shift[at / GB_PAGE]),
-				    rig->truth + at, part));
+		assert_int_not_equal(gb_copy_in_ram(paging, BASE + at), BASE + at);
+		assert_false(
+			memcmp((void *)gb_copy_in_ram(paging, BASE + at), rig->truth + at, part));
 	}
 }
 
@@ -192,8 +192,7 @@ static void give_back(const struct rig *rig, size_t expert, const char *bytes)
 	size_t start = expert_at(expert);
 
 	for (size_t at = round_up(start, GB_PAGE); at + GB_PAGE <= start + EXPERT; at += GB_PAGE)
-		memcpy((void *)(paging.base + at + paging.shift[at / GB_PAGE]),
-		       bytes + (at - start), GB_PAGE);
+		memcpy((void *)gb_copy_in_ram(paging, BASE + at), bytes + (at - start), GB_PAGE);
 	*gb_pager_receipt(rig->pager) = 1;
 }
 
@@ -213,6 +212,88 @@ UNIT_CASE(ram_and_vram_add_up)
 	}
 	assert_int_equal(gb_stats.disk_read, before);
 	request(&rig, 0, 18 * GB_PAGE, true, 0);
+	rig_free(rig);
+}
+
+UNIT_CASE(of_what_vram_has_ram_keeps_the_newest)
+{
+	struct rig rig = rig_new(10);
+
+	for (size_t page = 0; page < 11; page++) {
+		gb_pager_begin(rig.pager);
+		gb_pager_want(rig.pager, page * GB_PAGE, GB_PAGE, true);
+		if (page > 1)
+			gb_pager_hand_over(rig.pager, page * GB_PAGE, GB_PAGE);
+		gb_pager_fetch(rig.pager);
+		gb_pager_end(rig.pager);
+	}
+	assert_int_equal(pages_read(&rig, 0, 2, true) + pages_read(&rig, 3, 8, true), 0);
+	rig_free(rig);
+}
+
+/* As gb_speculate does, while the readers go on. Returns how many pages it may read. */
+static size_t check_ready_pages(const struct rig *rig)
+{
+	struct gb_paging paging = gb_pager_paging(rig->pager);
+	size_t count = 0;
+
+	for (size_t at = 0; at < SIZE; at += GB_PAGE) {
+		if (gb_shift_at(paging, BASE + at) & GB_UNREADY)
+			continue;
+		assert_false(memcmp((void *)gb_copy_in_ram(paging, BASE + at), rig->truth + at,
+				    GB_PAGE));
+		count++;
+	}
+	return count;
+}
+
+UNIT_CASE(a_page_is_ready_only_when_it_is_true)
+{
+	struct rig rig = rig_new(24);
+	size_t ready = check_ready_pages(&rig), before = gb_stats.disk_read_ahead;
+	uint64_t random = 5;
+
+	assert_int_equal(ready, 0);
+	for (int i = 0; i < 300; i++) {
+		size_t evicted = random_below(&random, 15);
+		bool returns;
+
+		gb_pager_begin(rig.pager);
+		gb_pager_want(rig.pager, expert_at(random_below(&random, 15)), EXPERT, true);
+		gb_pager_fetch(rig.pager);
+		returns = gb_pager_take_back(rig.pager, expert_at(evicted), EXPERT);
+		gb_pager_guess(rig.pager, expert_at(random_below(&random, 15)), EXPERT);
+		gb_pager_end(rig.pager);
+		ready += check_ready_pages(&rig);
+		if (returns && i % 4)
+			give_back(&rig, evicted, rig.truth + expert_at(evicted));
+	}
+	assert_true(ready > 300 && gb_stats.disk_read_ahead > before);
+	rig_free(rig);
+}
+
+static size_t pages_guessed(const struct rig *rig)
+{
+	size_t before = gb_stats.disk_read_ahead;
+	char byte;
+
+	gb_pager_begin(rig->pager);
+	gb_pager_fetch(rig->pager);
+	gb_pager_guess(rig->pager, 0, SIZE);
+	gb_pager_end(rig->pager);
+	/* This waits for the readers. */
+	gb_pager_read(rig->pager, 0, &byte, 1);
+	return (gb_stats.disk_read_ahead - before) / GB_PAGE;
+}
+
+UNIT_CASE(guesses_grow_while_the_disk_keeps_up)
+{
+	struct rig rig = rig_new(PAGES);
+	size_t first = pages_guessed(&rig);
+
+	for (int i = 0; i < 4; i++)
+		pages_guessed(&rig);
+	assert_true(first && pages_guessed(&rig) > 2 * first);
 	rig_free(rig);
 }
 
@@ -275,6 +356,9 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_request_between_evicts_what_is_spent_and_not_what_was_read_ahead),
 	cmocka_unit_test(wrong_read_aheads_are_evicted_while_they_are_in_flight),
 	cmocka_unit_test(ram_and_vram_add_up),
+	cmocka_unit_test(of_what_vram_has_ram_keeps_the_newest),
+	cmocka_unit_test(a_page_is_ready_only_when_it_is_true),
+	cmocka_unit_test(guesses_grow_while_the_disk_keeps_up),
 	cmocka_unit_test(what_vram_gives_back_is_not_read_again),
 	cmocka_unit_test(without_the_receipt_it_is),
 	cmocka_unit_test(what_vram_gives_back_never_undoes_a_write),

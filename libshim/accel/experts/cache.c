@@ -10,6 +10,9 @@
  * So whatever reads or changes a table follows the stream for upkeep. What gives a spare slot
  * another use follows gb_speculate too, which may be writing it.
  *
+ * For experts on disk, gb_route fetches nothing. A host function reads the misses, once both other
+ * streams have caught up, and gb_exchange fetches them. gb_return comes before gb_commit.
+ *
  * Of a graph's kernels that are ready together, the one that was captured first starts first, and
  * may fill the GPU. So gb_score, which is large, is launched after the engine's router, and the
  * small kernels are launched before the engine's product.
@@ -116,15 +119,18 @@ static CUresult take_guesses(const struct gb_helpers *helpers, const struct gb_t
 	return err;
 }
 
-/* After gb_route has been queued. A failure leaves the table untrue. */
+/* After @route has been queued. A failure leaves the table untrue. */
 static CUresult keep_up(const struct gb_helpers *helpers, const struct gb_turn *turn,
-			const struct gb_group *group, bool counted, bool chosen)
+			const struct gb_group *group, const struct gb_route *route, bool counted,
+			bool chosen)
 {
 	struct gb_side_stream *upkeep = &turn->aside->upkeep, *guessing = &turn->aside->guessing;
 	CUresult err = gb_side_stream_fork(upkeep, turn->stream);
 
 	if (!err && chosen && !gb_side_stream_fork(guessing, upkeep->side))
 		gb_guess_fetch(helpers, guessing->side, group);
+	if (!err && group->paged && route->takes_guesses)
+		err = gb_paged_return(helpers, upkeep->side, group);
 	return err ? err : commit(helpers, upkeep->side, group, counted);
 }
 
@@ -158,10 +164,10 @@ static CUresult look_up(const struct gb_helpers *helpers, const struct gb_turn *
 	if (!err)
 		err = gb_helper_launch(helpers, GB_ROUTE, turn->stream, route);
 	if (!err && group->paged)
-		err = gb_paged_fetch(helpers, turn->stream, group);
+		err = gb_paged_fetch(helpers, turn, group, chosen, route->takes_guesses);
 	if (err)
 		return err;
-	turn->aside->lapse = keep_up(helpers, turn, group, is_first(group, binding), chosen);
+	turn->aside->lapse = keep_up(helpers, turn, group, route, is_first(group, binding), chosen);
 	note_use(group, binding);
 	return turn->aside->lapse;
 }
@@ -219,10 +225,11 @@ static u32 tick_for(struct gb_bank *bank, const struct gb_binding *binding)
 }
 
 /* Only free slots are written, so the table is true wherever this fails. */
-static CUresult admit(const struct gb_helpers *helpers, CUstream stream,
+static CUresult admit(const struct gb_helpers *helpers, const struct gb_turn *turn,
 		      const struct gb_binding *binding, struct gb_group *group)
 {
 	struct gb_bank *bank = group->bank;
+	CUstream stream = turn->stream;
 	size_t layers = layers_in(bank);
 	struct gb_filling filling = gb_group_filling(group);
 	struct gb_admit how = {
@@ -244,7 +251,7 @@ static CUresult admit(const struct gb_helpers *helpers, CUstream stream,
 	}
 	err = gb_helper_launch(helpers, GB_ADMIT, stream, &how);
 	if (!err)
-		err = group->paged ? gb_paged_fetch(helpers, stream, group) :
+		err = group->paged ? gb_paged_fetch(helpers, turn, group, false, false) :
 				     gb_helper_launch(helpers, GB_FETCH, stream, &filling);
 	return err ? err : commit(helpers, stream, group, false);
 }
@@ -260,7 +267,7 @@ static CUresult cache_batch(const struct gb_helpers *helpers, const struct gb_tu
 		return look_up(helpers, turn, binding, group, &route);
 	note_use(group, binding);
 	err = gb_side_stream_join(&turn->aside->upkeep, turn->stream);
-	return err ? err : admit(helpers, turn->stream, binding, group);
+	return err ? err : admit(helpers, turn, binding, group);
 }
 
 static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *stage,
@@ -284,7 +291,7 @@ static CUresult gather_one(const struct gb_helpers *helpers, struct gb_stage *st
 	err = gb_stage_in(stage, helpers, turn, set, x, &gather.present, &operand->copy);
 	gather.whole = (struct gb_copy){ (u8 *)operand->copy, (const u8 *)x->addr, x->span };
 	if (!err && x->paged)
-		err = gb_paged_gather(helpers, turn->stream, x, &gather);
+		err = gb_paged_gather(helpers, turn, x, &gather);
 	return err ? err : gb_helper_launch(helpers, GB_GATHER, turn->stream, &gather);
 }
 

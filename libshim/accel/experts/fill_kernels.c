@@ -33,29 +33,28 @@ GB_DEVICE struct slot_tile find_tile(const struct gb_filling *p, u64 expert, u64
 	return found;
 }
 
-GB_DEVICE void copy_slot_tile(const struct gb_filling *p, u64 expert, u64 slot, u32 tile)
+/* gb_speculate may still be writing what a spare lacks, with the same bytes. */
+GB_DEVICE u32 lacks_tile(struct gb_job job, const struct gb_spare *spares, u32 tile)
 {
-	struct slot_tile found = find_tile(p, expert, slot, tile);
-	struct gb_paging unpaged = { 0, 0 };
-
-	gb_copy_tile(found.whole, unpaged, found.tile);
+	return job.spare == GB_NO_SPARE || !gb_has_tile(&spares[job.spare], tile);
 }
 
-/*
- * The blocks take tiles in turn, and carry on from one job to the next. What a spare has is passed
- * over. gb_speculate may still be writing the rest, with the same bytes.
- */
+/* The blocks take tiles in turn, and carry on from one job to the next. */
 GB_DEVICE void fill_slots(const struct gb_filling *group, const struct gb_job *jobs, u32 count,
 			  const struct gb_spare *spares)
 {
+	struct gb_paging unpaged = { 0, 0 };
 	u32 tile = gb_block();
 
 	for (u32 j = 0; j < count; j++) {
 		struct gb_job job = jobs[j];
 
-		for (; tile < group->slot_tiles; tile += gb_blocks())
-			if (job.spare == GB_NO_SPARE || !gb_has_tile(&spares[job.spare], tile))
-				copy_slot_tile(group, job.expert, job.slot, tile);
+		for (; tile < group->slot_tiles; tile += gb_blocks()) {
+			struct slot_tile found = find_tile(group, job.expert, job.slot, tile);
+
+			if (lacks_tile(job, spares, tile))
+				gb_copy_tile(found.whole, unpaged, found.tile);
+		}
 		tile -= group->slot_tiles;
 	}
 }
@@ -217,9 +216,25 @@ GB_DEVICE void return_tile(struct slot_tile found, u64 home, struct gb_paging pa
 
 	for (u64 at = start < first ? first : start, part; at < end; at += part) {
 		part = gb_smaller(end - at, GB_PAGE - at % GB_PAGE);
-		gb_copy_bytes((u8 *)(at + paging.shift[(at - paging.base) / GB_PAGE]),
-			      found.whole.dst + (at - home), (u32)part);
+		gb_copy_bytes((u8 *)gb_copy_in_ram(paging, at), found.whole.dst + (at - home),
+			      (u32)part);
 	}
+}
+
+/* Sends a tile of the victim of the @j-th job to RAM, if that wants it. */
+GB_DEVICE void evict_tile(const struct gb_exchange *p, u32 j, u32 victim, u32 tile)
+{
+	struct slot_tile found = find_tile(&p->group, 0, victim, tile);
+	u64 home = p->entry_in[victim] ? p->errand->homes[j][found.member] : 0;
+
+	if (home)
+		return_tile(found, home, p->group.paging);
+}
+
+GB_DEVICE void leave_receipt(const struct gb_exchange *p)
+{
+	if (p->receipt && !gb_block() && !gb_thread())
+		*p->receipt = 1;
 }
 
 /* The blocks are not in step, so some send while others fetch. */
@@ -230,25 +245,44 @@ GB_KERNEL gb_exchange(struct gb_exchange p)
 
 	for (u32 j = 0; j < jobs; j++) {
 		struct gb_job job = head->job[j];
-		u32 evicted = gb_evicted_by(job, p.entry_in);
 
 		for (; tile < p.group.slot_tiles; tile += gb_blocks()) {
 			struct slot_tile found = find_tile(&p.group, job.expert, job.slot, tile);
-			u64 home = evicted ? p.errand->homes[j][found.member] : 0;
 
-			if (home)
-				return_tile(found, home, p.paging);
+			if (job.spare == GB_NO_SPARE)
+				evict_tile(&p, j, job.victim, tile);
 			/* The two copies may share the tile out differently among the threads. */
 			gb_barrier();
-			gb_copy_tile(found.whole, p.paging, found.tile);
+			if (lacks_tile(job, head->vacancies.spare, tile))
+				gb_copy_tile(found.whole, p.group.paging, found.tile);
 		}
 		tile -= p.group.slot_tiles;
 	}
-	if (!gb_block() && !gb_thread())
-		*p.receipt = 1;
+	leave_receipt(&p);
 }
 
-/* Copies this block's tiles of a guess. Returns 0 if it was halted. */
+GB_KERNEL gb_return(struct gb_exchange p)
+{
+	const struct gb_table_head *head = p.group.head;
+
+	for (u32 j = 0; j < head->jobs; j++)
+		if (head->job[j].spare != GB_NO_SPARE)
+			for (u32 tile = gb_block(); tile < p.group.slot_tiles; tile += gb_blocks())
+				evict_tile(&p, j, head->job[j].victim, tile);
+	leave_receipt(&p);
+}
+
+/* The table does not change while this runs, so all threads get one answer. */
+GB_DEVICE u32 is_ready(struct slot_tile found, struct gb_paging paging)
+{
+	u64 src = (u64)found.whole.src, at = found.tile * GB_TILE;
+	u64 last = gb_smaller(at + GB_TILE, found.whole.size) - 1;
+
+	return !paging.shift ||
+	       !((gb_shift_at(paging, src + at) | gb_shift_at(paging, src + last)) & GB_UNREADY);
+}
+
+/* Copies this block's tiles of a guess, as far as they are in RAM. Returns 0 if it was halted. */
 GB_DEVICE u32 fill_spare(const struct gb_speculate *p, const struct gb_filling *group,
 			 struct gb_spare *spare)
 {
@@ -258,12 +292,16 @@ GB_DEVICE u32 fill_spare(const struct gb_speculate *p, const struct gb_filling *
 	u32 expert = spare->entry - 1 - group->first, slot = spare->slot, round = *rounds;
 
 	for (u32 tile; (tile = round * GB_SPECULATORS + gb_block()) < group->slot_tiles;) {
+		struct slot_tile found = find_tile(group, expert, slot, tile);
+
+		if (!is_ready(found, group->paging))
+			break;
 		if (!gb_thread())
 			halted = *owner != p->owner;
 		gb_barrier();
 		if (halted)
 			return 0;
-		copy_slot_tile(group, expert, slot, tile);
+		gb_copy_tile(found.whole, group->paging, found.tile);
 		gb_barrier();
 		round++;
 		if (gb_thread() == gb_threads() - 1) {

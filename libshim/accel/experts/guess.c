@@ -13,17 +13,15 @@
 #define SLOWING_DOWN 0.9F
 #define MOST_CHANGE 16
 
-/* A wrong guess would take the disk from a miss. */
 static bool can_be_guessed(const struct gb_group *group)
 {
-	return group && group->spilled && !group->paged && group->bank->slots &&
-	       !group->router->spilled;
+	return group && group->spilled && group->bank->slots && !group->router->spilled;
 }
 
-/* For tokens, whose guesses need spare slots. */
+/* For tokens, whose guesses need spare slots. Dense matrices on disk leave it no idle time. */
 static bool takes_guesses(const struct gb_group *group)
 {
-	return can_be_guessed(group) && group->bank->spares;
+	return can_be_guessed(group) && group->bank->spares && !group->lead->model->paged_matrices;
 }
 
 /* The group that is so many layers @ahead of the next, if it takes guesses. */
@@ -46,7 +44,7 @@ bool gb_guess_is_due(const struct gb_group *group, const struct gb_floats *input
 	if (!group->spilled || (row | input->range.start) % sizeof(gb_words))
 		return false;
 	if (input->columns > SCORED_TOKENS)
-		return can_be_guessed(group->next);
+		return can_be_guessed(group->next) && !group->next->paged;
 	return takes_guesses(group) || has_prospects(group);
 }
 

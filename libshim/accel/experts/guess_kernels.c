@@ -215,7 +215,9 @@ GB_DEVICE u32 free_spare_for(const struct gb_choose *p, const struct choosing *c
 GB_DEVICE struct gb_guess make_guess(const struct gb_choose *p, const struct choosing *c, u32 index)
 {
 	struct gb_table_head *head = c->list[index].ahead ? p->ahead[1].head : p->ahead[0].head;
-	struct gb_guess guess = { c->list[index].ahead, c->list[index].spare };
+	u32 first = c->list[index].ahead ? p->ahead[1].first : p->ahead[0].first;
+	struct gb_guess guess = { c->list[index].ahead, c->list[index].spare,
+				  c->list[index].entry - 1 - first };
 
 	if (guess.spare != GB_NO_SPARE)
 		return guess;

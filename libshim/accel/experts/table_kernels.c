@@ -192,8 +192,7 @@ GB_KERNEL gb_commit(struct gb_commit p)
 	u32 now = t.head->clock, uses = t.head->uses, jobs = t.head->jobs;
 	u32 slots = t.head->slots, spares = t.head->vacancies.spares;
 
-	/* They are stored after a barrier, so an id that repeats gets one value, and counts once.
-	 */
+	/* They are stored after a barrier, so an id that repeats counts once. */
 	gb_for_each_item(i, uses) {
 		struct gb_history history = t.history[t.head->used[i]];
 
