@@ -80,7 +80,10 @@ void sim_run_host_call(void *call)
 {
 	const struct sim_host_call *host = call;
 
-	host->fn(host->data);
+	if (host->fn)
+		host->fn(host->data);
+	else
+		host->on_word(host->data, host->value);
 }
 
 static void *host_thread(void *call)
