@@ -7,7 +7,7 @@ GPU_BUILDS ?= release memfd
 
 # Each is built from NAME.c as $(BUILD)/NAME. For more objects, add prerequisites to that.
 TEST_PROGRAMS := $(basename $(wildcard tests/scenarios/*.c))
--include tests/accel/rules.mk
+-include tests/accel/rules.mk tests/torch/rules.mk
 
 $(BUILD)/tests/scenarios/loading: $(BUILD)/tests/accel/libggml-stand-in.so
 $(BUILD)/tests/scenarios/loading: private override LDFLAGS += -Wl,-rpath,'$$ORIGIN/../accel'

@@ -193,8 +193,10 @@ static CUresult copy_in(const struct gb_operands *own, struct gb_range inputs[GB
 		if (!wanted[i])
 			continue;
 		err = gb_stage_ranges(copy, gb_one_range(inputs[i].start, inputs[i].size), stream);
-		if (!err)
+		if (!err) {
 			inputs[i].start = copy;
+			gb_stats.streamed_bytes += inputs[i].size;
+		}
 		at += room_for(inputs[i]);
 	}
 	gb_gate_leave();

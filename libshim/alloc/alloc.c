@@ -225,7 +225,8 @@ static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr
 
 	gb_mempool_recount(request->dev, pool);
 	/* With next to nothing in use, another model may be about to load. */
-	if (pool->reserved - pool->idle < request->dev->budget / 16)
+	if (pool->reserved - pool->idle + gb_ranking_size(&request->dev->ranking) <
+	    request->dev->budget / 16)
 		request->dev->churning = false;
 	if (pool->special || (request->size <= pool->idle && !must_be_region(request))) {
 		size_t before = pool->reserved;
@@ -328,10 +329,9 @@ CUresult gb_check_shareable(CUdeviceptr addr)
 {
 	if (!gb_region_find(addr))
 		return CUDA_SUCCESS;
-	gb_error(
-		"the memory at %#llx cannot be shared with another process or device, because it "
-		"has spilled or may spill; allocate it before the card fills, or use --report real",
-		addr);
+	gb_error("the memory at %#llx cannot be shared with another process or device, because it "
+		 "has spilled or may spill; use --report real",
+		 addr);
 	return CUDA_ERROR_NOT_SUPPORTED;
 }
 

@@ -42,7 +42,7 @@ static size_t available_of(struct gb_device *dev)
 	if (dev->lends)
 		return 0;
 	return min_size(gb_allocatable(dev) + gb_disk_room(),
-			sub_floor(total_of(dev) + gb_yielding(dev, GB_CACHE_RAM),
+			sub_floor(total_of(dev) + dev->spare_ram + gb_yielding(dev, GB_CACHE_RAM),
 				  gb_vram_taken(dev) + dev->borrowed + dev->ram + dev->disk));
 }
 

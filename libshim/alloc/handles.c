@@ -4,6 +4,7 @@
 
 #include "alloc/capacity.h"
 #include "alloc/fixed.h"
+#include "alloc/ipc.h"
 #include "alloc/native.h"
 #include "balance/holdings.h"
 #include "balance/reserve.h"
@@ -277,6 +278,13 @@ CUresult gb_handle_properties(CUmemAllocationProp *prop, CUmemGenericAllocationH
 }
 
 /* What the shim has put in the place of the program's memory was not made to be shared. */
+static bool needs_replacing(const struct memory *memory, CUmemAllocationHandleType type)
+{
+	return memory->region && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+	       (memory->prop.requestedHandleTypes & type) &&
+	       (memory->region->has_moved || !in_vram(memory));
+}
+
 CUresult gb_handle_export(void *shared, CUmemGenericAllocationHandle handle,
 			  CUmemAllocationHandleType type, unsigned long long flags)
 {
@@ -285,6 +293,8 @@ CUresult gb_handle_export(void *shared, CUmemGenericAllocationHandle handle,
 
 	gb_lock(&gb_core_lock);
 	memory = find_memory(handle);
+	if (memory && needs_replacing(memory, type))
+		gb_share(memory->region);
 	err = gb_cu.cuMemExportToShareableHandle(shared, memory ? pin(memory) : handle, type,
 						 flags);
 	if (err && memory && is_disguised(memory))

@@ -25,20 +25,17 @@ size_t gb_native_charge(const struct gb_device *dev, size_t size)
 	return round_up(size, size > dev->granule / 2 ? dev->granule : NATIVE_ALIGN);
 }
 
-/*
- * Mixed requests leave the last quarter of the budget movable, so that activations can take it from
- * the weights that came first.
- */
 bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct gb_hint *hint)
 {
 	if (gb_claim_of(hint) == GB_CLAIM_LAST)
 		return size > dev->granule;
 	if (!hint || !hint->mixed)
 		return hint && hint->layout;
-	/* Native memory can be shared, which is worth more where nothing is meant to spill. */
+	/* Native memory can be shared with any process, which is worth more where nothing is meant
+	 * to spill. */
 	if (gb_options.report == GB_REPORT_REAL || (!gb_ram_budget() && !dev->loan_count))
 		return false;
-	return size > dev->granule && dev->native - dev->idle + size > dev->budget / 4 * 3;
+	return size > dev->granule;
 }
 
 /* For one that is no longer in the map. */

@@ -6,6 +6,7 @@
 #include "budget/loans.h"
 #include "budget/shrinker.h"
 #include "cuda/unseen.h"
+#include "memory/exchange.h"
 #include "memory/extent.h"
 #include "policy/sizes.h"
 
@@ -214,6 +215,43 @@ static bool move_misplaced(const struct gb_plan *plan, const atomic_bool *cancel
 	return moved;
 }
 
+/* Where an exchange has got to in one zone. @next did not fit into the last wave. */
+struct cursor {
+	struct gb_zone zone;
+	size_t end;
+	struct gb_piece *next;
+};
+
+static void fill_wave(const struct gb_plan *plan, struct gb_exchange *exchange,
+		      struct cursor *cursor)
+{
+	while (cursor->next || (cursor->next = next_to_move(plan, &cursor->zone, &cursor->end))) {
+		struct gb_extent *extent = container_of(cursor->next, struct gb_extent, piece);
+
+		if (gb_exchange_suits(exchange, extent) && !gb_exchange_add(exchange, extent))
+			return;
+		cursor->next = NULL;
+	}
+}
+
+/* Paged memory moves in every step, so it has a faster way. That knows of no lenders. */
+static void exchange_misplaced(const struct gb_plan *plan, const atomic_bool *cancelled)
+{
+	size_t cut = plan->cut.resident, size = gb_ranking_size(&plan->dev->ranking);
+	struct cursor in = { { GB_VRAM, 0, cut }, cut, NULL };
+	struct cursor out = { { GB_RAM, cut, size }, size, NULL };
+	struct gb_exchange exchange;
+
+	if (!gb_paged_regions || plan->dev->loan_count || !gb_plan_needs_pause(plan) ||
+	    !gb_exchange_begin(&exchange, plan->dev))
+		return;
+	do {
+		fill_wave(plan, &exchange, &in);
+		fill_wave(plan, &exchange, &out);
+	} while (gb_exchange_flush(&exchange) && !(cancelled && *cancelled));
+	gb_exchange_end(&exchange);
+}
+
 static void resize_shrinkers(const struct gb_plan *plan, bool grow)
 {
 	gb_shrinker_resize(plan->dev, GB_CACHE_VRAM, plan->cut.spare, grow);
@@ -224,6 +262,7 @@ void gb_plan_carry_out(const struct gb_plan *plan, bool grow, const atomic_bool 
 {
 	gb_graphs_recount(plan->dev);
 	resize_shrinkers(plan, false);
+	exchange_misplaced(plan, cancelled);
 	/* When all places are nearly full, each pass makes room for the next. */
 	while (move_misplaced(plan, cancelled))
 		;

@@ -7,6 +7,7 @@
 #include "budget/budget.h"
 #include "budget/gate.h"
 #include "budget/shrinker.h"
+#include "budget/spares.h"
 #include "cuda/captures.h"
 #include "status/progress.h"
 #include "status/publish.h"
@@ -51,8 +52,10 @@ static void follow_fresh_plan(struct gb_device *dev, bool grow, bool urgent)
 	size_t before = dev->vram, budget;
 	struct gb_plan plan;
 
-	if (urgent)
+	if (urgent) {
 		gb_shrinker_resize(dev, GB_IDLE_VRAM, 0, false);
+		gb_spares_yield(dev, SIZE_MAX);
+	}
 	gb_choose_headroom(dev, 0);
 	gb_device_refresh(dev);
 

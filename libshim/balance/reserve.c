@@ -7,6 +7,7 @@
 #include "budget/loans.h"
 #include "budget/mempool.h"
 #include "budget/shrinker.h"
+#include "budget/spares.h"
 #include "memory/extent.h"
 
 void gb_reclaim(struct gb_device *dev, enum gb_patience patience)
@@ -143,14 +144,16 @@ bool gb_reserve(struct gb_device *dev, struct gb_need need)
 	enum gb_patience patience;
 
 	gb_assert_held(GB_RANK_CORE);
+	if (need.region)
+		need.size = need.region->range.size;
+	gb_for_each_device(holder)
+		gb_spares_yield(holder, need.size);
 	if (need.place == GB_RAM) {
 		reserve_ram(dev, need.size);
 		return true;
 	}
 	if (is_met(dev, &need) || gb_unhooked)
 		return is_met(dev, &need);
-	if (need.region)
-		need.size = need.region->range.size;
 
 	patience = patience_for(dev, &need);
 	if (attempt(dev, &need, patience))

@@ -16,6 +16,7 @@
 #include "budget/accounts.h"
 #include "budget/backends.h"
 #include "budget/shrinker.h"
+#include "budget/spares.h"
 #include "memory/region.h"
 #include "status/publish.h"
 
@@ -93,6 +94,7 @@ static void look_at(struct gb_device *dev)
 	struct gb_balance *balance = &gb_balances[dev->ordinal];
 	enum gb_reaction reaction = react(dev, balance), to_ram = react_to_ram(dev, balance);
 
+	gb_spares_age(dev);
 	gb_set_urgent(dev, reaction == GB_GIVE || to_ram == GB_GIVE || dev->garbage);
 	if ((reaction == GB_GROW && gb_has_spilled()) || to_ram == GB_GROW)
 		gb_rebalance_soon(dev);

@@ -103,7 +103,7 @@ size_t gb_vram_taken(struct gb_device *dev)
 
 size_t gb_allocatable(struct gb_device *dev)
 {
-	return sub_floor(dev->budget + gb_loans_room(dev) + gb_ram_room(dev) +
+	return sub_floor(dev->budget + gb_loans_room(dev) + gb_ram_room(dev) + dev->spare_ram +
 				 gb_yielding(dev, GB_CACHE_RAM),
 			 dev->slack + gb_loans_waste(dev) + gb_vram_taken(dev));
 }

@@ -15,6 +15,7 @@
 #include "budget/headroom.h"
 #include "policy/layout.h"
 #include "policy/ranking.h"
+#include "policy/use.h"
 #include "tiers/tier.h"
 
 /*
@@ -84,6 +85,7 @@ struct gb_device {
 	/* See accounts.c. */
 	size_t vram, ram; /* all that is held, by the program and by the shim */
 	size_t fixed_ram; /* the part of @ram that the program has put there on purpose */
+	size_t spare_ram; /* the part of @ram that is kept for moves; see spares.h */
 	size_t disk;
 	size_t borrowed; /* from other GPUs, each of which counts its part as its own @native */
 	size_t native;	 /* the part of @vram that the program holds and that cannot move */
@@ -109,6 +111,8 @@ struct gb_device {
 	struct gb_ranking ranking;
 	atomic_bool ranking_is_stale; /* it has extents that a capture has since fixed in RAM */
 	struct gb_garbage *garbage;
+	bool pages;		   /* an exchange has moved its memory */
+	struct gb_use_clock clock; /* see balance/paging.h */
 
 	/* See balance/graphs.h. These are used inside the gate too. */
 	atomic_uint holding_graphs; /* whose copy nodes stage registered extents */

@@ -104,7 +104,7 @@ static struct gb_backing sample_of(const struct gb_device *dev, const struct gb_
 }
 
 /* In bytes a second; 0 if no RAM can be had. */
-static size_t ram_speed(struct gb_device *dev)
+size_t gb_ram_speed(struct gb_device *dev)
 {
 	const struct gb_tier *tier = gb_ram_tier(dev, GB_SPEED_SAMPLE * dev->granule);
 
@@ -131,7 +131,7 @@ static bool test_loan(struct gb_device *dev, struct gb_loan *loan)
 	if (!err)
 		err = gb_tier_speed(sample, &loan->speed);
 	if (!err)
-		loan->before_ram = loan->nvlink || loan->speed > ram_speed(dev);
+		loan->before_ram = loan->nvlink || loan->speed > gb_ram_speed(dev);
 	gb_selftest_end();
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		return true;

@@ -29,4 +29,7 @@ size_t gb_loans_waste(const struct gb_device *dev);
 CUresult gb_loan_back(struct gb_device *dev, const struct gb_loan *loan, struct gb_backing *backing,
 		      CUdeviceptr addr, size_t size);
 
+/* In bytes a second, or 0. The first call times it, and needs a context on @dev. */
+size_t gb_ram_speed(struct gb_device *dev);
+
 #endif

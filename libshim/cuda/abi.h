@@ -53,7 +53,9 @@ typedef struct CUctxCreateParams_st CUctxCreateParams;
 typedef struct CUexecAffinityParam_st CUexecAffinityParam;
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
 typedef struct CUgraphNodeParams_st CUgraphNodeParams;
-typedef struct CUipcMemHandle_st CUipcMemHandle;
+typedef struct CUipcMemHandle_st {
+	char reserved[64];
+} CUipcMemHandle;
 typedef struct CUmemDecompressParams_st CUmemDecompressParams;
 typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
 typedef void (*CUstreamCallback)(CUstream stream, CUresult status, void *data);
@@ -94,6 +96,7 @@ enum {
 
 	CU_CTX_SCHED_BLOCKING_SYNC = 4,
 	CU_EVENT_DISABLE_TIMING = 2,
+	CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
 	CU_EXTERNAL_MEMORY_HANDLE_TYPE_DMABUF_FD = 9,
 	CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1,
 	CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2,

@@ -56,6 +56,8 @@
 	X(cuMemGetAllocationGranularity, , 10020, \
 	  (size_t *size, const CUmemAllocationProp *prop, CUmemAllocationGranularity_flags which)) \
 	X(cuMemHostGetDevicePointer, _v2, 3020, (CUdeviceptr *addr, void *host, unsigned int flags)) \
+	X(cuMemImportFromShareableHandle, , 10020, \
+	  (CUmemGenericAllocationHandle *handle, void *shared, CUmemAllocationHandleType type)) \
 	X(cuMemPoolGetAttribute, , 11020, (CUmemoryPool pool, CUmemPool_attribute attr, void *value)) \
 	X(cuMemPoolTrimTo, , 11020, (CUmemoryPool pool, size_t keep)) \
 	X(cuModuleGetFunction, , 2000, (CUfunction *f, CUmodule module, const char *name)) \
@@ -95,7 +97,10 @@
 	  (const char *name, void **fn, int version, cuuint64_t flags, \
 	   CUdriverProcAddressQueryResult *status), (name, fn, version, flags, status)) \
 	X(cuGreenCtxWaitEvent, , 12040, (CUgreenCtx ctx, CUevent event), (ctx, event)) \
+	X(cuIpcCloseMemHandle, , 4010, (CUdeviceptr addr), (addr)) \
 	X(cuIpcGetMemHandle, , 4010, (CUipcMemHandle *handle, CUdeviceptr addr), (handle, addr)) \
+	X(cuIpcOpenMemHandle, _v2, 11000, \
+	  (CUdeviceptr *addr, CUipcMemHandle handle, unsigned int flags), (addr, handle, flags)) \
 	X(cuLaunch, , 2000, (CUfunction f), (f)) \
 	X(cuLaunchCooperativeKernelMultiDevice, , 9000, \
 	  (CUDA_LAUNCH_PARAMS *launches, unsigned int count, unsigned int flags), \

@@ -54,19 +54,29 @@ struct gb_range gb_cublas_range(struct gb_cublas_matrix m)
 	return range;
 }
 
+#define GET(attribute, value) get(layout, attribute, &(value), sizeof(value), &written)
+
 struct gb_range gb_cublas_lt_range(gb_lt_attribute_fn get, const void *data, void *layout)
 {
 	struct gb_cublas_matrix m = { .data = data, .batch = 1 };
 	int order, batch;
 	size_t written;
 
-#define GET(attribute, value) get(layout, attribute, &(value), sizeof(value), &written)
 	/* A batch can be an array of pointers. */
 	if (!layout || GET(LT_TYPE, m.type) || GET(LT_ORDER, order) || GET(LT_ROWS, m.rows) ||
 	    GET(LT_COLUMNS, m.columns) || GET(LT_LEADING, m.leading) || GET(LT_BATCH, batch) ||
 	    batch != 1 || (order != LT_BY_COLUMN && order != LT_BY_ROW))
 		return (struct gb_range){ (uintptr_t)data, 0 };
-#undef GET
 	m.transposed = order == LT_BY_ROW;
 	return gb_cublas_range(m);
+}
+
+struct gb_cublas_shape gb_cublas_lt_shape(gb_lt_attribute_fn get, void *layout)
+{
+	struct gb_cublas_shape shape;
+	size_t written;
+
+	if (!layout || GET(LT_ROWS, shape.rows) || GET(LT_COLUMNS, shape.columns))
+		return (struct gb_cublas_shape){ 0 };
+	return shape;
 }

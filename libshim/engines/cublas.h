@@ -22,4 +22,11 @@ typedef int (*gb_lt_attribute_fn)(void *layout, int attribute, void *value, size
 
 struct gb_range gb_cublas_lt_range(gb_lt_attribute_fn get, const void *data, void *layout);
 
+struct gb_cublas_shape {
+	int64_t rows, columns;
+};
+
+/* Both are 0 if it is not known. */
+struct gb_cublas_shape gb_cublas_lt_shape(gb_lt_attribute_fn get, void *layout);
+
 #endif

@@ -2,11 +2,15 @@
 #include "accel/operands.h"
 #include "base/loader.h"
 #include "base/log.h"
+#include "base/shim.h"
 #include "engines/cublas.h"
+#include "engines/torch_work.h"
 
 #define CUBLAS_STATUS_NOT_INITIALIZED 1
 /* A power of two, above the places from which PyTorch calls. */
 #define SITES 64
+/* Up to so many columns, a product reads its other input once. */
+#define TILE 128
 
 GB_EXPORT int cublasSgemm_v2(void *handle, int trans_a, int trans_b, int m, int n, int k,
 			     const float *alpha, const void *a, int lda, const void *b, int ldb,
@@ -38,7 +42,8 @@ struct site {
 struct call {
 	struct gb_range inputs[GB_INPUTS];
 	struct gb_operands *staged;
-	CUstream stream;
+	struct gb_product product;
+	bool announced;
 };
 
 #define SITE(name, helper) site_of(__builtin_return_address(0), #name, helper)
@@ -62,29 +67,53 @@ static struct site site_of(const void *caller, const char *name, const char *hel
 	return *site;
 }
 
-/* cuBLAS is built for the legacy default stream. */
-static void stage(struct call *call)
+static bool wants_call(void)
 {
-	if (!call->stream)
-		call->stream = CU_STREAM_LEGACY;
-	call->staged = gb_operands_stage(call->inputs, call->stream);
+	return !gb_in_product() && gb_operands_may_stage();
 }
 
-static struct call begin(struct site site, void *handle, struct gb_cublas_matrix a,
-			 struct gb_cublas_matrix b)
+/* Inputs that are in none of a framework's tensors are staged with no overlap. */
+static void stage(struct call *call, const void *output, CUstream stream)
+{
+	struct gb_product *product = &call->product;
+
+	/* cuBLAS is built for the legacy default stream. */
+	product->stream = stream ? stream : CU_STREAM_LEGACY;
+	product->output = (CUdeviceptr)output;
+	call->announced = gb_paging_is_on() && gb_options.accel == GB_ACCEL_ON;
+	if (call->announced) {
+		for (int i = 0; i < GB_INPUTS; i++)
+			product->inputs[i].range = call->inputs[i];
+		gb_product_begin(product);
+		for (int i = 0; i < GB_INPUTS; i++)
+			if (product->inputs[i].access != GB_ACCESS_ANY)
+				call->inputs[i] =
+					(struct gb_range){ product->inputs[i].range.start, 0 };
+	}
+	if (!product->streamer)
+		call->staged = gb_operands_stage(call->inputs, product->stream);
+}
+
+static void begin(struct call *call, struct site site, void *handle, struct gb_cublas_matrix a,
+		  struct gb_cublas_matrix b, const void *output)
 {
 	int (*get_stream)(void *, CUstream *) = site.helper;
-	struct call call = { .inputs = { gb_cublas_range(a), gb_cublas_range(b) } };
+	CUstream stream;
 
-	if (gb_operands_may_stage() && handle && get_stream && !get_stream(handle, &call.stream))
-		stage(&call);
-	return call;
+	*call = (struct call){ .inputs = { gb_cublas_range(a), gb_cublas_range(b) } };
+	if (!wants_call() || !handle || !get_stream || get_stream(handle, &stream))
+		return;
+	call->product.inputs[0].reread = b.columns > TILE;
+	call->product.inputs[1].reread = a.rows > TILE;
+	stage(call, output, stream);
 }
 
-static int end(const struct call *call, int status)
+static int end(struct call *call, int status)
 {
 	if (call->staged)
-		gb_operands_read(call->staged, call->stream);
+		gb_operands_read(call->staged, call->product.stream);
+	if (call->announced)
+		gb_product_end(&call->product);
 	return status;
 }
 
@@ -97,9 +126,9 @@ int cublasSgemm_v2(void *handle, int trans_a, int trans_b, int m, int n, int k, 
 
 	if (!site.real)
 		return CUBLAS_STATUS_NOT_INITIALIZED;
-	call = begin(site, handle,
-		     (struct gb_cublas_matrix){ a, GB_CUDA_R_32F, trans_a, m, k, lda, 1, 0 },
-		     (struct gb_cublas_matrix){ b, GB_CUDA_R_32F, trans_b, k, n, ldb, 1, 0 });
+	begin(&call, site, handle,
+	      (struct gb_cublas_matrix){ a, GB_CUDA_R_32F, trans_a, m, k, lda, 1, 0 },
+	      (struct gb_cublas_matrix){ b, GB_CUDA_R_32F, trans_b, k, n, ldb, 1, 0 }, c);
 	return end(&call, REAL(cublasSgemm_v2, site)(handle, trans_a, trans_b, m, n, k, alpha,
 						     INPUT(call, 0), lda, INPUT(call, 1), ldb, beta,
 						     c, ldc));
@@ -114,8 +143,8 @@ int cublasGemmEx(void *handle, int trans_a, int trans_b, int m, int n, int k, co
 
 	if (!site.real)
 		return CUBLAS_STATUS_NOT_INITIALIZED;
-	call = begin(site, handle, (struct gb_cublas_matrix){ a, a_type, trans_a, m, k, lda, 1, 0 },
-		     (struct gb_cublas_matrix){ b, b_type, trans_b, k, n, ldb, 1, 0 });
+	begin(&call, site, handle, (struct gb_cublas_matrix){ a, a_type, trans_a, m, k, lda, 1, 0 },
+	      (struct gb_cublas_matrix){ b, b_type, trans_b, k, n, ldb, 1, 0 }, c);
 	return end(&call,
 		   REAL(cublasGemmEx, site)(handle, trans_a, trans_b, m, n, k, alpha,
 					    INPUT(call, 0), a_type, lda, INPUT(call, 1), b_type,
@@ -133,9 +162,9 @@ int cublasGemmStridedBatchedEx(void *handle, int trans_a, int trans_b, int m, in
 
 	if (!site.real)
 		return CUBLAS_STATUS_NOT_INITIALIZED;
-	call = begin(site, handle,
-		     (struct gb_cublas_matrix){ a, a_type, trans_a, m, k, lda, batch, a_stride },
-		     (struct gb_cublas_matrix){ b, b_type, trans_b, k, n, ldb, batch, b_stride });
+	begin(&call, site, handle,
+	      (struct gb_cublas_matrix){ a, a_type, trans_a, m, k, lda, batch, a_stride },
+	      (struct gb_cublas_matrix){ b, b_type, trans_b, k, n, ldb, batch, b_stride }, c);
 	return end(&call, REAL(cublasGemmStridedBatchedEx,
 			       site)(handle, trans_a, trans_b, m, n, k, alpha, INPUT(call, 0),
 				     a_type, lda, a_stride, INPUT(call, 1), b_type, ldb, b_stride,
@@ -148,14 +177,18 @@ int cublasLtMatmul(void *handle, void *desc, const void *alpha, const void *a, v
 		   size_t workspace_size, CUstream stream)
 {
 	struct site site = SITE(cublasLtMatmul, "cublasLtMatrixLayoutGetAttribute");
-	struct call call = { { { (uintptr_t)a, 0 }, { (uintptr_t)b, 0 } }, .stream = stream };
+	struct call call = { .inputs = { { (uintptr_t)a, 0 }, { (uintptr_t)b, 0 } } };
 
 	if (!site.real)
 		return CUBLAS_STATUS_NOT_INITIALIZED;
-	if (gb_operands_may_stage() && site.helper) {
+	if (wants_call() && site.helper) {
+		struct gb_cublas_shape shape = gb_cublas_lt_shape(site.helper, d_layout);
+
+		call.product.inputs[0].reread = shape.columns > TILE;
+		call.product.inputs[1].reread = shape.rows > TILE;
 		call.inputs[0] = gb_cublas_lt_range(site.helper, a, a_layout);
 		call.inputs[1] = gb_cublas_lt_range(site.helper, b, b_layout);
-		stage(&call);
+		stage(&call, d, stream);
 	}
 	return end(&call,
 		   REAL(cublasLtMatmul, site)(handle, desc, alpha, INPUT(call, 0), a_layout,

@@ -31,7 +31,8 @@ struct gb_figures {
 	uint64_t told;		 /* the size of the GPUs in use, as reported; 0 if never asked */
 	uint64_t lookups, misses;
 	uint64_t link_bytes, link_rate; /* that the shim has counted: in all, and in a second */
-	uint64_t short_of_ram;
+	uint32_t short_of_ram;
+	uint32_t link_bound; /* most of its time goes to the link */
 	char backend[32];
 	char why[256]; /* nothing has spilled */
 };

@@ -1,6 +1,8 @@
 /* Contexts: their start, their access to each other, and their end, which frees their memory. */
 #include "accel/operands.h"
+#include "accel/streaming.h"
 #include "alloc/free.h"
+#include "alloc/ipc.h"
 #include "alloc/peers.h"
 #include "alloc/pins.h"
 #include "balance/rebalance.h"
@@ -29,6 +31,8 @@ static void finish(CUcontext ended)
 	gb_drains_resume(ended);
 	if (ended) {
 		gb_operands_forget(ended);
+		gb_streaming_forget(ended);
+		gb_ipc_forget(ended);
 		gb_pins_forget_context(ended);
 		gb_forget_context(ended);
 		gb_drains_forgotten();
@@ -102,6 +106,7 @@ CUresult gb_hook_cuCtxWaitEvent(CUcontext ctx, CUevent event)
 	gb_gate_enter();
 	err = gb_cu.cuCtxWaitEvent(ctx, event);
 	gb_gate_leave();
+	gb_paging_submitted(false);
 	return err;
 }
 
@@ -112,6 +117,7 @@ CUresult gb_hook_cuGreenCtxWaitEvent(CUgreenCtx ctx, CUevent event)
 	gb_gate_enter();
 	err = gb_cu.cuGreenCtxWaitEvent(ctx, event);
 	gb_gate_leave();
+	gb_paging_submitted(false);
 	return err;
 }
 

@@ -2,6 +2,7 @@
 #include "accel/accel.h"
 #include "alloc/slab.h"
 #include "budget/gate.h"
+#include "engines/torch_work.h"
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
 #include "memory/disk_transfer.h"
@@ -51,13 +52,25 @@ static void report(const struct gb_request *request, CUstream stream)
 	}
 }
 
+/* Anything but a single copy or memset is left to be a barrier. */
+static bool announce(const struct gb_request *request, CUstream stream)
+{
+	struct gb_transfer t;
+
+	if (!gb_paging_is_on() || request->count != 1 || request->opaque)
+		return false;
+	t = gb_request_at(request, 0);
+	gb_announce_copy(gb_transfer_written(&t), t.src.addr, stream);
+	return true;
+}
+
 /* What the shim carried out itself may have failed halfway, and is reported even so. */
 #define COPY_HOOK(symbol, zero, params, args, stream, blocking, described)                 \
 	static CUresult hook_##symbol params                                               \
 	{                                                                                  \
 		struct gb_request request = described;                                     \
 		CUstream named = (stream) ? (stream) : (zero);                             \
-		bool helped = false;                                                       \
+		bool announced = announce(&request, named), helped = false;                \
 		CUresult err;                                                              \
                                                                                            \
 		gb_gate_enter();                                                           \
@@ -67,6 +80,7 @@ static void report(const struct gb_request *request, CUstream stream)
 		if (!err || helped)                                                        \
 			report(&request, named);                                           \
 		gb_gate_leave();                                                           \
+		gb_paging_submitted(announced);                                            \
 		return err;                                                                \
 	}                                                                                  \
 	GB_DEFINE_EXPORT(symbol, params, args, hook_##symbol args)

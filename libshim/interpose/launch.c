@@ -6,6 +6,7 @@
 #include "budget/accounts.h"
 #include "budget/gate.h"
 #include "cuda/captures.h"
+#include "engines/torch_work.h"
 #include "interpose/hooks.h"
 
 #define LAUNCH(f, stream, zero) \
@@ -21,7 +22,7 @@ static void enter(enum gb_patience patience)
  * Enters the gate. What is on disk and would be read in place is recalled first, unless a rebalance
  * gives the fast path what it lacked. If that fails, so has the launch, with @err.
  */
-static enum gb_verdict begin(const struct gb_launch *launch, CUresult *err)
+static enum gb_verdict accelerate(const struct gb_launch *launch, CUresult *err)
 {
 	struct gb_disk_read read;
 
@@ -41,11 +42,26 @@ static enum gb_verdict begin(const struct gb_launch *launch, CUresult *err)
 	return GB_LAUNCHED;
 }
 
-static CUresult end(const struct gb_launch *launch, enum gb_verdict verdict, CUresult err)
+struct passage {
+	enum gb_verdict verdict;
+	bool announced;
+};
+
+static struct passage begin(const struct gb_launch *launch, CUresult *err)
 {
-	if (!err && verdict == GB_RUN_AND_REPORT)
+	bool announced = gb_paging_is_on();
+
+	if (announced)
+		gb_announce_launch(launch);
+	return (struct passage){ accelerate(launch, err), announced };
+}
+
+static CUresult end(const struct gb_launch *launch, struct passage passage, CUresult err)
+{
+	if (!err && passage.verdict == GB_RUN_AND_REPORT)
 		gb_accel_launched(launch);
 	gb_gate_leave();
+	gb_paging_submitted(passage.announced);
 	return err;
 }
 
@@ -54,11 +70,11 @@ CUresult gb_hook_cuLaunchKernel(typeof(gb_cu.cuLaunchKernel) real, CUstream zero
 {
 	struct gb_launch launch = { LAUNCH(f, stream, zero), .params = params, .extra = extra };
 	CUresult err;
-	enum gb_verdict verdict = begin(&launch, &err);
+	struct passage passage = begin(&launch, &err);
 
-	if (verdict != GB_LAUNCHED)
+	if (passage.verdict != GB_LAUNCHED)
 		err = real(f, gx, gy, gz, bx, by, bz, shared, stream, params, extra);
-	return end(&launch, verdict, err);
+	return end(&launch, passage, err);
 }
 
 CUresult gb_hook_cuLaunchCooperativeKernel(typeof(gb_cu.cuLaunchCooperativeKernel) real,
@@ -68,11 +84,11 @@ CUresult gb_hook_cuLaunchCooperativeKernel(typeof(gb_cu.cuLaunchCooperativeKerne
 	struct gb_launch launch = { LAUNCH(f, stream, zero), .params = params,
 				    .cooperative = true };
 	CUresult err;
-	enum gb_verdict verdict = begin(&launch, &err);
+	struct passage passage = begin(&launch, &err);
 
-	if (verdict != GB_LAUNCHED)
+	if (passage.verdict != GB_LAUNCHED)
 		err = real(f, gx, gy, gz, bx, by, bz, shared, stream, params);
-	return end(&launch, verdict, err);
+	return end(&launch, passage, err);
 }
 
 CUresult gb_hook_cuLaunchKernelEx(typeof(gb_cu.cuLaunchKernelEx) real, CUstream zero,
@@ -80,7 +96,7 @@ CUresult gb_hook_cuLaunchKernelEx(typeof(gb_cu.cuLaunchKernelEx) real, CUstream 
 				  void **extra)
 {
 	struct gb_launch launch = { .func = f, .params = params, .extra = extra };
-	enum gb_verdict verdict;
+	struct passage passage;
 	CUresult err;
 
 	if (!config || (config->numAttrs && !config->attrs))
@@ -89,10 +105,10 @@ CUresult gb_hook_cuLaunchKernelEx(typeof(gb_cu.cuLaunchKernelEx) real, CUstream 
 	if (!config->hStream)
 		launch.config.hStream = zero;
 
-	verdict = begin(&launch, &err);
-	if (verdict != GB_LAUNCHED)
+	passage = begin(&launch, &err);
+	if (passage.verdict != GB_LAUNCHED)
 		err = real(config, f, params, extra);
-	return end(&launch, verdict, err);
+	return end(&launch, passage, err);
 }
 
 CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, CUgraphExec graph,
@@ -100,9 +116,12 @@ CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, 
 {
 	CUresult err;
 
+	if (gb_paging_is_on())
+		gb_paging_replay();
 	enter(GB_IF_CONVENIENT);
 	err = gb_accel_graph_launch(real, graph, stream ? stream : zero);
 	gb_gate_leave();
+	gb_paging_submitted(false);
 	return err;
 }
 
@@ -165,7 +184,8 @@ CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstr
 				    CUstream stream, CUgraph *graph)
 {
 	CUstream named = stream ? stream : zero;
-	bool was_open;
+	struct gb_streamer *streamer = gb_streamer_of_capture(named);
+	bool was_open, ended;
 	CUresult err;
 
 	gb_gate_enter();
@@ -176,7 +196,10 @@ CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstr
 		gb_graph_captured(graph ? *graph : NULL);
 		gb_accel_captured(graph ? *graph : NULL);
 	}
-	if (!err || (was_open && !gb_stream_capturing(named)))
+	ended = !err || (was_open && !gb_stream_capturing(named));
+	if (ended && streamer)
+		gb_streamer_captured(streamer, !err, graph && !err ? *graph : NULL);
+	if (ended)
 		gb_capture_ended(named);
 	gb_gate_leave();
 	return err;
@@ -192,5 +215,6 @@ CUresult gb_hook_cuStreamDestroy_v2(CUstream stream)
 	if (!err)
 		gb_stream_destroyed(stream);
 	gb_gate_leave();
+	gb_paging_submitted(false);
 	return err;
 }

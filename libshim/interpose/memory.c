@@ -1,8 +1,10 @@
 /* Every way to allocate, share and free device memory. Managed memory is left to the driver. */
 #include "accel/operands.h"
+#include "accel/streaming.h"
 #include "alloc/alloc.h"
 #include "alloc/free.h"
 #include "alloc/handles.h"
+#include "alloc/ipc.h"
 #include "api/role.h"
 #include "engines/torch.h"
 #include "interpose/hooks.h"
@@ -53,6 +55,7 @@ CUresult gb_hook_cuMemAllocPitch_v2(CUdeviceptr *addr, size_t *pitch, size_t wid
 static CUresult freed(CUresult err)
 {
 	gb_operands_trim();
+	gb_streaming_trim();
 	return err;
 }
 
@@ -214,7 +217,15 @@ CUresult gb_hook_cuLogicalEndpointBindAddr(CUlogicalEndpointId endpoint, CUdevic
 
 CUresult gb_hook_cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
 {
-	CUresult err = gb_check_shareable(addr);
+	return gb_ipc_export(handle, addr);
+}
 
-	return err ? err : gb_cu.cuIpcGetMemHandle(handle, addr);
+CUresult gb_hook_cuIpcOpenMemHandle_v2(CUdeviceptr *addr, CUipcMemHandle handle, unsigned int flags)
+{
+	return gb_ipc_open(addr, handle, flags);
+}
+
+CUresult gb_hook_cuIpcCloseMemHandle(CUdeviceptr addr)
+{
+	return gb_ipc_close(addr);
 }

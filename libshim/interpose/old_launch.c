@@ -3,6 +3,7 @@
  * looked at, so each counts as a write to all memory.
  */
 #include "accel/accel.h"
+#include "balance/paging.h"
 #include "balance/rebalance.h"
 #include "budget/gate.h"
 #include "interpose/hooks.h"
@@ -20,6 +21,7 @@ static CUresult leave(CUstream stream, CUresult err)
 	if (!err)
 		gb_accel_written(EVERYTHING, stream ? stream : CU_STREAM_LEGACY);
 	gb_gate_leave();
+	gb_paging_submitted(false);
 	return err;
 }
 
@@ -51,5 +53,6 @@ CUresult gb_hook_cuLaunchCooperativeKernelMultiDevice(CUDA_LAUNCH_PARAMS *launch
 	for (unsigned int i = 0; !err && i < count; i++)
 		gb_accel_written(EVERYTHING, launches[i].hStream);
 	gb_gate_leave();
+	gb_paging_submitted(false);
 	return err;
 }

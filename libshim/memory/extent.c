@@ -65,12 +65,12 @@ bool gb_region_on_disk(const struct gb_region *region, size_t offset, size_t siz
 	return any_extent(region, offset, size, gb_extent_on_disk);
 }
 
-/* Whether it is in RAM or on disk, and has to stay there. */
+/* Whether it has to stay where it is. */
 static bool is_fixed(const struct gb_extent *extent)
 {
 	const struct gb_tier *tier = extent->backing.tier;
 
-	if (gb_extent_on_disk(extent))
+	if (gb_extent_on_disk(extent) || extent->region->held)
 		return true;
 	return tier && (extent->stays || tier->import || (tier->registered && extent->keeps_kind));
 }
@@ -99,10 +99,19 @@ void gb_extent_rank(struct gb_extent *extent)
 		return;
 	extent->piece = (struct gb_piece){ .size = extent->size,
 					   .rank = extent->rank,
-					   .age = extent->region->id,
+					   .age = extent->age,
 					   .place = place_of(&extent->backing) };
 	extent->piece.unlendable = extent->keeps_kind && extent->piece.place < GB_LENDER;
 	gb_ranking_add(&extent->region->dev->ranking, &extent->piece);
+}
+
+void gb_region_hold(struct gb_region *region, bool held)
+{
+	region->held = held;
+	gb_for_each_extent(extent, region) {
+		region->dev->native += held ? gb_extent_vram(extent) : -gb_extent_vram(extent);
+		gb_extent_rank(extent);
+	}
 }
 
 /* A graph stages dense matrices with copy nodes, which would hold registered memory in RAM. */
@@ -115,8 +124,8 @@ static enum gb_ram_use ram_use_of(const struct gb_extent *extent)
 	return GB_RAM_USUAL;
 }
 
-static CUresult back_in(const struct gb_extent *extent, enum gb_place place,
-			struct gb_backing *backing, CUdeviceptr addr)
+CUresult gb_extent_back_in(const struct gb_extent *extent, enum gb_place place,
+			   struct gb_backing *backing, CUdeviceptr addr)
 {
 	struct gb_device *dev = extent->region->dev;
 
@@ -137,10 +146,11 @@ static CUresult back_elsewhere(const struct gb_extent *extent, enum gb_place wan
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
 	if (wanted != GB_RAM)
-		err = back_in(extent, GB_RAM, backing, addr);
+		err = gb_extent_back_in(extent, GB_RAM, backing, addr);
 	gb_for_each_loan(loan, extent->region->dev)
 		if (err == CUDA_ERROR_OUT_OF_MEMORY)
-			err = back_in(extent, GB_LENDER + loan->lender->ordinal, backing, addr);
+			err = gb_extent_back_in(extent, GB_LENDER + loan->lender->ordinal, backing,
+						addr);
 	return err;
 }
 
@@ -152,14 +162,14 @@ CUresult gb_extent_back(struct gb_extent *extent, enum gb_place place)
 
 	if (gb_extent_on_disk(extent))
 		return gb_back(extent->region->dev, backing, &gb_tier_disk, addr, extent->size);
-	err = back_in(extent, place, backing, addr);
+	err = gb_extent_back_in(extent, place, backing, addr);
 	/*
 	 * Another program took the memory, or there was no pause in which colder extents could go.
 	 */
 	if (err == CUDA_ERROR_OUT_OF_MEMORY)
 		err = back_elsewhere(extent, place, backing, addr);
 	if (err == CUDA_ERROR_OUT_OF_MEMORY && place != GB_VRAM)
-		err = back_in(extent, GB_VRAM, backing, addr);
+		err = gb_extent_back_in(extent, GB_VRAM, backing, addr);
 	return err;
 }
 
@@ -175,7 +185,7 @@ static CUresult duplicate(const struct gb_extent *extent, enum gb_place place,
 	err = gb_cu.cuMemAddressReserve(&window, extent->size, dev->granule, 0, 0);
 	if (err)
 		return err;
-	err = back_in(extent, place, to, window);
+	err = gb_extent_back_in(extent, place, to, window);
 	if (err == CUDA_ERROR_OUT_OF_MEMORY && extent->backing.tier == &gb_tier_vram)
 		err = back_elsewhere(extent, place, to, window);
 	if (err)
@@ -194,7 +204,7 @@ free_window:
 	return err;
 }
 
-static CUresult remap(const struct gb_backing *from, const struct gb_backing *to, CUdeviceptr addr)
+CUresult gb_remap(const struct gb_backing *from, const struct gb_backing *to, CUdeviceptr addr)
 {
 	CUresult err = from->tier->unmap(from, addr);
 
@@ -207,6 +217,15 @@ static CUresult remap(const struct gb_backing *from, const struct gb_backing *to
 	return err;
 }
 
+void gb_extent_moved(struct gb_extent *extent, const struct gb_backing *backing)
+{
+	extent->backing = *backing;
+	extent->staged_by_graph = false;
+	extent->region->has_moved = true;
+	gb_extent_rank(extent);
+	gb_stats.moved_bytes += extent->size;
+}
+
 static CUresult move(struct gb_extent *extent, enum gb_place place)
 {
 	const struct gb_region *region = extent->region;
@@ -215,14 +234,10 @@ static CUresult move(struct gb_extent *extent, enum gb_place place)
 
 	if (err)
 		return err;
-	err = remap(&extent->backing, &copy, region->range.start + extent->offset);
+	err = gb_remap(&extent->backing, &copy, region->range.start + extent->offset);
 	unused = err ? copy : extent->backing;
-	if (!err) {
-		extent->backing = copy;
-		extent->staged_by_graph = false;
-		gb_extent_rank(extent);
-		gb_stats.moved_bytes += extent->size;
-	}
+	if (!err)
+		gb_extent_moved(extent, &copy);
 	gb_uncharge(region->dev, &unused);
 	unused.tier->destroy(&unused);
 	return err;

@@ -13,12 +13,28 @@ CUresult gb_extent_back(struct gb_extent *extent, enum gb_place place);
  */
 CUresult gb_extent_move(struct gb_extent *extent, enum gb_place place);
 
+/* The steps of a move. The first puts new memory for the extent at @addr, and charges it. */
+CUresult gb_extent_back_in(const struct gb_extent *extent, enum gb_place place,
+			   struct gb_backing *backing, CUdeviceptr addr);
+/* On failure @from is still mapped. */
+CUresult gb_remap(const struct gb_backing *from, const struct gb_backing *to, CUdeviceptr addr);
+/* Its old backing is the caller's. */
+void gb_extent_moved(struct gb_extent *extent, const struct gb_backing *backing);
+
 /*
  * Enters it in its device's ranking as it is now, unless it cannot move. Whoever changes its rank
  * or its backing calls this. One that has no backing yet takes part in plans too.
  */
 void gb_extent_rank(struct gb_extent *extent);
 void gb_extent_unrank(struct gb_extent *extent);
+
+/* Keeps all its extents where they are, so that its VRAM counts as native; or ends that. */
+void gb_region_hold(struct gb_region *region, bool held);
+
+static inline size_t gb_extent_vram(const struct gb_extent *extent)
+{
+	return extent->backing.tier == &gb_tier_vram ? extent->size : 0;
+}
 
 /* The rest may be called inside the gate. */
 struct gb_extent *gb_extent_at(const struct gb_region *region, size_t offset);

@@ -5,14 +5,20 @@
 #include "budget/accounts.h"
 #include "budget/backends.h"
 #include "budget/shrinker.h"
+#include "budget/spares.h"
 #include "memory/disk.h"
 #include "memory/extent.h"
+#include "memory/tensors.h"
 #include "status/progress.h"
 #include "status/publish.h"
 
 /* Changed under both locks. A region is added with the gate open, so its readers need one too. */
 static struct gb_rangemap regions;
 static struct gb_lock regions_lock = GB_LOCK_INIT(GB_RANK_LEAF);
+/* Under gb_core_lock. */
+static struct gb_rangemap paged;
+
+atomic_size_t gb_paged_regions;
 
 uint64_t gb_new_id(void)
 {
@@ -38,6 +44,7 @@ static size_t cut_extents(const struct gb_device *dev, const uint64_t *ranks, si
 				.offset = first * dev->granule,
 				.size = (end - first) * dev->granule,
 				.rank = ranks[first],
+				.age = region->id,
 			};
 	}
 	return count;
@@ -49,8 +56,6 @@ static uint64_t rank_of_whole(const struct gb_region *region, const struct gb_hi
 		return gb_rank_unknown(region->size, region->dev->budget);
 	if (hint->claim == GB_CLAIM_LAST)
 		return gb_rank(GB_HEAT_KV_TAIL, UINT32_MAX);
-	if (hint->mixed && region->size > region->dev->granule)
-		return gb_rank_mixed(region->id);
 	return gb_rank(GB_HEAT_SCRATCH, 0);
 }
 
@@ -69,6 +74,23 @@ static struct gb_region head_for(struct gb_device *dev, size_t size)
 				   .dev = dev,
 				   .ctx = ctx,
 				   .garbage = { .ctx = ctx, .release = release_garbage } };
+}
+
+/* What has just been allocated is about to be used, and so is the hottest. */
+static void start_paging(struct gb_region *region)
+{
+	struct gb_use_clock *clock = &region->dev->clock;
+	struct gb_extent_use use;
+	struct gb_standing standing;
+
+	gb_use_begin(clock, &use, region->range.size);
+	standing = gb_use_standing(clock, &use, false, false);
+	region->paged = true;
+	gb_for_each_extent(extent, region) {
+		extent->use = use;
+		extent->rank = standing.rank;
+		extent->age = standing.age;
+	}
 }
 
 /* Only a model has matrices in its layers. Whatever else is beside them is uploaded too. */
@@ -109,6 +131,8 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	if (region) {
 		*region = head;
 		region->count = cut_extents(dev, ranks, granules, region);
+		if (hint && hint->mixed && size > dev->granule)
+			start_paging(region);
 	}
 	free(ranks);
 	return region;
@@ -195,6 +219,11 @@ static bool enlist(struct gb_region *region)
 
 	if (!gb_device_add_use(dev, region->ctx))
 		return false;
+	if (region->paged && !gb_rangemap_add(&paged, &region->range)) {
+		gb_device_drop_use(dev, region->ctx);
+		return false;
+	}
+	gb_paged_regions += region->paged;
 	LIST_INSERT_HEAD(&dev->regions, region, link);
 	if (is_described(region))
 		LIST_INSERT_HEAD(&dev->described, region, described_link);
@@ -205,12 +234,19 @@ static bool enlist(struct gb_region *region)
 
 static void delist(struct gb_region *region)
 {
+	if (region->held)
+		gb_region_hold(region, false);
 	gb_for_each_extent(extent, region)
 		gb_extent_unrank(extent);
 	if (is_described(region))
 		LIST_REMOVE(region, described_link);
 	LIST_REMOVE(region, link);
 	gb_device_drop_use(region->dev, region->ctx);
+	if (region->paged)
+		gb_rangemap_remove(&paged, &region->range);
+	gb_paged_regions -= region->paged;
+	if (!region->dev->ranking.held[GB_RAM])
+		gb_spares_yield(region->dev, 0);
 }
 
 /* The map comes last, so that nothing can fail once other threads can find the region. */
@@ -225,6 +261,8 @@ static bool publish(struct gb_region *region)
 	gb_unlock(&regions_lock);
 	if (!mapped)
 		delist(region);
+	else if (region->paged)
+		gb_tensor_add(region->range, region->dev->clock.now);
 	return mapped;
 }
 
@@ -284,6 +322,8 @@ void gb_region_release(struct gb_region *region, bool alive)
 		region->dev->fixed_ram -= region->range.size;
 	if (gb_region_find(region->range.start) == region) {
 		delist(region);
+		if (region->paged)
+			gb_tensors_remove(region->range);
 		gb_lock(&regions_lock);
 		gb_rangemap_remove(&regions, &region->range);
 		gb_unlock(&regions_lock);
@@ -303,7 +343,7 @@ struct gb_region *gb_region_borrow(struct gb_device *dev, CUdeviceptr addr,
 
 	if (!region)
 		return NULL;
-	region->extents[0].rank = gb_rank_mixed(region->id);
+	start_paging(region);
 	region->extents[0].keeps_kind = true;
 	if (enlist(region))
 		return region;
@@ -327,5 +367,13 @@ struct gb_region *gb_region_find(CUdeviceptr addr)
 	gb_lock(&regions_lock);
 	range = gb_rangemap_find(&regions, addr, 1);
 	gb_unlock(&regions_lock);
+	return range ? container_of(range, struct gb_region, range) : NULL;
+}
+
+struct gb_region *gb_region_find_paged(CUdeviceptr addr)
+{
+	struct gb_range *range = gb_rangemap_find(&paged, addr, 1);
+
+	gb_assert_held(GB_RANK_CORE);
 	return range ? container_of(range, struct gb_region, range) : NULL;
 }

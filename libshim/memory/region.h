@@ -17,7 +17,7 @@
 struct gb_extent {
 	struct gb_region *region;
 	size_t offset, size;
-	uint64_t rank;
+	uint64_t rank, age;	   /* as in struct gb_piece */
 	struct gb_backing backing; /* its tier is NULL until the region is placed */
 	struct gb_piece piece;	   /* in the device's ranking; its size is 0 if it is not there */
 	enum gb_place first_place; /* by the plan for a region that is not placed yet */
@@ -29,6 +29,10 @@ struct gb_extent {
 	atomic_bool staged_by_graph;	/* see balance/graphs.h */
 	bool stays;			/* in RAM, where the program has put it */
 	uint64_t hot_until, warm_until; /* see balance/usage.c */
+
+	/* See balance/paging.c. */
+	struct gb_extent_use use;
+	uint64_t asked; /* when a launch asked for it to be paged in; 0 once it has been */
 };
 
 /* Whether kernels only read the region. The engine says so after it has allocated. */
@@ -64,6 +68,10 @@ struct gb_region {
 	/* See balance/usage.c. */
 	uint64_t steps;
 	bool followed, used;
+	bool has_moved;
+	bool held;	 /* where it is, for other processes; see sharing.h */
+	uint64_t key[2]; /* that those have to give */
+	bool paged;	 /* it is mixed, and so is placed by use */
 
 	size_t count;
 	struct gb_extent extents[];
@@ -79,6 +87,9 @@ struct gb_region {
 #define gb_for_each_extent(extent, region)                 \
 	for (struct gb_extent *extent = (region)->extents; \
 	     (extent) < (region)->extents + (region)->count; (extent)++)
+
+/* How many regions are paged. */
+extern atomic_size_t gb_paged_regions;
 
 /* For an allocation. No two are the same, and a later one is larger. */
 uint64_t gb_new_id(void);
@@ -127,5 +138,8 @@ struct gb_backing gb_region_return(struct gb_region *region);
 
 /* This may be called inside the gate. */
 struct gb_region *gb_region_find(CUdeviceptr addr);
+
+/* The same among those that are paged, borrowed ones included. Needs gb_core_lock. */
+struct gb_region *gb_region_find_paged(CUdeviceptr addr);
 
 #endif

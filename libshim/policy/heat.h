@@ -33,12 +33,6 @@ static inline enum gb_heat gb_heat_of(uint64_t rank)
 /* The rank of an allocation that no adapter describes, on a card with @budget of VRAM. */
 uint64_t gb_rank_unknown(size_t size, size_t budget);
 
-/* Of mixed allocations the latest is the hottest, because weights come before activations. */
-static inline uint64_t gb_rank_mixed(uint64_t serial)
-{
-	return gb_rank(GB_HEAT_UNKNOWN, UINT32_MAX - (uint32_t)min_size(serial, INT32_MAX));
-}
-
 /* For a layout's tensor number @index, unless that is a KV cache. */
 uint64_t gb_rank_tensor(const struct gb_tensor *tensor, size_t index);
 

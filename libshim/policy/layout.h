@@ -63,7 +63,7 @@ struct gb_hint {
 	size_t size;		  /* a request of any other size is not the one that was meant */
 	struct gb_layout *layout; /* NULL for scratch; the region that takes it clears this */
 	uint64_t addr;		  /* set when that happens */
-	bool mixed;		  /* weights or activations, and only the order of arrival tells */
+	bool mixed;		  /* weights or activations, and only their use tells */
 	bool stepped;		  /* scratch, and each step will say which parts it uses */
 	enum gb_claim claim;
 };

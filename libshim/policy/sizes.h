@@ -50,4 +50,18 @@ static inline unsigned int gb_buffer_count(size_t budget, bool experts, size_t s
 								       gb_least_buffers(experts);
 }
 
+/* Of a product's input that is streamed. Only one that is read many times is worth a larger ring.
+ */
+static inline size_t gb_largest_streamed(size_t budget, bool reread)
+{
+	return budget / (reread ? 8 : 16);
+}
+
+/* For copies of @size. Two can overlap their products, and eight can even out a whole layer. */
+static inline size_t gb_ring_size(size_t budget, size_t size)
+{
+	return max_size(min_size(8 * size, gb_largest_streamed(budget, false)),
+			min_size(2 * size, gb_largest_streamed(budget, true) + MiB));
+}
+
 #endif

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/retry.h"
 #include "base/shim.h"
@@ -16,6 +17,7 @@
 #include "host/oom.h"
 #include "host/record.h"
 #include "policy/backoff.h"
+#include "policy/link.h"
 #include "status/progress.h"
 
 /* NULL before the first allocation, and for as long as it cannot be made. */
@@ -26,6 +28,7 @@ static atomic_bool finished;
 static size_t told[GB_MAX_DEVICES];
 static size_t link_rate;
 static bool short_of_ram;
+static struct gb_link_load link_load;
 
 /* The request in hand, or 0, and the VRAM that was held when it came. */
 static uint64_t in_hand;
@@ -43,10 +46,11 @@ size_t gb_movable_vram(const struct gb_device *dev)
 	return sub_floor(dev->vram + dev->idle, dev->native);
 }
 
-/* Staged matrices and reads in place are missing: a graph's replay shows the shim neither. */
+/* ggml's staged matrices are missing, and all else in a graph: its replay makes no calls. */
 static size_t link_bytes(const struct gb_gpu_counters *gpu)
 {
-	return gpu->fetched_bytes + gpu->gathered_bytes + gb_stats.moved_bytes;
+	return gpu->fetched_bytes + gpu->gathered_bytes + gb_stats.moved_bytes +
+	       gb_stats.streamed_bytes + gb_stats.in_place_bytes;
 }
 
 static const char *why_nothing_spills(void)
@@ -93,6 +97,7 @@ static void update(struct gb_record *shown)
 	figures->misses = gpu.misses;
 	figures->link_bytes = link_bytes(&gpu);
 	figures->link_rate = gb_has_spilled() ? link_rate : 0;
+	figures->link_bound = gb_link_is_the_limit(&link_load) && gb_has_spilled();
 	figures->short_of_ram = short_of_ram && gb_accounts.ram.now;
 	set_text(figures->backend, sizeof(figures->backend), backend ? backend : "none");
 	set_text(figures->why, sizeof(figures->why), why_nothing_spills());
@@ -185,13 +190,32 @@ static void check_ram(void)
 			GB_SIZE(gb_accounts.ram.now));
 }
 
+/* Only links over which a framework pages have been timed. */
+static void check_link(void)
+{
+	size_t speed = 0;
+
+	gb_for_each_device(dev)
+		speed += dev->pages && dev->ram ? dev->ram_speed : 0;
+	gb_link_note(&link_load, link_rate, speed);
+	if (gb_link_is_the_limit(&link_load))
+		gb_notice_once("most of this program's time goes to the link to RAM, which carries "
+			       "%s/s for it, because %s does not fit in VRAM; " GB_LINK_ADVICE,
+			       GB_SIZE(link_load.rate), GB_SIZE(gb_accounts.ram.now));
+}
+
+/* A pause can hold the watcher up, so the time is measured. */
 static void each_second(void)
 {
 	static size_t before;
+	static uint64_t then;
 	struct gb_gpu_counters gpu = gb_stats_gpu();
+	uint64_t now = gb_now(), elapsed = then ? max_size(now - then, GB_SECOND) : GB_SECOND;
 
-	link_rate = sub_floor(link_bytes(&gpu), before);
+	link_rate = sub_floor(link_bytes(&gpu), before) * GB_SECOND / elapsed;
 	before = link_bytes(&gpu);
+	then = now;
+	check_link();
 	check_ram();
 	replace_if_removed();
 	/* Asking also puts this process back in a ledger that was removed. */

@@ -37,7 +37,6 @@ enum {
 	CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,
 	CU_MEM_ACCESS_FLAGS_PROT_READ = 1,
 	CU_MEM_ATTACH_GLOBAL = 1,
-	CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
 	CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD = 1,
 	CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
 	CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
@@ -48,10 +47,6 @@ typedef struct {
 	int result;
 	CUgraphNode errorNode, errorFromNode;
 } CUgraphExecUpdateResultInfo;
-
-struct CUipcMemHandle_st {
-	char reserved[64];
-};
 
 #define GB_PROTOTYPE(name, suffix, version, params, ...) GB_EXPORT CUresult name##suffix params;
 #define GB_PROTOTYPE_AND_TWIN(name, suffix, version, twin, twin_version, params, ...) \

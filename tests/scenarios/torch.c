@@ -8,7 +8,7 @@
 
 #include "scenarios/card.h"
 
-/* For a card of 128 MiB, of which the last quarter stays movable. */
+/* For a card of 128 MiB. */
 #define TENSOR (4 * MiB)
 #define WEIGHTS 40
 #define FITTING 28
@@ -116,14 +116,12 @@ static void fits(void)
 	CHECK(gpu_verdict(&gpu));
 }
 
-static void all_can_be_shared(void)
+static void all_is_native(void)
 {
-	CUipcMemHandle handle;
-
 	start();
 	load(FITTING);
 	for (size_t i = 0; i < FITTING; i++)
-		CU(cuIpcGetMemHandle(&handle, tensors[i]));
+		CHECK(gpu_is_native(tensors[i]));
 }
 
 /* With "expandable". Three movable handles are each put to a use that a move would break. */
@@ -131,27 +129,28 @@ static void shared_handles_stay(void)
 {
 	int type = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, fd;
 	CUmemGenericAllocationHandle retained;
-	size_t first = FITTING - 4;
 	CUdeviceptr alias;
 
 	start();
 	load(FITTING);
-	CU(cuMemExportToShareableHandle(&fd, handles[first], type, 0));
+	CU(cuMemExportToShareableHandle(&fd, handles[0], type, 0));
 	close(fd);
-	CU(cuMemRetainAllocationHandle(&retained, (void *)tensors[first + 1]));
+	CU(cuMemRetainAllocationHandle(&retained, (void *)tensors[1]));
 	CU(cuMemAddressReserve(&alias, TENSOR, 0, 0, 0));
-	CU(cuMemMap(alias, TENSOR, 0, handles[first + 2], 0));
+	CU(cuMemMap(alias, TENSOR, 0, handles[2], 0));
 	CU(gpu_try_access(0, alias, TENSOR));
 
 	for (size_t i = FITTING; i < WEIGHTS; i++)
 		make(i);
-	CHECK_EQ(gpu_bytes_in_ram(tensors[first], 3 * TENSOR), 0);
-	CHECK(gpu_holds(&gpu, alias, TENSOR, first + 2));
+	CHECK_EQ(gpu_bytes_in_ram(tensors[0], 3 * TENSOR), 0);
+	CHECK(gpu_holds(&gpu, alias, TENSOR, 2));
 	CU(cuMemRelease(retained));
 
-	/* The fourth was left alone, so it has moved, and can no longer be shared. */
-	CHECK_EQ(gpu_bytes_in_ram(tensors[first + 3], TENSOR), TENSOR);
-	CHECK(cuMemExportToShareableHandle(&fd, handles[first + 3], type, 0));
+	/* The fourth was left alone, so it has moved, and comes back to be shared. */
+	CHECK_EQ(gpu_bytes_in_ram(tensors[3], TENSOR), TENSOR);
+	CU(cuMemExportToShareableHandle(&fd, handles[3], type, 0));
+	close(fd);
+	CHECK_EQ(gpu_bytes_in_ram(tensors[3], TENSOR), 0);
 	for (size_t i = 0; i < WEIGHTS; i++)
 		drop(i);
 	CHECK(gpu_verdict(&gpu));
@@ -177,26 +176,27 @@ static void handles_outlive_the_context(void)
  */
 static void handles_leave_the_lender_to_regions(void)
 {
-	size_t size = 4 * TENSOR, native = FITTING - 4;
+	size_t size = 4 * TENSOR;
 	CUdeviceptr region;
 
 	start();
 	gpu_open(1);
-	gpu_alloc((native - 2) * TENSOR);
+	gpu_alloc((FITTING - 6) * TENSOR);
 	CU(cuCtxSetCurrent(gpu.ctx));
-	load(native);
 	region = gpu_alloc(size);
 	gpu_fill(&gpu, region, size, 1);
-	for (size_t i = native; i < TENSORS; i++)
-		make(i);
-	CHECK(gpu_holds(&gpu, region, size, 1));
+	load(TENSORS);
 	CHECK_EQ(gpu_bytes_on(1, region, size), size);
+	CHECK(gpu_holds(&gpu, region, size, 1));
 }
 
 static const struct test_case cases[] = {
-	CASE(activations_get_vram),	   CASE(fits),
-	CASE(all_can_be_shared),	   CASE(shared_handles_stay),
-	CASE(handles_outlive_the_context), CASE(handles_leave_the_lender_to_regions),
+	CASE(activations_get_vram),
+	CASE(fits),
+	CASE(all_is_native),
+	CASE(shared_handles_stay),
+	CASE(handles_outlive_the_context),
+	CASE(handles_leave_the_lender_to_regions),
 };
 
 TEST_MAIN(cases)

@@ -206,6 +206,24 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr addr)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *addr, CUipcMemHandle handle, unsigned int flags)
+{
+	SIM_ENTER(SIM_CONTEXT);
+
+	(void)addr;
+	(void)handle;
+	(void)flags;
+	return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr addr)
+{
+	SIM_ENTER(SIM_CONTEXT);
+
+	(void)addr;
+	return CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuMemGetInfo_v2(size_t *avail, size_t *total)
 {
 	SIM_ENTER(SIM_CONTEXT);

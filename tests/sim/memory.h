@@ -24,6 +24,7 @@ struct sim_pages {
 	int device;
 	size_t size;
 	off_t offset;
+	int foreign; /* a descriptor of the file, if that is another process's; or 0 */
 };
 
 /* False if the device is full. */
@@ -32,6 +33,9 @@ void sim_pages_put(const struct sim_pages *pages);
 /* The same for pages that are accounted for in another way. */
 struct sim_pages sim_pages_take(size_t size);
 void sim_pages_drop(const struct sim_pages *pages);
+/* A descriptor that another process can turn into the same pages while this one lives; or -1. */
+int sim_pages_export(const struct sim_pages *pages);
+bool sim_pages_import(struct sim_pages *pages, int fd);
 void sim_pages_map(const struct sim_pages *pages, CUdeviceptr addr, int prot);
 
 /* Address space that faults, with more of the same on both sides. 0 if there is none. */

@@ -1,6 +1,7 @@
 /* Physical memory, cut from one sparse memfd or from SIM_VRAM_FILE, and raw address space. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -119,6 +120,10 @@ bool sim_pages_get(struct sim_pages *pages, int device, size_t size)
 
 void sim_pages_put(const struct sim_pages *pages)
 {
+	if (pages->foreign) {
+		close(pages->foreign);
+		return;
+	}
 	sim_usage_of(pages->device)->now -= pages->size;
 	sim_pages_drop(pages);
 }
@@ -134,6 +139,33 @@ void sim_pages_drop(const struct sim_pages *pages)
 		sim_die("cannot give memory back: %s", strerror(errno));
 }
 
+struct exported {
+	struct sim_pages pages;
+	char path[64];
+};
+
+int sim_pages_export(const struct sim_pages *pages)
+{
+	struct exported exported = { .pages = *pages };
+	int fd = memfd_create("simulated-export", MFD_CLOEXEC);
+
+	snprintf(exported.path, sizeof(exported.path), "/proc/%d/fd/%d", getpid(), memfd);
+	if (fd >= 0 && write(fd, &exported, sizeof(exported)) != sizeof(exported))
+		sim_die("cannot export memory: %s", strerror(errno));
+	return fd;
+}
+
+bool sim_pages_import(struct sim_pages *pages, int fd)
+{
+	struct exported exported;
+
+	if (pread(fd, &exported, sizeof(exported), 0) != sizeof(exported))
+		return false;
+	*pages = exported.pages;
+	pages->foreign = open(exported.path, O_RDWR | O_CLOEXEC);
+	return pages->foreign > 0;
+}
+
 static void map_at(CUdeviceptr addr, size_t size, int prot, int flags, int fd, off_t offset)
 {
 	if (mmap((void *)addr, size, prot, flags | MAP_FIXED, fd, offset) == MAP_FAILED)
@@ -143,8 +175,8 @@ static void map_at(CUdeviceptr addr, size_t size, int prot, int flags, int fd, o
 void sim_pages_map(const struct sim_pages *pages, CUdeviceptr addr, int prot)
 {
 	/* One call is cheaper than a fault for each page, but works only on accessible ones. */
-	map_at(addr, pages->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd,
-	       pages->offset);
+	map_at(addr, pages->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE,
+	       pages->foreign ? pages->foreign : memfd, pages->offset);
 	if (mprotect((void *)addr, pages->size, prot))
 		sim_die("cannot protect memory: %s", strerror(errno));
 }

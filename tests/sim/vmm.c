@@ -179,12 +179,11 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
 	return CUDA_SUCCESS;
 }
 
-/* The fd can only be closed. */
-static CUresult export_fd(void *shared)
+static CUresult export_fd(void *shared, const struct sim_pages *pages)
 {
 	if (!shared)
 		return CUDA_ERROR_INVALID_VALUE;
-	*(int *)shared = memfd_create("simulated-export", MFD_CLOEXEC);
+	*(int *)shared = sim_pages_export(pages);
 	return *(int *)shared < 0 ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
@@ -196,7 +195,24 @@ CUresult cuMemExportToShareableHandle(void *shared, CUmemGenericAllocationHandle
 
 	if (!found || flags || !(found->prop.requestedHandleTypes & type))
 		return CUDA_ERROR_INVALID_VALUE;
-	return export_fd(shared);
+	return export_fd(shared, &found->pages);
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *shared,
+					CUmemAllocationHandleType type)
+{
+	SIM_ENTER(SIM_CREATES);
+	struct sim_handle *created;
+	struct sim_pages pages;
+
+	if (!handle || type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR ||
+	    !sim_pages_import(&pages, (int)(uintptr_t)shared))
+		return CUDA_ERROR_INVALID_VALUE;
+	created = sim_object_new(SIM_OBJECT_HANDLE, sizeof(*created), true);
+	created->pages = pages;
+	created->references = 1;
+	*handle = (CUmemGenericAllocationHandle)created;
+	return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetHandleForAddressRange(void *shared, CUdeviceptr addr, size_t size,
@@ -206,7 +222,8 @@ CUresult cuMemGetHandleForAddressRange(void *shared, CUdeviceptr addr, size_t si
 
 	if (type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || flags || !sim_is_addressable(addr, size))
 		return CUDA_ERROR_INVALID_VALUE;
-	return export_fd(shared);
+	/* This one can only be closed. */
+	return export_fd(shared, &(struct sim_pages){ 0 });
 }
 
 CUresult cuMemMap(CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,

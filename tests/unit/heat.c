@@ -126,13 +126,6 @@ UNIT_CASE(each_sequence_starts_finely_cut)
 	}
 }
 
-UNIT_CASE(the_latest_mixed_allocation_is_the_hottest)
-{
-	assert_true(gb_rank_mixed(2) < gb_rank_mixed(1));
-	assert_true(gb_rank_mixed(UINT64_MAX) < gb_rank_mixed(1));
-	assert_true(gb_rank_unknown(GiB, GiB) < gb_rank_mixed(UINT64_MAX));
-}
-
 UNIT_CASE(larger_matrices_and_later_experts_spill_first)
 {
 	struct gb_layout *layout = new_layout();
@@ -203,7 +196,6 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(roles_in_order_of_heat),
 	cmocka_unit_test(a_long_context_has_a_cold_tail),
 	cmocka_unit_test(each_sequence_starts_finely_cut),
-	cmocka_unit_test(the_latest_mixed_allocation_is_the_hottest),
 	cmocka_unit_test(larger_matrices_and_later_experts_spill_first),
 	cmocka_unit_test(equal_matrices_spill_evenly),
 	cmocka_unit_test(a_granule_is_as_hot_as_its_hottest_tensor),

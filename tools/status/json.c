@@ -76,6 +76,7 @@ static void print_process(const struct gb_process *process)
 		fputs(", \"hit_rate\": null", stdout);
 	print_size("link_bytes", figures->link_bytes, true);
 	print_size("link_bytes_per_second", figures->link_rate, true);
+	print_flag("link_bound", figures->link_bound);
 	print_text("why_nothing_spills", figures->why);
 	print_flag("short_of_ram", figures->short_of_ram);
 	if (load->total)

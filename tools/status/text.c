@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/size.h"
+#include "policy/link.h"
 #include "scene.h"
 
 #define BAR_WIDTH 30
@@ -114,8 +115,10 @@ static void print_process(const struct gb_process *process)
 		printf("%-8s%s of the VRAM; %.1f%% hits in %" PRIu64 " lookups\n", "  Cache",
 		       GB_SIZE(figures->cache), 100 * gb_hit_rate(figures), figures->lookups);
 	if (figures->link_bytes)
-		printf("%-8s%s/s of experts and moves; %s so far\n", "  Link",
-		       GB_SIZE(figures->link_rate), GB_SIZE(figures->link_bytes));
+		printf("%-8s%s/s; %s so far\n", "  Link", GB_SIZE(figures->link_rate),
+		       GB_SIZE(figures->link_bytes));
+	if (figures->link_bound)
+		puts("  Most of its time goes to the link; " GB_LINK_ADVICE);
 	if (figures->why[0])
 		printf("  Nothing spills: %s\n", figures->why);
 	if (figures->short_of_ram) {

@@ -1,0 +1,311 @@
+#include "balance/paging.h"
+
+#include "balance/state.h"
+#include "base/stats.h"
+#include "budget/gate.h"
+#include "cuda/captures.h"
+#include "cuda/unseen.h"
+#include "memory/extent.h"
+#include "policy/sizes.h"
+
+/* The use of further tensors in one launch goes unnoted. */
+#define MOST_TENSORS 48
+/* Memory that nobody is waiting for moves once this fraction of the budget is misplaced. */
+#define MISPLACED_SHARE 32
+
+struct named {
+	struct gb_live_tensor *tensor;
+	struct gb_device *dev;
+	struct gb_operand *input; /* or NULL */
+	enum gb_access access;
+	bool returned;
+};
+
+struct naming {
+	struct named list[MOST_TENSORS];
+	size_t count;
+	size_t fresh; /* bytes of the tensors that have never been absent */
+	bool captured;
+};
+
+/* One device's. */
+static struct pager {
+	uint64_t reviewed;
+	bool missed;	   /* since then, something has been used outside VRAM */
+	bool wanted;	   /* the work in hand waits for a page-in */
+	bool graphs_moved; /* what graphs use may be outside VRAM, or outranked */
+	bool has_graphs;
+} pagers[GB_MAX_DEVICES];
+
+atomic_uint gb_paging_followers;
+
+static bool is_spilled(const struct gb_extent *extent)
+{
+	return extent->backing.tier != &gb_tier_vram;
+}
+
+static struct gb_use_clock *clock_of(struct gb_device *dev)
+{
+	dev->clock.window = dev->budget / 2;
+	dev->clock.total = gb_ranking_size(&dev->ranking);
+	return &dev->clock;
+}
+
+/* The extent that holds the first byte of @rest, which then starts after it; or NULL. */
+static struct gb_extent *next_extent(struct gb_range *rest, size_t *part)
+{
+	struct gb_region *region = rest->size ? gb_region_find_paged(rest->start) : NULL;
+	struct gb_extent *extent;
+
+	if (!region)
+		return NULL;
+	extent = gb_extent_at(region, rest->start - region->range.start);
+	*part = min_size(rest->size,
+			 region->range.start + extent->offset + extent->size - rest->start);
+	*rest = (struct gb_range){ rest->start + *part, rest->size - *part };
+	return extent;
+}
+
+static size_t spilled_in(struct gb_range rest)
+{
+	const struct gb_extent *extent;
+	size_t bytes = 0, part;
+
+	while ((extent = next_extent(&rest, &part)))
+		bytes += is_spilled(extent) ? part : 0;
+	return bytes;
+}
+
+static enum gb_access access_to(const struct gb_operand *input, const struct gb_device *dev)
+{
+	if (input->range.size <= gb_largest_streamed(dev->budget, input->reread))
+		return GB_ACCESS_INPUT;
+	return input->reread ? GB_ACCESS_REPEATED : GB_ACCESS_ONCE;
+}
+
+static void add(struct naming *naming, struct gb_live_tensor *tensor, struct gb_operand *input,
+		enum gb_access access)
+{
+	const struct gb_region *region = gb_region_find_paged(tensor->range.start);
+
+	/* An integrated GPU reads all its memory equally fast. */
+	if (!region || region->dev->integrated || naming->count == MOST_TENSORS)
+		return;
+	if (input)
+		access = input->access = access_to(input, region->dev);
+	naming->list[naming->count++] =
+		(struct named){ tensor, region->dev, input, access,
+				gb_use_tensor(clock_of(region->dev), &tensor->use, access) };
+	naming->fresh += tensor->use.returns ? 0 : tensor->range.size;
+}
+
+static bool holds(const struct gb_live_tensor *tensor, struct gb_range part)
+{
+	size_t offset = part.start - tensor->range.start;
+
+	return offset < tensor->range.size && part.size <= tensor->range.size - offset;
+}
+
+static void add_word(struct naming *naming, const struct gb_work *work, CUdeviceptr word,
+		     uint64_t serial)
+{
+	struct gb_live_tensor *tensor = gb_tensor_find((struct gb_range){ word, 1 });
+
+	if (!tensor || tensor->named == serial)
+		return;
+	tensor->named = serial;
+	for (size_t i = 0; i < work->input_count; i++)
+		if (work->inputs[i].range.size && holds(tensor, work->inputs[i].range))
+			return;
+	add(naming, tensor, NULL, work->access);
+}
+
+static void add_input(struct naming *naming, struct gb_operand *input)
+{
+	struct gb_live_tensor *tensor = gb_tensor_find(input->range);
+
+	input->barrier = gb_last_barrier();
+	if (!tensor || !holds(tensor, input->range))
+		return;
+	input->written = max_size(tensor->named, input->barrier);
+	add(naming, tensor, input, GB_ACCESS_INPUT);
+}
+
+static bool overruns_a_tensor(struct gb_range range)
+{
+	const struct gb_live_tensor *tensor = gb_tensor_find(range);
+
+	return tensor && !holds(tensor, range);
+}
+
+/* It is asked for only once in a window, as there may be no pause, or no RAM to make way into. */
+static void want(struct gb_extent *extent, const struct gb_use_clock *clock)
+{
+	if (extent->asked && clock->now - extent->asked < clock->window)
+		return;
+	extent->asked = clock->now;
+	pagers[extent->region->dev->ordinal].wanted = true;
+}
+
+static void use_extents(const struct named *named, enum gb_use_kind kind, bool captured)
+{
+	struct pager *pager = &pagers[named->dev->ordinal];
+	struct gb_use_clock *clock = &named->dev->clock;
+	struct gb_range rest = named->tensor->range;
+	struct gb_extent *extent;
+	size_t part;
+
+	while ((extent = next_extent(&rest, &part))) {
+		gb_use_extent(clock, &extent->use, part, is_spilled(extent), &named->tensor->use,
+			      kind);
+		extent->use.in_graph |= captured;
+		pager->missed |= is_spilled(extent);
+		if (kind == GB_USE_WORK && is_spilled(extent))
+			want(extent, clock);
+	}
+	named->tensor->use.used = clock->now;
+	pager->has_graphs |= captured;
+	pager->graphs_moved |= captured;
+}
+
+static void use(const struct naming *naming, const struct named *named)
+{
+	const struct gb_live_tensor *tensor = named->tensor;
+	struct gb_operand *input = named->input;
+	size_t size = tensor->range.size;
+	enum gb_use_kind kind = gb_use_kind_of(&tensor->use, named->access, size,
+					       input ? input->range.size : size, naming->fresh);
+
+	/* To page in what cannot stay would push everything else out, for each launch. */
+	if (kind == GB_USE_WORK && size > named->dev->budget / 2)
+		kind = GB_USE_OTHER;
+	use_extents(named, kind, naming->captured);
+	if (input) {
+		input->lasting = kind != GB_USE_WORK && tensor->use.number;
+		input->stays_out = kind != GB_USE_WORK && spilled_in(input->range);
+	} else if (kind != GB_USE_WORK && named->returned && !naming->captured &&
+		   (named->access == GB_ACCESS_ONCE || !gb_use_is_sparse(size, naming->fresh))) {
+		gb_stats.in_place_bytes += spilled_in(tensor->range);
+	}
+}
+
+static bool is_vacant(const struct gb_extent *extent)
+{
+	struct gb_range range = { extent->region->range.start + extent->offset, extent->size };
+	bool vacant;
+
+	gb_lock(&gb_tensors_lock);
+	vacant = !gb_tensor_find(range);
+	gb_unlock(&gb_tensors_lock);
+	return vacant;
+}
+
+static void rerank_extent(struct gb_extent *extent, const struct gb_use_clock *clock)
+{
+	bool vacant =
+		!extent->use.gap && gb_use_is_absent(clock, &extent->use) && is_vacant(extent);
+	struct gb_standing standing =
+		gb_use_standing(clock, &extent->use, is_spilled(extent), vacant);
+
+	if (!is_spilled(extent))
+		extent->asked = 0;
+	if (standing.rank == extent->rank && standing.age == extent->age)
+		return;
+	extent->rank = standing.rank;
+	extent->age = standing.age;
+	gb_extent_rank(extent);
+}
+
+static void rerank(struct gb_device *dev)
+{
+	const struct gb_use_clock *clock = clock_of(dev);
+
+	gb_for_each_region(region, dev)
+		if (region->paged)
+			gb_for_each_extent(extent, region)
+				rerank_extent(extent, clock);
+}
+
+/* The bytes that are outside VRAM, and outrank some that are in it. */
+static size_t misplaced(const struct gb_device *dev)
+{
+	size_t end = dev->ranking.held[GB_VRAM], bytes = 0;
+	const struct gb_piece *piece;
+
+	while ((piece = gb_ranking_misplaced(&dev->ranking, 0, &end, GB_VRAM)))
+		bytes += piece->size;
+	return bytes;
+}
+
+static void act(struct gb_device *dev)
+{
+	struct pager *pager = &pagers[dev->ordinal];
+	bool reviews = pager->missed && dev->clock.now - pager->reviewed > dev->clock.window / 2;
+
+	if (!pager->wanted && !reviews)
+		return;
+	rerank(dev);
+	if (pager->wanted || misplaced(dev) >= dev->budget / MISPLACED_SHARE) {
+		gb_rebalance_soon(dev);
+		pager->graphs_moved = pager->has_graphs;
+	}
+	pager->reviewed = dev->clock.now;
+	pager->wanted = pager->missed = false;
+}
+
+/* A hook can be re-entered from inside the gate, where it must not wait for gb_core_lock. */
+static void announce_barrier(CUstream stream)
+{
+	gb_lock(&gb_tensors_lock);
+	gb_submission_begin(stream, false);
+	gb_unlock(&gb_tensors_lock);
+}
+
+void gb_paging_announce(const struct gb_work *work)
+{
+	struct naming naming;
+	uint64_t serial;
+	bool closed;
+
+	if (gb_gate_is_held() || (!work->word_count && !work->closed)) {
+		announce_barrier(work->stream);
+		return;
+	}
+	naming.count = naming.fresh = 0;
+	naming.captured = gb_any_capture_open() && gb_stream_capturing(work->stream);
+	gb_lock(&gb_core_lock);
+	closed = work->closed && !(work->input_count && !work->known && gb_unseen_worker());
+	gb_lock(&gb_tensors_lock);
+	serial = gb_submission_begin(work->stream, closed && !overruns_a_tensor(work->output));
+	for (size_t i = 0; !work->known && i < work->input_count; i++)
+		add_input(&naming, &work->inputs[i]);
+	if (work->output.size)
+		add_word(&naming, work, work->output.start, serial);
+	for (size_t i = 0; i < work->word_count; i++)
+		add_word(&naming, work, work->words[i], serial);
+	for (size_t i = 0; i < naming.count; i++)
+		use(&naming, &naming.list[i]);
+	gb_unlock(&gb_tensors_lock);
+	for (size_t i = 0; i < naming.count; i++)
+		act(naming.list[i].dev);
+	gb_unlock(&gb_core_lock);
+}
+
+void gb_paging_replay(void)
+{
+	if (gb_gate_is_held())
+		return;
+	gb_lock(&gb_core_lock);
+	gb_for_each_device(dev) {
+		struct pager *pager = &pagers[dev->ordinal];
+
+		dev->clock.replayed = ++dev->clock.now;
+		if (!pager->graphs_moved)
+			continue;
+		pager->graphs_moved = false;
+		rerank(dev);
+		if (misplaced(dev))
+			gb_rebalance_soon(dev);
+	}
+	gb_unlock(&gb_core_lock);
+}

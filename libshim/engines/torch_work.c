@@ -1,0 +1,141 @@
+#include "engines/torch_work.h"
+
+#include <string.h>
+
+#include "balance/rebalance.h"
+#include "base/stats.h"
+
+/* A launch with more words that could be pointers is not closed. */
+#define MOST_WORDS 192
+/* No GPU's address is outside these, and most other pairs of integers are. */
+#define LOWEST_ADDRESS ((CUdeviceptr)1 << 32)
+#define HIGHEST_ADDRESS ((CUdeviceptr)1 << 57)
+
+#define ATEN "_ZN2at6native"
+
+/*
+ * Families of PyTorch's own kernels that are given each tensor's address, and follow no pointer
+ * that they find in memory. One that is missing here costs some overlap, and nothing else.
+ */
+static const struct {
+	const char *prefix, *part;
+} closed_families[] = {
+	{ ATEN, "elementwise_kernel" },
+	{ ATEN, "reduce_kernel" },
+	{ ATEN, "layer_norm_kernel" },
+	{ ATEN, "group_norm_kernel" },
+	{ ATEN, "CatArrayBatchedCopy" },
+	{ ATEN, "SoftMax" },
+	{ ATEN, "gather_kernel" },
+	{ ATEN, "fused_dropout_kernel" },
+	{ "_ZN43_GLOBAL__N_", "softmax_warp_" },
+	{ "_ZN13pytorch_flash", "" },
+	{ "_Z", "PyTorchMemEffAttention" },
+	{ "triton_poi_fused", "" },
+	{ "triton_red_fused", "" },
+	{ "triton_per_fused", "" },
+};
+
+static struct gb_lock signatures_lock = GB_LOCK_INIT(GB_RANK_LEAF);
+static struct gb_signatures signatures;
+static _Thread_local struct gb_product *current;
+
+static bool is_closed(const char *kernel)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(closed_families); i++)
+		if (starts_with(kernel, closed_families[i].prefix) &&
+		    strstr(kernel, closed_families[i].part))
+			return true;
+	return false;
+}
+
+/* Optimisers go through all their tensors with this one. */
+static enum gb_access access_of(const char *kernel)
+{
+	return starts_with(kernel, ATEN) && strstr(kernel, "multi_tensor_apply") ? GB_ACCESS_ONCE :
+										   GB_ACCESS_ANY;
+}
+
+static void read_call(struct gb_work *work, CUdeviceptr words[MOST_WORDS],
+		      const struct gb_call *call)
+{
+	work->closed = current || is_closed(call->signature->name);
+	work->access = access_of(call->signature->name);
+	gb_for_each_word(word, call) {
+		if (word.value < LOWEST_ADDRESS || word.value >= HIGHEST_ADDRESS)
+			continue;
+		if (work->word_count < MOST_WORDS)
+			words[work->word_count++] = word.value;
+		else
+			work->closed = false;
+	}
+}
+
+static struct gb_work work_on(CUstream stream, const CUdeviceptr *words)
+{
+	return (struct gb_work){ .stream = stream,
+				 .words = words,
+				 .inputs = current ? current->inputs : NULL,
+				 .input_count = current ? GB_INPUTS : 0,
+				 .known = true };
+}
+
+void gb_announce_copy(struct gb_range written, CUdeviceptr source, CUstream stream)
+{
+	struct gb_work work = work_on(stream, &source);
+
+	work.closed = true;
+	work.word_count = 1;
+	work.access = GB_ACCESS_ONCE;
+	work.output = written;
+	gb_paging_announce(&work);
+}
+
+void gb_announce_launch(const struct gb_launch *launch)
+{
+	CUdeviceptr words[MOST_WORDS];
+	struct gb_work work = work_on(launch->config.hStream, words);
+	struct gb_call call;
+
+	gb_lock(&signatures_lock);
+	if (gb_call_read(&call, &signatures, launch))
+		read_call(&work, words, &call);
+	gb_unlock(&signatures_lock);
+	gb_paging_announce(&work);
+}
+
+bool gb_in_product(void)
+{
+	return current;
+}
+
+static void announce_product(struct gb_product *product, bool known)
+{
+	gb_paging_announce(&(struct gb_work){ .stream = product->stream,
+					      .closed = true,
+					      .output = { product->output, 1 },
+					      .inputs = product->inputs,
+					      .input_count = GB_INPUTS,
+					      .known = known });
+	gb_submission_end();
+}
+
+void gb_product_begin(struct gb_product *product)
+{
+	announce_product(product, false);
+	gb_rebalance_if_due(GB_IF_CONVENIENT);
+	product->streamer = gb_stream_inputs(product->inputs, product->stream);
+	for (int i = 0; i < GB_INPUTS; i++)
+		if (product->inputs[i].stays_out)
+			gb_stats.in_place_bytes += product->inputs[i].range.size;
+	current = product;
+}
+
+/* A kernel may hold the output's address in a descriptor that cannot be read. */
+void gb_product_end(struct gb_product *product)
+{
+	current = NULL;
+	announce_product(product, true);
+	if (product->streamer)
+		gb_streamed_read(product->streamer, product->stream);
+}

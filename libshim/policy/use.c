@@ -1,0 +1,158 @@
+#include "policy/use.h"
+
+/* An activation returns for the backward pass, and perhaps once before that over a shortcut. */
+#define LASTING_RETURNS 3
+/* No launch is made to wait for a tensor that is larger than this many times its fresh ones. */
+#define MOST_BESIDE_FRESH 4
+/* Of the ages, so that what is in VRAM comes before what is not. */
+#define SPILLED_AGE ((uint64_t)1 << 62)
+
+/*
+ * An activation is multiplied as soon as it has been computed, and a weight long after it has been
+ * loaded. That tells them apart in the first step.
+ */
+bool gb_use_tensor(struct gb_use_clock *clock, struct gb_tensor_use *tensor, enum gb_access access)
+{
+	bool returns = clock->now - tensor->used > clock->window;
+	bool multiplies = access >= GB_ACCESS_INPUT;
+
+	if (returns) {
+		tensor->previous = tensor->used;
+		tensor->returns += tensor->returns < LASTING_RETURNS;
+	}
+	if (returns && tensor->number) {
+		clock->cycle_start = max_size(clock->cycle_start, tensor->previous);
+		clock->cycle_end = clock->now;
+	}
+	if (!tensor->number && returns &&
+	    (tensor->returns == LASTING_RETURNS || (multiplies && !tensor->multiplied)))
+		tensor->number = ++clock->lasting;
+	tensor->multiplied |= multiplies;
+	tensor->used = clock->now;
+	return returns;
+}
+
+bool gb_use_is_sparse(size_t size, size_t fresh)
+{
+	return size > fresh * MOST_BESIDE_FRESH;
+}
+
+/*
+ * A kernel that reads a lasting tensor many times, as a convolution does its filters, has far
+ * larger activations. One that has not, such as a look-up or a cast, is better off in place.
+ */
+enum gb_use_kind gb_use_kind_of(const struct gb_tensor_use *tensor, enum gb_access access,
+				size_t size, size_t part, size_t fresh)
+{
+	if (access == GB_ACCESS_ONCE)
+		return GB_USE_OTHER;
+	if (!tensor->returns)
+		return GB_USE_WORK;
+	if (access == GB_ACCESS_INPUT)
+		return tensor->number && part > size / 2 ? GB_USE_DENSE : GB_USE_OTHER;
+	if (access == GB_ACCESS_REPEATED)
+		return GB_USE_WORK;
+	if (tensor->number)
+		return size <= fresh / 2 ? GB_USE_WORK : GB_USE_OTHER;
+	return gb_use_is_sparse(size, fresh) ? GB_USE_OTHER : GB_USE_WORK;
+}
+
+void gb_use_begin(struct gb_use_clock *clock, struct gb_extent_use *extent, size_t size)
+{
+	uint64_t now = clock->now += size;
+
+	*extent = (struct gb_extent_use){
+		.used = now, .worked = now, .counted = now, .returned = now
+	};
+}
+
+/* A step of training goes through the memory forwards, backwards, and in part for the optimiser. */
+static uint64_t longest_step(const struct gb_use_clock *clock)
+{
+	return clock->total * 5 / 2;
+}
+
+static void note_absence(const struct gb_use_clock *clock, struct gb_extent_use *extent,
+			 bool regular)
+{
+	uint64_t absence = clock->now - extent->used;
+	bool forgets = !extent->gap || extent->gap > longest_step(clock);
+
+	if (absence > clock->window) {
+		extent->returned = clock->now;
+		if (regular)
+			extent->gap = max_size(absence, forgets ? 0 : extent->gap / 8 * 7);
+	} else if (forgets && clock->now - extent->returned > 2 * clock->window) {
+		extent->gap = clock->window;
+	}
+}
+
+void gb_use_extent(struct gb_use_clock *clock, struct gb_extent_use *extent, size_t size,
+		   bool spilled, const struct gb_tensor_use *tensor, enum gb_use_kind kind)
+{
+	enum gb_use_kind was = extent->kind;
+	/* Another tensor, or an earlier one at its address, has needed it since the last pass. */
+	bool is_shared = extent->worked > tensor->previous + clock->window;
+
+	if (kind == GB_USE_WORK) {
+		extent->kind = kind;
+		extent->worked = clock->now;
+	} else if (spilled || (tensor->number && !is_shared)) {
+		extent->kind = kind;
+		/* Multiples of the golden ratio give each copy some compute to hide behind. */
+		extent->spread = tensor->number * 0x9e3779b9U;
+	}
+	/* The time from a weight's loading to its first use says nothing about the next. */
+	note_absence(clock, extent,
+		     was != GB_USE_WORK || extent->kind == GB_USE_WORK || extent->gap);
+	extent->used = clock->now;
+	if (spilled || clock->now - extent->counted > clock->window) {
+		extent->counted = clock->now;
+		clock->now += size;
+	}
+}
+
+static uint64_t or_replay(const struct gb_use_clock *clock, const struct gb_extent_use *extent,
+			  uint64_t time)
+{
+	return extent->in_graph ? max_size(time, clock->replayed) : time;
+}
+
+bool gb_use_is_absent(const struct gb_use_clock *clock, const struct gb_extent_use *extent)
+{
+	return clock->now - or_replay(clock, extent, extent->used) > clock->window;
+}
+
+/*
+ * What comes back in every step is not worth two moves. What comes back more seldom, as a text
+ * encoder or a decoder's activations do, is idle as soon as it is absent.
+ */
+static bool is_idle(const struct gb_use_clock *clock, const struct gb_extent_use *extent,
+		    bool vacant)
+{
+	uint64_t used = or_replay(clock, extent, extent->used), absence = clock->now - used;
+
+	if (extent->gap > longest_step(clock))
+		return extent->kind != GB_USE_WORK || absence > clock->window;
+	if (extent->gap)
+		return absence > 2 * extent->gap;
+	return absence > (vacant ? clock->window : longest_step(clock)) ||
+	       (absence > clock->window && used < clock->cycle_start);
+}
+
+struct gb_standing gb_use_standing(const struct gb_use_clock *clock,
+				   const struct gb_extent_use *extent, bool spilled, bool vacant)
+{
+	enum gb_use_kind kind = is_idle(clock, extent, vacant) ? GB_USE_IDLE : extent->kind;
+	uint64_t age = SPILLED_AGE - 1 - or_replay(clock, extent, extent->worked);
+
+	/* Until a pass has been completed, nothing says that it will be read again. */
+	if (kind == GB_USE_DENSE && !extent->gap && clock->cycle_end < extent->used)
+		kind = GB_USE_OTHER;
+	if (kind == GB_USE_DENSE)
+		age = extent->spread;
+	else if (kind != GB_USE_WORK && spilled)
+		age += SPILLED_AGE;
+	return (struct gb_standing){ gb_rank(GB_HEAT_UNKNOWN, UINT32_MAX - GB_USE_IDLE + kind),
+				     age };
+}

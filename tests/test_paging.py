@@ -1,0 +1,121 @@
+"""Placement by use, streaming and IPC, under a stand-in for PyTorch."""
+
+import pytest
+
+from tests.harness import MIB, NOTHING, in_every_build, sim_seeds
+
+CARD = {"GREENBOOST_VRAM": "128M", "GREENBOOST_RAM": "320M"}
+# A real pool grows in steps that are too large for this card.
+ASYNC = pytest.param("cudaMallocAsync", marks=pytest.mark.sim_only)
+ALLOCATORS = ["native", "block", "expandable", ASYNC, "silent"]
+TABLES = ["uploaded-table", "mapped-table", "built-table"]
+quickly = pytest.mark.builds("release")
+
+
+def torch(run, program, *args, **env):
+    result = run(f"torch/{program}", *args, env=CARD | env).ok()
+    assert result.stats["peak_bytes"]["vram"] <= 128 * MIB
+    return result
+
+
+def job(run, case, allocator="native", **env):
+    stats = torch(run, "jobs", case, allocator, **env).stats
+    assert stats["exit_bytes"] == NOTHING
+    return stats
+
+
+@quickly
+@pytest.mark.parametrize("allocator", ALLOCATORS)
+def test_weights_are_spread_and_streamed(run, allocator):
+    stats = job(run, "weights_are_spread_and_streamed", allocator)
+    assert stats["streamed_bytes"] == stats["launches"]["staged"] * 4 * MIB > 0
+
+
+@quickly
+@pytest.mark.parametrize("allocator", ALLOCATORS[:3])
+def test_idle_memory_leaves_and_a_new_phase_is_followed_within_a_step(run, allocator):
+    job(run, "phases_are_followed", allocator)
+
+
+@in_every_build
+@pytest.mark.parametrize("allocator", ["native", "expandable"])
+def test_activations_are_paged_in(run, allocator):
+    assert job(run, "activations_are_paged", allocator)["moved_bytes"] > 0
+
+
+@quickly
+def test_paging_needs_no_spare_ram(run):
+    job(run, "activations_are_paged", GREENBOOST_RAM="92M")
+
+
+@quickly
+def test_experts_and_an_optimisers_state_are_read_in_place(run):
+    assert job(run, "what_is_read_once_stays")["in_place_bytes"] > 0
+
+
+@pytest.mark.builds("release", "asan-memfd", "tsan")
+@pytest.mark.parametrize("allocator", ["native", "expandable"])
+def test_a_graph_streams_through_a_ring_of_its_own(run, allocator):
+    job(run, "a_graph_streams", allocator)
+
+
+@quickly
+@pytest.mark.sim_only
+def test_rings_are_few_and_go_with_their_graphs(run):
+    job(run, "later_graphs_read_in_place")
+
+
+@pytest.mark.builds("asan")
+def test_rings_end_with_their_context(run):
+    job(run, "the_context_ends")
+
+
+@quickly
+@pytest.mark.sim_only
+@pytest.mark.parametrize(
+    "call",
+    ["cuMemCreate", "cuMemMap", "cuMemcpyAsync", "cuStreamCreate", "cuEventRecord"]
+    + ["cuStreamWaitEvent", "cuMemcpyDtoDAsync_v2"],
+)
+def test_a_failed_move_or_copy_costs_only_time(run, call):
+    job(run, "failures_cost_nothing", SIM_FAIL_CALL=call)
+
+
+@quickly
+@pytest.mark.parametrize("seed", sim_seeds(2))
+@pytest.mark.parametrize("way", [*TABLES, "kernel", "optimiser", "copy", "stream", "graph"])
+def test_a_weight_that_has_changed_is_never_copied_early(run, way, seed):
+    torch(run, "unseen", "changed", ["native", "expandable"][seed - 1], way, SIM_SEED=seed)
+
+
+@quickly
+@pytest.mark.parametrize("way", ["mapped-table", "kernel", "copy"])
+def test_nor_inside_a_graph(run, way):
+    torch(run, "unseen", "changed_inside_a_graph", "native", way)
+
+
+@pytest.mark.builds("release", "memfd")
+@pytest.mark.parametrize("way", TABLES)
+def test_a_table_stays_right_when_memory_moves(run, way):
+    assert torch(run, "unseen", "moved", "native", way).stats["moved_bytes"] > 0
+
+
+@pytest.mark.builds("asan", "release")
+def test_two_streams_take_turns_with_the_ring(run):
+    torch(run, "unseen", "two_streams_multiply", "native", "kernel")
+
+
+@in_every_build
+def test_movable_memory_is_shared_with_another_process(run):
+    result = torch(run, "ipc", "shared", "native")
+    assert (len(result.messages), result.stats["exit_bytes"]) == (1, NOTHING)
+
+
+@quickly
+def test_a_handle_ends_with_its_memory(run):
+    assert "has freed it" in torch(run, "ipc", "freed", "native").messages[0]
+
+
+@quickly
+def test_a_process_outside_the_shim_needs_report_real(run):
+    assert "--report real" in torch(run, "ipc", "opened_outside_the_shim", "native").stderr
