@@ -37,6 +37,8 @@ def check_spilled(result: Result, excess: int = 0) -> None:
         *(("generate", "transformers", allocator) for allocator in ALLOCATORS),
         *(("train", "torch", allocator) for allocator in ALLOCATORS),
         *(("graphs", "torch", allocator) for allocator in ALLOCATORS),
+        *(("changed_in_place", "torch", allocator) for allocator in ALLOCATORS),
+        ("tables", "triton", ALLOCATORS[0]),
         ("compiled", "triton", ALLOCATORS[0]),
         ("triton_kernel", "triton", ALLOCATORS[0]),
         ("cupy_arrays", "cupy", ""),
@@ -47,7 +49,7 @@ def test_same_results(run: Runner, name: str, needs: str, allocator: str) -> Non
     native = program(run, name, needs, shim=False, PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert spilled.stdout == native.stdout != ""
     check_spilled(spilled, POOL_STEP if "Async" in allocator else 0)
-    if name == "generate":
+    if name in ("generate", "changed_in_place", "tables"):
         assert spilled.stats["launches"]["staged"] > 0
 
 
@@ -59,7 +61,5 @@ def test_jax(run: Runner) -> None:
     check_spilled(spilled)
 
 
-def test_a_native_tensor_is_shared_and_a_spilled_one_refused(run: Runner) -> None:
-    result = program(run, "sharing", "torch")
-    assert result.stdout.split() == ["doubled", "refused"]
-    assert "cannot be shared with another process" in result.stderr
+def test_tensors_are_shared_wherever_they_are(run: Runner) -> None:
+    assert program(run, "sharing", "torch").stdout.split() == ["doubled"] * 3

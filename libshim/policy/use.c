@@ -99,9 +99,10 @@ void gb_use_extent(struct gb_use_clock *clock, struct gb_extent_use *extent, siz
 		extent->worked = clock->now;
 	} else if (spilled || (tensor->number && !is_shared)) {
 		extent->kind = kind;
-		/* Multiples of the golden ratio give each copy some compute to hide behind. */
-		extent->spread = tensor->number * 0x9e3779b9U;
 	}
+	/* Multiples of the golden ratio give each copy some compute to hide behind. */
+	if (kind == GB_USE_DENSE && (was == GB_USE_WORK || !extent->spread))
+		extent->spread = tensor->number * 0x9e3779b9U;
 	/* The time from a weight's loading to its first use says nothing about the next. */
 	note_absence(clock, extent,
 		     was != GB_USE_WORK || extent->kind == GB_USE_WORK || extent->gap);

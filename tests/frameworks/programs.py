@@ -137,6 +137,86 @@ def triton_kernel():
     show_tensor(target[::257])
 
 
+def _weights_and_step(layers=20, width=4096):
+    """The step multiplies by each weight, after `before` has been given its number."""
+    import torch
+
+    torch.manual_seed(1)
+    with torch.device("cuda"):
+        weights = [torch.randn(width, width) / 64 for _ in range(layers)]
+        batch = torch.randn(2048, width)
+
+    def step(before=lambda index: None):
+        result = batch
+        for index, weight in enumerate(weights):
+            before(index)
+            result = torch.tanh(result @ weight)
+        return result[::16]
+
+    for _ in range(2):
+        step()
+    return weights, step
+
+
+def tables():
+    """A kernel changes each weight just before its product, and is never given its address."""
+    import torch
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def enter(table, index, weight):
+        tl.store(table + index, weight.to(tl.int64))
+
+    @triton.jit(do_not_specialize=["index"])
+    def change(table, index, size: tl.constexpr):
+        weight = tl.load(table + index).to(tl.pointer_type(tl.float32))
+        at = weight + tl.program_id(0) * size + tl.arange(0, size)
+        tl.store(at, 0.001 - tl.load(at))
+
+    weights, step = _weights_and_step()
+    mapped = torch.tensor([weight.data_ptr() for weight in weights]).pin_memory()
+    built = torch.zeros_like(mapped, device="cuda")
+    for index, weight in enumerate(weights):
+        enter[(1,)](built, index, weight)
+    blocks = (weights[0].numel() // 1024,)
+    for table in (mapped.cuda(), mapped, built):
+        show_tensor(step(lambda index, table=table: change[blocks](table, index, size=1024)))
+        show_tensor(step())
+
+
+def changed_in_place():
+    import torch
+
+    weights, step = _weights_and_step()
+    down, up = torch.randn(2, 16, 4096, device="cuda") / 32
+    saved = (weights[0] * 1.5).cpu().pin_memory()
+    side = torch.cuda.Stream()
+
+    def on_the_side(index):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            weights[index].neg_()
+        torch.cuda.current_stream().wait_stream(side)
+
+    def merge(index):
+        weights[index].addmm_(down.T, up)
+
+    show_tensor(step(merge))
+    show_tensor(step(on_the_side))
+    # As an optimiser whose learning rate starts from nothing.
+    for rate in (0, 0.01):
+        torch._foreach_mul_(weights, 1 + rate)
+        show_tensor(step())
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = step(merge)
+    for _ in range(2):
+        graph.replay()
+        show_tensor(result)
+        show_tensor(step(lambda index: weights[index].copy_(saved, non_blocking=True)))
+
+
 def cupy_arrays():
     import cupy
 
@@ -163,19 +243,15 @@ def _double(tensor):
 
 
 def sharing():
-    """The first tensor is native. The second has spilled, if the shim is there."""
+    """Under the shim the first tensor is native, the second can move, and the third has spilled."""
     import torch
     import torch.multiprocessing
 
     context = torch.multiprocessing.get_context("spawn")
-    for size in (4 * MIB, BALLAST):
+    for size in (MIB // 2, 4 * MIB, BALLAST):
         tensor = torch.ones(size // 4, device="cuda")
         child = context.Process(target=_double, args=(tensor,))
-        try:
-            child.start()
-        except RuntimeError:
-            print("refused")
-            continue
+        child.start()
         child.join()
         print("doubled" if bool((tensor == 2).all()) else "unchanged")
 
