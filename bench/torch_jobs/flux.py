@@ -34,6 +34,8 @@ SIDE = 64
 GUIDANCE = 3.5
 STRIDE = 1 / 8
 LATER_IMAGES = 2
+# Real images take 20 to 50. After only three, the VAE is due again too soon to be worth moving.
+LATER_STEPS = 5
 
 
 def transformer(scale: float) -> Any:
@@ -120,7 +122,7 @@ def images(scale: float, height: float) -> None:
     for seed in range(LATER_IMAGES):
         image.begin(1 + seed)
         # One step is allowed for the change of phase. The VAE runs once an image, so it gets none.
-        measure("later-images", image.step, warm_up=1, timed=2)
+        measure("later-images", image.step, warm_up=1, timed=LATER_STEPS)
         measure("vae", decode, warm_up=0, timed=1)
 
 

@@ -7,6 +7,23 @@
 /* Of the ages, so that what is in VRAM comes before what is not. */
 #define SPILLED_AGE ((uint64_t)1 << 62)
 
+static void note_return(struct gb_use_clock *clock, struct gb_tensor_use *tensor)
+{
+	uint64_t oldest = tensor->returned[GB_VISITS_A_STEP - 1];
+
+	if (oldest)
+		clock->step = clock->now - oldest;
+	for (int i = GB_VISITS_A_STEP - 1; i; i--)
+		tensor->returned[i] = tensor->returned[i - 1];
+	tensor->returned[0] = clock->now;
+	tensor->previous = tensor->used;
+	tensor->returns += tensor->returns < LASTING_RETURNS;
+	if (!tensor->number)
+		return;
+	clock->cycle_start = max_size(clock->cycle_start, tensor->previous);
+	clock->cycle_end = clock->now;
+}
+
 /*
  * An activation is multiplied as soon as it has been computed, and a weight long after it has been
  * loaded. That tells them apart in the first step.
@@ -16,14 +33,8 @@ bool gb_use_tensor(struct gb_use_clock *clock, struct gb_tensor_use *tensor, enu
 	bool returns = clock->now - tensor->used > clock->window;
 	bool multiplies = access >= GB_ACCESS_INPUT;
 
-	if (returns) {
-		tensor->previous = tensor->used;
-		tensor->returns += tensor->returns < LASTING_RETURNS;
-	}
-	if (returns && tensor->number) {
-		clock->cycle_start = max_size(clock->cycle_start, tensor->previous);
-		clock->cycle_end = clock->now;
-	}
+	if (returns)
+		note_return(clock, tensor);
 	if (!tensor->number && returns &&
 	    (tensor->returns == LASTING_RETURNS || (multiplies && !tensor->multiplied)))
 		tensor->number = ++clock->lasting;
@@ -66,10 +77,10 @@ void gb_use_begin(struct gb_use_clock *clock, struct gb_extent_use *extent, size
 	};
 }
 
-/* A step of training goes through the memory forwards, backwards, and in part for the optimiser. */
+/* Until a step has been measured, it is taken to go through all the memory more than twice. */
 static uint64_t longest_step(const struct gb_use_clock *clock)
 {
-	return clock->total * 5 / 2;
+	return max_size(clock->total * 5 / 2, clock->step + clock->step / 8);
 }
 
 static void note_absence(const struct gb_use_clock *clock, struct gb_extent_use *extent,

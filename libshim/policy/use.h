@@ -10,6 +10,9 @@
 
 #include "policy/heat.h"
 
+/* A step of training comes to a weight forwards, backwards, and for the optimiser. */
+#define GB_VISITS_A_STEP 3
+
 /* One device's. */
 struct gb_use_clock {
 	_Atomic uint64_t now; /* a new tensor reads it with no lock */
@@ -17,12 +20,15 @@ struct gb_use_clock {
 	size_t total;  /* all the memory that can move */
 	/* The latest pass that is known to have been completed: a lasting tensor's two visits. */
 	uint64_t cycle_start, cycle_end;
+	uint64_t
+		step; /* no step is longer, to judge by the lasting tensor that has returned last */
 	uint64_t replayed; /* when a graph was last launched */
 	uint32_t lasting;  /* tensors that have been found to be */
 };
 
 struct gb_tensor_use {
 	uint64_t used, previous; /* the second is the last use before its latest return */
+	uint64_t returned[GB_VISITS_A_STEP]; /* when it did so last, the latest first */
 	unsigned int returns;
 	bool multiplied; /* a product has read it */
 	uint32_t number; /* from 1, once it is lasting, as weights and an optimiser's state are */
