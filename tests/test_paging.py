@@ -38,9 +38,31 @@ def test_idle_memory_leaves_and_a_new_phase_is_followed_within_a_step(run, alloc
 
 
 @in_every_build
-@pytest.mark.parametrize("allocator", ["native", "expandable"])
-def test_activations_are_paged_in(run, allocator):
-    assert job(run, "activations_are_paged", allocator)["moved_bytes"] > 0
+def test_activations_are_paged_in(run):
+    assert job(run, "activations_are_paged")["moved_bytes"] > 0
+
+
+@pytest.mark.builds("release", "asan")
+@pytest.mark.parametrize("case", ["activations_are_paged", "a_graph_streams"])
+def test_expandable_segments_do_the_same(run, case):
+    assert job(run, case, "expandable")["moved_bytes"] > 0
+
+
+@quickly
+@pytest.mark.sim_only
+def test_a_second_model_stays_out_of_the_drivers_pool(run):
+    torch(run, "jobs", "a_second_model_can_move", "cudaMallocAsync")
+
+
+@quickly
+@pytest.mark.sim_only
+def test_a_job_that_fits_never_waits_for_the_gpu(run):
+    assert job(run, "fitting_never_waits")["moved_bytes"] == 0
+
+
+@quickly
+def test_a_graph_streams_although_the_weights_alone_would_fit(run):
+    job(run, "weights_fit_during_the_capture")
 
 
 @quickly
@@ -54,9 +76,8 @@ def test_experts_and_an_optimisers_state_are_read_in_place(run):
 
 
 @pytest.mark.builds("release", "asan-memfd", "tsan")
-@pytest.mark.parametrize("allocator", ["native", "expandable"])
-def test_a_graph_streams_through_a_ring_of_its_own(run, allocator):
-    job(run, "a_graph_streams", allocator)
+def test_a_graph_streams_through_a_ring_of_its_own(run):
+    job(run, "a_graph_streams")
 
 
 @quickly

@@ -202,6 +202,17 @@ def forge(stack, run, number, contents):
 
 
 @under_asan
+def test_a_process_that_the_link_limits_is_told_what_to_change(run):
+    with ExitStack() as stack:
+        # The flag is in the upper half of the last figure.
+        figures = [0] * 11 + [1 << 32]
+        forge(stack, run, 1, RECORD.pack(b"gbrecrd2", 1, 1, 1, b"x", *figures, b"", b"", *[0] * 7))
+        assert "Most of its time goes to the link; a smaller batch" in greenboost(run).ok().stdout
+        entry = json.loads(greenboost(run, "--json").ok().stdout)["processes"][0]
+    assert (entry["link_bound"], entry["short_of_ram"]) == (True, False)
+
+
+@under_asan
 def test_nothing_in_a_record_reaches_the_terminal_or_breaks_the_json(run):
     rng = random.Random(1)
     texts = [b"\033]0;title\a\n\nroot, pid 1: init", b'"}, {"pid": 1, \\', b"%n%s", b"\xff" * 999]

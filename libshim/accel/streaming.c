@@ -106,11 +106,17 @@ static void retire(struct gb_streamer *streamer)
 		streamer->owner = NOBODY;
 }
 
+/* PyTorch empties its cache before a capture, so what has spilled may fit for a moment. */
+static bool has_unloaded(void)
+{
+	return !gb_has_spilled() && gb_accounts.vram.now < gb_accounts.vram.peak / 2;
+}
+
 static void retire_unused(struct streamers *own)
 {
 	for_each_streamer(streamer, own) if (streamer->owner == GONE ||
 					     (streamer->owner == EAGER &&
-					      (streamer->ring.broken || !gb_has_spilled())))
+					      (streamer->ring.broken || has_unloaded())))
 		retire(streamer);
 }
 

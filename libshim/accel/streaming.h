@@ -24,7 +24,7 @@ struct gb_streamer *gb_streamer_of_capture(CUstream stream);
  */
 void gb_streamer_captured(struct gb_streamer *streamer, bool succeeded, CUgraph graph);
 
-/* After a free: gives back the rings of graphs that have gone, and all if nothing has spilled. */
+/* After a free: gives back the rings of graphs that have gone, and all once the model has. */
 void gb_streaming_trim(void);
 
 /* @ctx has been destroyed. */

@@ -24,10 +24,14 @@
 #include "budget/mempool.h"
 #include "budget/ram.h"
 #include "memory/disk.h"
+#include "memory/tensors.h"
 #include "memory/vmm_mappings.h"
 #include "tiers/registered.h"
 
 #define LARGEST_MODEL (16384 * GiB)
+/* So many requests in a row with no free, for this fraction of the budget, are a model's. */
+#define LOADING_REQUESTS 16
+#define LOADING_SHARE 8
 
 _Thread_local struct gb_hint *gb_thread_hint;
 
@@ -217,6 +221,21 @@ CUresult gb_alloc(CUdeviceptr *addr, size_t size, struct gb_hint *hint)
 	return err;
 }
 
+/* With next to nothing in use, another model may be about to load. */
+static bool may_be_loading(const struct request *request)
+{
+	struct gb_device *dev = request->dev;
+	size_t in_use =
+		request->pool->reserved - request->pool->idle + gb_ranking_size(&dev->ranking);
+
+	if (request->size > dev->granule) {
+		dev->unfreed++;
+		dev->unfreed_bytes += min_size(request->size, dev->budget);
+	}
+	return in_use < dev->budget / 16 || (dev->unfreed > LOADING_REQUESTS &&
+					     dev->unfreed_bytes > dev->budget / LOADING_SHARE);
+}
+
 static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr)
 {
 	struct gb_mempool *pool = request->pool;
@@ -224,9 +243,7 @@ static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr
 	CUresult err;
 
 	gb_mempool_recount(request->dev, pool);
-	/* With next to nothing in use, another model may be about to load. */
-	if (pool->reserved - pool->idle + gb_ranking_size(&request->dev->ranking) <
-	    request->dev->budget / 16)
+	if (may_be_loading(request))
 		request->dev->churning = false;
 	if (pool->special || (request->size <= pool->idle && !must_be_region(request))) {
 		size_t before = pool->reserved;
@@ -261,6 +278,10 @@ bool gb_alloc_ordered(CUdeviceptr *addr, size_t size, struct gb_hint *hint, CUme
 	request.pool = request.dev ? gb_mempool_find(request.dev, pool) : NULL;
 	if (request.pool)
 		*err = serve_from_pool(&request, addr);
+	/* It cannot move, but its size tells what a launch does with the tensors beside it. */
+	if (request.pool && !*err && hint && hint->mixed && size >= GB_SMALLEST_TENSOR &&
+	    !gb_region_find(*addr))
+		gb_tensor_add((struct gb_range){ *addr, size }, request.dev->clock.now);
 	gb_unlock(&gb_core_lock);
 	gb_pop_context();
 	return request.pool;

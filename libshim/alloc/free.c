@@ -9,6 +9,7 @@
 #include "budget/gate.h"
 #include "memory/bounce.h"
 #include "memory/heirs.h"
+#include "memory/tensors.h"
 #include "tiers/move.h"
 
 static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_patience patience)
@@ -20,6 +21,14 @@ static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_pat
 	if (err)
 		region->freed = false;
 	return err;
+}
+
+/* The driver does not say which GPU's pool an address is from. */
+static void note_free(CUstream stream)
+{
+	gb_for_each_device(dev)
+		if (stream)
+			dev->unfreed = dev->unfreed_bytes = 0;
 }
 
 /* Another thread may have freed it since @whole was described, with no lock held. */
@@ -56,6 +65,7 @@ static CUresult free_in_region(CUdeviceptr addr, CUstream stream)
 	if (err)
 		return err;
 	gb_lock(&gb_core_lock);
+	note_free(stream);
 	err = discard(&whole, user, stream ? GB_IF_CONVENIENT : patience);
 	gb_unlock(&gb_core_lock);
 	return err;
@@ -67,7 +77,9 @@ CUresult gb_free(CUdeviceptr addr, CUstream stream)
 
 	if (gb_region_find(addr))
 		return free_in_region(addr, stream);
+	gb_tensors_remove((struct gb_range){ addr, 1 });
 	gb_lock(&gb_core_lock);
+	note_free(stream);
 	err = gb_native_free(addr, stream);
 	gb_unlock(&gb_core_lock);
 	return err;

@@ -12,6 +12,7 @@
 #include "balance/reserve.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "cuda/unseen.h"
 #include "memory/extent.h"
 #include "memory/sharing.h"
 
@@ -152,7 +153,7 @@ static size_t vram_needed(struct gb_region *region)
 static CUresult make_exportable(struct gb_region *region)
 {
 	struct gb_need need = { .place = GB_VRAM, .size = vram_needed(region), .use_slack = true };
-	CUresult err = gb_region_enter(region);
+	CUresult err = gb_unseen_worker() ? CUDA_ERROR_NOT_READY : gb_region_enter(region);
 
 	if (err)
 		return err;
@@ -181,9 +182,8 @@ CUresult gb_share(struct gb_region *region)
 			"the memory at %#llx cannot be shared with another process, because %s; use "
 			"--report real",
 			(CUdeviceptr)region->range.start,
-			err == CUDA_ERROR_NOT_READY ?
-				"a graph is being captured, or the GPU is stuck" :
-				"the driver has no shareable memory for it");
+			err == CUDA_ERROR_NOT_READY ? "the GPU cannot be brought to rest" :
+						      "the driver has no shareable memory for it");
 	}
 	gb_holdings_changed(region->dev);
 	return err == CUDA_ERROR_NOT_READY ? CUDA_ERROR_NOT_SUPPORTED : err;

@@ -6,6 +6,7 @@
 #include "base/rangemap.h"
 #include "budget/accounts.h"
 #include "budget/ram.h"
+#include "cuda/unseen.h"
 
 /* The driver packs small allocations into shared granules, at this alignment. */
 #define NATIVE_ALIGN 512
@@ -35,7 +36,7 @@ bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct g
 	 * to spill. */
 	if (gb_options.report == GB_REPORT_REAL || (!gb_ram_budget() && !dev->loan_count))
 		return false;
-	return size > dev->granule;
+	return size > dev->granule && !gb_unseen_worker();
 }
 
 /* For one that is no longer in the map. */

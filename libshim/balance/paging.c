@@ -88,6 +88,8 @@ static void add(struct naming *naming, struct gb_live_tensor *tensor, struct gb_
 {
 	const struct gb_region *region = gb_region_find_paged(tensor->range.start);
 
+	/* What cannot move is an activation from the driver's pool. */
+	naming->fresh += region ? 0 : tensor->range.size;
 	/* An integrated GPU reads all its memory equally fast. */
 	if (!region || region->dev->integrated || naming->count == MOST_TENSORS)
 		return;

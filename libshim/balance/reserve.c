@@ -2,6 +2,7 @@
 
 #include "balance/plan.h"
 #include "balance/state.h"
+#include "budget/accounts.h"
 #include "budget/backends.h"
 #include "budget/budget.h"
 #include "budget/loans.h"
@@ -65,6 +66,13 @@ static bool plan_fits(struct gb_plan *plan, struct gb_device *dev, const struct 
 	return plan->cut.fits && (!plan->more_ram || gb_ram_promise(plan->more_ram));
 }
 
+/* A framework's job that fits has nothing to rebalance, and so should not wait for a pause. */
+static bool is_plain_fit(const struct gb_plan *plan, const struct gb_need *need)
+{
+	return need->region && need->region->paged && !gb_has_spilled() &&
+	       plan->cut.resident == gb_ranking_size(&plan->dev->ranking);
+}
+
 /* What is needed is in the ranking. */
 static bool make_room(struct gb_plan *plan, struct gb_device *dev, const struct gb_need *need,
 		      enum gb_patience patience)
@@ -83,7 +91,7 @@ static bool make_room(struct gb_plan *plan, struct gb_device *dev, const struct 
 	}
 	if (dev->vram < before)
 		gb_program_took_vram(dev);
-	if (fits)
+	if (fits && !is_plain_fit(plan, need))
 		gb_rebalance_soon(dev);
 	return fits;
 }

@@ -91,7 +91,9 @@ struct gb_device {
 	size_t native;	 /* the part of @vram that the program holds and that cannot move */
 	size_t idle;	 /* the part of @native that the driver's pools keep for reuse */
 	struct gb_mempool *mempools;
-	bool churning; /* see alloc/alloc.c */
+	/* See alloc/alloc.c. The counts are of requests since the last stream-ordered free. */
+	bool churning;
+	size_t unfreed, unfreed_bytes;
 
 	/* See backends.c. */
 	struct gb_source_state sources[GB_SOURCES];

@@ -67,9 +67,14 @@ static struct site site_of(const void *caller, const char *name, const char *hel
 	return *site;
 }
 
+static bool may_stream(void)
+{
+	return gb_paging_is_on() && gb_options.accel == GB_ACCEL_ON;
+}
+
 static bool wants_call(void)
 {
-	return !gb_in_product() && gb_operands_may_stage();
+	return !gb_in_product() && (gb_operands_may_stage() || may_stream());
 }
 
 /* Inputs that are in none of a framework's tensors are staged with no overlap. */
@@ -80,7 +85,7 @@ static void stage(struct call *call, const void *output, CUstream stream)
 	/* cuBLAS is built for the legacy default stream. */
 	product->stream = stream ? stream : CU_STREAM_LEGACY;
 	product->output = (CUdeviceptr)output;
-	call->announced = gb_paging_is_on() && gb_options.accel == GB_ACCEL_ON;
+	call->announced = may_stream();
 	if (call->announced) {
 		for (int i = 0; i < GB_INPUTS; i++)
 			product->inputs[i].range = call->inputs[i];
@@ -90,7 +95,7 @@ static void stage(struct call *call, const void *output, CUstream stream)
 				call->inputs[i] =
 					(struct gb_range){ product->inputs[i].range.start, 0 };
 	}
-	if (!product->streamer)
+	if (!product->streamer && gb_operands_may_stage())
 		call->staged = gb_operands_stage(call->inputs, product->stream);
 }
 

@@ -213,6 +213,58 @@ static void later_graphs_read_in_place(void)
 	framework_stop();
 }
 
+static void weights_fit_during_the_capture(void)
+{
+	size_t count = RESIDENT - 2;
+	CUdeviceptr cached;
+	CUgraphExec graph;
+
+	framework_start();
+	load(weights, count);
+	cached = gpu_alloc(10 * UNIT);
+	for (int step = 0; step < 2; step++) {
+		gpu_fill(&gpu, cached, 10 * UNIT, 0);
+		CHECK(forward(weights, count));
+	}
+	CU(cuMemFree_v2(cached));
+	run(POINTWISE, weights, NULL);
+	CHECK_EQ(in_ram(weights, count), 0);
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CHECK_GE(forward(weights, count), count / 2);
+	graph = gpu_instantiate(gpu.stream);
+	CU(cuGraphLaunch(graph, gpu.stream));
+	framework_check();
+	CU(cuGraphExecDestroy(graph));
+	framework_stop();
+}
+
+/* With "cudaMallocAsync". The free is what sends later requests to the pool. */
+static void a_second_model_can_move(void)
+{
+	CUdeviceptr addr;
+
+	framework_start();
+	load(weights, ENCODER);
+	CU(cuMemAllocAsync(&addr, UNIT, gpu.stream));
+	CU(cuMemFreeAsync(addr, gpu.stream));
+	load(weights + ENCODER, WEIGHTS - ENCODER);
+	CHECK(gpu_is_native(weights[ENCODER].addr));
+	CHECK(!gpu_is_native(weights[ENCODER + RESIDENT - 6].addr));
+	forward(weights, WEIGHTS);
+	framework_stop();
+}
+
+static void fitting_never_waits(void)
+{
+	framework_start();
+	sim_stall(true);
+	load(weights, RESIDENT - 2);
+	CHECK_EQ(forward(weights, RESIDENT - 2), 0);
+	CHECK_EQ(sim_stalled_threads(), 0);
+	sim_stall(false);
+	framework_stop();
+}
+
 static void the_context_ends(void)
 {
 	framework_start();
@@ -260,6 +312,9 @@ static const struct test_case cases[] = {
 	CASE(what_is_read_once_stays),
 	CASE(a_graph_streams),
 	CASE(later_graphs_read_in_place),
+	CASE(weights_fit_during_the_capture),
+	CASE(a_second_model_can_move),
+	CASE(fitting_never_waits),
 	CASE(the_context_ends),
 	CASE(failures_cost_nothing),
 };

@@ -1,0 +1,130 @@
+/* Placement by use, and the verdict on the link. tests/torch has whole jobs. */
+#include "policy/use.h"
+
+#include "policy/link.h"
+#include "unit.h"
+
+#define WINDOW (512 * MiB)
+#define SIZE (8 * MiB)
+
+struct memory {
+	struct gb_tensor_use tensor;
+	struct gb_extent_use extent;
+};
+
+static struct gb_use_clock card;
+
+static struct memory allocated(void)
+{
+	struct memory memory;
+
+	card.window = WINDOW;
+	card.total = 4 * WINDOW;
+	gb_use_begin(&card, &memory.extent, SIZE);
+	memory.tensor = (struct gb_tensor_use){ .used = card.now };
+	return memory;
+}
+
+static enum gb_use_kind use(struct memory *memory, enum gb_access access, size_t fresh)
+{
+	enum gb_use_kind kind;
+
+	gb_use_tensor(&card, &memory->tensor, access);
+	kind = gb_use_kind_of(&memory->tensor, access, SIZE, SIZE, fresh);
+	gb_use_extent(&card, &memory->extent, SIZE, false, &memory->tensor, kind);
+	return kind;
+}
+
+static enum gb_use_kind standing(const struct memory *memory, bool vacant)
+{
+	uint64_t rank = gb_use_standing(&card, &memory->extent, false, vacant).rank;
+
+	return GB_USE_IDLE - (UINT32_MAX - (uint32_t)rank);
+}
+
+UNIT_CASE(a_weight_is_told_from_an_activation_in_the_first_step)
+{
+	struct memory weight = allocated(), saved;
+
+	card.now += 2 * WINDOW;
+	saved = allocated();
+	assert_int_equal(use(&saved, GB_ACCESS_INPUT, SIZE), GB_USE_WORK);
+	assert_int_equal(use(&weight, GB_ACCESS_INPUT, SIZE), GB_USE_DENSE);
+	card.now += 2 * WINDOW;
+	assert_int_equal(use(&saved, GB_ACCESS_INPUT, SIZE), GB_USE_OTHER);
+	assert_int_equal(standing(&saved, false), GB_USE_WORK);
+}
+
+UNIT_CASE(a_lasting_tensor_is_paged_in_only_beside_larger_activations)
+{
+	struct memory filters = allocated();
+
+	for (int step = 0; step < 3; step++) {
+		card.now += 2 * WINDOW;
+		assert_int_equal(use(&filters, GB_ACCESS_ANY, SIZE / 8), GB_USE_OTHER);
+	}
+	assert_int_equal(use(&filters, GB_ACCESS_ANY, SIZE), GB_USE_OTHER);
+	assert_int_equal(use(&filters, GB_ACCESS_ONCE, 2 * SIZE), GB_USE_OTHER);
+	assert_int_equal(use(&filters, GB_ACCESS_ANY, 2 * SIZE), GB_USE_WORK);
+}
+
+/* The step is far longer than the memory is large, as when each weight is read three times. */
+UNIT_CASE(the_logits_of_a_long_step_are_never_idle)
+{
+	struct memory weight = allocated(), logits = allocated();
+
+	for (int step = 0; step < 6; step++) {
+		card.now += 2 * card.total;
+		use(&weight, GB_ACCESS_INPUT, 0);
+		if (step > 2)
+			assert_int_equal(standing(&logits, true), GB_USE_WORK);
+		logits.tensor = (struct gb_tensor_use){ .used = card.now };
+		use(&logits, GB_ACCESS_ANY, SIZE);
+		card.now += 2 * card.total;
+		use(&weight, GB_ACCESS_INPUT, 0);
+	}
+	card.now += 9 * card.total;
+	assert_int_equal(standing(&logits, true), GB_USE_IDLE);
+}
+
+UNIT_CASE(a_model_that_is_used_again_stops_being_idle)
+{
+	struct memory weight = allocated();
+
+	for (int prompt = 0; prompt < 2; prompt++) {
+		card.now += 100 * card.total;
+		use(&weight, GB_ACCESS_INPUT, 0);
+	}
+	assert_int_equal(standing(&weight, false), GB_USE_IDLE);
+	for (int token = 0; token < 10; token++) {
+		card.now += WINDOW / 4;
+		use(&weight, GB_ACCESS_INPUT, 0);
+	}
+	assert_int_equal(standing(&weight, false), GB_USE_DENSE);
+}
+
+UNIT_CASE(the_link_is_the_limit_only_while_it_is_mostly_busy)
+{
+	struct gb_link_load load = { 0 };
+
+	gb_link_note(&load, 30 * GiB, 10 * GiB);
+	assert_false(gb_link_is_the_limit(&load));
+	gb_link_note(&load, 0, 10 * GiB);
+	gb_link_note(&load, 30 * GiB, 10 * GiB);
+	assert_true(gb_link_is_the_limit(&load));
+	gb_link_note(&load, 30 * GiB, 0);
+	assert_false(gb_link_is_the_limit(&load));
+	for (int second = 0; second < GB_LINK_SECONDS; second++)
+		gb_link_note(&load, 4 * GiB, 10 * GiB);
+	assert_false(gb_link_is_the_limit(&load));
+}
+
+static const struct CMUnitTest cases[] = {
+	cmocka_unit_test(a_weight_is_told_from_an_activation_in_the_first_step),
+	cmocka_unit_test(a_lasting_tensor_is_paged_in_only_beside_larger_activations),
+	cmocka_unit_test(the_logits_of_a_long_step_are_never_idle),
+	cmocka_unit_test(a_model_that_is_used_again_stops_being_idle),
+	cmocka_unit_test(the_link_is_the_limit_only_while_it_is_mostly_busy),
+};
+
+UNIT_MAIN(cases)
