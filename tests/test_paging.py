@@ -9,6 +9,8 @@ CARD = {"GREENBOOST_VRAM": "128M", "GREENBOOST_RAM": "320M"}
 ASYNC = pytest.param("cudaMallocAsync", marks=pytest.mark.sim_only)
 ALLOCATORS = ["native", "block", "expandable", ASYNC, "silent"]
 TABLES = ["uploaded-table", "mapped-table", "built-table"]
+MOVING = ["cuMemCreate", "cuMemMap", "cuMemcpyAsync", "cuStreamCreate"]
+STREAMING = ["cuEventRecord", "cuStreamWaitEvent", "cuMemcpyDtoDAsync_v2"]
 quickly = pytest.mark.builds("release")
 
 
@@ -93,11 +95,7 @@ def test_rings_end_with_their_context(run):
 
 @quickly
 @pytest.mark.sim_only
-@pytest.mark.parametrize(
-    "call",
-    ["cuMemCreate", "cuMemMap", "cuMemcpyAsync", "cuStreamCreate", "cuEventRecord"]
-    + ["cuStreamWaitEvent", "cuMemcpyDtoDAsync_v2"],
-)
+@pytest.mark.parametrize("call", [*MOVING, *STREAMING])
 def test_a_failed_move_or_copy_costs_only_time(run, call):
     job(run, "failures_cost_nothing", SIM_FAIL_CALL=call)
 
@@ -124,6 +122,11 @@ def test_a_table_stays_right_when_memory_moves(run, way):
 @pytest.mark.builds("asan", "release")
 def test_two_streams_take_turns_with_the_ring(run):
     torch(run, "unseen", "two_streams_multiply", "native", "kernel")
+
+
+@pytest.mark.builds("release", "tsan")
+def test_another_thread_pages_meanwhile(run):
+    torch(run, "unseen", "two_threads", "native", "kernel")
 
 
 @in_every_build

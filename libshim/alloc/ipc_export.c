@@ -131,9 +131,7 @@ static int start_server(void)
 	    bind(server_fd, (struct sockaddr *)&name, gb_ipc_name(&name, server)) ||
 	    setsockopt(server_fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
 		err = errno;
-	else
-		err = gb_spawn(&thread, serve, NULL);
-	if (!err)
+	else if (!(err = gb_spawn(&thread, serve, NULL)))
 		return pthread_detach(thread);
 	close(server_fd);
 	server_fd = -1;

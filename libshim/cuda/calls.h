@@ -297,6 +297,12 @@
 	X(cuStreamWaitEvent, , 3020, _ptsz, 7000, \
 	  (CUstream stream, CUevent event, unsigned int flags), (stream, event, flags), stream, \
 	  false, gb_read_only()) \
+	X(cuStreamUpdateCaptureDependencies, , 11030, _ptsz, 11030, \
+	  (CUstream stream, CUgraphNode *deps, size_t count, unsigned int flags), \
+	  (stream, deps, count, flags), stream, false, gb_read_only()) \
+	X(cuStreamUpdateCaptureDependencies, _v2, 12030, _ptsz, 12030, \
+	  (CUstream stream, CUgraphNode *deps, const CUgraphEdgeData *edges, size_t count, \
+	   unsigned int flags), (stream, deps, edges, count, flags), stream, false, gb_read_only()) \
 	X(cuStreamWaitValue32, _v2, 11070, _ptsz, 11070, \
 	  (CUstream stream, CUdeviceptr addr, uint32_t value, unsigned int flags), \
 	  (stream, addr, value, flags), stream, false, gb_read_only()) \

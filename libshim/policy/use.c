@@ -70,7 +70,7 @@ enum gb_use_kind gb_use_kind_of(const struct gb_tensor_use *tensor, enum gb_acce
 
 void gb_use_begin(struct gb_use_clock *clock, struct gb_extent_use *extent, size_t size)
 {
-	uint64_t now = clock->now += size;
+	uint64_t now = atomic_fetch_add(&clock->now, size) + size;
 
 	*extent = (struct gb_extent_use){
 		.used = now, .worked = now, .counted = now, .returned = now

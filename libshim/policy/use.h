@@ -8,6 +8,8 @@
 #ifndef GB_USE_H
 #define GB_USE_H
 
+#include <stdatomic.h>
+
 #include "policy/heat.h"
 
 /* A step of training comes to a weight forwards, backwards, and for the optimiser. */

@@ -9,7 +9,7 @@ GB_EXPORT void
 report(void *block, int64_t size, size_t allocated, size_t reserved,
        struct device device) __asm__("_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE");
 
-static volatile int64_t heard;
+static _Thread_local volatile int64_t heard;
 
 void report(void *block, int64_t size, size_t allocated, size_t reserved, struct device device)
 {

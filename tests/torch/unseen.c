@@ -2,8 +2,10 @@
  * Weights that change between two products, in ways that the shim can see and in ways that it
  * cannot. The second argument says how. A copy that ran too early would give the old numbers.
  */
+#include <pthread.h>
 #include <string.h>
 
+#include "libs/libc10_cuda.h"
 #include "torch/framework.h"
 
 #define WEIGHTS 40
@@ -166,11 +168,46 @@ static void two_streams_multiply(void)
 	framework_check();
 }
 
+/* Its tensors are its own, so it needs nothing of the framework's but their addresses. */
+static void *page(void *data)
+{
+	const struct tensor *maps = data;
+
+	CU(cuCtxSetCurrent(gpu.ctx));
+	for (u64 round = 0; round < 12; round++) {
+		const struct tensor *map = &maps[round % 3];
+
+		stand_in_report(map->addr, (int64_t)map->size);
+		CU(gpu_try_fill(&gpu, other, map->addr, map->size, round));
+		CU(cuStreamSynchronize(other));
+		gpu_compare(&gpu, map->addr, map->size, round);
+		CU(cuStreamSynchronize(gpu.stream));
+	}
+	return NULL;
+}
+
+static void two_threads(void)
+{
+	struct tensor maps[3];
+	pthread_t thread;
+
+	start();
+	for (size_t i = 0; i < ARRAY_SIZE(maps); i++)
+		maps[i] = tensor_new(8 * UNIT);
+	forward(weights, WEIGHTS);
+	framework_check();
+	CHECK(!pthread_create(&thread, NULL, page, maps));
+	for (size_t i = 0; i < (size_t)2 * WEIGHTS; i++) {
+		change(i % WEIGHTS);
+		multiply(&weights[i % WEIGHTS]);
+	}
+	CHECK(!pthread_join(thread, NULL));
+	framework_check();
+}
+
 static const struct test_case cases[] = {
-	CASE(changed),
-	CASE(changed_inside_a_graph),
-	CASE(moved),
-	CASE(two_streams_multiply),
+	CASE(changed),	   CASE(changed_inside_a_graph), CASE(moved), CASE(two_streams_multiply),
+	CASE(two_threads),
 };
 
 TEST_MAIN(cases)
