@@ -30,7 +30,7 @@ def job(run, case, allocator="native", **env):
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_weights_are_spread_and_streamed(run, allocator):
     stats = job(run, "weights_are_spread_and_streamed", allocator)
-    assert stats["streamed_bytes"] == stats["launches"]["staged"] * 4 * MIB > 0
+    assert 0 < stats["streamed_bytes"] <= stats["launches"]["staged"] * 4 * MIB
 
 
 @quickly
@@ -75,6 +75,11 @@ def test_paging_needs_no_spare_ram(run):
 @quickly
 def test_experts_and_an_optimisers_state_are_read_in_place(run):
     assert job(run, "what_is_read_once_stays")["in_place_bytes"] > 0
+
+
+@quickly
+def test_a_word_that_only_looks_like_a_pointer_pages_nothing_in(run):
+    job(run, "integers_are_not_pointers")
 
 
 @pytest.mark.builds("release", "asan-memfd", "tsan")

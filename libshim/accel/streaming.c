@@ -229,7 +229,7 @@ static struct gb_streamer *choose(struct streamers *own, CUstream stream, cuuint
 static bool wants_copy(const struct gb_operand *input, bool captured)
 {
 	return input->range.size >= GB_SMALLEST_TENSOR && input->access == GB_ACCESS_INPUT &&
-	       (input->stays_out || (captured && input->lasting && input->reread));
+	       (input->outside || (captured && input->lasting && input->reread));
 }
 
 static bool fetch(struct gb_streamer *streamer, struct gb_operand inputs[GB_INPUTS], size_t size,
@@ -254,8 +254,10 @@ static bool fetch(struct gb_streamer *streamer, struct gb_operand inputs[GB_INPU
 	if (!count || gb_ring_fetch(&streamer->ring, sources, count, written, stream))
 		return false;
 	for (size_t i = 0; i < count; i++) {
-		container_of(sources[i], struct gb_operand, range)->stays_out = false;
-		gb_stats.streamed_bytes += captured ? 0 : sources[i]->size;
+		struct gb_operand *input = container_of(sources[i], struct gb_operand, range);
+
+		gb_stats.streamed_bytes += captured ? 0 : input->outside;
+		input->outside = 0;
 	}
 	return true;
 }

@@ -281,7 +281,7 @@ bool gb_alloc_ordered(CUdeviceptr *addr, size_t size, struct gb_hint *hint, CUme
 	/* It cannot move, but its size tells what a launch does with the tensors beside it. */
 	if (request.pool && !*err && hint && hint->mixed && size >= GB_SMALLEST_TENSOR &&
 	    !gb_region_find(*addr))
-		gb_tensor_add((struct gb_range){ *addr, size }, request.dev->clock.now);
+		gb_tensor_add((struct gb_range){ *addr, size }, request.dev->clock.now, false);
 	gb_unlock(&gb_core_lock);
 	gb_pop_context();
 	return request.pool;

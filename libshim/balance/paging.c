@@ -12,6 +12,9 @@
 #define MOST_TENSORS 48
 /* Memory that nobody is waiting for moves once this fraction of the budget is misplaced. */
 #define MISPLACED_SHARE 32
+/* It does so for at most so many budgets at once, and then for this fraction of the clock. */
+#define MOST_DEBT 2
+#define TIDYING_SHARE 16
 
 struct named {
 	struct gb_live_tensor *tensor;
@@ -24,16 +27,17 @@ struct named {
 struct naming {
 	struct named list[MOST_TENSORS];
 	size_t count;
-	size_t fresh; /* bytes of the tensors that have never been absent */
+	size_t fresh; /* bytes of the tensors that have just been allocated */
 	bool captured;
 };
 
 /* One device's. */
 static struct pager {
 	uint64_t reviewed;
-	bool missed;	   /* since then, something has been used outside VRAM */
-	bool wanted;	   /* the work in hand waits for a page-in */
-	bool graphs_moved; /* what graphs use may be outside VRAM, or outranked */
+	size_t debt, waste; /* see may_tidy() */
+	bool missed;	    /* since then, something has been used outside VRAM */
+	bool wanted;	    /* the work in hand waits for a page-in */
+	bool graphs_moved;  /* what graphs use may be outside VRAM, or outranked */
 	bool has_graphs;
 } pagers[GB_MAX_DEVICES];
 
@@ -98,7 +102,8 @@ static void add(struct naming *naming, struct gb_live_tensor *tensor, struct gb_
 	naming->list[naming->count++] =
 		(struct named){ tensor, region->dev, input, access,
 				gb_use_tensor(clock_of(region->dev), &tensor->use, access) };
-	naming->fresh += tensor->use.returns ? 0 : tensor->range.size;
+	naming->fresh +=
+		gb_use_is_fresh(&region->dev->clock, &tensor->use) ? tensor->range.size : 0;
 }
 
 static bool holds(const struct gb_live_tensor *tensor, struct gb_range part)
@@ -108,17 +113,38 @@ static bool holds(const struct gb_live_tensor *tensor, struct gb_range part)
 	return offset < tensor->range.size && part.size <= tensor->range.size - offset;
 }
 
+/* A word that is no pointer at all would keep a tensor hot in every launch. */
+static bool is_believed(const struct gb_live_tensor *tensor, CUdeviceptr word)
+{
+	const struct gb_region *region;
+
+	if (word == tensor->range.start)
+		return true;
+	region = gb_use_believes(word) ? gb_region_find_paged(word) : NULL;
+	return region && (tensor->whole || gb_use_is_fresh(&region->dev->clock, &tensor->use));
+}
+
+/* Whatever is believed about its use, the word may be a pointer through which it is written. */
 static void add_word(struct naming *naming, const struct gb_work *work, CUdeviceptr word,
 		     uint64_t serial)
 {
 	struct gb_live_tensor *tensor = gb_tensor_find((struct gb_range){ word, 1 });
 
-	if (!tensor || tensor->named == serial)
+	if (!tensor)
 		return;
 	tensor->named = serial;
+	if (tensor->noted == serial || (word != work->output.start && !is_believed(tensor, word)))
+		return;
+	tensor->noted = serial;
 	for (size_t i = 0; i < work->input_count; i++)
 		if (work->inputs[i].range.size && holds(tensor, work->inputs[i].range))
 			return;
+	/* No report says that an allocation holds new activations, but a product's writing it does.
+	 */
+	if (tensor->whole && work->input_count && word == work->output.start)
+		tensor->use = (struct gb_tensor_use){ .size = tensor->range.size,
+						      .born = tensor->use.used,
+						      .used = tensor->use.used };
 	add(naming, tensor, NULL, work->access);
 }
 
@@ -154,28 +180,30 @@ static void use_extents(const struct named *named, enum gb_use_kind kind, bool c
 	struct pager *pager = &pagers[named->dev->ordinal];
 	struct gb_use_clock *clock = &named->dev->clock;
 	struct gb_range rest = named->tensor->range;
+	uint64_t before = clock->now;
 	struct gb_extent *extent;
-	size_t part;
+	size_t part, spilled = 0;
 
 	while ((extent = next_extent(&rest, &part))) {
-		gb_use_extent(clock, &extent->use, part, is_spilled(extent), &named->tensor->use,
-			      kind);
+		gb_use_extent(clock, &extent->use, extent->size, is_spilled(extent),
+			      &named->tensor->use, kind);
 		extent->use.in_graph |= captured;
-		pager->missed |= is_spilled(extent);
+		spilled += is_spilled(extent) ? part : 0;
 		if (kind == GB_USE_WORK && is_spilled(extent))
 			want(extent, clock);
 	}
-	named->tensor->use.used = clock->now;
+	gb_use_done(clock, &named->tensor->use, spilled, before);
+	pager->missed |= spilled;
 	pager->has_graphs |= captured;
 	pager->graphs_moved |= captured;
 }
 
 static void use(const struct naming *naming, const struct named *named)
 {
-	const struct gb_live_tensor *tensor = named->tensor;
+	struct gb_live_tensor *tensor = named->tensor;
 	struct gb_operand *input = named->input;
 	size_t size = tensor->range.size;
-	enum gb_use_kind kind = gb_use_kind_of(&tensor->use, named->access, size,
+	enum gb_use_kind kind = gb_use_kind_of(&named->dev->clock, &tensor->use, named->access,
 					       input ? input->range.size : size, naming->fresh);
 
 	/* To page in what cannot stay would push everything else out, for each launch. */
@@ -184,7 +212,7 @@ static void use(const struct naming *naming, const struct named *named)
 	use_extents(named, kind, naming->captured);
 	if (input) {
 		input->lasting = kind != GB_USE_WORK && tensor->use.number;
-		input->stays_out = kind != GB_USE_WORK && spilled_in(input->range);
+		input->outside = kind != GB_USE_WORK ? spilled_in(input->range) : 0;
 	} else if (kind != GB_USE_WORK && named->returned && !naming->captured &&
 		   (named->access == GB_ACCESS_ONCE || !gb_use_is_sparse(size, naming->fresh))) {
 		gb_stats.in_place_bytes += spilled_in(tensor->range);
@@ -239,6 +267,22 @@ static size_t misplaced(const struct gb_device *dev)
 	return bytes;
 }
 
+/* Whatever the ranks do, such moves stay a small part of the traffic. */
+static bool may_tidy(struct gb_device *dev)
+{
+	struct pager *pager = &pagers[dev->ordinal];
+	size_t bytes = misplaced(dev);
+
+	/* A little adds up if it goes on. A single extent may only be lying across the cut. */
+	pager->waste = bytes > dev->extent ? pager->waste + bytes : 0;
+	if ((bytes < dev->budget / MISPLACED_SHARE && pager->waste < dev->clock.window) ||
+	    pager->debt > MOST_DEBT * dev->budget)
+		return false;
+	pager->waste = 0;
+	pager->debt += bytes;
+	return true;
+}
+
 static void act(struct gb_device *dev)
 {
 	struct pager *pager = &pagers[dev->ordinal];
@@ -246,8 +290,9 @@ static void act(struct gb_device *dev)
 
 	if (!pager->wanted && !reviews)
 		return;
+	pager->debt = sub_floor(pager->debt, (dev->clock.now - pager->reviewed) / TIDYING_SHARE);
 	rerank(dev);
-	if (pager->wanted || misplaced(dev) >= dev->budget / MISPLACED_SHARE) {
+	if (pager->wanted || may_tidy(dev)) {
 		gb_rebalance_soon(dev);
 		pager->graphs_moved = pager->has_graphs;
 	}

@@ -33,7 +33,7 @@ static void note(CUdeviceptr block, int64_t size, CUdevice ordinal)
 {
 	if (size >= (int64_t)GB_SMALLEST_TENSOR)
 		gb_tensor_add((struct gb_range){ block, (size_t)size },
-			      gb_devices[ordinal].clock.now);
+			      gb_devices[ordinal].clock.now, false);
 	else if (size <= -(int64_t)GB_SMALLEST_TENSOR)
 		gb_tensors_remove((struct gb_range){ block, 1 });
 }

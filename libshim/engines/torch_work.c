@@ -126,8 +126,7 @@ void gb_product_begin(struct gb_product *product)
 	gb_rebalance_if_due(GB_IF_CONVENIENT);
 	product->streamer = gb_stream_inputs(product->inputs, product->stream);
 	for (int i = 0; i < GB_INPUTS; i++)
-		if (product->inputs[i].stays_out)
-			gb_stats.in_place_bytes += product->inputs[i].range.size;
+		gb_stats.in_place_bytes += product->inputs[i].outside;
 	current = product;
 }
 

@@ -262,7 +262,7 @@ static bool publish(struct gb_region *region)
 	if (!mapped)
 		delist(region);
 	else if (region->paged)
-		gb_tensor_add(region->range, region->dev->clock.now);
+		gb_tensor_add(region->range, region->dev->clock.now, !region->outlives);
 	return mapped;
 }
 

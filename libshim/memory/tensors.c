@@ -30,14 +30,17 @@ static void remove_all(struct gb_range range)
 }
 
 /* One that cannot be listed is read in place. Work on its forerunners may still be queued. */
-void gb_tensor_add(struct gb_range range, uint64_t now)
+void gb_tensor_add(struct gb_range range, uint64_t now, bool whole)
 {
 	struct gb_live_tensor *tensor = malloc(sizeof(*tensor));
 
 	gb_lock(&gb_tensors_lock);
 	remove_all(range);
 	if (tensor) {
-		*tensor = (struct gb_live_tensor){ range, { .used = now }, ++serial };
+		*tensor = (struct gb_live_tensor){ range,
+						   { .size = range.size, .born = now, .used = now },
+						   ++serial,
+						   .whole = whole };
 		if (!gb_rangemap_add(&tensors, &tensor->range))
 			free(tensor);
 	}

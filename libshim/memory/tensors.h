@@ -22,13 +22,15 @@ struct gb_live_tensor {
 	struct gb_range range;
 	struct gb_tensor_use use;
 	uint64_t named; /* the serial number of the last work that may have written it */
+	uint64_t noted; /* and of the last whose use of it has been noted */
+	bool whole;	/* it is an allocation, and may have several tensors inside */
 };
 
 /* Guards the tensors and the serial numbers. */
 extern struct gb_lock gb_tensors_lock;
 
 /* These four take that lock. A tensor replaces those that it overlaps. */
-void gb_tensor_add(struct gb_range range, uint64_t now);
+void gb_tensor_add(struct gb_range range, uint64_t now, bool whole);
 void gb_tensors_remove(struct gb_range range);
 /* After work that was not announced, or that has made one stream wait for something else. */
 void gb_submitted_unseen(void);

@@ -4,6 +4,13 @@
 #define LASTING_RETURNS 3
 /* No launch is made to wait for a tensor that is larger than this many times its fresh ones. */
 #define MOST_BESIDE_FRESH 4
+/* Of a window: the largest lasting tensor that is paged in, and the most time that a re-read takes.
+ */
+#define FILTER_SHARE 32
+#define REREAD_SHARE 256
+/* Views are mostly aligned to this, and sizes, strides and counts are mostly below that. */
+#define VECTOR_BYTES 16
+#define LARGEST_COUNT (1U << 27)
 /* Of the ages, so that what is in VRAM comes before what is not. */
 #define SPILLED_AGE ((uint64_t)1 << 62)
 
@@ -48,23 +55,45 @@ bool gb_use_is_sparse(size_t size, size_t fresh)
 	return size > fresh * MOST_BESIDE_FRESH;
 }
 
-/*
- * A kernel that reads a lasting tensor many times, as a convolution does its filters, has far
- * larger activations. One that has not, such as a look-up or a cast, is better off in place.
- */
-enum gb_use_kind gb_use_kind_of(const struct gb_tensor_use *tensor, enum gb_access access,
-				size_t size, size_t part, size_t fresh)
+bool gb_use_is_fresh(const struct gb_use_clock *clock, const struct gb_tensor_use *tensor)
 {
+	return !tensor->returns && clock->now - tensor->born <= clock->window;
+}
+
+bool gb_use_believes(uint64_t word)
+{
+	return word % VECTOR_BYTES == 0 && (uint32_t)word > LARGEST_COUNT;
+}
+
+static enum gb_use_kind kind_in_product(const struct gb_tensor_use *tensor, enum gb_access access,
+					bool whole)
+{
+	if (!tensor->returns || access == GB_ACCESS_REPEATED)
+		return GB_USE_WORK;
+	return tensor->number && whole ? GB_USE_DENSE : GB_USE_OTHER;
+}
+
+/*
+ * Products alone decide about a weight, whose address other kernels often have in a parameter's
+ * unused bytes. Of other lasting tensors, one that is read many times, as a convolution's filters
+ * are, is small and has far larger activations. A table or a master copy is better off in place.
+ */
+enum gb_use_kind gb_use_kind_of(const struct gb_use_clock *clock, struct gb_tensor_use *tensor,
+				enum gb_access access, size_t part, size_t fresh)
+{
+	size_t size = tensor->size;
+
+	if (access >= GB_ACCESS_INPUT)
+		return tensor->by_product = kind_in_product(tensor, access, part > size / 2);
+	if (tensor->number && tensor->multiplied)
+		return tensor->by_product;
 	if (access == GB_ACCESS_ONCE)
 		return GB_USE_OTHER;
 	if (!tensor->returns)
 		return GB_USE_WORK;
-	if (access == GB_ACCESS_INPUT)
-		return tensor->number && part > size / 2 ? GB_USE_DENSE : GB_USE_OTHER;
-	if (access == GB_ACCESS_REPEATED)
-		return GB_USE_WORK;
 	if (tensor->number)
-		return size <= fresh / 2 ? GB_USE_WORK : GB_USE_OTHER;
+		return size <= min_size(fresh / 2, clock->window / FILTER_SHARE) ? GB_USE_WORK :
+										   GB_USE_OTHER;
 	return gb_use_is_sparse(size, fresh) ? GB_USE_OTHER : GB_USE_WORK;
 }
 
@@ -72,9 +101,9 @@ void gb_use_begin(struct gb_use_clock *clock, struct gb_extent_use *extent, size
 {
 	uint64_t now = atomic_fetch_add(&clock->now, size) + size;
 
-	*extent = (struct gb_extent_use){
-		.used = now, .worked = now, .counted = now, .returned = now
-	};
+	/* Its first use counts too, or no time would pass while a model is loaded into one block.
+	 */
+	*extent = (struct gb_extent_use){ .used = now, .worked = now, .returned = now };
 }
 
 /* Until a step has been measured, it is taken to go through all the memory more than twice. */
@@ -114,14 +143,24 @@ void gb_use_extent(struct gb_use_clock *clock, struct gb_extent_use *extent, siz
 	/* Multiples of the golden ratio give each copy some compute to hide behind. */
 	if (kind == GB_USE_DENSE && (was == GB_USE_WORK || !extent->spread))
 		extent->spread = tensor->number * 0x9e3779b9U;
-	/* The time from a weight's loading to its first use says nothing about the next. */
+	/* The time from an allocation or a loading to the first use says nothing about the next. */
 	note_absence(clock, extent,
-		     was != GB_USE_WORK || extent->kind == GB_USE_WORK || extent->gap);
+		     extent->counted &&
+			     (was != GB_USE_WORK || extent->kind == GB_USE_WORK || extent->gap));
 	extent->used = clock->now;
-	if (spilled || clock->now - extent->counted > clock->window) {
+	if (!extent->counted || clock->now - extent->counted > clock->window + tensor->size) {
 		extent->counted = clock->now;
 		clock->now += size;
 	}
+}
+
+/* Time must pass for a small model that has spilled, or nothing would ever make way for it. */
+void gb_use_done(struct gb_use_clock *clock, struct gb_tensor_use *tensor, size_t spilled,
+		 uint64_t before)
+{
+	if (clock->now == before)
+		clock->now += min_size(spilled, clock->window / REREAD_SHARE);
+	tensor->used = clock->now;
 }
 
 static uint64_t or_replay(const struct gb_use_clock *clock, const struct gb_extent_use *extent,

@@ -1,8 +1,8 @@
 /*
  * Ranks a framework's memory by how it has been used. Pure: no driver and no state of its own.
  *
- * Time is counted in bytes: the clock advances by the memory that launches name, with what is in
- * VRAM counted only once in a window. So it runs alike on a fast card and a slow one, and stands
+ * Time is counted in bytes: the clock advances by the memory that launches name, each extent being
+ * counted only once in a window. So it runs alike on a fast card and a slow one, and stands
  * still while the program pauses. A wrong verdict costs speed and nothing else.
  */
 #ifndef GB_USE_H
@@ -28,11 +28,22 @@ struct gb_use_clock {
 	uint32_t lasting;  /* tensors that have been found to be */
 };
 
+/* From the first claim on VRAM to the last. */
+enum gb_use_kind {
+	GB_USE_WORK,  /* it is paged in for each use; the least recently used leaves first */
+	GB_USE_DENSE, /* products read all of it; what spills is spread evenly, and streamed */
+	GB_USE_OTHER, /* it is read in place, and nothing is gained by trading one for another */
+	GB_USE_IDLE,
+};
+
 struct gb_tensor_use {
+	size_t size;
+	uint64_t born;
 	uint64_t used, previous; /* the second is the last use before its latest return */
 	uint64_t returned[GB_VISITS_A_STEP]; /* when it did so last, the latest first */
 	unsigned int returns;
-	bool multiplied; /* a product has read it */
+	bool multiplied;	     /* a product has read it */
+	enum gb_use_kind by_product; /* what the last one made of it */
 	uint32_t number; /* from 1, once it is lasting, as weights and an optimiser's state are */
 };
 
@@ -42,14 +53,6 @@ enum gb_access {
 	GB_ACCESS_ONCE,	    /* it goes through it once, which costs less in place than a move */
 	GB_ACCESS_INPUT,    /* a product reads it, and can be given a copy */
 	GB_ACCESS_REPEATED, /* a product reads it many times, and cannot be given a copy */
-};
-
-/* From the first claim on VRAM to the last. */
-enum gb_use_kind {
-	GB_USE_WORK,  /* it is paged in for each use; the least recently used leaves first */
-	GB_USE_DENSE, /* products read all of it; what spills is spread evenly, and streamed */
-	GB_USE_OTHER, /* it is read in place, and nothing is gained by trading one for another */
-	GB_USE_IDLE,
 };
 
 struct gb_extent_use {
@@ -65,12 +68,22 @@ struct gb_extent_use {
 /* Notes a use. Returns whether the tensor has been absent. */
 bool gb_use_tensor(struct gb_use_clock *clock, struct gb_tensor_use *tensor, enum gb_access access);
 
+/* Whether it has just been allocated, and so is one of the activations at hand. */
+bool gb_use_is_fresh(const struct gb_use_clock *clock, const struct gb_tensor_use *tensor);
+
 /*
- * For a tensor of @size, of which @part is accessed, in a launch that also names @fresh bytes of
- * tensors that have never been absent.
+ * Whether a word of a launch that lies inside a tensor, but not at its start, is taken for a
+ * pointer. A GPU's addresses can be as low as 0x302000000, which is also the integers 3 and 2^25
+ * side by side.
  */
-enum gb_use_kind gb_use_kind_of(const struct gb_tensor_use *tensor, enum gb_access access,
-				size_t size, size_t part, size_t fresh);
+bool gb_use_believes(uint64_t word);
+
+/*
+ * For a tensor of which @part is accessed, in a launch that also names @fresh bytes of
+ * fresh tensors.
+ */
+enum gb_use_kind gb_use_kind_of(const struct gb_use_clock *clock, struct gb_tensor_use *tensor,
+				enum gb_access access, size_t part, size_t fresh);
 
 /* Whether a launch that names those bytes probably reads only a little of a tensor of @size. */
 bool gb_use_is_sparse(size_t size, size_t fresh);
@@ -81,6 +94,10 @@ void gb_use_begin(struct gb_use_clock *clock, struct gb_extent_use *extent, size
 /* Notes that @tensor's use, of @kind, includes the extent. */
 void gb_use_extent(struct gb_use_clock *clock, struct gb_extent_use *extent, size_t size,
 		   bool spilled, const struct gb_tensor_use *tensor, enum gb_use_kind kind);
+
+/* After a tensor's use, of which @spilled bytes were outside VRAM, and which began at @before. */
+void gb_use_done(struct gb_use_clock *clock, struct gb_tensor_use *tensor, size_t spilled,
+		 uint64_t before);
 
 struct gb_standing {
 	uint64_t rank, age; /* as in struct gb_piece */

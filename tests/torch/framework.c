@@ -18,6 +18,7 @@
 GB_EMBED_TEXT(torch_ptx, "tests/torch/torch_kernels.ptx");
 
 struct gpu gpu;
+u64 litter;
 
 static struct block {
 	CUdeviceptr addr;
@@ -150,7 +151,7 @@ size_t tensor_in_ram(struct tensor tensor)
 
 void run_on(CUstream stream, enum kernel kernel, const struct tensor *input, struct tensor *output)
 {
-	struct torch_args args = { .wrong = (u32 *)gpu.verdict };
+	struct torch_args args = { .wrong = (u32 *)gpu.verdict, .unused = litter };
 	void *params[] = { &args };
 
 	if (input) {

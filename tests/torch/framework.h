@@ -27,6 +27,8 @@ enum kernel {
 };
 
 extern struct gpu gpu;
+/* What each launch has in bytes that its kernel does not read. */
+extern u64 litter;
 
 void framework_start(void);
 /* Fails the case if any kernel has read wrong numbers. */

@@ -161,6 +161,26 @@ static void what_is_read_once_stays(void)
 	framework_stop();
 }
 
+/* Every launch has two integers side by side that happen to lie inside a tensor. */
+static void integers_are_not_pointers(void)
+{
+	struct tensor stacks[10];
+	uint64_t settled = 0;
+
+	framework_start();
+	for (size_t i = 0; i < ARRAY_SIZE(stacks); i++)
+		stacks[i] = tensor_new((i + 1 < ARRAY_SIZE(stacks) ? 5 : 10) * UNIT);
+	litter = stacks[ARRAY_SIZE(stacks) - 1].addr + 3072;
+	for (int step = 0; step < 5; step++) {
+		for (size_t i = 0; i < ARRAY_SIZE(stacks); i++) {
+			look_up(&stacks[i], 1);
+			CHECK(step < 3 || placement(stacks, ARRAY_SIZE(stacks)) == settled);
+		}
+		settled = placement(stacks, ARRAY_SIZE(stacks));
+	}
+	framework_stop();
+}
+
 static CUgraphExec capture_step(size_t copies)
 {
 	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -310,6 +330,7 @@ static const struct test_case cases[] = {
 	CASE(phases_are_followed),
 	CASE(activations_are_paged),
 	CASE(what_is_read_once_stays),
+	CASE(integers_are_not_pointers),
 	CASE(a_graph_streams),
 	CASE(later_graphs_read_in_place),
 	CASE(weights_fit_during_the_capture),

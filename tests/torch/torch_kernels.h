@@ -17,6 +17,7 @@ struct torch_args {
 	u64 input_words, output_words;
 	u64 expected, seed;
 	u32 *wrong;
+	u64 unused;
 };
 
 #endif

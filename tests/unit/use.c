@@ -21,7 +21,7 @@ static struct memory allocated(void)
 	card.window = WINDOW;
 	card.total = 4 * WINDOW;
 	gb_use_begin(&card, &memory.extent, SIZE);
-	memory.tensor = (struct gb_tensor_use){ .used = card.now };
+	memory.tensor = (struct gb_tensor_use){ .size = SIZE, .used = card.now };
 	return memory;
 }
 
@@ -30,7 +30,7 @@ static enum gb_use_kind use(struct memory *memory, enum gb_access access, size_t
 	enum gb_use_kind kind;
 
 	gb_use_tensor(&card, &memory->tensor, access);
-	kind = gb_use_kind_of(&memory->tensor, access, SIZE, SIZE, fresh);
+	kind = gb_use_kind_of(&card, &memory->tensor, access, SIZE, fresh);
 	gb_use_extent(&card, &memory->extent, SIZE, false, &memory->tensor, kind);
 	return kind;
 }
@@ -68,6 +68,38 @@ UNIT_CASE(a_lasting_tensor_is_paged_in_only_beside_larger_activations)
 	assert_int_equal(use(&filters, GB_ACCESS_ANY, 2 * SIZE), GB_USE_WORK);
 }
 
+UNIT_CASE(a_weights_address_in_another_kernel_changes_nothing)
+{
+	struct memory weight = allocated();
+
+	card.now += 2 * WINDOW;
+	assert_int_equal(use(&weight, GB_ACCESS_INPUT, 0), GB_USE_DENSE);
+	assert_int_equal(use(&weight, GB_ACCESS_ANY, 8 * SIZE), GB_USE_DENSE);
+	assert_int_equal(use(&weight, GB_ACCESS_ONCE, 0), GB_USE_DENSE);
+}
+
+UNIT_CASE(a_size_beside_a_count_is_no_pointer)
+{
+	assert_false(gb_use_believes((uint64_t)4 << 32 | 3072));
+	assert_false(gb_use_believes((uint64_t)4 << 32 | 0x55555556));
+	assert_true(gb_use_believes(0x4f6001800));
+}
+
+UNIT_CASE(rereading_what_has_spilled_hardly_advances_the_clock)
+{
+	struct memory stack = allocated();
+	uint64_t start = card.now + WINDOW;
+
+	stack.tensor.size = WINDOW;
+	for (int launch = 0; launch < 100; launch++) {
+		uint64_t before = card.now;
+
+		gb_use_extent(&card, &stack.extent, WINDOW, true, &stack.tensor, GB_USE_OTHER);
+		gb_use_done(&card, &stack.tensor, WINDOW, before);
+	}
+	assert_in_range(card.now - start, 1, WINDOW);
+}
+
 /* The step is far longer than the memory is large, as when each weight is read three times. */
 UNIT_CASE(the_logits_of_a_long_step_are_never_idle)
 {
@@ -78,7 +110,7 @@ UNIT_CASE(the_logits_of_a_long_step_are_never_idle)
 		use(&weight, GB_ACCESS_INPUT, 0);
 		if (step > 2)
 			assert_int_equal(standing(&logits, true), GB_USE_WORK);
-		logits.tensor = (struct gb_tensor_use){ .used = card.now };
+		logits.tensor = (struct gb_tensor_use){ .size = SIZE, .used = card.now };
 		use(&logits, GB_ACCESS_ANY, SIZE);
 		card.now += 2 * card.total;
 		use(&weight, GB_ACCESS_INPUT, 0);
@@ -122,6 +154,9 @@ UNIT_CASE(the_link_is_the_limit_only_while_it_is_mostly_busy)
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_weight_is_told_from_an_activation_in_the_first_step),
 	cmocka_unit_test(a_lasting_tensor_is_paged_in_only_beside_larger_activations),
+	cmocka_unit_test(a_weights_address_in_another_kernel_changes_nothing),
+	cmocka_unit_test(a_size_beside_a_count_is_no_pointer),
+	cmocka_unit_test(rereading_what_has_spilled_hardly_advances_the_clock),
 	cmocka_unit_test(the_logits_of_a_long_step_are_never_idle),
 	cmocka_unit_test(a_model_that_is_used_again_stops_being_idle),
 	cmocka_unit_test(the_link_is_the_limit_only_while_it_is_mostly_busy),
