@@ -60,6 +60,7 @@ def test_a_second_model_stays_out_of_the_drivers_pool(run):
 @pytest.mark.sim_only
 def test_a_job_that_fits_never_waits_for_the_gpu(run):
     assert job(run, "fitting_never_waits")["moved_bytes"] == 0
+    torch(run, "jobs", "steps_that_fit_use_the_pool", "cudaMallocAsync")
 
 
 @quickly

@@ -17,6 +17,7 @@
 #include "balance/holdings.h"
 #include "balance/reserve.h"
 #include "balance/state.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "budget/budget.h"
@@ -32,6 +33,7 @@
 /* So many requests in a row with no free, for this fraction of the budget, are a model's. */
 #define LOADING_REQUESTS 16
 #define LOADING_SHARE 8
+#define BETWEEN_LOADS ((uint64_t)20 * GB_SECOND)
 
 _Thread_local struct gb_hint *gb_thread_hint;
 
@@ -221,19 +223,19 @@ CUresult gb_alloc(CUdeviceptr *addr, size_t size, struct gb_hint *hint)
 	return err;
 }
 
-/* With next to nothing in use, another model may be about to load. */
-static bool may_be_loading(const struct request *request)
+/* A forward pass can look the same, and must not be given regions in every step. */
+static void notice_loading(const struct request *request)
 {
 	struct gb_device *dev = request->dev;
-	size_t in_use =
-		request->pool->reserved - request->pool->idle + gb_ranking_size(&dev->ranking);
 
-	if (request->size > dev->granule) {
-		dev->unfreed++;
-		dev->unfreed_bytes += min_size(request->size, dev->budget);
-	}
-	return in_use < dev->budget / 16 || (dev->unfreed > LOADING_REQUESTS &&
-					     dev->unfreed_bytes > dev->budget / LOADING_SHARE);
+	if (!dev->churning || request->size <= dev->granule)
+		return;
+	dev->unfreed_bytes += min_size(request->size, dev->budget);
+	if (++dev->unfreed <= LOADING_REQUESTS ||
+	    dev->unfreed_bytes <= dev->budget / LOADING_SHARE || gb_now() < dev->next_loading)
+		return;
+	dev->churning = false;
+	dev->next_loading = gb_now() + BETWEEN_LOADS;
 }
 
 static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr)
@@ -243,8 +245,7 @@ static CUresult serve_from_pool(const struct request *request, CUdeviceptr *addr
 	CUresult err;
 
 	gb_mempool_recount(request->dev, pool);
-	if (may_be_loading(request))
-		request->dev->churning = false;
+	notice_loading(request);
 	if (pool->special || (request->size <= pool->idle && !must_be_region(request))) {
 		size_t before = pool->reserved;
 

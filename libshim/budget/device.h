@@ -94,6 +94,7 @@ struct gb_device {
 	/* See alloc/alloc.c. The counts are of requests since the last stream-ordered free. */
 	bool churning;
 	size_t unfreed, unfreed_bytes;
+	uint64_t next_loading; /* by gb_now() */
 
 	/* See backends.c. */
 	struct gb_source_state sources[GB_SOURCES];

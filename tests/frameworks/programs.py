@@ -137,13 +137,13 @@ def triton_kernel():
     show_tensor(target[::257])
 
 
-def _weights_and_step(layers=20, width=4096):
+def _weights_and_step(layers=72, width=2048):
     """The step multiplies by each weight, after `before` has been given its number."""
     import torch
 
     torch.manual_seed(1)
     with torch.device("cuda"):
-        weights = [torch.randn(width, width) / 64 for _ in range(layers)]
+        weights = [torch.randn(width, width).div_(width**0.5) for _ in range(layers)]
         batch = torch.randn(2048, width)
 
     def step(before=lambda index: None):
@@ -189,14 +189,14 @@ def changed_in_place():
     import torch
 
     weights, step = _weights_and_step()
-    down, up = torch.randn(2, 16, 4096, device="cuda") / 32
+    down, up = torch.randn(2, 16, len(weights[0]), device="cuda") / 32
     saved = (weights[0] * 1.5).cpu().pin_memory()
     side = torch.cuda.Stream()
 
     def on_the_side(index):
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            weights[index].neg_()
+            weights[index].mul_(-1.01)
         torch.cuda.current_stream().wait_stream(side)
 
     def merge(index):

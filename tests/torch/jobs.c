@@ -274,6 +274,23 @@ static void a_second_model_can_move(void)
 	framework_stop();
 }
 
+/* With "cudaMallocAsync". Freeing a region would wait for the GPU. */
+static void steps_that_fit_use_the_pool(void)
+{
+	CUdeviceptr saved[RESIDENT - 4];
+
+	framework_start();
+	for (int step = 0; step < 4; step++) {
+		for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
+			CU(cuMemAllocAsync(&saved[i], UNIT, gpu.stream));
+			CHECK(step < 2 || gpu_is_native(saved[i]));
+		}
+		for (size_t i = 0; i < ARRAY_SIZE(saved); i++)
+			CU(cuMemFreeAsync(saved[i], gpu.stream));
+	}
+	framework_stop();
+}
+
 static void fitting_never_waits(void)
 {
 	framework_start();
@@ -335,6 +352,7 @@ static const struct test_case cases[] = {
 	CASE(later_graphs_read_in_place),
 	CASE(weights_fit_during_the_capture),
 	CASE(a_second_model_can_move),
+	CASE(steps_that_fit_use_the_pool),
 	CASE(fitting_never_waits),
 	CASE(the_context_ends),
 	CASE(failures_cost_nothing),
