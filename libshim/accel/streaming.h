@@ -20,8 +20,7 @@ void gb_streamed_read(struct gb_streamer *streamer, CUstream stream);
 
 /* Before the capture on @stream ends. Returns the ring that it holds, or NULL. */
 struct gb_streamer *gb_streamer_of_capture(CUstream stream);
-/* After it has ended. The ring is its @graph's for life, or with NULL for good, if it @succeeded.
- */
+/* After it has ended. If it @succeeded, the ring is @graph's for life, or with NULL for good. */
 void gb_streamer_captured(struct gb_streamer *streamer, bool succeeded, CUgraph graph);
 
 /* After a free: gives back the rings of graphs that have gone, and all once the model has. */

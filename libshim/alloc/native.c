@@ -32,8 +32,7 @@ bool gb_must_be_movable(const struct gb_device *dev, size_t size, const struct g
 		return size > dev->granule;
 	if (!hint || !hint->mixed)
 		return hint && hint->layout;
-	/* Native memory can be shared with any process, which is worth more where nothing is meant
-	 * to spill. */
+	/* Any process can share native memory. That is worth more where nothing is to spill. */
 	if (gb_options.report == GB_REPORT_REAL || (!gb_ram_budget() && !dev->loan_count))
 		return false;
 	return size > dev->granule && !gb_unseen_worker();

@@ -50,8 +50,7 @@ static inline unsigned int gb_buffer_count(size_t budget, bool experts, size_t s
 								       gb_least_buffers(experts);
 }
 
-/* Of a product's input that is streamed. Only one that is read many times is worth a larger ring.
- */
+/* Of a streamed input. Only one that is read many times is worth a larger ring. */
 static inline size_t gb_largest_streamed(size_t budget, bool reread)
 {
 	return budget / (reread ? 8 : 16);

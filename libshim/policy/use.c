@@ -101,8 +101,7 @@ void gb_use_begin(struct gb_use_clock *clock, struct gb_extent_use *extent, size
 {
 	uint64_t now = atomic_fetch_add(&clock->now, size) + size;
 
-	/* Its first use counts too, or no time would pass while a model is loaded into one block.
-	 */
+	/* Its first use counts too, or no time would pass while one large block is filled. */
 	*extent = (struct gb_extent_use){ .used = now, .worked = now, .returned = now };
 }
 

@@ -7,8 +7,7 @@
 GB_EXPORT CUresult stand_in_create(typeof(cuMemCreate) *create,
 				   CUmemGenericAllocationHandle *handle, size_t size);
 
-/* Tells the profiler of a block, whose @size is negative if it is freed. Returns what that heard.
- */
+/* Tells the profiler of a block, with a negative @size for a free. Returns what that heard. */
 GB_EXPORT int64_t stand_in_report(CUdeviceptr block, int64_t size);
 
 #endif

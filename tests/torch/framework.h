@@ -46,8 +46,7 @@ size_t tensor_in_ram(struct tensor tensor);
 void run_on(CUstream stream, enum kernel kernel, const struct tensor *input, struct tensor *output);
 void run(enum kernel kernel, const struct tensor *input, struct tensor *output);
 
-/* Multiplies by a @weight of one unit, and checks what was read. Returns whether that was a copy.
- */
+/* Multiplies by a @weight of one unit, and checks what was read. True if that was a copy. */
 bool multiply_on(CUstream stream, const struct tensor *weight);
 bool multiply(const struct tensor *weight);
 
