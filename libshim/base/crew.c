@@ -1,7 +1,5 @@
 #include "base/crew.h"
 
-#include <sched.h>
-
 #include "base/clock.h"
 #include "base/thread.h"
 
@@ -60,18 +58,10 @@ static void *serve(void *unused)
 	return unused;
 }
 
-/* The call fails only on a machine with more processors than the set can hold. */
-static size_t processors(void)
-{
-	cpu_set_t set;
-
-	return sched_getaffinity(0, sizeof(set), &set) ? MOST_THREADS : (size_t)CPU_COUNT(&set);
-}
-
 static void post(struct task *task)
 {
 	size_t pieces = round_up(task->size, task->piece) / task->piece;
-	size_t threads = min_size(min_size(pieces, processors()), MOST_THREADS);
+	size_t threads = min_size(min_size(pieces, gb_processors()), MOST_THREADS);
 	pthread_t thread;
 
 	current = task;

@@ -3,7 +3,9 @@
 #define GB_THREAD_H
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/util.h"
 
@@ -21,6 +23,16 @@ static inline int gb_spawn(pthread_t *thread, void *(*run)(void *), void *arg)
 	err = pthread_create(thread, NULL, run, arg);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return err;
+}
+
+/* How many processors this thread may run on. */
+static inline size_t gb_processors(void)
+{
+	cpu_set_t set;
+
+	if (sched_getaffinity(0, sizeof(set), &set))
+		return (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+	return (size_t)CPU_COUNT(&set);
 }
 
 #endif

@@ -1,12 +1,10 @@
 #include "cost/measure.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "base/thread.h"
 #include "budget/headroom.h"
@@ -96,15 +94,6 @@ static size_t time_sweep(struct sweep *sweep, size_t count)
 	for (size_t i = 0; i < started; i++)
 		pthread_join(threads[i], NULL);
 	return started + 1 < count ? 0 : (size_t)((double)sweep->size / (seconds() - start));
-}
-
-size_t gb_processors(void)
-{
-	cpu_set_t set;
-
-	if (sched_getaffinity(0, sizeof(set), &set))
-		return (size_t)sysconf(_SC_NPROCESSORS_ONLN);
-	return (size_t)CPU_COUNT(&set);
 }
 
 size_t gb_measure_ram(void)

@@ -16,7 +16,4 @@ size_t gb_measure_ram(void);
 /* The disk that holds the file at @path; 0 for a file in RAM too. Needs no GPU. */
 size_t gb_measure_disk(const char *path);
 
-/* How many processors this thread may run on. */
-size_t gb_processors(void);
-
 #endif

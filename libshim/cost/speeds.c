@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/size.h"
+#include "base/thread.h"
 #include "cost/measure.h"
 #include "host/hostmem.h"
 #include "host/memo.h"

@@ -6,8 +6,8 @@
 
 #include "../cards.h"
 #include "base/file.h"
+#include "base/thread.h"
 #include "budget/headroom.h"
-#include "cost/measure.h"
 #include "host/hostmem.h"
 
 /* The name of a processor is among its first lines. */
