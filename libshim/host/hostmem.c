@@ -16,6 +16,9 @@
 
 #define LARGEST_RESERVE (8 * GiB)
 
+/* A value of vm.overcommit_memory. */
+#define NEVER_OVERCOMMIT 2
+
 struct cgroup_files {
 	const char *mount, *limits[2], *usage, *cache[2];
 };
@@ -242,11 +245,8 @@ size_t gb_host_deficit(const char *root, size_t pinned, bool pressing)
 
 bool gb_host_limits_private_pages(const char *root)
 {
-	FILE *file = gb_open_text("%s/proc/sys/vm/overcommit_memory", root);
-	bool strict = file && fgetc(file) == '2';
 	struct rlimit limit;
 
-	if (file)
-		fclose(file);
-	return strict || (!getrlimit(RLIMIT_DATA, &limit) && limit.rlim_cur != RLIM_INFINITY);
+	return read_number(root, "proc/sys/vm/overcommit_memory", "", 0) == NEVER_OVERCOMMIT ||
+	       (!getrlimit(RLIMIT_DATA, &limit) && limit.rlim_cur != RLIM_INFINITY);
 }
