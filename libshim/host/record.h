@@ -44,8 +44,8 @@ struct gb_mailbox {
 	uint64_t answered; /* that number */
 };
 
-/* Bytes of weights. Both are 0 unless an engine is uploading them. */
-struct gb_load {
+/* Bytes of weights. Both are 0 unless a load is under way. */
+struct gb_progress {
 	uint64_t done, total;
 };
 
@@ -56,7 +56,7 @@ struct gb_record {
 	char program[32];
 	struct gb_figures figures;
 	struct gb_mailbox mailbox;
-	struct gb_load load;
+	struct gb_progress load;
 };
 
 /* Makes this process's record, after removing those that its user's dead processes have left. */

@@ -2,12 +2,7 @@
 #ifndef GB_PROGRESS_H
 #define GB_PROGRESS_H
 
-#include "base/util.h"
-
-/* Bytes. Both are 0 unless a load is under way. */
-struct gb_progress {
-	size_t done, total;
-};
+#include "host/record.h"
 
 /* Takes no lock. */
 struct gb_progress gb_progress_now(void);

@@ -73,7 +73,6 @@ static void set_text(char *field, size_t size, const char *text)
 static void update(struct gb_record *shown)
 {
 	struct gb_figures *figures = &shown->figures;
-	struct gb_progress progress = gb_progress_now();
 	struct gb_gpu_counters gpu = gb_stats_gpu();
 	const char *backend = gb_stats.backend;
 	size_t movable = 0, total = 0;
@@ -96,7 +95,7 @@ static void update(struct gb_record *shown)
 	figures->short_of_ram = short_of_ram && gb_accounts.ram.now;
 	set_text(figures->backend, sizeof(figures->backend), backend ? backend : "none");
 	set_text(figures->why, sizeof(figures->why), why_nothing_spills());
-	shown->load = (struct gb_load){ progress.done, progress.total };
+	shown->load = gb_progress_now();
 }
 
 static void create_record(void)

@@ -55,7 +55,7 @@ static void print_gpu(const struct gb_gpu *gpu)
 static void print_process(const struct gb_process *process)
 {
 	const struct gb_figures *figures = &process->record.figures;
-	const struct gb_load *load = &process->record.load;
+	const struct gb_progress *load = &process->record.load;
 
 	printf("{\"pid\": %" PRIu64, process->record.pid);
 	print_flag("other_pid_namespace", process->elsewhere);
