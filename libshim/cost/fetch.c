@@ -19,7 +19,7 @@
 #define BLOCKS 256
 #define ROUNDS 3
 
-/* gb_copy_paged has the loop of gb_fetch, and needs no cache. */
+/* gb_copy_paged reads RAM as the kernels that fill the cache's slots do, and needs no cache. */
 GB_EMBED_TEXT(gb_timed_ptx, "libshim/accel/copy_kernels.ptx");
 
 /* One piece of VRAM at @base, and then the pieces of RAM. */
