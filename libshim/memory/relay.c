@@ -26,16 +26,19 @@ struct deferred {
 
 static atomic_uint deferred_count;
 
-static bool catches_up(CUstream stream)
+static bool catches_up(struct gb_relay *relay)
 {
-	return gb_stream_catches_up(stream, deferred_count ? GLANCE : MOMENT);
+	if (!relay->behind)
+		relay->behind =
+			!gb_stream_catches_up(relay->stream, deferred_count ? GLANCE : MOMENT);
+	return !relay->behind;
 }
 
 /*
  * The driver waits for the stream if both ends are the host's. It reads pageable memory during the
  * call, and pinned memory after it.
  */
-bool gb_relay_is_needed(const struct gb_relay *relay)
+bool gb_relay_is_needed(struct gb_relay *relay)
 {
 	enum gb_relay_kind dst = relay->dst.kind, src = relay->src.kind;
 
@@ -45,7 +48,7 @@ bool gb_relay_is_needed(const struct gb_relay *relay)
 	if ((dst == GB_RELAY_DEVICE && src != GB_RELAY_PAGEABLE) ||
 	    (src == GB_RELAY_DEVICE && dst != GB_RELAY_PAGEABLE))
 		return false;
-	return !relay->may_wait && !catches_up(relay->stream);
+	return !relay->may_wait && !catches_up(relay);
 }
 
 static void copy_piece(void *data, size_t offset, size_t size)
@@ -59,13 +62,13 @@ static void copy_piece(void *data, size_t offset, size_t size)
  * A source that runs past the end of pinned memory counts as pageable, and is the driver's to
  * refuse. The wait is for an event, which follows the legacy stream wherever the copy would.
  */
-bool gb_relay_in_parallel(const struct gb_relay *relay)
+bool gb_relay_in_parallel(struct gb_relay *relay)
 {
 	if (relay->dst.kind != GB_RELAY_PINNED || relay->src.kind != GB_RELAY_PAGEABLE ||
 	    relay->rows > 1 || relay->width < 2 * PIECE || gb_memory_type(relay->src.at) ||
-	    !catches_up(relay->stream))
+	    !catches_up(relay))
 		return false;
-	gb_crew_share(copy_piece, (void *)relay, relay->width, PIECE);
+	gb_crew_share(copy_piece, relay, relay->width, PIECE);
 	return true;
 }
 
@@ -134,14 +137,14 @@ static CUresult defer(struct gb_relay relay)
 	return err;
 }
 
-static CUresult by_cpu(const struct gb_relay *relay)
+static CUresult by_cpu(struct gb_relay *relay)
 {
 	CUresult err = relay->may_wait ? gb_cu.cuStreamSynchronize(relay->stream) : CUDA_SUCCESS;
 	int problem;
 
 	if (err)
 		return err;
-	if (!relay->may_wait && !catches_up(relay->stream))
+	if (!relay->may_wait && !catches_up(relay))
 		return defer(*relay);
 	problem = copy_rows(relay);
 	if (!problem)
@@ -185,7 +188,7 @@ static CUresult bounce(struct gb_relay in, size_t x, size_t y, void *bytes)
 	return out.dst.kind == GB_RELAY_DEVICE ? by_driver(&out) : by_cpu(&out);
 }
 
-CUresult gb_relay_run(const struct gb_relay *relay)
+CUresult gb_relay_run(struct gb_relay *relay)
 {
 	size_t rows = max_size(GB_BOUNCE_SIZE / relay->width, 1);
 	enum gb_relay_kind dst = relay->dst.kind, src = relay->src.kind;

@@ -33,17 +33,18 @@ struct gb_relay {
 	CUstream stream;
 	bool fleeting; /* the source is the host's, and lasts only until the call returns */
 	bool may_wait; /* for the stream, without a limit, as CUDA would in this call */
+	bool behind;   /* the stream has had its moment, and is not given another */
 };
 
 /* False if the driver's own copy will do. That may be because the stream has caught up. */
-bool gb_relay_is_needed(const struct gb_relay *relay);
+bool gb_relay_is_needed(struct gb_relay *relay);
 
 /*
  * Makes a large copy from pageable to pinned memory on several threads, where the driver would use
  * one. False, with nothing done, for any other copy, or if the stream does not catch up.
  */
-bool gb_relay_in_parallel(const struct gb_relay *relay);
+bool gb_relay_in_parallel(struct gb_relay *relay);
 
-CUresult gb_relay_run(const struct gb_relay *relay);
+CUresult gb_relay_run(struct gb_relay *relay);
 
 #endif
