@@ -21,33 +21,24 @@ void gb_gauge_sub(struct gb_gauge *gauge, size_t bytes)
 	gauge->now -= bytes;
 }
 
-/* Names every backend that has been used. */
+/* Names every backend that has been used. Readers take no lock, so each answer has its own place.
+ */
 static const char *backends_after(const struct gb_tier *tier)
 {
-	static const char *const names[] = {
-		NULL,
-		"pool",
-		"driver",
-		"pool+driver",
-		"memfd",
-		"pool+memfd",
-		"driver+memfd",
-		"pool+driver+memfd",
-		"anon",
-		"pool+anon",
-		"driver+anon",
-		"pool+driver+anon",
-		"memfd+anon",
-		"pool+memfd+anon",
-		"driver+memfd+anon",
-		"pool+driver+memfd+anon",
-	};
+	static const char *const backends[] = { "pool", "driver", "memfd", "anon" };
+	static char answers[1 << ARRAY_SIZE(backends)][sizeof("pool+driver+memfd+anon")];
 	static unsigned int used;
+	char *end;
 
-	for (unsigned int bit = 1; bit < ARRAY_SIZE(names); bit *= 2)
-		if (!strcmp(names[bit], tier->name))
-			used |= bit;
-	return names[used];
+	for (size_t i = 0; i < ARRAY_SIZE(backends); i++)
+		used |= (unsigned int)!strcmp(backends[i], tier->name) << i;
+	end = answers[used];
+	if (*end)
+		return end;
+	for (size_t i = 0; i < ARRAY_SIZE(backends); i++)
+		if (used >> i & 1)
+			end = stpcpy(stpcpy(end, *answers[used] ? "+" : ""), backends[i]);
+	return answers[used];
 }
 
 static void charge_vram(struct gb_device *dev, size_t size)
