@@ -8,6 +8,7 @@
 #include "base/shim.h"
 #include "base/shortage.h"
 #include "budget/accounts.h"
+#include "cuda/captures.h"
 #include "greenboost_ioctl.h"
 #include "host/hostmem.h"
 #include "tiers/move.h"
@@ -75,12 +76,6 @@ static bool is_open(const struct gb_device *dev, enum gb_source source)
 	return dev->sources[source].chosen && !dev->sources[source].failed;
 }
 
-/* Whether it is only a quicker way to RAM that another backend would give as well. */
-static bool is_shortcut(const struct gb_device *dev, enum gb_source source)
-{
-	return source == GB_FROM_ANON && dev->takes_shortcut;
-}
-
 bool gb_ram_possible(const struct gb_device *dev)
 {
 	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++)
@@ -117,9 +112,9 @@ static void report_failure(const struct gb_device *dev, enum gb_source source, C
 		gb_info("the driver cannot import a dma-buf (%s), so the pool's pages will be "
 			"registered",
 			problem.text);
-	else if (is_shortcut(dev, source))
-		gb_info("the anon backend failed its self-test (%s), so loading will be slower",
-			problem.text);
+	else if (!dev->sources[source].chosen)
+		gb_info("the %s backend failed its self-test (%s), and is left out",
+			tiers[source]->name, problem.text);
 	else if (gb_ram_possible(dev))
 		gb_log(GB_LOG_NOTICE,
 		       "the %s backend failed its self-test (%s), so the "
@@ -133,8 +128,8 @@ static void report_failure(const struct gb_device *dev, enum gb_source source, C
 
 /*
  * CUDA_ERROR_NOT_READY if it is put off. An allocation cannot wait for the end of a capture, so
- * there the lesser test will do. A second chance can wait, and so can the import and the
- * shortcut, which have fallbacks.
+ * there the lesser test will do. A second chance can wait, and so can the import, which has a
+ * fallback.
  */
 static CUresult try_source(struct gb_device *dev, enum gb_source source, enum gb_patience patience)
 {
@@ -144,7 +139,7 @@ static CUresult try_source(struct gb_device *dev, enum gb_source source, enum gb
 	CUresult err = gb_selftest_begin(dev, patience);
 
 	if (err == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && source != GB_FROM_IMPORT &&
-	    !is_shortcut(dev, source) && !dev->sources[source].failed)
+	    !dev->sources[source].failed)
 		return gb_tier_copytest(sample);
 	if (err)
 		return CUDA_ERROR_NOT_READY;
@@ -170,7 +165,7 @@ static void run_selftest(struct gb_device *dev, enum gb_source source, enum gb_p
 	state->failed = err;
 	if (!err)
 		return;
-	if ((state->chosen || is_shortcut(dev, source)) && !state->retry.failures)
+	if (!state->retry.failures)
 		report_failure(dev, source, err);
 	state->unfit = gb_tier_is_unfit(err) || is_sandboxed(source);
 	gb_retry_failed(&state->retry);
@@ -260,39 +255,51 @@ void gb_ram_announce_fallback(const struct gb_device *dev)
 			       "with the memfd backend");
 }
 
-static bool can_serve(struct gb_device *dev, enum gb_source source, size_t size,
-		      enum gb_ram_use use)
+static CUresult back_from(struct gb_device *dev, enum gb_source source, struct gb_backing *backing,
+			  CUdeviceptr addr, size_t size, enum gb_ram_use use)
 {
-	if (is_shortcut(dev, source))
-		return use == GB_RAM_BULK && passes_selftest(dev, source, GB_IF_CONVENIENT) &&
-		       has_room(source, size);
-	return is_open(dev, source) && (!tiers[source]->registered || use != GB_RAM_UNREGISTERED) &&
-	       can_supply(dev, source, size);
+	if (!is_open(dev, source) || (tiers[source]->registered && use == GB_RAM_UNREGISTERED) ||
+	    !can_supply(dev, source, size))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	return gb_back(dev, backing, tiers[source], addr, size);
+}
+
+/*
+ * For --backend auto, anon is only a quicker way to RAM that the others would give as well. So its
+ * self-test is not waited for, and no failure of it counts.
+ */
+static bool back_by_shortcut(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
+			     size_t size, enum gb_ram_use use)
+{
+	return dev->takes_shortcut && use == GB_RAM_BULK &&
+	       (dev->sources[GB_FROM_ANON].works || !gb_any_capture_open()) &&
+	       passes_selftest(dev, GB_FROM_ANON, GB_IF_CONVENIENT) &&
+	       has_room(GB_FROM_ANON, size) && !gb_back(dev, backing, &gb_tier_anon, addr, size);
+}
+
+static void note_supplier(struct gb_device *dev, const struct gb_tier *tier, enum gb_ram_use use)
+{
+	if (tier->registered)
+		dev->expects_registered = true;
+	if (tier == &gb_tier_memfd && is_open(dev, GB_FROM_DRIVER))
+		dev->driver_refused = true;
+	if (tier != &gb_tier_pool && use != GB_RAM_UNREGISTERED && is_open(dev, GB_FROM_POOL))
+		gb_notice_once("the pool is full; going on with the %s backend", tier->name);
 }
 
 /* The driver wants its RAM in large blocks. memfd takes any pages, so it can follow a refusal. */
 CUresult gb_ram_back(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
 		     size_t size, enum gb_ram_use use)
 {
-	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
+	CUresult err = back_from(dev, GB_FROM_POOL, backing, addr, size, use);
 
-	for (enum gb_source source = GB_FROM_POOL; source < GB_SOURCES; source++) {
-		if (!can_serve(dev, source, size, use))
-			continue;
-		err = gb_back(dev, backing, tiers[source], addr, size);
-		if (err && is_shortcut(dev, source))
-			err = CUDA_ERROR_OUT_OF_MEMORY;
-		if (!err && tiers[source]->registered)
-			dev->expects_registered = true;
-		if (!err && source == GB_FROM_MEMFD && is_open(dev, GB_FROM_DRIVER))
-			dev->driver_refused = true;
-		if (!err && source != GB_FROM_POOL && use != GB_RAM_UNREGISTERED &&
-		    is_open(dev, GB_FROM_POOL))
-			gb_notice_once("the pool is full; going on with the %s backend",
-				       tiers[source]->name);
-		if (err != CUDA_ERROR_OUT_OF_MEMORY)
-			break;
-	}
+	if (err == CUDA_ERROR_OUT_OF_MEMORY && back_by_shortcut(dev, backing, addr, size, use))
+		err = CUDA_SUCCESS;
+	for (enum gb_source source = GB_FROM_POOL + 1;
+	     err == CUDA_ERROR_OUT_OF_MEMORY && source < GB_SOURCES; source++)
+		err = back_from(dev, source, backing, addr, size, use);
+	if (!err)
+		note_supplier(dev, backing->tier, use);
 	return err;
 }
 
