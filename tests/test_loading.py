@@ -171,9 +171,11 @@ def test_status_follows_a_load(run):
         assert line in greenboost(run).ok().stdout
         assert shows("u" * (SMALL - 2), None)
 
-        # A load that is given up, or that leaves tensors out, ends too.
+        # A load that is given up ends too.
         assert shows("fau", 1)
         assert shows("f", None)
+        # It goes on beside another model's launches, but may leave tensors out.
         assert shows("au", 1)
+        assert shows("lu", 2)
         assert shows("l", None)
         engine.finish()

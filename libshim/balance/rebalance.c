@@ -106,8 +106,7 @@ void gb_rebalance_if_due(enum gb_patience patience)
 	 */
 	if (!gb_launched) {
 		gb_launched = true;
-		/* An engine need not upload every tensor that it has allocated. */
-		gb_progress_end();
+		gb_progress_launched();
 	}
 
 	for (CUdevice ordinal = 0; ordinal < gb_balances_used; ordinal++) {

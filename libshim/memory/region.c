@@ -7,7 +7,6 @@
 #include "budget/shrinker.h"
 #include "memory/disk.h"
 #include "memory/extent.h"
-#include "status/progress.h"
 #include "status/publish.h"
 
 /* Changed under both locks. A region is added with the gate open, so its readers need one too. */
@@ -232,7 +231,7 @@ CUresult gb_region_place(struct gb_region *region)
 {
 	CUresult err;
 
-	gb_progress_expect(region->weights);
+	gb_progress_expect(&region->tally, region->weights);
 	err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
 	if (!err && publish(region))
 		return CUDA_SUCCESS;
@@ -278,8 +277,7 @@ void gb_region_release(struct gb_region *region, bool alive)
 
 	gb_for_each_extent(extent, region)
 		extent->backing.orphaned |= !alive;
-	if (region->weights)
-		gb_progress_end();
+	gb_progress_forget(&region->tally);
 	if (region->extents[0].stays)
 		region->dev->fixed_ram -= region->range.size;
 	if (gb_region_find(region->range.start) == region) {

@@ -13,6 +13,7 @@
 #include "memory/arena.h"
 #include "memory/pause.h"
 #include "policy/heat.h"
+#include "status/progress.h"
 
 struct gb_extent {
 	struct gb_region *region;
@@ -47,9 +48,10 @@ struct gb_region {
 	bool outlives; /* that context; see memory/heirs.h */
 	LIST_ENTRY(gb_region) link, described_link;
 
-	struct gb_layout *layout; /* owned; NULL if no adapter described it */
-	size_t weights;		  /* the bytes of its tensors, if they are a model's; or 0 */
-	const void *owner;	  /* the engine's name for it */
+	struct gb_layout *layout;  /* owned; NULL if no adapter described it */
+	size_t weights;		   /* the bytes of its tensors, if they are a model's; or 0 */
+	struct gb_load_part tally; /* of those bytes */
+	const void *owner;	   /* the engine's name for it */
 	enum gb_trust trust;
 	struct gb_slab *slab; /* owned; NULL unless small allocations share it */
 

@@ -49,13 +49,13 @@ static void cool_source(const struct gb_transfer *t)
 
 static void count(const struct gb_transfer *t)
 {
-	const struct gb_region *region;
+	struct gb_region *region;
 
-	if (t->fill || !gb_progress_now().total)
+	if (t->fill || !gb_progress_is_wanted())
 		return;
 	region = gb_region_find(t->dst.addr);
 	if (region && region->weights)
-		gb_progress_advance(t->width * t->rows * t->slices);
+		gb_progress_advance(&region->tally, t->width * t->rows * t->slices);
 }
 
 void gb_uploaded(const struct gb_transfer *t)
