@@ -177,7 +177,7 @@ static CUresult place_extents(struct gb_region *region)
 	for (size_t i = 0; !err && i < region->count; i++) {
 		err = gb_extent_back(&region->extents[i], region->extents[i].first_place);
 		/* This can take seconds, for which the watcher is locked out. */
-		if (region->weights && gb_has_spilled())
+		if (region->weights && gb_progress_is_due())
 			gb_publish();
 	}
 	return err;
