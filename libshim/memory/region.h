@@ -63,6 +63,12 @@ struct gb_region {
 	struct gb_arena cache;
 	struct gb_pager *pager;
 
+	/* See late.h. These are read only under gb_core_lock. */
+	struct gb_backlog *backlog; /* NULL unless it has @late extents */
+	size_t late;
+	bool refused;	     /* the last of those that was to arrive */
+	uint64_t first_step; /* see accel/early.c */
+
 	/* See balance/usage.c. */
 	uint64_t steps;
 	bool followed, used;
