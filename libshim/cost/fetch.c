@@ -12,7 +12,7 @@
 #include "tiers/tier.h"
 
 #define PIECE (32 * MiB)
-/* Pinning so many takes about a second. */
+/* The driver takes about a second to pin so many. */
 #define MAX_PIECES 64
 /* It takes at most this fraction of the spare RAM, and of the card's size. */
 #define SHARE 4
@@ -92,16 +92,18 @@ static bool add_piece(struct sample *sample, const struct gb_tier *tier, CUdevic
 	return true;
 }
 
+/* Experts are most often in anon, which is also had several times as quickly as the others. */
 static size_t measure(struct sample *sample, CUdevice dev, size_t wanted)
 {
+	const struct gb_tier *const tiers[] = { &gb_tier_anon, &gb_tier_driver, &gb_tier_memfd };
 	size_t speed = 0;
 
 	if (gb_cu.cuMemAddressReserve(&sample->base, (1 + wanted) * PIECE, PIECE, 0, 0))
 		return 0;
 	if (add_piece(sample, &gb_tier_vram, dev))
-		while (sample->count <= wanted && (add_piece(sample, &gb_tier_driver, dev) ||
-						   add_piece(sample, &gb_tier_memfd, dev)))
-			;
+		for (size_t i = 0; i < ARRAY_SIZE(tiers); i++)
+			while (sample->count <= wanted && add_piece(sample, tiers[i], dev))
+				;
 	if (sample->count > 1)
 		speed = best_speed(sample);
 	while (sample->count--)
