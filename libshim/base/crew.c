@@ -24,6 +24,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t posted = PTHREAD_COND_INITIALIZER, finished = PTHREAD_COND_INITIALIZER;
 static struct task *current;
 static size_t members;
+static bool (*chore)(void);
+static unsigned long assignments;
 
 /* False if every piece has been taken. */
 static bool do_piece(struct task *task)
@@ -42,32 +44,65 @@ static bool do_piece(struct task *task)
 	return true;
 }
 
-static void *serve(void *unused)
+/* False if there was none to do, and none has been assigned meanwhile. */
+static bool do_chore(void)
 {
+	bool (*assigned)(void) = chore;
+	unsigned long before = assignments;
+	bool done;
+
+	if (!assigned)
+		return false;
+	pthread_mutex_unlock(&lock);
+	done = assigned();
+	pthread_mutex_lock(&lock);
+	return done || assignments != before;
+}
+
+static bool work_or_wait(void)
+{
+	unsigned long before = assignments;
 	struct timespec limit;
 
+	if ((current && do_piece(current)) || do_chore() || (current && do_piece(current)))
+		return true;
+	limit = gb_from_now(LINGER);
+	return !pthread_cond_timedwait(&posted, &lock, &limit) || assignments != before;
+}
+
+static void *serve(void *unused)
+{
 	pthread_setname_np(pthread_self(), GB_CREW_NAME);
 	pthread_mutex_lock(&lock);
-	do {
-		while (current && do_piece(current))
-			;
-		limit = gb_from_now(LINGER);
-	} while (!pthread_cond_timedwait(&posted, &lock, &limit));
+	while (work_or_wait())
+		;
 	members--;
 	pthread_mutex_unlock(&lock);
 	return unused;
 }
 
-static void post(struct task *task)
+/* The caller is one of the @threads. */
+static void call_up(size_t threads)
 {
-	size_t pieces = round_up(task->size, task->piece) / task->piece;
-	size_t threads = min_size(min_size(pieces, gb_processors()), MOST_THREADS);
 	pthread_t thread;
 
-	current = task;
+	threads = min_size(min_size(threads, gb_processors()), MOST_THREADS);
 	pthread_cond_broadcast(&posted);
 	for (; members + 1 < threads && !gb_spawn(&thread, serve, NULL); members++)
 		pthread_detach(thread);
+}
+
+bool gb_crew_assign(bool (*work)(void))
+{
+	bool any;
+
+	pthread_mutex_lock(&lock);
+	chore = work;
+	assignments++;
+	call_up(MOST_THREADS);
+	any = members;
+	pthread_mutex_unlock(&lock);
+	return any;
 }
 
 void gb_crew_share(void (*work)(void *data, size_t offset, size_t size), void *data, size_t size,
@@ -79,8 +114,10 @@ void gb_crew_share(void (*work)(void *data, size_t offset, size_t size), void *d
 	/* The wait is a cancellation point, and the crew would be left with a dead stack. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	pthread_mutex_lock(&lock);
-	if (!current && size > piece)
-		post(&task);
+	if (!current && size > piece) {
+		current = &task;
+		call_up(round_up(size, piece) / piece);
+	}
 	while (do_piece(&task))
 		;
 	while (task.done < size)

@@ -1,6 +1,6 @@
 /*
- * A few threads that share a caller's work on memory, which one core does several times slower
- * than the RAM allows. They start when they are needed, and end soon after the last work.
+ * A few threads for work on memory, which one core does several times slower than the RAM
+ * allows. They start when they are needed, and end soon after the last work.
  */
 #ifndef GB_CREW_H
 #define GB_CREW_H
@@ -17,5 +17,12 @@
  */
 void gb_crew_share(void (*work)(void *data, size_t offset, size_t size), void *data, size_t size,
 		   size_t piece);
+
+/*
+ * Has the crew call @work, on several threads at once, until that says that it found nothing to do.
+ * Tasks that are shared come first. Returns at once, with false if no thread can be had. The
+ * process has only one such function, which is assigned again whenever it has more to do.
+ */
+bool gb_crew_assign(bool (*work)(void));
 
 #endif

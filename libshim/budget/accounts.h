@@ -20,6 +20,8 @@ struct gb_accounts {
 	 * The part of @ram that is the driver's, which the kernel charges to no process or cgroup.
 	 */
 	size_t unseen;
+	/* The part of @ram that has no pages yet, and that the kernel still counts as free. */
+	atomic_size_t untouched;
 };
 
 extern struct gb_accounts gb_accounts;

@@ -11,6 +11,7 @@
 #include "cuda/captures.h"
 #include "greenboost_ioctl.h"
 #include "host/hostmem.h"
+#include "tiers/anon.h"
 #include "tiers/move.h"
 #include "tiers/pool.h"
 #include "tiers/registered.h"
@@ -255,13 +256,18 @@ void gb_ram_announce_fallback(const struct gb_device *dev)
 			       "with the memfd backend");
 }
 
+static const struct gb_tier *tier_for(enum gb_source source, enum gb_ram_use use)
+{
+	return source == GB_FROM_ANON && use == GB_RAM_LATE ? &gb_tier_late : tiers[source];
+}
+
 static CUresult back_from(struct gb_device *dev, enum gb_source source, struct gb_backing *backing,
 			  CUdeviceptr addr, size_t size, enum gb_ram_use use)
 {
 	if (!is_open(dev, source) || (tiers[source]->registered && use == GB_RAM_UNREGISTERED) ||
 	    !can_supply(dev, source, size))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return gb_back(dev, backing, tiers[source], addr, size);
+	return gb_back(dev, backing, tier_for(source, use), addr, size);
 }
 
 /*
@@ -271,10 +277,11 @@ static CUresult back_from(struct gb_device *dev, enum gb_source source, struct g
 static bool back_by_shortcut(struct gb_device *dev, struct gb_backing *backing, CUdeviceptr addr,
 			     size_t size, enum gb_ram_use use)
 {
-	return dev->takes_shortcut && use == GB_RAM_BULK &&
+	return dev->takes_shortcut && use >= GB_RAM_BULK &&
 	       (dev->sources[GB_FROM_ANON].works || !gb_any_capture_open()) &&
 	       passes_selftest(dev, GB_FROM_ANON, GB_IF_CONVENIENT) &&
-	       has_room(GB_FROM_ANON, size) && !gb_back(dev, backing, &gb_tier_anon, addr, size);
+	       has_room(GB_FROM_ANON, size) &&
+	       !gb_back(dev, backing, tier_for(GB_FROM_ANON, use), addr, size);
 }
 
 static void note_supplier(struct gb_device *dev, const struct gb_tier *tier, enum gb_ram_use use)

@@ -39,6 +39,7 @@ enum gb_ram_use {
 	 * copy it, so that it loses little by being registered. --backend auto tries anon for it.
 	 */
 	GB_RAM_BULK,
+	GB_RAM_LATE, /* the same, and anon may leave it late: see tiers/anon.h */
 };
 
 /* Puts @size bytes at @addr from the first backend that has them, and charges them. */

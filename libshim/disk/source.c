@@ -4,10 +4,15 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 /* At a time. It stays in the processor's cache, and malloc does not map it afresh. */
 #define COMPARED (120 * KiB)
+/* In seconds. No file system dates its files more coarsely. */
+#define COARSEST_DATE 2
+
+#define TOO_SHORT "it ends too soon"
 
 /* Some file systems have no direct I/O, and some accept the flag and then refuse the reads. */
 static void try_direct(struct gb_disk_source *file)
@@ -54,6 +59,8 @@ const struct gb_disk_source *gb_source_find(struct gb_disk_source **list, const 
 	if (!is_file(source, named) ||
 	    !gb_fd_keep(&source->buffered, open(path, O_RDONLY | O_CLOEXEC)))
 		goto close_file;
+	source->size = named->st_size;
+	source->modified = named->st_mtim;
 	source->next = *list;
 	return *list = source;
 
@@ -63,6 +70,18 @@ free_source:
 	free(source->name);
 	free(source);
 	return NULL;
+}
+
+/* By the inode alone: on btrfs and overlayfs, a mapping shows another device than stat does. */
+const struct gb_disk_source *gb_source_behind(struct gb_disk_source **list,
+					      const struct gb_mapped *mapped, size_t size)
+{
+	struct stat named;
+
+	if (size > mapped->size || stat(mapped->path, &named) || !S_ISREG(named.st_mode) ||
+	    named.st_ino != mapped->inode || mapped->at + size > (size_t)named.st_size)
+		return NULL;
+	return gb_source_find(list, mapped->path, &named);
 }
 
 void gb_sources_close(struct gb_disk_source **list)
@@ -91,7 +110,7 @@ static const char *read_sectors(const struct gb_disk_source *file, char *buffer,
 			return strerror(errno);
 		done += got < 0 ? 0 : (size_t)got;
 		if (!got || (done < needed && file->direct && done % GB_SECTOR))
-			return "it ends too soon";
+			return TOO_SHORT;
 	}
 	/* Another thread may have replaced it during the read. */
 	if (gb_fd_get(&file->fd) < 0)
@@ -121,6 +140,41 @@ bool gb_source_holds(const struct gb_disk_source *source, size_t at, const void 
 	}
 	free(buffer);
 	return same;
+}
+
+/* Linux dates a write before it changes any byte. */
+static const char *check_unchanged(const struct gb_disk_source *source)
+{
+	struct stat now;
+
+	if (fstat(gb_fd_get(&source->buffered), &now))
+		return errno == EBADF ? GB_CLOSED_BY_PROGRAM : strerror(errno);
+	if (now.st_size != source->size || now.st_mtim.tv_sec != source->modified.tv_sec ||
+	    now.st_mtim.tv_nsec != source->modified.tv_nsec)
+		return "it has changed while the model was being loaded";
+	return NULL;
+}
+
+bool gb_source_is_settled(const struct gb_disk_source *source)
+{
+	return source->modified.tv_sec < time(NULL) - COARSEST_DATE && !check_unchanged(source);
+}
+
+const char *gb_source_copy(const struct gb_disk_source *source, size_t at, char *to, size_t size)
+{
+	int fd = gb_fd_get(&source->buffered);
+	const char *problem = NULL, *change;
+
+	for (size_t done = 0; !problem && done < size;) {
+		ssize_t got = pread(fd, to + done, size - done, (off_t)(at + done));
+
+		if (got > 0)
+			done += (size_t)got;
+		else if (!got || errno != EINTR)
+			problem = got ? strerror(errno) : TOO_SHORT;
+	}
+	change = check_unchanged(source);
+	return change ? change : problem;
 }
 
 void gb_source_forget(const struct gb_disk_source *source, size_t at, size_t size)

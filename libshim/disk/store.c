@@ -221,20 +221,15 @@ static size_t refer(struct gb_store *store, const struct upload *head, const voi
 	return size;
 }
 
-/* By the inode alone: on btrfs and overlayfs, a mapping shows another device than stat does. */
 static size_t refer_to_mapping(struct gb_store *store, size_t offset, const void *data, size_t size)
 {
 	const struct gb_disk_source *file;
 	struct gb_mapped mapped;
-	struct stat named;
 
 	if (size < SMALLEST_EXCERPT || !gb_mapped_find(data, &mapped))
 		return 0;
 	size = min_size(size, mapped.size);
-	if (size < SMALLEST_EXCERPT || stat(mapped.path, &named) || !S_ISREG(named.st_mode) ||
-	    named.st_ino != mapped.inode || mapped.at + size > (size_t)named.st_size)
-		return 0;
-	file = gb_source_find(&store->models, mapped.path, &named);
+	file = size < SMALLEST_EXCERPT ? NULL : gb_source_behind(&store->models, &mapped, size);
 	if (!file)
 		return 0;
 	return refer(store, &(struct upload){ file, mapped.at, offset, offset + size, 0 }, data);

@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include "budget/accounts.h"
-#include "host/mapped.h"
+#include "cuda/captures.h"
+#include "memory/backlog.h"
 #include "memory/disk_transfer.h"
-#include "memory/region.h"
-#include "status/progress.h"
+#include "memory/extent.h"
+#include "memory/late.h"
 
 /* Less is not worth a search of the process's mappings. */
 #define SMALLEST MiB
@@ -17,6 +18,111 @@
 #define MADV_COLD 20
 #define MADV_PAGEOUT 21
 #endif
+
+/* Under gb_core_lock. */
+static struct gb_region *late_region_at(CUdeviceptr addr)
+{
+	struct gb_region *region = gb_region_find(addr);
+
+	return region && region->backlog && !region->freed ? region : NULL;
+}
+
+/* What runs from one allocation into another is refused by the hooks, and by the driver. */
+CUresult gb_await_range(struct gb_range range)
+{
+	struct gb_region *region;
+	CUresult err;
+
+	if (!range.size || !gb_region_find(range.start))
+		return CUDA_SUCCESS;
+	gb_lock(&gb_core_lock);
+	region = late_region_at(range.start);
+	err = region ? gb_late_await(region, range) : CUDA_SUCCESS;
+	gb_unlock(&gb_core_lock);
+	return err;
+}
+
+CUresult gb_await_transfer(const struct gb_transfer *t)
+{
+	struct gb_transfer reversed = *t;
+	CUresult err = gb_await_range(gb_transfer_written(t));
+
+	reversed.dst = t->src;
+	return err ? err : gb_await_range(gb_transfer_written(&reversed));
+}
+
+/* Whether all of @range is in one region, and some of it is late. */
+static bool has_late_part(struct gb_range range)
+{
+	const struct gb_region *region;
+	bool found = false;
+	size_t offset;
+
+	gb_lock(&gb_core_lock);
+	region = late_region_at(range.start);
+	offset = region ? range.start - region->range.start : 0;
+	if (region && range.size <= region->range.size - offset)
+		for (const struct gb_extent *extent = gb_extent_at(region, offset);
+		     extent <= gb_extent_at(region, offset + range.size - 1); extent++)
+			found |= extent->backing.late;
+	gb_unlock(&gb_core_lock);
+	return found;
+}
+
+/* CUDA reads pageable memory during the call, so the stream has no say in what the source holds. */
+static bool can_be_put_off(const struct gb_transfer *t, CUstream stream, struct gb_mapped *source)
+{
+	return t->width >= SMALLEST && t->rows == 1 && t->slices == 1 && !t->batched &&
+	       t->src.addr && gb_region_find(t->dst.addr) &&
+	       !(gb_any_capture_open() && gb_stream_capturing(stream)) &&
+	       !gb_memory_type(t->src.addr) && has_late_part(gb_transfer_written(t)) &&
+	       gb_mapped_find((const void *)t->src.addr, source) && t->width <= source->size;
+}
+
+/* Cuts @size down to what is in the extent at @addr. False if the caller is to copy that. */
+static bool put_off_part(CUdeviceptr addr, size_t *size, const struct gb_mapped *source)
+{
+	const struct gb_region *region;
+	bool taken = false;
+
+	gb_lock(&gb_core_lock);
+	region = late_region_at(addr);
+	if (region) {
+		size_t offset = addr - region->range.start;
+		const struct gb_extent *extent = gb_extent_at(region, offset);
+
+		*size = min_size(*size, extent->offset + extent->size - offset);
+		taken = extent->backing.late && gb_backlog_add(extent, offset, source, *size);
+	}
+	gb_unlock(&gb_core_lock);
+	return taken;
+}
+
+bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocking,
+		       CUresult (*copy)(const struct gb_transfer *part, CUstream stream,
+					bool blocking),
+		       CUresult *err)
+{
+	struct gb_transfer part = *t;
+	struct gb_mapped source;
+
+	if (!can_be_put_off(t, stream, &source))
+		return false;
+	*err = CUDA_SUCCESS;
+	for (size_t left = t->width; !*err && left; left -= part.width) {
+		part.width = left;
+		if (!put_off_part(part.dst.addr, &part.width, &source)) {
+			*err = gb_await_transfer(&part);
+			if (!*err)
+				*err = copy(&part, stream, blocking);
+		}
+		part.dst.addr += part.width;
+		part.src.addr += part.width;
+		source.at += part.width;
+		source.size -= part.width;
+	}
+	return true;
+}
 
 /*
  * The engine has the whole file read ahead, and then as much RAM again is pinned. Where both do not

@@ -1,8 +1,24 @@
-/* What follows an engine's upload of weights: the load's progress, and the model file's pages. */
+/* What comes before and after a copy, for the sake of a model that is loading. */
 #ifndef GB_UPLOAD_H
 #define GB_UPLOAD_H
 
 #include "memory/transfer.h"
+
+/*
+ * The first three are for when gb_any_late(), and are called with no lock held. This one waits for
+ * the late extents in @range, and the next for those that @t reads or writes.
+ */
+CUresult gb_await_range(struct gb_range range);
+CUresult gb_await_transfer(const struct gb_transfer *t);
+
+/*
+ * If @t is an upload from a mapped file into late extents, leaves those to the crew. It has @copy
+ * make each other part, and returns true with the result in @err. Otherwise it does nothing.
+ */
+bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocking,
+		       CUresult (*copy)(const struct gb_transfer *part, CUstream stream,
+					bool blocking),
+		       CUresult *err);
 
 /* After @t has been given to the driver. Called inside the gate. */
 void gb_uploaded(const struct gb_transfer *t);

@@ -5,9 +5,12 @@
  * Such pages cannot be mapped twice. They are either at the backing's home or at its device
  * address, and the other place is only reserved.
  */
+#include "tiers/anon.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <linux/mempolicy.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -58,7 +61,7 @@ static void populate(void *home, size_t offset, size_t size)
 	madvise((char *)home + offset, size, MADV_POPULATE_WRITE);
 }
 
-static CUresult create(struct gb_backing *backing)
+static CUresult make_home(struct gb_backing *backing)
 {
 	char *home = map_aligned(backing->size);
 
@@ -67,46 +70,84 @@ static CUresult create(struct gb_backing *backing)
 	gb_registered_own(backing, home);
 	madvise(home, backing->size, MADV_HUGEPAGE);
 	prefer_node_of(backing->dev, home, backing->size);
-	gb_crew_share(populate, home, backing->size, HUGE_PAGE);
 	return CUDA_SUCCESS;
+}
+
+static CUresult create(struct gb_backing *backing)
+{
+	CUresult err = make_home(backing);
+
+	if (!err)
+		gb_crew_share(populate, backing->home, backing->size, HUGE_PAGE);
+	return err;
+}
+
+static CUresult create_late(struct gb_backing *backing)
+{
+	backing->late = true;
+	return make_home(backing);
 }
 
 /*
  * Both places stay mapped throughout, because another thread's mmap could be given a hole. The
- * empty one is then made to fault, or it would read as zeros.
+ * caller then makes the empty one fault, or it would read as zeros.
  */
 static CUresult move_pages(CUdeviceptr from, CUdeviceptr to, size_t size)
 {
-	if (mremap((void *)from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
-		   (void *)to) == MAP_FAILED) {
-		CUresult err =
-			errno == EINVAL ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_OUT_OF_MEMORY;
+	CUresult err;
 
-		gb_restore_reservation(to, size);
-		return err;
-	}
-	gb_restore_reservation(from, size);
-	return CUDA_SUCCESS;
+	if (mremap((void *)from, size, size, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
+		   (void *)to) != MAP_FAILED)
+		return CUDA_SUCCESS;
+	err = errno == EINVAL ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_OUT_OF_MEMORY;
+	gb_restore_reservation(to, size);
+	return err;
 }
 
-/* If the driver refuses the pages, their contents are gone. */
-static CUresult map(const struct gb_backing *backing, CUdeviceptr addr)
+/* If the driver refuses the pages, their contents go home by a copy, which cannot fail. */
+static CUresult leave_home(const struct gb_backing *backing, CUdeviceptr addr)
 {
 	CUresult err = move_pages((CUdeviceptr)backing->home, addr, backing->size);
 
-	return err ? err : gb_registered_pin(backing, addr);
+	if (err)
+		return err;
+	err = gb_registered_pin(backing, addr);
+	if (err)
+		memcpy(backing->home, (const void *)addr, backing->size);
+	gb_restore_reservation(err ? addr : (CUdeviceptr)backing->home, backing->size);
+	return err;
+}
+
+CUresult gb_anon_arrive(struct gb_backing *backing, CUdeviceptr addr)
+{
+	CUresult err = leave_home(backing, addr);
+
+	backing->late = err;
+	return err;
+}
+
+static CUresult map(const struct gb_backing *backing, CUdeviceptr addr)
+{
+	return backing->late ? CUDA_SUCCESS : leave_home(backing, addr);
 }
 
 static CUresult unmap(const struct gb_backing *backing, CUdeviceptr addr)
 {
 	CUresult err;
 
+	if (backing->late)
+		return CUDA_SUCCESS;
 	gb_registered_unpin(backing, addr);
 	err = move_pages(addr, (CUdeviceptr)backing->home, backing->size);
 	/* The caller takes a failure to mean that the memory is still there. */
-	if (err && !backing->orphaned)
-		gb_registered_pin(backing, addr);
+	if (!err || (!backing->orphaned && gb_registered_pin(backing, addr)))
+		gb_restore_reservation(addr, backing->size);
 	return err;
+}
+
+static CUresult discard(const struct gb_backing *backing, CUdeviceptr addr)
+{
+	return backing->late ? CUDA_SUCCESS : gb_registered_unmap(backing, addr);
 }
 
 const struct gb_tier gb_tier_anon = {
@@ -115,6 +156,16 @@ const struct gb_tier gb_tier_anon = {
 	.create = create,
 	.map = map,
 	.unmap = unmap,
-	.discard = gb_registered_unmap,
+	.discard = discard,
+	.destroy = gb_registered_destroy,
+};
+
+const struct gb_tier gb_tier_late = {
+	.name = "anon",
+	.registered = true,
+	.create = create_late,
+	.map = map,
+	.unmap = unmap,
+	.discard = discard,
 	.destroy = gb_registered_destroy,
 };

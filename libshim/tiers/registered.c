@@ -59,28 +59,29 @@ CUresult gb_registered_pin(const struct gb_backing *backing, CUdeviceptr addr)
 						  CU_MEMHOSTREGISTER_PORTABLE |
 							  CU_MEMHOSTREGISTER_DEVICEMAP);
 
-	if (err) {
-		gb_restore_reservation(addr, backing->size);
+	if (err)
 		return err;
-	}
 
 	/* No document promises that the GPU sees it at the same address. */
 	err = gb_cu.cuMemHostGetDevicePointer_v2(&on_gpu, (void *)addr, 0);
 	if (!err && on_gpu != addr)
 		err = CUDA_ERROR_NOT_SUPPORTED;
 	if (err)
-		gb_registered_unmap(backing, addr);
+		gb_registered_unpin(backing, addr);
 	return err;
 }
 
 CUresult gb_registered_map(const struct gb_backing *backing, CUdeviceptr addr)
 {
+	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
+
 	/* An old size of 0 makes a second mapping of the same pages. */
 	if (mremap(backing->home, 0, backing->size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)addr) !=
 	    MAP_FAILED)
-		return gb_registered_pin(backing, addr);
-	gb_restore_reservation(addr, backing->size);
-	return CUDA_ERROR_OUT_OF_MEMORY;
+		err = gb_registered_pin(backing, addr);
+	if (err)
+		gb_restore_reservation(addr, backing->size);
+	return err;
 }
 
 void gb_registered_destroy(struct gb_backing *backing)

@@ -13,7 +13,7 @@ CUresult gb_registered_adopt(struct gb_backing *backing, int fd);
 /* Replaces what is mapped there with address space that faults, as the driver's reservation is. */
 void gb_restore_reservation(CUdeviceptr addr, size_t size);
 
-/* Gives the GPU the pages that are at @addr. A failure restores the reservation. */
+/* Gives the GPU the pages that are at @addr. A failure leaves them there. */
 CUresult gb_registered_pin(const struct gb_backing *backing, CUdeviceptr addr);
 void gb_registered_unpin(const struct gb_backing *backing, CUdeviceptr addr);
 

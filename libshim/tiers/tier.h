@@ -19,6 +19,7 @@ struct gb_backing {
 		CUexternalMemory external;
 	};
 	bool orphaned; /* its context is gone, with whatever the driver held for that context */
+	bool late;     /* see anon.h; it is read only under gb_core_lock */
 };
 
 /*
