@@ -9,6 +9,7 @@
 #include "budget/gate.h"
 #include "memory/bounce.h"
 #include "memory/heirs.h"
+#include "memory/late.h"
 #include "tiers/move.h"
 
 static CUresult free_whole(struct gb_region *region, CUcontext user, enum gb_patience patience)
@@ -82,6 +83,9 @@ void gb_context_may_end(CUcontext ctx)
 	gb_lock(&gb_core_lock);
 	if (ctx && gb_any_garbage(ctx))
 		gb_collect_garbage(GB_AT_LENGTH);
+	/* Another thread's launch would otherwise have them arrive in a context that is ending. */
+	if (ctx)
+		gb_late_await_all(ctx);
 	if (!gb_contexts_ending)
 		gb_bequeath(ctx);
 	gb_contexts_ending++;

@@ -16,7 +16,7 @@
 #include "budget/accounts.h"
 #include "budget/backends.h"
 #include "budget/shrinker.h"
-#include "memory/region.h"
+#include "memory/late.h"
 #include "status/publish.h"
 
 /* Looks without a launch after which a program is idle. */
@@ -131,6 +131,7 @@ static bool look(void)
 		atomic_exchange(&gb_launched, false) ? 0 : idle_looks + (idle_looks < IDLE_LOOKS);
 	if (gb_release_take(&asked))
 		begin_release(asked);
+	gb_late_collect();
 	gb_for_each_device(dev) {
 		look_at(dev);
 		needed |= needs_watching(dev);

@@ -39,7 +39,8 @@ static size_t host_supply(size_t later)
 {
 	size_t pinnable =
 		sub_floor(gb_pinning_limit(""), gb_ram_others() + gb_accounts.ram.now + pinned);
-	size_t spare = min_size(gb_host_spare_leaving("", gb_accounts.unseen, later), pinnable);
+	size_t unused = gb_host_spare_leaving("", gb_accounts.unseen, later);
+	size_t spare = min_size(sub_floor(unused, gb_accounts.untouched), pinnable);
 	size_t fellows = gb_ledger_fellows(ledger());
 
 	if (!fellows)

@@ -3,6 +3,8 @@
 #include "base/loader.h"
 #include "base/log.h"
 #include "engines/cublas.h"
+#include "memory/late.h"
+#include "memory/upload.h"
 
 #define CUBLAS_STATUS_NOT_INITIALIZED 1
 /* A power of two, above the places from which PyTorch calls. */
@@ -67,6 +69,9 @@ static void stage(struct call *call)
 {
 	if (!call->stream)
 		call->stream = CU_STREAM_LEGACY;
+	for (int i = 0; i < GB_INPUTS; i++)
+		if (gb_any_late() && gb_await_range(call->inputs[i]))
+			return;
 	call->staged = gb_operands_stage(call->inputs, call->stream);
 }
 

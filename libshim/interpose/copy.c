@@ -1,10 +1,12 @@
 /* Copies and memsets: each passes the gate, and tells the fast path what it wrote. */
 #include "accel/accel.h"
+#include "accel/early.h"
 #include "alloc/slab.h"
 #include "budget/gate.h"
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
 #include "memory/disk_transfer.h"
+#include "memory/late.h"
 #include "memory/upload.h"
 
 /* The driver refuses to write past an allocation's end, but takes a slab for one allocation. */
@@ -51,6 +53,33 @@ static void report(const struct gb_request *request, CUstream stream)
 	}
 }
 
+static CUresult copy_part(const struct gb_transfer *part, CUstream stream, bool blocking)
+{
+	struct gb_request request = { .count = 1, .single = *part };
+	CUresult err;
+
+	gb_gate_enter();
+	err = run(&request, stream, blocking);
+	report(&request, stream);
+	gb_gate_leave();
+	return err;
+}
+
+/* While a model is loading. True if that ends the call with @err: it was put off, or has failed. */
+static bool beside_load(const struct gb_request *request, CUstream stream, bool blocking,
+			CUresult *err)
+{
+	*err = request->opaque ? gb_await_weights(NULL, NULL) : CUDA_SUCCESS;
+	for (size_t i = 0; !*err && i < request->count; i++) {
+		struct gb_transfer t = gb_request_at(request, i);
+
+		if (request->count == 1 && gb_upload_put_off(&t, stream, blocking, copy_part, err))
+			return true;
+		*err = gb_await_transfer(&t);
+	}
+	return *err;
+}
+
 /* What the shim carried out itself may have failed halfway, and is reported even so. */
 #define COPY_HOOK(symbol, zero, params, args, stream, blocking, described)                 \
 	static CUresult hook_##symbol params                                               \
@@ -60,6 +89,8 @@ static void report(const struct gb_request *request, CUstream stream)
 		bool helped = false;                                                       \
 		CUresult err;                                                              \
                                                                                            \
+		if (gb_any_late() && beside_load(&request, named, blocking, &err))         \
+			return err;                                                        \
 		gb_gate_enter();                                                           \
 		err = examine(&request, named, &helped);                                   \
 		if (!err)                                                                  \

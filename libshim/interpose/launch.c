@@ -1,5 +1,6 @@
 /* Kernels, graphs and captures: each passes the gate, and may be given to the fast path. */
 #include "accel/accel.h"
+#include "accel/early.h"
 #include "balance/graphs.h"
 #include "balance/rebalance.h"
 #include "balance/recall.h"
@@ -24,13 +25,14 @@ static void enter(enum gb_patience patience)
 static enum gb_verdict begin(const struct gb_launch *launch, CUresult *err)
 {
 	struct gb_disk_read read;
+	bool early = false;
 
-	*err = CUDA_SUCCESS;
+	*err = gb_await_weights(launch, &early);
 	for (bool again = false; !*err; again = true) {
 		enum gb_verdict verdict;
 
 		enter(again ? GB_AT_LENGTH : GB_IF_CONVENIENT);
-		verdict = gb_accel_launch(launch);
+		verdict = early ? GB_RUN_AND_REPORT : gb_accel_launch(launch);
 		if (verdict == GB_LAUNCHED || !gb_accel_reads_disk(launch, &read))
 			return verdict;
 		gb_gate_leave();
@@ -98,8 +100,10 @@ CUresult gb_hook_cuLaunchKernelEx(typeof(gb_cu.cuLaunchKernelEx) real, CUstream 
 CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, CUgraphExec graph,
 			       CUstream stream)
 {
-	CUresult err;
+	CUresult err = gb_await_weights(NULL, NULL);
 
+	if (err)
+		return err;
 	enter(GB_IF_CONVENIENT);
 	err = gb_accel_graph_launch(real, graph, stream ? stream : zero);
 	gb_gate_leave();

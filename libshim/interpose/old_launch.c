@@ -3,14 +3,17 @@
  * looked at, so each counts as a write to all memory.
  */
 #include "accel/accel.h"
+#include "accel/early.h"
 #include "balance/rebalance.h"
 #include "budget/gate.h"
 #include "interpose/hooks.h"
 
 #define EVERYTHING ((struct gb_range){ 0, SIZE_MAX })
 
+/* If weights cannot arrive, that has been said, and a kernel that reads them faults. */
 static void enter(void)
 {
+	gb_await_weights(NULL, NULL);
 	gb_rebalance_if_due(GB_IF_CONVENIENT);
 	gb_gate_enter();
 }

@@ -5,6 +5,7 @@
 #include "budget/accounts.h"
 #include "budget/backends.h"
 #include "budget/loans.h"
+#include "memory/late.h"
 
 /* For a smaller allocation, the driver's RAM takes less than a tenth of a second. */
 #define LEAST_BULK (256 * MiB)
@@ -111,7 +112,8 @@ static enum gb_ram_use ram_use_of(const struct gb_extent *extent)
 	if (extent->keeps_kind)
 		return GB_RAM_UNREGISTERED;
 	if (gb_heat_of(extent->rank) == GB_HEAT_EXPERTS && extent->region->size >= LEAST_BULK)
-		return GB_RAM_BULK;
+		return !extent->backing.tier && gb_may_be_late(extent->region) ? GB_RAM_LATE :
+										 GB_RAM_BULK;
 	return GB_RAM_USUAL;
 }
 
@@ -236,7 +238,9 @@ CUresult gb_extent_move(struct gb_extent *extent, enum gb_place place)
 	gb_assert_held(GB_RANK_GATE);
 	if (err)
 		return err;
-	err = move(extent, place);
+	err = gb_late_await_extent(extent);
+	if (!err)
+		err = move(extent, place);
 	gb_pop_context();
 	return err;
 }

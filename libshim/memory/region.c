@@ -7,6 +7,7 @@
 #include "budget/shrinker.h"
 #include "memory/disk.h"
 #include "memory/extent.h"
+#include "memory/late.h"
 #include "status/publish.h"
 
 /* Changed under both locks. A region is added with the gate open, so its readers need one too. */
@@ -180,7 +181,7 @@ static CUresult place_extents(struct gb_region *region)
 		if (region->weights && gb_progress_is_due())
 			gb_publish();
 	}
-	return err;
+	return err ? err : gb_late_begin(region);
 }
 
 static bool is_described(const struct gb_region *region)
@@ -275,6 +276,7 @@ void gb_region_release(struct gb_region *region, bool alive)
 {
 	bool pushed = alive && !gb_region_enter(region);
 
+	gb_late_end(region);
 	gb_for_each_extent(extent, region)
 		extent->backing.orphaned |= !alive;
 	gb_progress_forget(&region->tally);
