@@ -2,8 +2,8 @@
 # that the shim can come between it and its callers.
 
 STEP_SOURCES := $(addprefix tests/accel/,graph.c model.c step.c step_graph.c)
-ACCEL_PROGRAMS := $(addprefix tests/accel/,attention converting disk giving kv own_file paths \
-	probation recapture scratch staleness)
+ACCEL_PROGRAMS := $(addprefix tests/accel/,attention converting disk giving kv late own_file \
+	paths probation recapture scratch staleness)
 TEST_PROGRAMS += $(ACCEL_PROGRAMS)
 
 $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,$(STEP_SOURCES)) \

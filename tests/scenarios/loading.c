@@ -341,8 +341,8 @@ static void in_huge_pages(void)
 	if (access("/sys/kernel/mm/transparent_hugepage", F_OK))
 		skip_case("the kernel has no transparent huge pages");
 	allocate();
-	CHECK(has_flag(ctx.tensors[a_spilled_tensor()].data, " hg"));
 	upload_all();
+	CHECK(has_flag(ctx.tensors[a_spilled_tensor()].data, " hg"));
 	finish();
 }
 
@@ -355,6 +355,7 @@ static void beside_a_child(void)
 	char byte;
 
 	allocate();
+	upload_all();
 	page = (void *)round_up(ctx.tensors[a_spilled_tensor()].data, GRANULE);
 	CHECK(!pipe(gone));
 	child = fork();
