@@ -111,10 +111,10 @@ static enum gb_ram_use ram_use_of(const struct gb_extent *extent)
 {
 	if (extent->keeps_kind)
 		return GB_RAM_UNREGISTERED;
-	if (gb_heat_of(extent->rank) == GB_HEAT_EXPERTS && extent->region->size >= LEAST_BULK)
-		return !extent->backing.tier && gb_may_be_late(extent->region) ? GB_RAM_LATE :
-										 GB_RAM_BULK;
-	return GB_RAM_USUAL;
+	if (gb_heat_of(extent->rank) != GB_HEAT_EXPERTS || extent->region->size < LEAST_BULK)
+		return GB_RAM_USUAL;
+	return extent->region->may_be_late && extent->first_place == GB_RAM ? GB_RAM_LATE :
+									      GB_RAM_BULK;
 }
 
 static CUresult back_in(const struct gb_extent *extent, enum gb_place place,

@@ -175,12 +175,14 @@ static CUresult place_extents(struct gb_region *region)
 		return err;
 	region->range.start = addr;
 	err = gb_shrinkers_admit(region);
+	region->may_be_late = gb_may_be_late(region);
 	for (size_t i = 0; !err && i < region->count; i++) {
 		err = gb_extent_back(&region->extents[i], region->extents[i].first_place);
 		/* This can take seconds, for which the watcher is locked out. */
 		if (region->weights && gb_progress_is_due())
 			gb_publish();
 	}
+	region->may_be_late = false;
 	return err ? err : gb_late_begin(region);
 }
 

@@ -66,6 +66,7 @@ struct gb_region {
 	/* See late.h. These are read only under gb_core_lock. */
 	struct gb_backlog *backlog; /* NULL unless it has @late extents */
 	size_t late;
+	bool may_be_late;    /* only while it is being placed */
 	bool refused;	     /* the last of those that was to arrive */
 	uint64_t first_step; /* see accel/early.c */
 
