@@ -280,7 +280,7 @@ static bool back_by_shortcut(struct gb_device *dev, struct gb_backing *backing, 
 	return dev->takes_shortcut && use >= GB_RAM_BULK &&
 	       (dev->sources[GB_FROM_ANON].works || !gb_any_capture_open()) &&
 	       passes_selftest(dev, GB_FROM_ANON, GB_IF_CONVENIENT) &&
-	       has_room(GB_FROM_ANON, size) &&
+	       (use == GB_RAM_LATE ? gb_ram_promise(size) : has_room(GB_FROM_ANON, size)) &&
 	       !gb_back(dev, backing, tier_for(GB_FROM_ANON, use), addr, size);
 }
 

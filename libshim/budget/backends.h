@@ -39,7 +39,11 @@ enum gb_ram_use {
 	 * copy it, so that it loses little by being registered. --backend auto tries anon for it.
 	 */
 	GB_RAM_BULK,
-	GB_RAM_LATE, /* the same, and anon may leave it late: see tiers/anon.h */
+	/*
+	 * The same, and anon may leave it late: see tiers/anon.h. Such RAM does not show in the
+	 * machine's figures yet, so a plan must have found room for all of it.
+	 */
+	GB_RAM_LATE,
 };
 
 /* Puts @size bytes at @addr from the first backend that has them, and charges them. */

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "budget/accounts.h"
 #include "budget/backends.h"
+#include "host/pinning.h"
 #include "memory/backlog.h"
 #include "status/publish.h"
 #include "tiers/anon.h"
@@ -16,13 +17,15 @@ atomic_uint gb_late_regions;
 
 /*
  * Only ggml's own kernels read quantised experts, and each is given their address. cuBLAS, which
- * multiplies floats, may keep it where a launch does not show it.
+ * multiplies floats, may keep it where a launch does not show it. Where pinning has a limit, only a
+ * refusal shows what that is, and the allocation has to meet it.
  */
 bool gb_may_be_late(const struct gb_region *region)
 {
 	const struct gb_layout *layout = region->layout;
 
-	if (!layout || region->pager || region->outlives || gb_unhooked)
+	if (!region->weights || region->pager || region->outlives || gb_unhooked ||
+	    gb_pinning_limit("") != SIZE_MAX)
 		return false;
 	for (size_t i = 0; i < layout->count; i++)
 		if (layout->tensors[i].role == GB_ROLE_EXPERTS &&
