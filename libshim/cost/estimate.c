@@ -131,8 +131,7 @@ static bool weigh(const struct gb_premises *given, const struct gb_needs *ours,
 	return true;
 }
 
-/* The model gives what a fuller context adds to the time that was measured. */
-static struct gb_rates corrected(struct gb_rates measured, double empty, struct gb_rates usual)
+struct gb_rates gb_corrected(struct gb_rates measured, double empty, struct gb_rates usual)
 {
 	if (!measured.decode || !usual.decode)
 		return usual;
@@ -184,12 +183,12 @@ bool gb_estimate(const struct gb_premises *given, struct gb_estimate *estimate)
 		if (!weigh(given, &ours, &engine, fill, &estimate->at[fill]))
 			return false;
 
-	estimate->ours =
-		corrected(given->history.ours, empty->speed[GB_HITS_EXPECTED],
-			  (struct gb_rates){ usual->prompt_speed, usual->speed[GB_HITS_EXPECTED] });
+	estimate->ours = gb_corrected(
+		given->history.ours, empty->speed[GB_HITS_EXPECTED],
+		(struct gb_rates){ usual->prompt_speed, usual->speed[GB_HITS_EXPECTED] });
 	estimate->engine =
-		corrected(given->history.engine, empty->engine_speed,
-			  (struct gb_rates){ usual->engine_prompt_speed, usual->engine_speed });
+		gb_corrected(given->history.engine, empty->engine_speed,
+			     (struct gb_rates){ usual->engine_prompt_speed, usual->engine_speed });
 	estimate->tuned = (struct gb_rates){ usual->tuned_prompt_speed, usual->tuned_speed };
 	estimate->choice = choose(given, estimate);
 	return true;

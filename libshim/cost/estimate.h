@@ -48,6 +48,7 @@ struct gb_history {
 	double locality;
 	/* As greenboost compare measured them, with a context that was nearly empty. */
 	struct gb_rates ours, engine;
+	struct gb_rates paged_ours, paged_engine; /* with the model in its file */
 	bool differs; /* the fast path's output did, from that of --accel off */
 };
 
@@ -90,6 +91,10 @@ bool gb_estimate(const struct gb_premises *given, struct gb_estimate *estimate);
 /* A step with the context of @needs at that @fill, and the routing that is expected. */
 struct gb_load gb_load_of(const struct gb_premises *given, const struct gb_needs *needs, int fill);
 double gb_locality_of(const struct gb_premises *given);
+
+/* @usual, unless there are @measured speeds. Those get the time that a fuller context should add.
+ */
+struct gb_rates gb_corrected(struct gb_rates measured, double empty, struct gb_rates usual);
 
 /* How many times as fast @rates do the work as @others, prompts included. Neither is unknown. */
 double gb_gain(struct gb_rates rates, struct gb_rates others);

@@ -12,6 +12,8 @@
 #define SPEEDS_DAYS 90
 /* Speeds hold while the VRAM budget is within this fraction of what it was. */
 #define VRAM_TOLERANCE 10
+/* The same for RAM, if the model is read from its file. That comes and goes with other programs. */
+#define RAM_TOLERANCE 4
 #define THOUSAND 1000.0
 #define TEXT_MAX 256
 
@@ -20,12 +22,13 @@ static char *routing_path(const struct gb_needs *needs)
 	return gb_memo_path("routing-%zu-%zu-%zu", needs->layers, needs->matrices, needs->experts);
 }
 
-static char *speeds_path(const struct gb_premises *given)
+static char *speeds_path(const struct gb_premises *given, bool paged)
 {
 	const struct gb_needs *needs = &given->needs;
 
-	return gb_memo_path("compared-%s-%zu-%zu-%zu-%zu-%zu", GB_VERSION, needs->matrices,
-			    needs->experts, needs->kv, given->work.sequences, given->work.drafted);
+	return gb_memo_path("compared-%s-%zu-%zu-%zu-%zu-%zu%s", GB_VERSION, needs->matrices,
+			    needs->experts, needs->kv, given->work.sequences, given->work.drafted,
+			    paged ? "-paged" : "");
 }
 
 static size_t thousandths(double value)
@@ -54,21 +57,36 @@ static bool read_rate(const char *text, const char *name, double *rate)
 	return number;
 }
 
-static void read_speeds(const struct gb_premises *given, struct gb_history *history)
+static size_t ram_of(const struct gb_premises *given)
 {
-	char *path = speeds_path(given), text[TEXT_MAX];
-	size_t vram, differs, now = given->room.vram;
-	struct gb_history found = *history;
+	return given->room.ram + given->room.kept_ram;
+}
+
+static bool was_near(const char *text, const char *name, size_t now, size_t tolerance)
+{
+	size_t then;
+
+	return gb_memo_number(text, name, &then) &&
+	       max_size(then, now) - min_size(then, now) <= then / tolerance;
+}
+
+static void read_speeds(const struct gb_premises *given, bool paged, struct gb_history *history)
+{
+	char *path = speeds_path(given, paged), text[TEXT_MAX];
+	struct gb_rates ours, engine;
+	size_t differs;
 
 	if (gb_memo_read(path, SPEEDS_DAYS, text, sizeof(text)) &&
-	    gb_memo_number(text, "vram", &vram) && gb_memo_number(text, "differs", &differs) &&
-	    max_size(vram, now) - min_size(vram, now) <= vram / VRAM_TOLERANCE &&
-	    read_rate(text, "greenboost_prompt", &found.ours.prompt) &&
-	    read_rate(text, "greenboost_decode", &found.ours.decode) &&
-	    read_rate(text, "engine_prompt", &found.engine.prompt) &&
-	    read_rate(text, "engine_decode", &found.engine.decode)) {
-		found.differs = differs;
-		*history = found;
+	    gb_memo_number(text, "differs", &differs) &&
+	    was_near(text, "vram", given->room.vram, VRAM_TOLERANCE) &&
+	    (!paged || was_near(text, "host", ram_of(given), RAM_TOLERANCE)) &&
+	    read_rate(text, "greenboost_prompt", &ours.prompt) &&
+	    read_rate(text, "greenboost_decode", &ours.decode) &&
+	    read_rate(text, "engine_prompt", &engine.prompt) &&
+	    read_rate(text, "engine_decode", &engine.decode)) {
+		history->differs |= differs != 0;
+		*(paged ? &history->paged_ours : &history->ours) = ours;
+		*(paged ? &history->paged_engine : &history->engine) = engine;
 	}
 	free(path);
 }
@@ -79,8 +97,10 @@ struct gb_history gb_history_read(const struct gb_premises *given)
 
 	read_routing(&given->needs, &history);
 	/* They were measured with the fast path. */
-	if (given->room.fast_path)
-		read_speeds(given, &history);
+	if (given->room.fast_path) {
+		read_speeds(given, false, &history);
+		read_speeds(given, true, &history);
+	}
 	return history;
 }
 
@@ -105,13 +125,15 @@ bool gb_history_note_locality(const struct gb_needs *needs, double locality)
 bool gb_history_note_speeds(const struct gb_premises *given)
 {
 	const struct gb_history *history = &given->history;
+	bool paged = history->paged_ours.decode;
+	struct gb_rates ours = paged ? history->paged_ours : history->ours;
+	struct gb_rates engine = paged ? history->paged_engine : history->engine;
 	char text[TEXT_MAX];
 
 	snprintf(text, sizeof(text),
-		 "vram %zu\ndiffers %d\ngreenboost_prompt %zu\ngreenboost_decode %zu\n"
+		 "vram %zu\nhost %zu\ndiffers %d\ngreenboost_prompt %zu\ngreenboost_decode %zu\n"
 		 "engine_prompt %zu\nengine_decode %zu\n",
-		 given->room.vram, history->differs, thousandths(history->ours.prompt),
-		 thousandths(history->ours.decode), thousandths(history->engine.prompt),
-		 thousandths(history->engine.decode));
-	return write_and_free(speeds_path(given), text);
+		 given->room.vram, ram_of(given), history->differs, thousandths(ours.prompt),
+		 thousandths(ours.decode), thousandths(engine.prompt), thousandths(engine.decode));
+	return write_and_free(speeds_path(given, paged), text);
 }

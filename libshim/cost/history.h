@@ -12,7 +12,7 @@ struct gb_history gb_history_read(const struct gb_premises *given);
 
 /* These return false, with errno set, if they could not write. */
 bool gb_history_note_locality(const struct gb_needs *needs, double locality);
-/* The speeds of given->history, and whether the output differed. */
+/* The speeds of given->history, the paged ones if it has those, and whether the output differed. */
 bool gb_history_note_speeds(const struct gb_premises *given);
 
 #endif

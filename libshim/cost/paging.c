@@ -85,7 +85,7 @@ bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate
 {
 	struct gb_premises ample = *given;
 	struct gb_estimate in_ram;
-	struct gb_sides *usual = &in_ram.at[GB_USUAL];
+	struct gb_sides *empty = &in_ram.at[GB_EMPTY], *usual = &in_ram.at[GB_USUAL];
 	struct gb_paged ours, engine;
 	struct gb_needs needs;
 	struct gb_load load;
@@ -106,6 +106,14 @@ bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate
 	};
 	if (!given->speeds.disk || !in_ram.ours.decode)
 		return true;
+	if (given->history.paged_ours.decode) {
+		estimate->measured = true;
+		estimate->ours = gb_corrected(given->history.paged_ours,
+					      empty->speed[GB_HITS_EXPECTED], in_ram.ours);
+		estimate->engine = gb_corrected(given->history.paged_engine, empty->engine_speed,
+						in_ram.engine);
+		return true;
+	}
 
 	needs = gb_needs_at(&given->needs, in_ram.context);
 	load = gb_load_of(given, &needs, GB_USUAL);

@@ -11,6 +11,7 @@ struct gb_paged_estimate {
 
 	/* At the usual fill. They are 0 unless the speeds are known, the disk's included. */
 	struct gb_rates ours, engine;
+	bool measured; /* by greenboost compare */
 };
 
 /* False if memory ran out. */
