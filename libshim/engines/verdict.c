@@ -104,13 +104,14 @@ static void weigh_too_large(const struct gb_case *found, struct gb_verdict *verd
 			     found->ram_advice);
 		return;
 	}
-	verdict->from_file = obstacle(found) || gb_gain(paged->ours, paged->engine) > GB_LEAST_GAIN;
+	verdict->from_file = obstacle(found) || gb_gain(paged->ours, paged->engine) >
+							(paged->measured ? 1 : GB_LEAST_GAIN);
 	rule(verdict, verdict->from_file ? verdict->told : GB_TOLD_REAL,
 	     verdict->from_file ? GB_LOG_INFO : GB_LOG_NOTICE,
-	     "with %s of the model on disk, the engine's own offload should decode %.1f tokens/s and "
+	     "%swith %s of the model on disk, the engine's own offload should decode %.1f tokens/s and "
 	     "read prompts at %.0f, and GreenBoost %.1f and %.0f",
-	     GB_SIZE(paged->on_disk), paged->engine.decode, paged->engine.prompt,
-	     paged->ours.decode, paged->ours.prompt);
+	     paged->measured ? "by greenboost compare, " : "", GB_SIZE(paged->on_disk),
+	     paged->engine.decode, paged->engine.prompt, paged->ours.decode, paged->ours.prompt);
 }
 
 static void weigh(const struct gb_case *found, struct gb_verdict *verdict)
