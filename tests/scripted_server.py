@@ -15,7 +15,7 @@ from typing import Any
 
 
 def role() -> str:
-    if os.environ.get("GREENBOOST_REPORT") == "all":
+    if os.environ.get("GREENBOOST_REPORT") in ("all", "auto"):
         return "fast" if os.environ["GREENBOOST_ACCEL"] == "on" else "in_place"
     return "tuned" if "--fit-target" in sys.argv else "alone"
 

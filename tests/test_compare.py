@@ -88,6 +88,37 @@ def test_auto_follows_what_was_measured_for_the_same_work(run: Runner) -> None:
     assert not list(run.home.glob("greenboost-*"))
 
 
+def test_a_model_larger_than_memory_is_measured_from_its_file(run: Runner) -> None:
+    short = {"GREENBOOST_RAM": "600M", "GREENBOOST_DISK_SPEED": "0.1"}
+
+    def compare(flags: str, speed: int) -> str:
+        return (
+            greenboost(run, f"compare {flags}", **short, **script(fast={"speed": speed}))
+            .ok()
+            .stdout
+        )
+
+    def verdict(**env: str) -> tuple[bool, bool]:
+        """Whether a run stands aside, and whether it goes by what was measured."""
+        said = greenboost(run, "run --log info", **short | env).ok().stderr
+        return "reporting the real size" in said, "by greenboost compare" in said
+
+    assert verdict() == (True, False)
+    found = json.loads(compare("--json", 21))
+    assert [line.split()[1] for line in runs(run)] == ["fast", "alone", "tuned"]
+    assert "-ngl 999" in runs(run)[0]
+    assert (found["output_agrees"], found["stands_aside"]) == (None, False)
+    assert 0 < found["planned"]["greenboost"]["tokens_per_second"] < 1
+    assert verdict() == (False, True)
+    # With more RAM, whether or not the model then fits, those speeds say nothing.
+    assert verdict(GREENBOOST_RAM="900M") == verdict(GREENBOOST_RAM="1.5G") == (True, False)
+
+    assert "--accel off cannot read weights on disk" in compare("", 15)
+    assert verdict() == (True, True)
+    # The next comparison can still have GreenBoost's run.
+    assert "real size" not in greenboost(run, "run", f"{LINE} -ngl 999", **short).ok().stderr
+
+
 def test_the_text_can_go_into_a_report(run: Runner) -> None:
     result = greenboost(
         run, "compare", f"{LINE} --api-key secret", **script(tuned={"speed": 40})
@@ -141,7 +172,7 @@ def test_a_run_that_fails_is_shown_with_its_last_words(run: Runner) -> None:
     ("command", "line", "status", "words"),
     [
         ("compare", f"{LINE} -ngl 9", 1, "leave those out"),
-        ("compare --ram 100M", LINE, 1, "does not fit"),
+        ("compare --ram 100M --disk-size 0", LINE, 1, "does not fit"),
         ("compare", "-m dense -c 64", 1, "context of 128"),
         ("compare", "-m absent", 1, "absent: No such file"),
         ("compare --jsn", LINE, 2, "did you mean --json?"),

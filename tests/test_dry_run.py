@@ -299,11 +299,29 @@ def test_the_benchmarks_lines_load_and_answer(
     assert try_line(rig, tiny(run), 96 * MIB, 0, line) == []
 
 
-def serve_large(llama: Llama, flags: str, ram: str | None, prefix: Sequence[object] = ()) -> str:
-    """What the shim says until a model of 164 MiB is served. Nothing is uploaded to this card."""
+def write_large(llama: Llama) -> None:
     model = Model("m", "qwen3moe", 256)
     shapes.qwen3moe(model, [Q4] * 8, Heads(2, 1, 128), Experts(96, 2, 512), WORDS)
     write_model(model, llama.run.home / "large")
+
+
+@without_pool
+def test_compare_runs_a_model_from_its_file_where_llama_cpp_must_page_too(llama: Llama) -> None:
+    """The machine has 2 GiB, of which 205 MiB are the reserve. The speeds are the CPU's."""
+    write_large(llama)
+    prefix = with_memory(llama.run, 2 * GIB, (205 + 64) * MIB)
+    line = "-m large -c 128 -ub 32 -t 1 --no-mmap --cache-ram 0"
+    command = [llama.run.tool, "compare", "--json", "--vram", "128M", "--", llama.server]
+    env = FAST | {"SIM_VRAM": "4G", "GREENBOOST_DISK_SPEED": 0.1, "TMPDIR": llama.run.home}
+    result = llama.run(*prefix, *command, *line.split(), env=env, shim=False).ok()
+    runs = json.loads(result.stdout)["runs"]
+    assert [run["flags"] for run in runs.values()] == [None, "--mmap", "--fit-target 384 --mmap"]
+    assert all(run["tokens_per_second"] for run in runs.values()), result.stderr
+
+
+def serve_large(llama: Llama, flags: str, ram: str | None, prefix: Sequence[object] = ()) -> str:
+    """What the shim says until a model of 164 MiB is served. Nothing is uploaded to this card."""
+    write_large(llama)
     env = llama.run.environment() | FAST | {"SIM_VRAM": "4G", "GREENBOOST_DISK_SPEED": 1000}
     line = f"-m large -ub 32 -t 1 --no-warmup --host server.sock {flags}"
     budgets = ["--vram", "128M", *["--ram", ram] * bool(ram)]

@@ -47,6 +47,25 @@ static struct gb_contender *enter(struct gb_results *results, const char *name, 
 	return contender;
 }
 
+/*
+ * llama.cpp would read the model from the disk for every token, which is worth the wait only if
+ * GreenBoost has to as well. It must map the file, whatever the user has said, or RAM would run
+ * out.
+ */
+static void enter_paging_engine(struct gb_results *results, struct gb_contender *by_default)
+{
+	const char *mapped = results->found.build.has_load_mode ? "--load-mode mmap" : "--mmap";
+	struct gb_contender *tuned;
+
+	if (!results->from_file) {
+		by_default->failure = "too little RAM";
+		return;
+	}
+	snprintf(by_default->flags, sizeof(by_default->flags), "%s", mapped);
+	tuned = enter(results, "engine_tight", "llama.cpp, tuned", by_default->variables);
+	snprintf(tuned->flags, sizeof(tuned->flags), "--fit-target " TIGHT_MARGIN " %s", mapped);
+}
+
 /* Under --vram or --headroom, the shim stays in, to tell llama.cpp of no more than those leave. */
 static void enter_all(struct gb_results *results)
 {
@@ -64,6 +83,13 @@ static void enter_all(struct gb_results *results)
 					    "GREENBOOST_ACCEL",
 					    "off",
 					    NULL };
+	static const char *const paging[] = { "GREENBOOST_ENABLE",
+					      "on",
+					      "GREENBOOST_REPORT",
+					      "auto",
+					      "GREENBOOST_ACCEL",
+					      "on",
+					      NULL };
 	static const char *const limited[] = { "GREENBOOST_ENABLE", "on", "GREENBOOST_REPORT",
 					       "real", NULL };
 	static const char *const off[] = { "GREENBOOST_ENABLE", "off", NULL };
@@ -73,12 +99,14 @@ static void enter_all(struct gb_results *results)
 	const struct gb_case *found = &results->found;
 	struct gb_contender *contender;
 
-	enter(results, "greenboost", "GreenBoost", fast);
-	enter(results, "in_place", "GreenBoost, --accel off", slow)->timed = false;
+	enter(results, "greenboost", "GreenBoost", results->from_file ? paging : fast);
+	contender = enter(results, "in_place", "GreenBoost, --accel off", slow);
+	contender->timed = false;
+	if (results->from_file)
+		contender->failure = "it cannot read the disk";
 	contender = enter(results, "engine", "llama.cpp", alone);
-	/* It would read the model from the disk for every token. */
 	if (!planned->engine.fits) {
-		contender->failure = "too little RAM";
+		enter_paging_engine(results, contender);
 		return;
 	}
 	contender = enter(results, "engine_tight", "llama.cpp, tuned", alone);
@@ -99,6 +127,16 @@ static const char *own_offload(const struct gb_results *results)
 	return results->found.fits_itself ? "" : "-ngl -1 --fit on";
 }
 
+/* Only --report auto counts the model's file as memory. With -ngl, it does so even if that is slow.
+ */
+static const char *placement_for(const struct gb_results *results,
+				 const struct gb_contender *contender)
+{
+	if (contender->alone)
+		return own_offload(results);
+	return results->from_file ? "-ngl 999" : "";
+}
+
 /* False if GreenBoost itself failed, which leaves nothing to compare with. */
 static bool run_all(struct gb_results *results)
 {
@@ -109,8 +147,7 @@ static bool run_all(struct gb_results *results)
 		if (contender->failure)
 			continue;
 		fprintf(stderr, "[%zu/%zu] %s\n", i + 1, results->count, contender->label);
-		gb_run_contender(&results->course, contender->alone ? own_offload(results) : "",
-				 contender);
+		gb_run_contender(&results->course, placement_for(results, contender), contender);
 		fprintf(stderr, "      %s after %.0f s",
 			contender->failure ? contender->failure : "done",
 			(double)(gb_now() - start) / GB_SECOND);
@@ -157,13 +194,23 @@ static void suggest_fastest(struct gb_results *results)
 static void conclude(struct gb_results *results)
 {
 	const struct gb_contender *contenders = results->contenders;
+	struct gb_rates ours = contenders[GB_WITH_SHIM].rates,
+			engine = contenders[GB_BY_DEFAULT].rates;
 	struct gb_premises *given = &results->found.given;
+	struct gb_history *history = &given->history;
 
-	results->agreement = agreement_of(&contenders[GB_WITH_SHIM], &contenders[GB_IN_PLACE]);
-	given->history.ours = contenders[GB_WITH_SHIM].rates;
-	given->history.engine = contenders[GB_BY_DEFAULT].rates;
-	given->history.differs = results->agreement == GB_DIFFERS;
-	if (!gb_options.disk[0] && !gb_options.peer && given->history.engine.decode) {
+	if (results->from_file) {
+		results->agreement = GB_NO_REFERENCE;
+		history->paged_ours = engine.decode ? ours : (struct gb_rates){ 0 };
+		history->paged_engine = engine;
+	} else {
+		results->agreement =
+			agreement_of(&contenders[GB_WITH_SHIM], &contenders[GB_IN_PLACE]);
+		history->ours = ours;
+		history->engine = engine;
+		history->differs = results->agreement == GB_DIFFERS;
+	}
+	if (!gb_options.disk[0] && !gb_options.peer && engine.decode) {
 		results->remembered = gb_history_note_speeds(given);
 		if (!results->remembered)
 			gb_fail(0, "cannot write the result to the cache directory: %s",
@@ -173,13 +220,22 @@ static void conclude(struct gb_results *results)
 	suggest_fastest(results);
 }
 
+static void plan_from_file(struct gb_sides *planned, const struct gb_paged_estimate *paged)
+{
+	planned->prompt_speed = paged->ours.prompt;
+	planned->speed[GB_HITS_EXPECTED] = paged->ours.decode;
+	planned->engine_prompt_speed = paged->engine.prompt;
+	planned->engine_speed = paged->engine.decode;
+}
+
 static int check_case(struct gb_results *results)
 {
 	const struct gb_estimate *estimate = &results->verdict.estimate;
 	struct gb_case *found = &results->found;
+	struct gb_history *history = &found->given.history;
 
-	found->given.history.ours = found->given.history.engine = (struct gb_rates){ 0 };
-	found->given.history.differs = false;
+	*history = (struct gb_history){ .knows_locality = history->knows_locality,
+					.locality = history->locality };
 	gb_judge(found, &results->verdict);
 	if (!results->verdict.estimated)
 		return gb_fail(EXIT_FAILURE, "%s; leave those out, and compare will try its own",
@@ -190,14 +246,18 @@ static int check_case(struct gb_results *results)
 	if (estimate->choice == GB_CHOICE_FITS || !gb_split_ram(&estimate->at[GB_EMPTY].engine))
 		return gb_fail(EXIT_FAILURE,
 			       "the model fits in VRAM, so there is nothing to compare");
-	if (estimate->choice == GB_CHOICE_TOO_LARGE && !gb_options.disk[0] && !gb_options.peer)
+	results->from_file =
+		estimate->choice == GB_CHOICE_TOO_LARGE && !gb_options.disk[0] && !gb_options.peer;
+	if (results->from_file && !results->verdict.paged.ours.decode)
 		return gb_fail(
 			EXIT_FAILURE,
-			"the model does not fit in VRAM and RAM together; greenboost plan says what would help");
+			"the model does not fit in VRAM and RAM together, and cannot run from its file; greenboost plan says what would help");
 	if (estimate->engine_context < LEAST_CONTEXT * found->given.work.sequences)
 		return gb_fail(EXIT_FAILURE, "each slot needs a context of %d tokens at least",
 			       LEAST_CONTEXT);
 	results->planned = estimate->at[GB_EMPTY];
+	if (results->from_file)
+		plan_from_file(&results->planned, &results->verdict.paged);
 	results->course.context = estimate->engine_context;
 	results->course.sequences = found->given.work.sequences;
 	return GB_CONTINUE;

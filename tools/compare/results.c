@@ -43,6 +43,8 @@ void gb_results_text(const struct gb_results *results)
 	static const char *const agreements[] = {
 		[GB_UNCHECKED] =
 			"The output was not checked: a run failed, or the fast path served nothing.",
+		[GB_NO_REFERENCE] =
+			"The output was not checked: --accel off cannot read weights on disk.",
 		[GB_AGREES] = "The fast path's output agrees with that of --accel off.",
 		[GB_DIFFERS] =
 			"THE FAST PATH'S OUTPUT DIFFERS from that of --accel off. Please report this.",
@@ -98,7 +100,10 @@ static void json_hardware(const struct gb_results *results)
 void gb_results_json(const struct gb_results *results)
 {
 	static const char *const agreements[] = {
-		[GB_UNCHECKED] = "null", [GB_AGREES] = "true", [GB_DIFFERS] = "false"
+		[GB_UNCHECKED] = "null",
+		[GB_NO_REFERENCE] = "null",
+		[GB_AGREES] = "true",
+		[GB_DIFFERS] = "false",
 	};
 	const struct gb_sides *planned = &results->planned;
 	const char *separator = "";

@@ -14,7 +14,8 @@ enum {
 };
 
 enum gb_agreement {
-	GB_UNCHECKED, /* a run failed, or the fast path served nothing */
+	GB_UNCHECKED,	 /* a run failed, or the fast path served nothing */
+	GB_NO_REFERENCE, /* weights on disk cannot be read without the fast path */
 	GB_AGREES,
 	GB_DIFFERS,
 };
@@ -25,6 +26,7 @@ struct gb_results {
 	struct gb_contender contenders[GB_MAX_CONTENDERS];
 	size_t count;
 
+	bool from_file; /* the model is too large for memory, and GreenBoost reads it from there */
 	struct gb_sides planned; /* before anything was measured */
 	enum gb_agreement agreement;
 	struct gb_verdict verdict; /* with what was measured, and the flags of a run that beat it */
