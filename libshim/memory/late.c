@@ -76,10 +76,11 @@ static CUresult copy_in(CUdeviceptr addr, const struct gb_backing *late)
 static CUresult replace(struct gb_extent *extent, CUdeviceptr addr)
 {
 	struct gb_device *dev = extent->region->dev;
+	bool in_pause = gb_gate_is_held();
 	struct gb_backing other;
 	CUresult err;
 
-	if (gb_gate_is_held())
+	if (in_pause)
 		gb_gate_enter();
 	else if (!gb_gate_close(gb_from_now(GATE_PATIENCE)))
 		return CUDA_ERROR_OUT_OF_MEMORY;
@@ -97,6 +98,9 @@ static CUresult replace(struct gb_extent *extent, CUdeviceptr addr)
 		extent->backing = other;
 	}
 	gb_gate_open();
+	/* A pause is part of a request, whose end does this. */
+	if (!in_pause)
+		gb_ram_end_promise();
 	return err;
 }
 

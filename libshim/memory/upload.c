@@ -98,29 +98,41 @@ static bool put_off_part(CUdeviceptr addr, size_t *size, const struct gb_mapped 
 	return taken;
 }
 
-bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocking,
-		       CUresult (*copy)(const struct gb_transfer *part, CUstream stream,
-					bool blocking),
+/* The bytes of @t from @start to before @end. */
+static CUresult copy_now(struct gb_transfer t, size_t start, size_t end, CUstream stream,
+			 bool blocking, gb_copy_fn copy)
+{
+	CUresult err;
+
+	if (start == end)
+		return CUDA_SUCCESS;
+	t.dst.addr += start;
+	t.src.addr += start;
+	t.width = end - start;
+	err = gb_await_transfer(&t);
+	return err ? err : copy(&t, stream, blocking);
+}
+
+bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocking, gb_copy_fn copy,
 		       CUresult *err)
 {
-	struct gb_transfer part = *t;
 	struct gb_mapped source;
+	size_t done = 0;
 
 	if (!can_be_put_off(t, stream, &source))
 		return false;
 	*err = CUDA_SUCCESS;
-	for (size_t left = t->width; !*err && left; left -= part.width) {
-		part.width = left;
-		if (!put_off_part(part.dst.addr, &part.width, &source)) {
-			*err = gb_await_transfer(&part);
-			if (!*err)
-				*err = copy(&part, stream, blocking);
+	for (size_t at = 0, size; !*err && at < t->width; at += size) {
+		size = t->width - at;
+		if (put_off_part(t->dst.addr + at, &size, &source)) {
+			*err = copy_now(*t, done, at, stream, blocking, copy);
+			done = at + size;
 		}
-		part.dst.addr += part.width;
-		part.src.addr += part.width;
-		source.at += part.width;
-		source.size -= part.width;
+		source.at += size;
+		source.size -= size;
 	}
+	if (!*err)
+		*err = copy_now(*t, done, t->width, stream, blocking, copy);
 	return true;
 }
 
