@@ -49,6 +49,7 @@ def test_a_wait_for_the_crew(run, case):
         "a_step_waits unseen",
         "a_step_waits uncertified",
         pytest.param("a_step_waits unreadable", marks=pytest.mark.sim_only),
+        "what_follows_a_tensor_is_waited_for",
         "an_earlier_graph_waits",
         "a_copy_waits on_the_gpu",
         "a_later_write_wins file",

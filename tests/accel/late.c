@@ -22,6 +22,7 @@
 #define TOKEN ((struct step_shape){ .ids = 4 })
 #define USED ((size_t)LAYERS * PARTS)
 #define BALLAST 18
+#define BALLAST_SIZE (8 * MiB)
 #define PATH "model"
 /* So that no tensor is where it is in the buffer, or starts on a page. */
 #define HEADER 4321
@@ -84,17 +85,22 @@ static void await_reader(void)
 		CHECK_LE(waited, LONGEST_WAIT);
 }
 
+static void add_ballast(size_t count, size_t unit)
+{
+	for (size_t layer = LAYERS; layer < LAYERS + count; layer++) {
+		struct ggml_tensor *t = &model->ctx.tensors[model->ctx.count++];
+
+		snprintf(t->name, sizeof(t->name), "blk.%zu.ffn_up_exps.weight", layer);
+		t->type = GGML_TYPE_MXFP4;
+		stand_in_set_shape(t, unit, BALLAST_SIZE / EXPERTS / 256 / unit, 256, EXPERTS);
+	}
+}
+
 /* Its last tensors are never uploaded or used, and make it large enough to be late. */
 static void allocate_with(unsigned int flags, size_t unit)
 {
 	model = model_describe(MODEL_MOE | flags);
-	for (int layer = LAYERS; layer < LAYERS + BALLAST; layer++) {
-		struct ggml_tensor *t = &model->ctx.tensors[model->ctx.count++];
-
-		snprintf(t->name, sizeof(t->name), "blk.%d.ffn_up_exps.weight", layer);
-		t->type = GGML_TYPE_MXFP4;
-		stand_in_set_shape(t, unit, 1024 / unit, 256, EXPERTS);
-	}
+	add_ballast(BALLAST, unit);
 	CHECK(model_try_allocate(model, ggml_backend_cuda_buffer_type(0), MODEL_EMPTY | flags, 1));
 }
 
@@ -138,7 +144,7 @@ static void upload_from(char *mapping)
 	CHECK(!munmap(mapping, file_size));
 }
 
-static void prepare(unsigned int flags)
+static void open_gpu(void)
 {
 	cpu_set_t cpus;
 
@@ -147,6 +153,11 @@ static void prepare(unsigned int flags)
 		skip_case("needs two processors");
 	if (!gpu.ctx)
 		gpu = gpu_open(0);
+}
+
+static void prepare(unsigned int flags)
+{
+	open_gpu();
 	allocate_with(flags, 16);
 	write_file();
 }
@@ -231,6 +242,42 @@ static void a_step_waits(void)
 				      .layout = strcmp(kind, "packed") ? LAYOUT_LISTED :
 									 LAYOUT_PACKED });
 	finish();
+}
+
+static int read_past_the_end(void *tensor)
+{
+	gpu_compare(&gpu, ((struct ggml_tensor *)tensor)->data, BALLAST_SIZE + 512, 1);
+	return 0;
+}
+
+/* The first tensor ends with an extent, and the next is still to be read. */
+static void what_follows_a_tensor_is_waited_for(void)
+{
+	struct ggml_tensor *first;
+	struct graph *graph = graph_new();
+	int fd = creat(PATH, 0600);
+
+	open_gpu();
+	model = model_describe(MODEL_DENSE);
+	model->ctx.count = 0;
+	add_ballast(2 * BALLAST, 16);
+	CHECK(model_try_allocate(model, ggml_backend_cuda_buffer_type(0), MODEL_EMPTY, 1));
+	first = model->ctx.tensors;
+	file_size = HEADER + 2 * BALLAST_SIZE;
+	for (size_t i = 0; i < 2 * BALLAST_SIZE / sizeof(u64); i++)
+		((u64 *)model->shadow)[i] = gb_pattern_word(1, i);
+	CHECK(pwrite(fd, model->shadow, 2 * BALLAST_SIZE, HEADER) > 0 && !close(fd));
+	set_age(60);
+	held_from = HEADER + BALLAST_SIZE;
+	CU(cuMemcpyHtoD_v2(first->data, map_file(MAP_SHARED) + HEADER, 2 * BALLAST_SIZE));
+
+	release_soon();
+	graph_node(graph, GGML_OP_MUL_MAT, graph_tensor(graph, GGML_TYPE_F32, 0, 1, 1), first, NULL,
+		   NULL);
+	CU(graph_compute(graph, NULL, read_past_the_end, first));
+	CHECK(gpu_verdict(&gpu));
+	model_free(model);
+	gpu_close(&gpu);
 }
 
 static const struct ggml_tensor *last_experts(void)
@@ -504,6 +551,7 @@ static void watched(void)
 static const struct test_case cases[] = {
 	CASE(first_layers_run_early),
 	CASE(a_step_waits),
+	CASE(what_follows_a_tensor_is_waited_for),
 	CASE(an_earlier_graph_waits),
 	CASE(a_copy_waits),
 	CASE(a_later_write_wins),
