@@ -86,7 +86,7 @@ bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate
 	struct gb_premises ample = *given;
 	struct gb_estimate in_ram;
 	struct gb_sides *empty = &in_ram.at[GB_EMPTY], *usual = &in_ram.at[GB_USUAL];
-	struct gb_paged ours, engine;
+	struct gb_paged ours = { 0 }, engine;
 	struct gb_needs needs;
 	struct gb_load load;
 
