@@ -125,7 +125,7 @@ bool gb_history_note_locality(const struct gb_needs *needs, double locality)
 bool gb_history_note_speeds(const struct gb_premises *given)
 {
 	const struct gb_history *history = &given->history;
-	bool paged = history->paged_ours.decode;
+	bool paged = history->paged_ours.decode > 0;
 	struct gb_rates ours = paged ? history->paged_ours : history->ours;
 	struct gb_rates engine = paged ? history->paged_engine : history->engine;
 	char text[TEXT_MAX];
