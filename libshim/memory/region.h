@@ -69,6 +69,8 @@ struct gb_region {
 	bool may_be_late;    /* only while it is being placed */
 	bool refused;	     /* the last of those that was to arrive */
 	uint64_t first_step; /* see accel/early.c */
+	/* It had late extents, and RAM had room for their file too. Constant once it is placed. */
+	bool roomy;
 
 	/* See balance/usage.c. */
 	uint64_t steps;
