@@ -39,7 +39,6 @@ struct gb_backlog {
 	LIST_ENTRY(gb_backlog) link;
 	struct gb_region *region;
 	struct gb_disk_source *files;
-	bool crowded;  /* RAM has no room for both the file and its copy */
 	size_t needed; /* the job that was last waited for */
 	struct job jobs[];
 };
@@ -74,7 +73,7 @@ static void read_part(struct gb_backlog *backlog, struct job *job, const struct 
 	job->problem = gb_source_copy(part->file, part->at, part->to, part->size);
 	job->bad_file = part->file;
 	/* Otherwise the kernel would evict the oldest pages, which are the next to be read. */
-	if (backlog->crowded)
+	if (!backlog->region->roomy)
 		gb_source_forget(part->file, part->at, part->size);
 	gb_progress_advance(&backlog->region->tally, part->size);
 }
@@ -159,8 +158,8 @@ struct gb_backlog *gb_backlog_new(struct gb_region *region)
 				      .unannounced = tensor_bytes_in(region->layout, extent) };
 		gb_accounts.untouched += extent->size;
 	}
-	backlog->crowded =
-		gb_host_spare("", gb_accounts.unseen) < gb_accounts.untouched + region->weights;
+	region->roomy =
+		gb_host_spare("", gb_accounts.unseen) >= gb_accounts.untouched + region->weights;
 
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&backlogs, backlog, link);

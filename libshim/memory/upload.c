@@ -151,7 +151,7 @@ static void cool_source(const struct gb_transfer *t)
 	if (t->width < SMALLEST || t->rows * t->slices != 1 || !t->src.addr || !gb_accounts.ram.now)
 		return;
 	region = gb_region_find(t->dst.addr);
-	if (!region || !region->layout)
+	if (!region || !region->layout || region->roomy)
 		return;
 	/* Pinned memory cannot be evicted, and a model can come through it a MiB at a time. */
 	if (gb_memory_type(t->src.addr) || !gb_mapped_find((const void *)t->src.addr, &mapped))
