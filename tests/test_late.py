@@ -35,7 +35,10 @@ def test_the_first_layers_run_before_the_last_have_arrived(run):
 
 
 @with_threads
-@pytest.mark.parametrize("case", ["a_step_waits token", "a_copy_waits back", "ends_meanwhile free"])
+@pytest.mark.parametrize(
+    "case",
+    ["a_step_waits token", "a_copy_waits back", "zeros_are_put_off_too", "ends_meanwhile free"],
+)
 def test_a_wait_for_the_crew(run, case):
     late(run, *case.split())
 

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/crew.h"
@@ -15,10 +16,10 @@
 #define LONGEST_LULL 2000
 #define SMALLEST_PAGE (4 * KiB)
 
-/* The part of an upload that goes to one extent. */
+/* The part of an upload, or of a memset to zero, that goes to one extent. */
 struct part {
 	struct part *next;
-	const struct gb_disk_source *file;
+	const struct gb_disk_source *file; /* NULL for zeros */
 	size_t at, size;
 	char *to;
 };
@@ -95,7 +96,9 @@ static void work_on(struct gb_backlog *backlog, struct job *job)
 	}
 	for (struct part *part; (part = taken.parts); free(part)) {
 		taken.parts = part->next;
-		if (!job->problem)
+		if (!part->file)
+			memset(part->to, 0, part->size);
+		else if (!job->problem)
 			read_part(backlog, job, part);
 	}
 
@@ -217,20 +220,23 @@ bool gb_backlog_add(const struct gb_extent *extent, size_t offset, const struct 
 		    size_t size)
 {
 	struct gb_backlog *backlog = extent->region->backlog;
-	const struct gb_disk_source *file = gb_source_behind(&backlog->files, source, size);
-	struct part *part = file && gb_source_is_settled(file) ? malloc(sizeof(*part)) : NULL;
+	const struct gb_disk_source *file =
+		source ? gb_source_behind(&backlog->files, source, size) : NULL;
 	struct job *job = job_of(extent);
-	struct part **end = &job->parts;
+	struct part **end = &job->parts, *part;
 
+	if (source && (!file || !gb_source_is_settled(file)))
+		return false;
+	part = malloc(sizeof(*part));
 	if (!part)
 		return false;
-	*part = (struct part){ NULL, file, source->at, size,
+	*part = (struct part){ NULL, file, source ? source->at : 0, size,
 			       (char *)extent->backing.home + (offset - extent->offset) };
 	pthread_mutex_lock(&lock);
 	while (*end)
 		end = &(*end)->next;
 	*end = part;
-	job->unannounced = sub_floor(job->unannounced, size);
+	job->unannounced = sub_floor(job->unannounced, source ? size : 0);
 	pthread_mutex_unlock(&lock);
 	gb_crew_assign(chore);
 	return true;

@@ -19,9 +19,9 @@ bool gb_backlog_start(void);
 void gb_backlog_free(struct gb_backlog *backlog);
 
 /*
- * Has the first @size bytes of @source read to @offset in the region, after all that was added
- * before. They are in the late @extent. False, with nothing added, unless that is sure to give the
- * bytes that @source has now, or to be found out.
+ * Has the first @size bytes of @source, or zeros if that is NULL, put at @offset in the region
+ * after all that was added before. They are in the late @extent. False, with nothing added, unless
+ * that is sure to give the bytes that @source has now, or to be found out.
  */
 bool gb_backlog_add(const struct gb_extent *extent, size_t offset, const struct gb_mapped *source,
 		    size_t size);

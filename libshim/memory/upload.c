@@ -69,13 +69,19 @@ static bool has_late_part(struct gb_range range)
 	return found;
 }
 
-/* CUDA reads pageable memory during the call, so the stream has no say in what the source holds. */
+/*
+ * ggml clears the padding of each tensor before it uploads any. CUDA reads pageable memory during
+ * the call, so the stream has no say in what the source holds.
+ */
 static bool can_be_put_off(const struct gb_transfer *t, CUstream stream, struct gb_mapped *source)
 {
-	return t->width >= SMALLEST && t->rows == 1 && t->slices == 1 && !t->batched &&
-	       t->src.addr && gb_region_find(t->dst.addr) &&
-	       !(gb_any_capture_open() && gb_stream_capturing(stream)) &&
-	       !gb_memory_type(t->src.addr) && has_late_part(gb_transfer_written(t)) &&
+	if (!t->width || t->rows != 1 || t->slices != 1 || t->batched ||
+	    !gb_region_find(t->dst.addr) || (gb_any_capture_open() && gb_stream_capturing(stream)))
+		return false;
+	if (t->fill)
+		return !t->pattern && has_late_part(gb_transfer_written(t));
+	return t->width >= SMALLEST && t->src.addr && !gb_memory_type(t->src.addr) &&
+	       has_late_part(gb_transfer_written(t)) &&
 	       gb_mapped_find((const void *)t->src.addr, source) && t->width <= source->size;
 }
 
@@ -107,7 +113,7 @@ static CUresult copy_now(struct gb_transfer t, size_t start, size_t end, CUstrea
 	if (start == end)
 		return CUDA_SUCCESS;
 	t.dst.addr += start;
-	t.src.addr += start;
+	t.src.addr += t.fill ? 0 : start;
 	t.width = end - start;
 	err = gb_await_transfer(&t);
 	return err ? err : copy(&t, stream, blocking);
@@ -116,7 +122,7 @@ static CUresult copy_now(struct gb_transfer t, size_t start, size_t end, CUstrea
 bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocking, gb_copy_fn copy,
 		       CUresult *err)
 {
-	struct gb_mapped source;
+	struct gb_mapped source = { 0 };
 	size_t done = 0;
 
 	if (!can_be_put_off(t, stream, &source))
@@ -124,12 +130,12 @@ bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocki
 	*err = CUDA_SUCCESS;
 	for (size_t at = 0, size; !*err && at < t->width; at += size) {
 		size = t->width - at;
-		if (put_off_part(t->dst.addr + at, &size, &source)) {
+		if (put_off_part(t->dst.addr + at, &size, t->fill ? NULL : &source)) {
 			*err = copy_now(*t, done, at, stream, blocking, copy);
 			done = at + size;
 		}
 		source.at += size;
-		source.size -= size;
+		source.size = sub_floor(source.size, size);
 	}
 	if (!*err)
 		*err = copy_now(*t, done, t->width, stream, blocking, copy);

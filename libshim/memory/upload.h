@@ -14,8 +14,9 @@ CUresult gb_await_transfer(const struct gb_transfer *t);
 typedef CUresult (*gb_copy_fn)(const struct gb_transfer *part, CUstream stream, bool blocking);
 
 /*
- * If @t is an upload from a mapped file into late extents, leaves those to the crew. It has @copy
- * make each other part, and returns true with the result in @err. Otherwise it does nothing.
+ * If @t is an upload from a mapped file into late extents, or clears some, leaves those to the
+ * crew. It has @copy make each other part, and returns true with the result in @err. Otherwise it
+ * does nothing.
  */
 bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocking, gb_copy_fn copy,
 		       CUresult *err);

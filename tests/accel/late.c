@@ -354,6 +354,27 @@ static void a_later_write_wins(void)
 	finish();
 }
 
+/* They return while the reads are held, and take effect in the order of their calls. */
+static void zeros_are_put_off_too(void)
+{
+	const struct ggml_tensor *t, *first;
+
+	prepare(0);
+	held_from = 0;
+	first = model->parts[0][UP];
+	t = last_experts();
+	CU(cuMemsetD8_v2(first->data, 0, ggml_nbytes(first)));
+	upload_from(map_file(MAP_SHARED));
+	await_reader();
+	/* From the layer before, so that some of it is in VRAM. */
+	first = model->parts[LAYERS - 2][DOWN];
+	memset(model_shadow(model, first->data + 1), 0, t->data + 100 - first->data);
+	CU(cuMemsetD8Async(first->data + 1, 0, t->data + 100 - first->data, gpu.stream));
+	CU(cuStreamSynchronize(gpu.stream));
+	release();
+	finish();
+}
+
 /* The model spills only because of @rival, and the first launch after its free moves all in. */
 static void a_move_waits(void)
 {
@@ -555,6 +576,7 @@ static const struct test_case cases[] = {
 	CASE(an_earlier_graph_waits),
 	CASE(a_copy_waits),
 	CASE(a_later_write_wins),
+	CASE(zeros_are_put_off_too),
 	CASE(a_move_waits),
 	CASE(another_model_is_served),
 	CASE(all_arrive_by_themselves),
