@@ -12,8 +12,12 @@
 #include "disk/source.h"
 #include "host/hostmem.h"
 
-/* In milliseconds. After so long without an upload, the engine has left the rest out. */
+/*
+ * In milliseconds. After so long without an upload, the engine has left the rest out. The first can
+ * be long in coming, as other buffers may be loaded before it.
+ */
 #define LONGEST_LULL 2000
+#define LONGEST_START 60000
 #define SMALLEST_PAGE (4 * KiB)
 
 /* The part of an upload, or of a memset to zero, that goes to one extent. */
@@ -242,17 +246,24 @@ bool gb_backlog_add(const struct gb_extent *extent, size_t offset, const struct 
 	return true;
 }
 
-bool gb_backlog_is_through(const struct gb_extent *extent)
+bool gb_backlog_is_idle(struct gb_backlog *backlog)
 {
-	uint64_t stirred = extent->region->tally.stirred;
-	const struct job *job = job_of(extent);
-	bool through;
+	bool idle = true;
 
 	pthread_mutex_lock(&lock);
-	through = !has_work(job) && !job->busy &&
-		  (!job->unannounced || gb_now() - stirred > LONGEST_LULL);
+	for (size_t i = 0; i < backlog->region->count; i++)
+		idle &= !has_work(&backlog->jobs[i]) && !backlog->jobs[i].busy;
 	pthread_mutex_unlock(&lock);
-	return through;
+	return idle;
+}
+
+bool gb_backlog_expects_more(const struct gb_extent *extent)
+{
+	const struct gb_load_part *tally = &extent->region->tally;
+	uint64_t stirred = tally->stirred;
+
+	return job_of(extent)->unannounced &&
+	       gb_now() - stirred < (tally->done ? LONGEST_LULL : LONGEST_START);
 }
 
 /* The upload has returned long ago, so there is no call that could fail instead. */

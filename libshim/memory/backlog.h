@@ -26,8 +26,11 @@ void gb_backlog_free(struct gb_backlog *backlog);
 bool gb_backlog_add(const struct gb_extent *extent, size_t offset, const struct gb_mapped *source,
 		    size_t size);
 
-/* Whether no work is left for @extent, and no more is expected. */
-bool gb_backlog_is_through(const struct gb_extent *extent);
+/* Whether no work is left, for now. */
+bool gb_backlog_is_idle(struct gb_backlog *backlog);
+
+/* Whether the engine is likely to upload more into @extent. */
+bool gb_backlog_expects_more(const struct gb_extent *extent);
 
 /*
  * Does what is left for @extent, or waits for the thread that is doing it. The crew goes on with

@@ -175,15 +175,21 @@ CUresult gb_late_await_all(CUcontext ctx)
 	return err;
 }
 
-/* After a refusal it is left to whoever needs the weights, and can be told of an error. */
+/*
+ * Only once the crew has finished. To move pages takes a lock of the kernel's, which the engine
+ * holds for a second while it unmaps its file, and the crew's faults would queue behind that wait.
+ * After a refusal the rest is left to whoever needs the weights, and can be told of an error.
+ */
 void gb_late_collect(void)
 {
 	uint64_t end = gb_now() + LONGEST_COLLECTION;
 
 	gb_for_each_late_region(region) {
+		if (!gb_backlog_is_idle(region->backlog))
+			continue;
 		gb_for_each_extent(extent, region)
 			if (extent->backing.late && !region->refused && gb_now() < end &&
-			    gb_backlog_is_through(extent))
+			    !gb_backlog_expects_more(extent))
 				gb_late_await_extent(extent);
 	}
 }
