@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -53,6 +54,19 @@ GB_EXPORT ssize_t pread(int fd, void *to, size_t size, off_t at)
 	bytes_read += size;
 	errno = read_error;
 	return errno ? -1 : real(fd, to, size, at);
+}
+
+/* A small machine gets a crew of several too, unless it is to have @one_processor. */
+static atomic_bool one_processor;
+
+GB_EXPORT int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *set)
+{
+	CPU_ZERO_S(size, set);
+	if (!one_processor && syscall(SYS_sched_getaffinity, pid, size, set) < 0)
+		return -1;
+	for (int cpu = 0; CPU_COUNT_S(size, set) < (one_processor ? 1 : 4); cpu++)
+		CPU_SET_S(cpu, size, set);
+	return 0;
 }
 
 static size_t place_of(const struct ggml_tensor *t)
@@ -146,11 +160,6 @@ static void upload_from(char *mapping)
 
 static void open_gpu(void)
 {
-	cpu_set_t cpus;
-
-	CHECK(!sched_getaffinity(0, sizeof(cpus), &cpus));
-	if (CPU_COUNT(&cpus) < 2)
-		skip_case("needs two processors");
 	if (!gpu.ctx)
 		gpu = gpu_open(0);
 }
@@ -381,7 +390,7 @@ static void a_move_waits(void)
 	CUdeviceptr rival;
 	struct step *step;
 
-	gpu = gpu_open(0);
+	open_gpu();
 	rival = gpu_alloc(300 * MiB);
 	load_up_to(2, 0);
 	step = step_new(model, TOKEN);
@@ -399,7 +408,7 @@ static void another_model_is_served(void)
 	struct step *step;
 	CUgraphExec graph;
 
-	gpu = gpu_open(0);
+	open_gpu();
 	first = model_load(MODEL_MOE, 2);
 	step = step_new(first, TOKEN);
 	step_run(step, NULL, 1);
@@ -506,13 +515,10 @@ static void unclear(void)
 {
 	const char *what = case_arg(0);
 	char *mapping;
-	cpu_set_t one;
 	int fd;
 
-	gpu = gpu_open(0);
-	CPU_ZERO(&one);
-	CPU_SET(sched_getcpu(), &one);
-	CHECK(strcmp(what, "one_processor") != 0 || !sched_setaffinity(0, sizeof(one), &one));
+	open_gpu();
+	one_processor = !strcmp(what, "one_processor");
 	allocate_with(0, strcmp(what, "floats") ? 16 : 2);
 	write_file();
 	/* A write so soon after the last could leave its date as it is. */
