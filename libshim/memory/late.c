@@ -44,8 +44,7 @@ CUresult gb_late_begin(struct gb_region *region)
 	if (!region->backlog)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	gb_late_regions++;
-	/* With no other thread there is nothing to gain, and a failure is still the allocation's.
-	 */
+	/* Without a thread nothing is gained by being late. */
 	return gb_backlog_start() ? CUDA_SUCCESS : gb_late_await(region, region->range);
 }
 
@@ -120,8 +119,7 @@ static CUresult give_to_gpu(struct gb_extent *extent)
 			err = replace(extent, addr);
 		if (err == CUDA_ERROR_OUT_OF_MEMORY)
 			gb_error(
-				"the driver has refused the RAM for weights that were being loaded; "
-				"free some RAM, or use a smaller model");
+				"the driver has refused the RAM for weights that were being loaded; free some RAM, or use a smaller model");
 	}
 	gb_restore_capture_mode(mode);
 	gb_pop_context();
