@@ -32,6 +32,7 @@ bool gb_accel_start(struct gb_accel *accel, struct gb_device *dev, CUcontext ctx
 
 void gb_accel_stop(struct gb_accel *accel, bool alive)
 {
+	gb_clerk_stop(accel->helpers.clerk);
 	while (accel->models) {
 		struct gb_model *model = accel->models;
 
@@ -49,6 +50,8 @@ void gb_accel_stop(struct gb_accel *accel, bool alive)
 	accel->verify.wanted = accel->served = accel->unserved = 0;
 	accel->latest = (struct gb_lookup){ 0 };
 	accel->broken = accel->cache_wanted = accel->experts_foreign = false;
+	accel->lending.settled = accel->lending.lent = false;
+	accel->lending.calm = 0;
 	accel->ctx = NULL;
 	gb_accels_started--;
 }
