@@ -118,7 +118,10 @@ bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate
 	needs = gb_needs_at(&given->needs, in_ram.context);
 	load = gb_load_of(given, &needs, GB_USUAL);
 	usual->ours.paged = true;
-	in_ram.ours.decode = gb_decode_ours(&load, &usual->ours, usual->hit_rate[GB_HITS_EXPECTED]);
+	usual->ours.lent = 0;
+	in_ram.ours.decode =
+		gb_decode_ours(&load, &usual->ours,
+			       gb_hit_rate(gb_share_cached(&usual->ours), gb_locality_of(given)));
 	engine = page_engine(given, &usual->engine);
 	estimate->ours = rates_with(given, &load, &ours, in_ram.ours);
 	estimate->engine = rates_with(given, &load, &engine, in_ram.engine);

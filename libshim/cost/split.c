@@ -166,7 +166,7 @@ bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, siz
 	struct gb_limits limits = limits_for(needs, room);
 	struct pieces pieces;
 	struct gb_cut cut;
-	size_t far_kv = 0;
+	size_t far_kv = 0, slack = gb_slack_size(room->vram, GRANULE);
 
 	if (!cut_up(&pieces, needs, room->vram, kv_in_use))
 		return false;
@@ -186,6 +186,9 @@ bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, siz
 		split->staged += far_kv;
 		split->staged_kv = far_kv;
 	}
+	if (split->cache)
+		split->lent = slack - gb_settled_slack(slack) +
+			      (far_kv ? 0 : min_size(limits.expert_buffers, split->buffers));
 	free(pieces.at);
 	return true;
 }

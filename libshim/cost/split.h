@@ -26,6 +26,8 @@ struct gb_split {
 	struct gb_share weights, experts, kv; /* @weights are those that are not routed */
 	size_t scratch, buffers, cache;	      /* all in VRAM */
 
+	size_t lent; /* what @cache gains while decoding, from @buffers and the slack */
+
 	/* Of what is in RAM, the bytes that every step reads, by path. Experts come on top. */
 	size_t staged, in_place;
 	size_t staged_kv; /* part of the first */

@@ -66,7 +66,7 @@ double gb_locality(double cached, double hit_rate)
 
 double gb_share_cached(const struct gb_split *split)
 {
-	return split->cache ? ratio(split->cache, split->experts.ram) : 0;
+	return split->cache ? ratio(split->cache + split->lent, split->experts.ram) : 0;
 }
 
 static size_t columns_of(const struct gb_load *load)

@@ -38,6 +38,7 @@ __attribute__((destructor)) static void remember(void)
 		return;
 	counted = gb_stats_gpu();
 	placed.cache = gb_accounts.cache.peak;
+	placed.lent = 0;
 	cached = gb_share_cached(&placed);
 	if (counted.lookups > LEAST_TOKENS * needs.layers * needs.experts_used &&
 	    cached > LEAST_SHARE && cached < MOST_SHARE)
