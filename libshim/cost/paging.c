@@ -85,8 +85,8 @@ bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate
 {
 	struct gb_premises ample = *given;
 	struct gb_estimate in_ram;
-	struct gb_sides *usual = &in_ram.at[GB_USUAL];
-	struct gb_paged ours, engine;
+	struct gb_sides *empty = &in_ram.at[GB_EMPTY], *usual = &in_ram.at[GB_USUAL];
+	struct gb_paged ours = { 0 }, engine;
 	struct gb_needs needs;
 	struct gb_load load;
 
@@ -106,11 +106,22 @@ bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate
 	};
 	if (!given->speeds.disk || !in_ram.ours.decode)
 		return true;
+	if (given->history.paged_ours.decode) {
+		estimate->measured = true;
+		estimate->ours = gb_corrected(given->history.paged_ours,
+					      empty->speed[GB_HITS_EXPECTED], in_ram.ours);
+		estimate->engine = gb_corrected(given->history.paged_engine, empty->engine_speed,
+						in_ram.engine);
+		return true;
+	}
 
 	needs = gb_needs_at(&given->needs, in_ram.context);
 	load = gb_load_of(given, &needs, GB_USUAL);
 	usual->ours.paged = true;
-	in_ram.ours.decode = gb_decode_ours(&load, &usual->ours, usual->hit_rate[GB_HITS_EXPECTED]);
+	usual->ours.lent = 0;
+	in_ram.ours.decode =
+		gb_decode_ours(&load, &usual->ours,
+			       gb_hit_rate(gb_share_cached(&usual->ours), gb_locality_of(given)));
 	engine = page_engine(given, &usual->engine);
 	estimate->ours = rates_with(given, &load, &ours, in_ram.ours);
 	estimate->engine = rates_with(given, &load, &engine, in_ram.engine);

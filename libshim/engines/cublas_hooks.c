@@ -5,6 +5,8 @@
 #include "base/shim.h"
 #include "engines/cublas.h"
 #include "engines/torch_work.h"
+#include "memory/late.h"
+#include "memory/upload.h"
 
 #define CUBLAS_STATUS_NOT_INITIALIZED 1
 /* A power of two, above the places from which PyTorch calls. */
@@ -85,6 +87,9 @@ static void stage(struct call *call, const void *output, CUstream stream)
 	/* cuBLAS is built for the legacy default stream. */
 	product->stream = stream ? stream : CU_STREAM_LEGACY;
 	product->output = (CUdeviceptr)output;
+	for (int i = 0; i < GB_INPUTS; i++)
+		if (gb_any_late() && gb_await_range(call->inputs[i]))
+			return;
 	call->announced = may_stream();
 	if (call->announced) {
 		for (int i = 0; i < GB_INPUTS; i++)

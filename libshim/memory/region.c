@@ -8,8 +8,8 @@
 #include "budget/spares.h"
 #include "memory/disk.h"
 #include "memory/extent.h"
+#include "memory/late.h"
 #include "memory/tensors.h"
-#include "status/progress.h"
 #include "status/publish.h"
 
 /* Changed under both locks. A region is added with the gate open, so its readers need one too. */
@@ -199,13 +199,15 @@ static CUresult place_extents(struct gb_region *region)
 		return err;
 	region->range.start = addr;
 	err = gb_shrinkers_admit(region);
+	region->may_be_late = gb_may_be_late(region);
 	for (size_t i = 0; !err && i < region->count; i++) {
 		err = gb_extent_back(&region->extents[i], region->extents[i].first_place);
 		/* This can take seconds, for which the watcher is locked out. */
-		if (region->weights && gb_has_spilled())
+		if (region->weights && gb_progress_is_due())
 			gb_publish();
 	}
-	return err;
+	region->may_be_late = false;
+	return err ? err : gb_late_begin(region);
 }
 
 static bool is_described(const struct gb_region *region)
@@ -270,7 +272,7 @@ CUresult gb_region_place(struct gb_region *region)
 {
 	CUresult err;
 
-	gb_progress_expect(region->weights);
+	gb_progress_expect(&region->tally, region->weights);
 	err = place_imported(region) ? CUDA_SUCCESS : place_extents(region);
 	if (!err && publish(region))
 		return CUDA_SUCCESS;
@@ -314,10 +316,10 @@ void gb_region_release(struct gb_region *region, bool alive)
 {
 	bool pushed = alive && !gb_region_enter(region);
 
+	gb_late_end(region);
 	gb_for_each_extent(extent, region)
 		extent->backing.orphaned |= !alive;
-	if (region->weights)
-		gb_progress_end();
+	gb_progress_forget(&region->tally);
 	if (region->extents[0].stays)
 		region->dev->fixed_ram -= region->range.size;
 	if (gb_region_find(region->range.start) == region) {

@@ -13,6 +13,7 @@
 #include "memory/arena.h"
 #include "memory/pause.h"
 #include "policy/heat.h"
+#include "status/progress.h"
 
 struct gb_extent {
 	struct gb_region *region;
@@ -51,9 +52,10 @@ struct gb_region {
 	bool outlives; /* that context; see memory/heirs.h */
 	LIST_ENTRY(gb_region) link, described_link;
 
-	struct gb_layout *layout; /* owned; NULL if no adapter described it */
-	size_t weights;		  /* the bytes of its tensors, if they are a model's; or 0 */
-	const void *owner;	  /* the engine's name for it */
+	struct gb_layout *layout;  /* owned; NULL if no adapter described it */
+	size_t weights;		   /* the bytes of its tensors, if they are a model's; or 0 */
+	struct gb_load_part tally; /* of those bytes */
+	const void *owner;	   /* the engine's name for it */
 	enum gb_trust trust;
 	struct gb_slab *slab; /* owned; NULL unless small allocations share it */
 
@@ -64,6 +66,15 @@ struct gb_region {
 	size_t cache_floor; /* the least that @cache may be */
 	struct gb_arena cache;
 	struct gb_pager *pager;
+
+	/* See late.h. These are read only under gb_core_lock. */
+	struct gb_backlog *backlog; /* NULL unless it has @late extents */
+	size_t late;
+	bool may_be_late;    /* only while it is being placed */
+	bool refused;	     /* the last of those that was to arrive */
+	uint64_t first_step; /* see accel/early.c */
+	/* It had late extents, and RAM had room for their file too. Constant once it is placed. */
+	bool roomy;
 
 	/* See balance/usage.c. */
 	uint64_t steps;
