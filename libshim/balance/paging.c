@@ -35,7 +35,7 @@ struct naming {
 static struct pager {
 	uint64_t reviewed;
 	size_t debt, waste; /* see may_tidy() */
-	bool missed;	    /* since then, something has been used outside VRAM */
+	bool missed;	    /* since then, something has been streamed or read in place */
 	bool wanted;	    /* the work in hand waits for a page-in */
 	bool graphs_moved;  /* what graphs use may be outside VRAM, or outranked */
 	bool has_graphs;
@@ -193,7 +193,7 @@ static void use_extents(const struct named *named, enum gb_use_kind kind, bool c
 			want(extent, clock);
 	}
 	gb_use_done(clock, &named->tensor->use, spilled, before);
-	pager->missed |= spilled;
+	pager->missed |= spilled && kind != GB_USE_WORK;
 	pager->has_graphs |= captured;
 	pager->graphs_moved |= captured;
 }
@@ -230,12 +230,15 @@ static bool is_vacant(const struct gb_extent *extent)
 	return vacant;
 }
 
-static void rerank_extent(struct gb_extent *extent, const struct gb_use_clock *clock)
+static void rerank_extent(struct gb_extent *extent, const struct gb_use_clock *clock, bool tidies)
 {
-	bool vacant =
-		!extent->use.gap && gb_use_is_absent(clock, &extent->use) && is_vacant(extent);
-	struct gb_standing standing =
-		gb_use_standing(clock, &extent->use, is_spilled(extent), vacant);
+	struct gb_situation situation = {
+		.spilled = is_spilled(extent),
+		.vacant = !extent->use.gap && gb_use_is_absent(clock, &extent->use) &&
+			  is_vacant(extent),
+		.waits = is_spilled(extent) && !tidies && extent->use.kind != GB_USE_WORK,
+	};
+	struct gb_standing standing = gb_use_standing(clock, &extent->use, situation);
 
 	if (!is_spilled(extent))
 		extent->asked = 0;
@@ -246,14 +249,15 @@ static void rerank_extent(struct gb_extent *extent, const struct gb_use_clock *c
 	gb_extent_rank(extent);
 }
 
-static void rerank(struct gb_device *dev)
+/* Unless it @tidies, no weights come back: in a VAE they would take what its next layer needs. */
+static void rerank(struct gb_device *dev, bool tidies)
 {
 	const struct gb_use_clock *clock = clock_of(dev);
 
 	gb_for_each_region(region, dev)
 		if (region->paged)
 			gb_for_each_extent(extent, region)
-				rerank_extent(extent, clock);
+				rerank_extent(extent, clock, tidies);
 }
 
 /* The bytes that are outside VRAM, and outrank some that are in it. */
@@ -283,21 +287,32 @@ static bool may_tidy(struct gb_device *dev)
 	return true;
 }
 
+static bool review(struct gb_device *dev)
+{
+	struct pager *pager = &pagers[dev->ordinal];
+	uint64_t elapsed = dev->clock.now - pager->reviewed;
+
+	if (!pager->missed || elapsed <= dev->clock.window / 2)
+		return false;
+	pager->debt = sub_floor(pager->debt, elapsed / TIDYING_SHARE);
+	pager->reviewed = dev->clock.now;
+	pager->missed = false;
+	rerank(dev, true);
+	return may_tidy(dev);
+}
+
 static void act(struct gb_device *dev)
 {
 	struct pager *pager = &pagers[dev->ordinal];
-	bool reviews = pager->missed && dev->clock.now - pager->reviewed > dev->clock.window / 2;
+	bool tidies = review(dev);
 
-	if (!pager->wanted && !reviews)
+	if (!tidies && !pager->wanted)
 		return;
-	pager->debt = sub_floor(pager->debt, (dev->clock.now - pager->reviewed) / TIDYING_SHARE);
-	rerank(dev);
-	if (pager->wanted || may_tidy(dev)) {
-		gb_rebalance_soon(dev);
-		pager->graphs_moved = pager->has_graphs;
-	}
-	pager->reviewed = dev->clock.now;
-	pager->wanted = pager->missed = false;
+	if (!tidies)
+		rerank(dev, false);
+	gb_rebalance_soon(dev);
+	pager->graphs_moved = pager->has_graphs;
+	pager->wanted = false;
 }
 
 /* A hook can be re-entered from inside the gate, where it must not wait for gb_core_lock. */
@@ -350,7 +365,7 @@ void gb_paging_replay(void)
 		if (!pager->graphs_moved)
 			continue;
 		pager->graphs_moved = false;
-		rerank(dev);
+		rerank(dev, true);
 		if (misplaced(dev))
 			gb_rebalance_soon(dev);
 	}

@@ -5,6 +5,7 @@
 #include "budget/backends.h"
 #include "budget/loans.h"
 #include "budget/shrinker.h"
+#include "budget/spares.h"
 #include "cuda/unseen.h"
 #include "memory/exchange.h"
 #include "memory/extent.h"
@@ -110,6 +111,11 @@ static size_t cut_zones(struct gb_plan *plan, struct gb_limits limits, size_t ra
 	return taken + add_zone(plan, GB_RAM, gb_ranking_size(&dev->ranking));
 }
 
+static size_t ram_room(const struct gb_device *dev, const struct gb_region *incoming)
+{
+	return dev->pages && !incoming ? gb_ram_room_lately(dev) : gb_ram_room(dev);
+}
+
 void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_region *incoming,
 		  bool use_slack)
 {
@@ -121,7 +127,7 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 	drop_fixed(dev);
 	plan->dev = dev;
 	held = dev->ranking.held[GB_RAM] + disk.yielding;
-	room = sub_floor(held + gb_ram_room(dev), disk.required);
+	room = sub_floor(held + ram_room(dev, incoming), disk.required);
 	ram = cut_zones(plan, limits, room);
 	/* A self-test may take a backend, and its room, away. */
 	if (ram) {
@@ -133,7 +139,7 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 			cut_zones(plan, limits, 0);
 			usable = !plan->cut.fits && gb_ram_usable(dev, GB_AT_LENGTH);
 		}
-		room = usable ? sub_floor(held + gb_ram_room(dev), disk.required) : 0;
+		room = usable ? sub_floor(held + ram_room(dev, incoming), disk.required) : 0;
 		ram = cut_zones(plan, limits, room);
 	}
 	plan->cut.spare += caches.required;

@@ -2,6 +2,7 @@
 
 #include "balance/plan.h"
 #include "balance/state.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "budget/budget.h"
@@ -50,6 +51,7 @@ static void note_result(struct gb_device *dev, size_t before, bool urgent)
 static void follow_fresh_plan(struct gb_device *dev, bool grow, bool urgent)
 {
 	size_t before = dev->vram, budget;
+	uint64_t start = gb_now();
 	struct gb_plan plan;
 
 	if (urgent) {
@@ -68,8 +70,9 @@ static void follow_fresh_plan(struct gb_device *dev, bool grow, bool urgent)
 		gb_balances[dev->ordinal].sized = newest_region(dev);
 	note_result(dev, before, urgent);
 	dev->budget = budget;
-	gb_info("GPU %d holds %s of VRAM, of a budget of %s, and %s of RAM", dev->ordinal,
-		GB_SIZE(dev->vram), GB_SIZE(dev->budget), GB_SIZE(dev->ram));
+	gb_info("GPU %d holds %s of VRAM, of a budget of %s, and %s of RAM, after %llu ms",
+		dev->ordinal, GB_SIZE(dev->vram), GB_SIZE(dev->budget), GB_SIZE(dev->ram),
+		(unsigned long long)(gb_now() - start));
 }
 
 void gb_rebalance(struct gb_device *dev, bool at_launch, enum gb_patience patience)

@@ -11,6 +11,7 @@
 #include "base/loader.h"
 #include "base/log.h"
 #include "budget/accounts.h"
+#include "budget/spares.h"
 #include "cuda/captures.h"
 
 /* Freed blocks may add this fraction of the VRAM to the most that has been live. */
@@ -46,7 +47,8 @@ bool gb_torch_allocator_has(const void *code)
 
 static size_t held(void)
 {
-	return gb_accounts.vram.now + gb_accounts.ram.now + gb_accounts.peer.now;
+	return sub_floor(gb_accounts.vram.now + gb_accounts.ram.now + gb_accounts.peer.now,
+			 gb_spare_ram);
 }
 
 /* All of Python's stable ABI. False if the call raised, as it does inside a private pool. */

@@ -84,7 +84,7 @@ static void start_paging(struct gb_region *region)
 	struct gb_standing standing;
 
 	gb_use_begin(clock, &use, region->range.size);
-	standing = gb_use_standing(clock, &use, false, false);
+	standing = gb_use_standing(clock, &use, (struct gb_situation){ 0 });
 	region->paged = true;
 	gb_for_each_extent(extent, region) {
 		extent->use = use;

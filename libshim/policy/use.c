@@ -14,12 +14,30 @@
 /* Of the ages, so that what is in VRAM comes before what is not. */
 #define SPILLED_AGE ((uint64_t)1 << 62)
 
+/* Until a step has been measured, it is taken to go through all the memory more than twice. */
+static uint64_t longest_step(const struct gb_use_clock *clock)
+{
+	return max_size(clock->total * 5 / 2, clock->step + clock->step / 4);
+}
+
+/*
+ * Each tensor has a say by its size, so that a workspace which returns in every layer has little.
+ * Nor may one that returns once an image, as a text encoder's do, make a step seem that long.
+ */
+static void note_step(struct gb_use_clock *clock, uint64_t length, size_t size)
+{
+	double weight = (double)size / (double)(size + clock->window);
+
+	length = min_size(length, 2 * longest_step(clock));
+	clock->step = (uint64_t)((double)clock->step * (1 - weight) + (double)length * weight);
+}
+
 static void note_return(struct gb_use_clock *clock, struct gb_tensor_use *tensor)
 {
 	uint64_t oldest = tensor->returned[GB_VISITS_A_STEP - 1];
 
 	if (oldest)
-		clock->step = clock->now - oldest;
+		note_step(clock, clock->now - oldest, tensor->size);
 	for (int i = GB_VISITS_A_STEP - 1; i; i--)
 		tensor->returned[i] = tensor->returned[i - 1];
 	tensor->returned[0] = clock->now;
@@ -105,12 +123,6 @@ void gb_use_begin(struct gb_use_clock *clock, struct gb_extent_use *extent, size
 	*extent = (struct gb_extent_use){ .used = now, .worked = now, .returned = now };
 }
 
-/* Until a step has been measured, it is taken to go through all the memory more than twice. */
-static uint64_t longest_step(const struct gb_use_clock *clock)
-{
-	return max_size(clock->total * 5 / 2, clock->step + clock->step / 8);
-}
-
 static void note_absence(const struct gb_use_clock *clock, struct gb_extent_use *extent,
 			 bool regular)
 {
@@ -191,9 +203,11 @@ static bool is_idle(const struct gb_use_clock *clock, const struct gb_extent_use
 }
 
 struct gb_standing gb_use_standing(const struct gb_use_clock *clock,
-				   const struct gb_extent_use *extent, bool spilled, bool vacant)
+				   const struct gb_extent_use *extent,
+				   struct gb_situation situation)
 {
-	enum gb_use_kind kind = is_idle(clock, extent, vacant) ? GB_USE_IDLE : extent->kind;
+	enum gb_use_kind kind =
+		is_idle(clock, extent, situation.vacant) ? GB_USE_IDLE : extent->kind;
 	uint64_t age = SPILLED_AGE - 1 - or_replay(clock, extent, extent->worked);
 
 	/* Until a pass has been completed, nothing says that it will be read again. */
@@ -201,8 +215,7 @@ struct gb_standing gb_use_standing(const struct gb_use_clock *clock,
 		kind = GB_USE_OTHER;
 	if (kind == GB_USE_DENSE)
 		age = extent->spread;
-	else if (kind != GB_USE_WORK && spilled)
+	else if (kind != GB_USE_WORK && situation.spilled)
 		age += SPILLED_AGE;
-	return (struct gb_standing){ gb_rank(GB_HEAT_UNKNOWN, UINT32_MAX - GB_USE_IDLE + kind),
-				     age };
+	return (struct gb_standing){ gb_use_rank(kind, situation.waits), age };
 }

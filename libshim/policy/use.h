@@ -22,8 +22,7 @@ struct gb_use_clock {
 	size_t total;  /* all the memory that can move */
 	/* The latest pass that is known to have been completed: a lasting tensor's two visits. */
 	uint64_t cycle_start, cycle_end;
-	uint64_t
-		step; /* no step is longer, to judge by the lasting tensor that has returned last */
+	uint64_t step;	   /* the mean time of so many visits, so no step is longer */
 	uint64_t replayed; /* when a graph was last launched */
 	uint32_t lasting;  /* tensors that have been found to be */
 };
@@ -106,7 +105,20 @@ struct gb_standing {
 /* Whether it matters to gb_use_standing() if the extent holds no tensor. */
 bool gb_use_is_absent(const struct gb_use_clock *clock, const struct gb_extent_use *extent);
 
+struct gb_situation {
+	bool spilled, vacant;
+	bool waits; /* it has spilled, and is not to displace anything just now */
+};
+
+/* After all else that no adapter describes. */
+static inline uint64_t gb_use_rank(enum gb_use_kind kind, bool waits)
+{
+	return gb_rank(GB_HEAT_UNKNOWN,
+		       UINT32_MAX - (waits ? 0 : GB_USE_IDLE + 1) - GB_USE_IDLE + kind);
+}
+
 struct gb_standing gb_use_standing(const struct gb_use_clock *clock,
-				   const struct gb_extent_use *extent, bool spilled, bool vacant);
+				   const struct gb_extent_use *extent,
+				   struct gb_situation situation);
 
 #endif

@@ -37,9 +37,11 @@ static enum gb_use_kind use(struct memory *memory, enum gb_access access, size_t
 
 static enum gb_use_kind standing(const struct memory *memory, bool vacant)
 {
-	uint64_t rank = gb_use_standing(&card, &memory->extent, false, vacant).rank;
+	uint64_t rank =
+		gb_use_standing(&card, &memory->extent, (struct gb_situation){ .vacant = vacant })
+			.rank;
 
-	return GB_USE_IDLE - (UINT32_MAX - (uint32_t)rank);
+	return (enum gb_use_kind)(rank - gb_use_rank(GB_USE_WORK, false));
 }
 
 UNIT_CASE(a_weight_is_told_from_an_activation_in_the_first_step)
@@ -100,16 +102,20 @@ UNIT_CASE(rereading_what_has_spilled_hardly_advances_the_clock)
 	assert_in_range(card.now - start, 1, WINDOW);
 }
 
-/* The step is far longer than the memory is large, as when each weight is read three times. */
+/* The step is far longer than the memory is large, and a workspace returns many times in it. */
 UNIT_CASE(the_logits_of_a_long_step_are_never_idle)
 {
-	struct memory weight = allocated(), logits = allocated();
+	struct memory weight = allocated(), logits = allocated(), workspace = allocated();
 
+	weight.tensor.size = 4 * WINDOW;
 	for (int step = 0; step < 6; step++) {
-		card.now += 2 * card.total;
-		use(&weight, GB_ACCESS_INPUT, 0);
-		if (step > 2)
+		for (int layer = 0; layer < 4; layer++) {
+			card.now += 2 * WINDOW;
+			use(&workspace, GB_ACCESS_ANY, 0);
+		}
+		if (step > 3)
 			assert_int_equal(standing(&logits, true), GB_USE_WORK);
+		use(&weight, GB_ACCESS_INPUT, 0);
 		logits.tensor = (struct gb_tensor_use){ .size = SIZE, .used = card.now };
 		use(&logits, GB_ACCESS_ANY, SIZE);
 		card.now += 2 * card.total;
