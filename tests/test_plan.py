@@ -124,8 +124,11 @@ def test_the_two_are_as_fast_at_the_break_even_rate(
     run: Runner, models: dict, ram_speed: int
 ) -> None:
     sides = planned(run, models["moe"], f"{DESKTOP} --ram-speed {ram_speed}")["empty"]
-    speed = speed_at(sides["greenboost"]["hit_rates"], sides["greenboost"]["break_even_hit_rate"])
-    assert speed == pytest.approx(sides["engine"]["tokens_per_second"], rel=0.1)
+    rates, even = sides["greenboost"]["hit_rates"], sides["greenboost"]["break_even_hit_rate"]
+    engine = sides["engine"]["tokens_per_second"]
+    assert all((rate["hit_rate"] < even) == (rate["tokens_per_second"] < engine) for rate in rates)
+    # The time has a bend between the rates that are listed, where guesses stop hiding the misses.
+    assert speed_at(rates, even) == pytest.approx(engine, rel=0.15)
 
 
 @pytest.mark.builds("release")
@@ -187,13 +190,13 @@ def test_reserving_more_context_is_never_faster(run: Runner, models: dict, name:
 
 def test_the_flags_of_a_faster_engine_are_given(run: Runner, models: dict) -> None:
     """On a link this slow, the CPU should take most of the misses."""
-    flags = f"{DESKTOP} --link-speed 6 --ram-speed 45"
+    flags = f"{DESKTOP} --link-speed 4 --ram-speed 35"
     found = planned(run, models["moe"], flags)
     cache = found["usual"]["engine_cache"]
     size = cache["vram_bytes"]["expert_cache"] // MIB
     assert (
         found["engine_flags"]
-        == f"--cpu-moe --load-mode none --moe-cache-mib {size} --moe-cache-cpu-share 0.84"
+        == f"--cpu-moe --load-mode none --moe-cache-mib {size} --moe-cache-cpu-share 0.86"
     )
     assert f"give it:\n  {found['engine_flags']}\n" in plan(run, models["moe"], flags).stdout
     assert planned(run, models["moe"])["engine_flags"] is None
