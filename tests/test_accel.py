@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import MIB, USUAL_BUILDS
+from tests.harness import MIB, ON_GPU, USUAL_BUILDS
 
 # Well below the models: 122 MiB of experts, and 63 MiB of dense matrices.
 VRAM = {"moe": 96 * MIB, "dense": 48 * MIB}
@@ -134,7 +134,8 @@ def test_converting_experts_for_cublas_leaves_the_cache_alone(run):
 @both_ways
 def test_likely_experts_arrive_before_their_router_has_run(run, way):
     cache = engine(run, "paths", "tokens", "moe", way, seed=IN_ORDER).stats["expert_cache"]
-    assert 0.1 < cache["guessed_bytes"] / cache["fetched_bytes"] < 1
+    # A GPU cuts a guess short when the next layer comes to it.
+    assert (0 if ON_GPU else 0.1) < cache["guessed_bytes"] / cache["fetched_bytes"] < 1
 
 
 @pytest.mark.sim_only

@@ -157,6 +157,10 @@ def test_a_thread_answers_for_tokens_and_sleeps_when_none_comes(run, disk):
     assert paged(run, disk, "disk", "late_token", "moe").stdout == "1\n"
 
 
+def test_a_graph_that_waits_for_that_thread_can_be_updated(run, disk):
+    assert paged(run, disk, "paths", "updated_graph", "moe").stats["launches"]["in_place"] == 0
+
+
 @pytest.mark.sim_only
 def test_host_functions_answer_where_streams_cannot_wait_for_memory(run, disk):
     refusal = {"SIM_FAIL_CALL": "cuStreamBatchMemOp_v2", "SIM_FAIL_AT": "1+"}

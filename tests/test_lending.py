@@ -31,6 +31,12 @@ def test_the_buffers_stay_as_long_as_a_graph_that_uses_them(run):
     assert max(lent) > 1.2 * max(kept)
 
 
+def test_they_stay_while_experts_are_read_in_place(run):
+    _, in_place = chat(run, "reply_in_place")
+    _, unlent = chat(run, "short_reply")
+    assert max(in_place) == max(unlent)
+
+
 def test_after_its_first_step_a_model_has_most_of_the_slack(run):
     stats = engine(run, "paths", "tokens", "dense", "live").stats
     assert VRAM["dense"] - stats["peak_bytes"]["vram"] < 4 * MIB

@@ -264,6 +264,16 @@ def test_release_gives_what_is_asked_and_holds_it_back_for_a_time(run):
 
 
 @once
+def test_release_gives_what_is_asked_of_a_model_that_has_filled_its_slack(run):
+    with holding(
+        run, "dense", "accel/giving", GREENBOOST_VRAM="48M", GREENBOOST_RAM="1G"
+    ) as holder:
+        holder.work()
+        assert "gave back 8.0 MiB" in greenboost(run, "release", "8M").ok().stdout
+        holder.finish()
+
+
+@once
 def test_release_goes_on_to_the_next_process_and_owns_up_to_a_shortfall(run):
     with holding(run) as first, holding(run, 80 * MIB) as second:
         result = greenboost(run, "release", "1G")

@@ -2,6 +2,7 @@
 #include "accel/state.h"
 #include "balance/graphs.h"
 #include "balance/state.h"
+#include "budget/gate.h"
 #include "cuda/captures.h"
 
 /*
@@ -41,14 +42,17 @@ static void count_step(struct gb_accel *accel, bool decodes)
 /* The fast path starts at a launch, so a step that finds it started is not the first. */
 void gb_accel_next_step(bool decodes)
 {
+	if (!gb_accels_started)
+		return;
+	gb_gate_enter();
 	gb_for_each_accel(accel) {
 		if (!accel->ctx)
 			continue;
 		gb_lock(&accel->lock);
-		if (accel->ctx)
-			count_step(accel, decodes);
+		count_step(accel, decodes);
 		gb_unlock(&accel->lock);
 	}
+	gb_gate_leave();
 }
 
 static void let_go(void *lending)

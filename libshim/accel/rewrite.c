@@ -200,7 +200,9 @@ static enum gb_verdict serve(struct gb_accel *accel, struct gb_binding *binding)
 	bool demoted = false;
 	enum gb_rung rung = highest_rung(accel, binding, &demoted);
 
-	if (accel->lending.lent && (binding->attention || leaves_spilled(binding, true)))
+	/* Also one that stays in place beside the buffers, or they would come and go without end.
+	 */
+	if (binding->attention || leaves_spilled(binding, true))
 		gb_buffers_needed(accel, NULL);
 	/* A batch loses little by being gathered, but a token has every hit copied. */
 	if (demoted && binding->spilled && (rung != GB_RUNG_GATHER || binding->ids->tokens == 1))

@@ -16,7 +16,7 @@
 struct gb_accel {
 	struct gb_lock lock;
 	struct gb_device *dev;
-	_Atomic CUcontext ctx; /* NULL while stopped */
+	CUcontext ctx; /* NULL while stopped */
 	struct gb_model *models;
 
 	struct gb_helpers helpers;

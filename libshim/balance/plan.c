@@ -7,7 +7,6 @@
 #include "budget/shrinker.h"
 #include "cuda/unseen.h"
 #include "memory/extent.h"
-#include "policy/sizes.h"
 
 /*
  * A program that holds more than the whole card has kept no margin, and the shim would fill all but
@@ -46,8 +45,7 @@ static struct gb_limits limits_of(const struct gb_device *dev, struct gb_demand 
 				  bool use_slack)
 {
 	size_t movable = sub_floor(dev->budget, dev->native + caches.held + caches.required);
-	size_t vram =
-		sub_floor(movable, caches.settled ? gb_settled_slack(dev->slack) : dev->slack);
+	size_t vram = sub_floor(movable, gb_slack_left(dev, caches));
 
 	return (struct gb_limits){
 		.vram = vram,

@@ -108,8 +108,8 @@ static void begin_release(struct gb_wish asked)
 
 		if (!can_give(dev) || !part)
 			continue;
-		/* A rebalance leaves the slack empty. */
-		balance->ceiling = dev->vram - part + dev->slack;
+		balance->ceiling = dev->vram - part +
+				   gb_slack_left(dev, gb_demand_of(dev, GB_CACHE_VRAM, NULL));
 		balance->capped = 1 + asked.seconds * GB_LOOKS_A_SECOND;
 		balance->releasing = true;
 		asked.bytes -= part;

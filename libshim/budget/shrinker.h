@@ -7,6 +7,7 @@
 #define GB_SHRINKER_H
 
 #include "budget/device.h"
+#include "policy/sizes.h"
 
 /* What a shrinker holds. Each kind has one, which gets all that a plan can spare of it. */
 enum gb_stock {
@@ -54,6 +55,12 @@ struct gb_demand gb_demand_of(struct gb_device *dev, enum gb_stock stock,
 static inline size_t gb_yielding(struct gb_device *dev, enum gb_stock stock)
 {
 	return gb_demand_of(dev, stock, NULL).yielding;
+}
+
+/* How much of its slack a plan leaves empty, by the demand of GB_CACHE_VRAM. */
+static inline size_t gb_slack_left(const struct gb_device *dev, struct gb_demand caches)
+{
+	return caches.settled ? gb_settled_slack(dev->slack) : dev->slack;
 }
 
 void gb_shrinker_resize(struct gb_device *dev, enum gb_stock stock, size_t spare, bool grow);

@@ -1,5 +1,6 @@
 /* Replies between prompts. tests/test_lending.py reads from the log what the cache held. */
 #include <string.h>
+#include <unistd.h>
 
 #include "common/gpu.h"
 #include "step.h"
@@ -58,20 +59,37 @@ static void prompt_with_no_warning(void)
 	converse(false, LONG_REPLY);
 }
 
+/* The driver tells of a graph's end from a thread of its own, a little later. */
 static void captured_prompt(void)
 {
 	struct chat chat = start(true);
 	CUgraphExec graph = step_capture(chat.prompt);
+	bool kept = !strcmp(case_arg(1), "kept");
 
-	if (!strcmp(case_arg(1), "destroyed"))
+	if (!kept) {
 		CU(cuGraphExecDestroy(graph));
+		usleep(200000);
+	}
 	step_run(chat.token, NULL, LONG_REPLY);
-	if (strcmp(case_arg(1), "destroyed"))
+	if (kept)
 		step_run(chat.prompt, graph, 1);
 	finish(chat);
 }
 
+/* Its experts have two tensors of ids, and so run in place with the buffers or without. */
+static void reply_in_place(void)
+{
+	struct chat chat = start(true);
+	struct step *step = step_new(
+		chat.model, (struct step_shape){ .ids = 2, .repeat = true, .one_graph = true });
+
+	step_run(step, NULL, LONG_REPLY);
+	step_free(step);
+	finish(chat);
+}
+
 static const struct test_case cases[] = { CASE(long_reply), CASE(short_reply),
-					  CASE(prompt_with_no_warning), CASE(captured_prompt) };
+					  CASE(prompt_with_no_warning), CASE(captured_prompt),
+					  CASE(reply_in_place) };
 
 TEST_MAIN(cases)
