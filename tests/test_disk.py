@@ -152,21 +152,8 @@ def test_a_request_waits_for_the_guesses_and_for_what_goes_back(run, disk, way, 
     assert stats["disk"]["read_ahead_bytes"] > 0
 
 
-@pytest.mark.builds("release", "tsan")
-def test_a_thread_answers_for_tokens_and_sleeps_when_none_comes(run, disk):
-    assert paged(run, disk, "disk", "late_token", "moe").stdout == "1\n"
-
-
-def test_a_graph_that_waits_for_that_thread_can_be_updated(run, disk):
+def test_a_graph_that_reads_the_disk_can_be_updated(run, disk):
     assert paged(run, disk, "paths", "updated_graph", "moe").stats["launches"]["in_place"] == 0
-
-
-@pytest.mark.sim_only
-def test_host_functions_answer_where_streams_cannot_wait_for_memory(run, disk):
-    refusal = {"SIM_FAIL_CALL": "cuStreamBatchMemOp_v2", "SIM_FAIL_AT": "1+"}
-    result = run("accel/disk", "late_token", "moe", env=variables(disk, "moe") | refusal).ok()
-    assert result.stdout == "0\n"
-    assert result.stats["expert_cache"]["misses"] > 0
 
 
 def test_a_prompt_reads_ahead_and_across_layers_if_its_batches_repeat(run, disk):

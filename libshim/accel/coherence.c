@@ -147,7 +147,6 @@ static CUresult launch_in_turn(struct gb_accel *accel, CUresult (*real)(CUgraphE
 		err = gb_aside_join(turn.aside, stream);
 	if (!err)
 		err = real(graph, stream);
-	gb_clerk_alert(accel->helpers.clerk);
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
 	return err;
 }

@@ -45,8 +45,6 @@ GB_KERNEL gb_ask(struct gb_ask p)
 	u8 *needs = p.errand->needs;
 	u32 jobs = p.head ? p.head->jobs : 0;
 
-	if (!gb_thread())
-		p.errand->request = p.request;
 	gb_for_each_item(e, p.gather.experts) {
 		if (p.head || !is_used(&p.gather, e) || is_in(&p.gather.present, e))
 			needs[e] = GB_NEEDS_NOTHING;

@@ -2,7 +2,7 @@
 #ifndef GB_HELPERS_H
 #define GB_HELPERS_H
 
-#include "accel/clerk.h"
+#include "accel/accel_kernels.h"
 #include "memory/arena.h"
 
 enum gb_helper {
@@ -57,7 +57,6 @@ struct gb_helpers {
 	struct gb_forecast *forecast;
 	struct gb_columns *columns;
 	struct gb_mirror *mirror, *mirror_on_gpu;
-	struct gb_clerk *clerk; /* may be NULL; it is stopped before any model is freed */
 	size_t news_taken;
 };
 

@@ -208,14 +208,6 @@ static void read_batch(void *data)
 	gb_pager_end(pager_of(weight));
 }
 
-void gb_paged_adopt(struct gb_helpers *helpers, struct gb_model *model)
-{
-	model->errand = &helpers->mirror->errand;
-	if (model->region->pager && model->bank_count && !helpers->clerk)
-		helpers->clerk = gb_clerk_start(model->errand, &helpers->mirror_on_gpu->errand,
-						read_misses, helpers->side);
-}
-
 /* A request changes the pager's table, which the guesses and gb_return may still be using. */
 static CUresult clear_the_way(const struct gb_helpers *helpers, const struct gb_turn *turn)
 {
@@ -244,10 +236,7 @@ static CUresult ask_and_read(const struct gb_helpers *helpers, const struct gb_t
 	ask.errand = &helpers->mirror_on_gpu->errand;
 	if (!err)
 		err = gb_helper_launch(helpers, GB_ASK, turn->stream, &ask);
-	if (err)
-		return err;
-	return ask.request ? gb_clerk_await(helpers->clerk, turn->stream) :
-			     gb_cu.cuLaunchHostFunc(turn->stream, read, data);
+	return err ? err : gb_cu.cuLaunchHostFunc(turn->stream, read, data);
 }
 
 static CUresult exchange(const struct gb_helpers *helpers, enum gb_helper kernel, CUstream stream,
@@ -260,32 +249,17 @@ static CUresult exchange(const struct gb_helpers *helpers, enum gb_helper kernel
 	return gb_helper_launch(helpers, kernel, stream, &how);
 }
 
-static CUresult fetch(const struct gb_helpers *helpers, const struct gb_turn *turn,
-		      struct gb_group *group, struct gb_ask ask, bool last)
-{
-	CUresult err;
-
-	ask.head = group->bank->table.head;
-	ask.entry_in = group->bank->table.entry_in;
-	ask.gather.experts = group->bank->experts;
-	err = ask_and_read(helpers, turn, ask, read_misses, group);
-	return err ? err : exchange(helpers, GB_EXCHANGE, turn->stream, group, last);
-}
-
-/* A prompt's layers are so far apart that the clerk would be asleep. */
-CUresult gb_paged_admit(const struct gb_helpers *helpers, const struct gb_turn *turn,
-			struct gb_group *group)
-{
-	return fetch(helpers, turn, group, (struct gb_ask){ 0 }, true);
-}
-
 CUresult gb_paged_fetch(const struct gb_helpers *helpers, const struct gb_turn *turn,
 			struct gb_group *group, bool chosen, bool taken)
 {
-	struct gb_ask ask = { .request = helpers->clerk ? group : NULL,
+	const struct gb_table *table = &group->bank->table;
+	struct gb_ask ask = { .head = table->head,
+			      .entry_in = table->entry_in,
+			      .gather.experts = group->bank->experts,
 			      .forecast = chosen ? helpers->forecast : NULL };
+	CUresult err = ask_and_read(helpers, turn, ask, read_misses, group);
 
-	return fetch(helpers, turn, group, ask, !taken);
+	return err ? err : exchange(helpers, GB_EXCHANGE, turn->stream, group, !taken);
 }
 
 CUresult gb_paged_return(const struct gb_helpers *helpers, CUstream stream,

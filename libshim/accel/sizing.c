@@ -2,7 +2,6 @@
 #include <float.h>
 
 #include "accel/accel.h"
-#include "accel/paged.h"
 #include "accel/state.h"
 #include "balance/graphs.h"
 #include "balance/state.h"
@@ -222,7 +221,7 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 		return;
 	model = gb_model_new(region);
 	if (model && (accel->ctx || gb_accel_start(accel, region->dev, region->ctx))) {
-		gb_paged_adopt(&accel->helpers, model);
+		model->errand = &accel->helpers.mirror->errand;
 		model->next = accel->models;
 		accel->models = model;
 		note_move(model);

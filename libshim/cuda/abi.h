@@ -56,6 +56,7 @@ typedef struct CUgraphNodeParams_st CUgraphNodeParams;
 typedef struct CUipcMemHandle_st CUipcMemHandle;
 typedef struct CUmemDecompressParams_st CUmemDecompressParams;
 typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
+typedef union CUstreamBatchMemOpParams_union CUstreamBatchMemOpParams;
 typedef void (*CUstreamCallback)(CUstream stream, CUresult status, void *data);
 typedef CUresult (*CUgraphRecaptureCallback)(void *data, CUgraphNode node,
 					     const CUgraphNodeParams *before,
@@ -136,10 +137,7 @@ enum {
 	CU_STREAM_CAPTURE_STATUS_NONE = 0,
 	CU_STREAM_CAPTURE_STATUS_ACTIVE = 1,
 	CU_STREAM_CAPTURE_STATUS_INVALIDATED = 2,
-	CU_STREAM_MEM_OP_WAIT_VALUE_32 = 1,
-	CU_STREAM_MEM_OP_WRITE_VALUE_32 = 2,
 	CU_STREAM_NON_BLOCKING = 1,
-	CU_STREAM_WAIT_VALUE_EQ = 1,
 };
 
 #define CU_STREAM_LEGACY ((CUstream)1)
@@ -244,17 +242,6 @@ typedef struct {
 	CUmemLocation srcLocHint, dstLocHint;
 	unsigned int flags;
 } CUmemcpyAttributes;
-
-typedef union {
-	struct {
-		int operation;
-		CUdeviceptr address;
-		cuuint64_t value64;
-		unsigned int flags;
-		CUdeviceptr alias;
-	} waitValue, writeValue;
-	cuuint64_t pad[6];
-} CUstreamBatchMemOpParams;
 
 typedef struct {
 	size_t width, height, depth;

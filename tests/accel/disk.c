@@ -1,7 +1,6 @@
 /* What only a model on disk can meet. tests/test_disk.py runs the cases of paths.c there too. */
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -10,7 +9,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "common/gpu.h"
@@ -521,54 +519,6 @@ static void waits(void)
 	pause();
 }
 
-static size_t clerks(void)
-{
-	size_t count = 0;
-	glob_t tasks;
-
-	CHECK(!glob("/proc/self/task/*/comm", 0, NULL, &tasks));
-	for (size_t i = 0; i < tasks.gl_pathc; i++) {
-		FILE *file = fopen(tasks.gl_pathv[i], "r");
-		char name[32];
-
-		count += file && fgets(name, sizeof(name), file) &&
-			 !strcmp(name, "greenboost-ask\n");
-		if (file)
-			fclose(file);
-	}
-	globfree(&tasks);
-	return count;
-}
-
-/* The GPU comes to the token long after its launch. Prints how many threads watched for that. */
-static void late_token(void)
-{
-	struct model *model = model_start(0);
-	struct step *step = step_new(model, TOKEN);
-	CUgraphExec graph = step_capture(step);
-	clock_t before;
-
-	step_run(step, graph, 1);
-	printf("%zu\n", clerks());
-	before = clock();
-	usleep(400000);
-	CHECK_GE(CLOCKS_PER_SEC / 5, clock() - before);
-
-	step_choose(step);
-	stall_begin(step->stream);
-	CU(cuGraphLaunch(graph, step->stream));
-	usleep(200000);
-	stall_finish(step->stream);
-	step_check(step);
-	step_free(step);
-	model_free(model);
-	/* A thread that has been joined can stay in the list for a moment. */
-	for (int i = 0; clerks(); i++) {
-		CHECK_GE(500, i);
-		usleep(10000);
-	}
-}
-
 /* The directory is the argument. As a disk that is mounted late, it is not there at first. */
 static void directory_comes_late(void)
 {
@@ -696,7 +646,6 @@ static const struct test_case cases[] = {
 	CASE(does_not_fit),
 	CASE(capacity),
 	CASE(waits),
-	CASE(late_token),
 	CASE(directory_comes_late),
 	CASE(what_loads_runs),
 	CASE(descriptors_reused),

@@ -160,7 +160,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **par
 CUresult cuLaunchHostFunc(CUstream stream, void (*fn)(void *data), void *data)
 {
 	SIM_ENTER(SIM_CONTEXT);
-	struct sim_host_call call = { .fn = fn, .data = data };
+	struct sim_host_call call = { fn, data };
 	CUresult err = fn ? sim_stream_use(&stream) : CUDA_ERROR_INVALID_VALUE;
 
 	if (!err)

@@ -80,10 +80,7 @@ void sim_run_host_call(void *call)
 {
 	const struct sim_host_call *host = call;
 
-	if (host->fn)
-		host->fn(host->data);
-	else
-		host->on_word(host->data, host->value);
+	host->fn(host->data);
 }
 
 static void *host_thread(void *call)

@@ -57,8 +57,6 @@ sim_mark sim_context_mark(CUcontext ctx);
 struct sim_host_call {
 	void (*fn)(void *data);
 	void *data;
-	void (*on_word)(uint32_t *data, uint32_t value); /* in place of @fn */
-	uint32_t value;
 };
 
 void sim_run_host_call(void *call);

@@ -10,7 +10,7 @@
  * So whatever reads or changes a table follows the stream for upkeep. What gives a spare slot
  * another use follows gb_speculate too, which may be writing it.
  *
- * For experts on disk, gb_route fetches nothing. The clerk reads the misses, once both other
+ * For experts on disk, gb_route fetches nothing. A host function reads the misses, once both other
  * streams have caught up, and gb_exchange fetches them. gb_return comes before gb_commit.
  *
  * Of a graph's kernels that are ready together, the one that was captured first starts first, and
@@ -251,7 +251,7 @@ static CUresult admit(const struct gb_helpers *helpers, const struct gb_turn *tu
 	}
 	err = gb_helper_launch(helpers, GB_ADMIT, stream, &how);
 	if (!err)
-		err = group->paged ? gb_paged_admit(helpers, turn, group) :
+		err = group->paged ? gb_paged_fetch(helpers, turn, group, false, false) :
 				     gb_helper_launch(helpers, GB_FETCH, stream, &filling);
 	return err ? err : commit(helpers, stream, group, false);
 }
