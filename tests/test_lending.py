@@ -3,7 +3,7 @@
 import re
 
 from tests.harness import MIB
-from tests.test_accel import VRAM, engine
+from tests.test_accel import VRAM, assert_all_fast, both_kinds, engine
 
 
 def chat(run, case, *args, **settings):
@@ -40,3 +40,8 @@ def test_they_stay_while_experts_are_read_in_place(run):
 def test_after_its_first_step_a_model_has_most_of_the_slack(run):
     stats = engine(run, "paths", "tokens", "dense", "live").stats
     assert VRAM["dense"] - stats["peak_bytes"]["vram"] < 4 * MIB
+
+
+@both_kinds
+def test_a_pool_that_grows_later_still_gets_vram(run, kind):
+    assert_all_fast(engine(run, "lending", "pool_outgrows_the_slack", kind), kind)

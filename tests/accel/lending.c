@@ -88,8 +88,28 @@ static void reply_in_place(void)
 	finish(chat);
 }
 
-static const struct test_case cases[] = { CASE(long_reply), CASE(short_reply),
-					  CASE(prompt_with_no_warning), CASE(captured_prompt),
-					  CASE(reply_in_place) };
+/* As ggml's pool does at its first long prompt. A handle that went to RAM would stay there. */
+static void pool_outgrows_the_slack(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, (struct step_shape){ .ids = 2 });
+	size_t piece = 6 * MiB;
+	CUdeviceptr pool;
+
+	CU(cuMemAddressReserve(&pool, 2 * piece, 0, 0, 0));
+	for (size_t at = 0; at < 2 * piece; at += piece) {
+		step_run(step, NULL, 2);
+		CU(gpu_try_map(0, pool + at, piece, gpu_memory_at(CU_MEM_LOCATION_TYPE_DEVICE, 0)));
+		CHECK_EQ(gpu_bytes_in_ram(pool + at, piece), 0);
+	}
+	step_run(step, NULL, 1);
+	step_free(step);
+	model_free(model);
+}
+
+static const struct test_case cases[] = {
+	CASE(pool_outgrows_the_slack), CASE(long_reply),      CASE(short_reply),
+	CASE(prompt_with_no_warning),  CASE(captured_prompt), CASE(reply_in_place)
+};
 
 TEST_MAIN(cases)
