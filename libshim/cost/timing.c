@@ -138,7 +138,7 @@ double gb_decode_ours(const struct gb_load *load, const struct gb_split *split, 
 
 	if (!split->cache)
 		return tokens_of(load) / (seconds + in_place(load, experts));
-	/* Guesses use the link while the GPU computes, unless staging does. The disk has none. */
+	/* Guesses use the link while the GPU computes, unless staging or evictions to RAM do. */
 	if (split->paged)
 		misses += PAGED_LAYER * layers_of(load, split->experts.ram);
 	else if (!split->staged)
