@@ -27,22 +27,28 @@ void gb_ipc_forget(CUcontext ctx);
 /* The rest is the protocol. This is "gb-ipc-1", and another layout gets another number. */
 #define GB_IPC_MAGIC 0x312d6370692d6267ULL
 
-/* What a handle holds. Only those who have been given it know @key. */
+/*
+ * What a handle holds. Any user can write to an abstract socket, and can take its name once it has
+ * been closed. So each side shows the other a secret that only handles contain.
+ */
 struct gb_ticket {
 	uint64_t magic;
-	uint64_t server; /* the end of its socket's name, which is abstract */
-	uint64_t key[2];
+	uint64_t server;	  /* the end of its socket's name */
+	uint64_t password, proof; /* the process's */
+	uint64_t key[2];	  /* the region's */
 	uint64_t base, size;
 };
 
+_Static_assert(sizeof(struct gb_ticket) == sizeof(CUipcMemHandle), "a ticket fills a handle");
+
 struct gb_ipc_request {
-	struct gb_ticket ticket;
+	uint64_t magic, password, key[2], base;
 	uint64_t offset;
 };
 
 /* Unless its @size is 0, it comes with a descriptor. */
 struct gb_ipc_reply {
-	uint64_t size;
+	uint64_t size, proof;
 };
 
 union gb_one_descriptor {

@@ -19,7 +19,8 @@
 /* Seconds after which a handle that nobody has opened is worth a line. */
 #define PATIENCE 60
 
-static uint64_t server;
+/* They are set before the thread starts. */
+static uint64_t server, password, proof;
 static int server_fd = -1;
 static atomic_bool exported, opened;
 
@@ -44,12 +45,11 @@ __attribute__((destructor)) static void warn_if_unopened(void)
 
 static struct gb_ipc_reply look_up(const struct gb_ipc_request *request, int *fd)
 {
-	const struct gb_ticket *ticket = &request->ticket;
-	const struct gb_region *region = gb_exiting ? NULL : gb_region_find(ticket->base);
+	const struct gb_region *region = gb_exiting ? NULL : gb_region_find(request->base);
 	const struct gb_extent *extent;
 
 	if (!region || !region->held || region->freed ||
-	    ((region->key[0] ^ ticket->key[0]) | (region->key[1] ^ ticket->key[1])))
+	    ((region->key[0] ^ request->key[0]) | (region->key[1] ^ request->key[1])))
 		return (struct gb_ipc_reply){ 0 };
 	opened = true;
 	extent = gb_extent_at(region, request->offset);
@@ -57,7 +57,7 @@ static struct gb_ipc_reply look_up(const struct gb_ipc_request *request, int *fd
 	    gb_cu.cuMemExportToShareableHandle(fd, extent->backing.handle,
 					       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0))
 		return (struct gb_ipc_reply){ 0 };
-	return (struct gb_ipc_reply){ extent->size };
+	return (struct gb_ipc_reply){ extent->size, proof };
 }
 
 /* It never waits for the asker. */
@@ -100,7 +100,9 @@ static void *serve(void *unused)
 		ssize_t got = recvfrom(server_fd, &request, sizeof(request), MSG_TRUNC,
 				       (struct sockaddr *)&asker, &length);
 
-		if (got == sizeof(request) && request.ticket.magic == GB_IPC_MAGIC)
+		/* Answers that a stranger left unread would fill the socket's buffer. */
+		if (got == sizeof(request) && request.magic == GB_IPC_MAGIC &&
+		    request.password == password)
 			answer(&request, &asker, length);
 		else if (got < 0 && errno == EAGAIN)
 			warn_if_unopened();
@@ -128,6 +130,7 @@ static int start_server(void)
 	if (server_fd < 0)
 		return errno;
 	if (!fill_randomly(&server, sizeof(server)) ||
+	    !fill_randomly(&password, sizeof(password)) || !fill_randomly(&proof, sizeof(proof)) ||
 	    bind(server_fd, (struct sockaddr *)&name, gb_ipc_name(&name, server)) ||
 	    setsockopt(server_fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
 		err = errno;
@@ -193,6 +196,8 @@ static CUresult export_region(CUipcMemHandle *handle, struct gb_region *region)
 	CUresult err = problem ? CUDA_ERROR_NOT_SUPPORTED : gb_share(region);
 	struct gb_ticket ticket = { GB_IPC_MAGIC,
 				    server,
+				    password,
+				    proof,
 				    { region->key[0], region->key[1] },
 				    region->range.start,
 				    region->range.size };
@@ -204,7 +209,7 @@ static CUresult export_region(CUipcMemHandle *handle, struct gb_region *region)
 			strerror(problem));
 	if (err)
 		return err;
-	memcpy(memset(handle, 0, sizeof(*handle)), &ticket, sizeof(ticket));
+	memcpy(handle, &ticket, sizeof(ticket));
 	exported = true;
 	return CUDA_SUCCESS;
 }

@@ -45,7 +45,12 @@ static int dial(uint64_t server)
 /* The descriptor of the next extent, or -1. */
 static int ask(int line, const struct import *import, struct gb_ipc_reply *reply)
 {
-	struct gb_ipc_request request = { import->ticket, import->mapped };
+	const struct gb_ticket *ticket = &import->ticket;
+	struct gb_ipc_request request = { GB_IPC_MAGIC,
+					  ticket->password,
+					  { ticket->key[0], ticket->key[1] },
+					  ticket->base,
+					  import->mapped };
 	union gb_one_descriptor control = { 0 };
 	struct iovec part = { reply, sizeof(*reply) };
 	struct msghdr message = { .msg_iov = &part,
@@ -74,7 +79,8 @@ static CUresult map_next(int line, struct import *import, unsigned int peers)
 	if (fd < 0)
 		return err;
 	backing.size = reply.size;
-	if (reply.size && reply.size <= import->ticket.size - import->mapped)
+	if (reply.proof == import->ticket.proof && reply.size &&
+	    reply.size <= import->ticket.size - import->mapped)
 		err = gb_cu.cuMemImportFromShareableHandle(
 			&backing.handle, (void *)(uintptr_t)fd,
 			CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);

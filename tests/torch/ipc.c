@@ -1,4 +1,5 @@
 /* Tensors that are shared as torch.multiprocessing shares them. The child is this program again. */
+#include <inttypes.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "alloc/ipc.h"
 #include "torch/framework.h"
 
 #define SHARED (3 * UNIT)
@@ -116,6 +118,42 @@ static void freed(void)
 	run_child("child_is_refused", handle);
 }
 
+/* To the child, this process then looks like one that has taken over the socket's name. */
+static void wrong_proof(void)
+{
+	CUipcMemHandle handle;
+
+	framework_start();
+	CU(cuIpcGetMemHandle(&handle, gpu_alloc(SHARED)));
+	handle.reserved[offsetof(struct gb_ticket, proof)] ^= 1;
+	run_child("child_is_refused", handle);
+}
+
+/* Requests are served in order, so the child's success shows that the first has been seen. */
+static void wrong_password(void)
+{
+	struct gb_ipc_request request = { .magic = GB_IPC_MAGIC };
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+	int line = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), length;
+	struct gb_ticket ticket;
+	CUipcMemHandle handle;
+	struct tensor tensor;
+
+	framework_start();
+	tensor = tensor_new(SHARED);
+	CU(cuIpcGetMemHandle(&handle, tensor.addr));
+	memcpy(&ticket, &handle, sizeof(ticket));
+	CHECK(line >= 0 && !bind(line, (struct sockaddr *)&name, sizeof(name.sun_family)));
+	length = snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "greenboost-%016" PRIx64,
+			  ticket.server);
+	CHECK_EQ(sendto(line, &request, sizeof(request), 0, (struct sockaddr *)&name,
+			offsetof(struct sockaddr_un, sun_path) + 1 + length),
+		 sizeof(request));
+	share(tensor, handle);
+	CHECK(recv(line, &request, sizeof(request), MSG_DONTWAIT) < 0);
+	close(line);
+}
+
 static void opened_outside_the_shim(void)
 {
 	CUipcMemHandle handle;
@@ -127,8 +165,13 @@ static void opened_outside_the_shim(void)
 }
 
 static const struct test_case cases[] = {
-	CASE(shared),		CASE(freed), CASE(opened_outside_the_shim), CASE(child_writes),
+	CASE(shared),
+	CASE(freed),
+	CASE(opened_outside_the_shim),
+	CASE(child_writes),
 	CASE(child_is_refused),
+	CASE(wrong_proof),
+	CASE(wrong_password),
 };
 
 TEST_MAIN(cases)
