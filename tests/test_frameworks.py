@@ -14,6 +14,8 @@ BUDGET = 512 * MIB
 POOL_STEP = 32 * MIB
 SPILLING = {"GREENBOOST_VRAM": "512M", "GREENBOOST_RAM": "6G"}
 ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
+# These are known by the libraries that launch them, which only the real ones can confirm.
+OWN_KERNELS = {"changed_in_place": "_ZN2at6native", "compiled": "triton_"}
 # Autotuning chooses among kernels that round differently by timing them.
 JAX = {"XLA_FLAGS": "--xla_gpu_autotune_level=0"}
 
@@ -45,12 +47,14 @@ def check_spilled(result: Result, excess: int = 0) -> None:
     ],
 )
 def test_same_results(run: Runner, name: str, needs: str, allocator: str) -> None:
-    spilled = program(run, name, needs, PYTORCH_CUDA_ALLOC_CONF=allocator)
+    spilled = program(run, name, needs, PYTORCH_CUDA_ALLOC_CONF=allocator, GREENBOOST_LOG="debug")
     native = program(run, name, needs, shim=False, PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert spilled.stdout == native.stdout != ""
     check_spilled(spilled, POOL_STEP if "Async" in allocator else 0)
     if name in ("generate", "changed_in_place", "tables"):
         assert spilled.stats["launches"]["staged"] > 0
+    if name in OWN_KERNELS:
+        assert f"copies may overlap {OWN_KERNELS[name]}" in spilled.stderr
 
 
 def test_jax(run: Runner) -> None:

@@ -94,6 +94,22 @@ def test_rings_are_few_and_go_with_their_graphs(run):
     job(run, "later_graphs_read_in_place")
 
 
+@quickly
+def test_a_graph_that_is_not_pytorchs_gets_no_nodes(run):
+    job(run, "another_librarys_graph_is_left_alone")
+
+
+@quickly
+def test_a_failed_capture_gives_its_ring_back(run):
+    job(run, "failed_captures_keep_no_ring")
+
+
+@quickly
+@pytest.mark.sim_only
+def test_a_kernel_is_not_read_with_the_parameters_of_one_that_was_unloaded(run):
+    job(run, "a_handle_and_its_name_are_used_again")
+
+
 @pytest.mark.builds("asan")
 def test_rings_end_with_their_context(run):
     job(run, "the_context_ends")
@@ -111,6 +127,19 @@ def test_a_failed_move_or_copy_costs_only_time(run, call):
 @pytest.mark.parametrize("way", [*TABLES, "kernel", "optimiser", "copy", "stream", "graph"])
 def test_a_weight_that_has_changed_is_never_copied_early(run, way, seed):
     torch(run, "unseen", "changed", ["native", "expandable"][seed - 1], way, SIM_SEED=seed)
+
+
+@quickly
+@pytest.mark.parametrize("way", ["aten-table", "triton-table", "product-table"])
+def test_nor_after_a_table_that_is_written_under_a_familiar_name(run, way):
+    torch(run, "unseen", "changed", "native", way)
+
+
+@pytest.mark.builds("release", "asan")
+def test_copies_overlap_pytorchs_own_kernels(run):
+    log = torch(run, "unseen", "changed", "native", "aten", GREENBOOST_LOG="debug").stderr
+    assert "copies may overlap _ZN2at6native18elementwise_kernel\n" in log
+    assert "copies may overlap triton_poi_fused_0\n" in log
 
 
 @quickly
@@ -144,6 +173,16 @@ def test_movable_memory_is_shared_with_another_process(run):
 @quickly
 def test_a_handle_ends_with_its_memory(run):
     assert "has freed it" in torch(run, "ipc", "freed", "native").messages[0]
+
+
+@quickly
+def test_memory_is_taken_only_from_the_process_that_made_the_handle(run):
+    assert "cannot open" in torch(run, "ipc", "wrong_proof", "native").messages[0]
+
+
+@quickly
+def test_only_those_who_have_a_handle_are_answered(run):
+    torch(run, "ipc", "wrong_password", "native")
 
 
 @quickly

@@ -43,19 +43,38 @@ static const char *name_of(CUfunction func, bool *is_kernel)
 	return *is_kernel || !gb_cu.cuFuncGetName(&name, func) ? name : NULL;
 }
 
+static CUresult get_param(CUfunction func, bool is_kernel, size_t index, struct gb_param *param)
+{
+	if (is_kernel)
+		return gb_cu.cuKernelGetParamInfo((CUkernel)func, index, &param->offset,
+						  &param->size);
+	return gb_cu.cuFuncGetParamInfo(func, index, &param->offset, &param->size);
+}
+
+/* Only a mangled name includes the parameters. Many different kernels of Triton's share a name. */
+static bool still_holds(const struct gb_signature *signature, const char *name, bool is_kernel)
+{
+	struct gb_param param;
+
+	if (strcmp(signature->name, name) != 0)
+		return false;
+	if (starts_with(name, "_Z"))
+		return true;
+	for (size_t i = 0; i < signature->count; i++)
+		if (get_param(signature->func, is_kernel, i, &param) ||
+		    param.offset != signature->params[i].offset ||
+		    param.size != signature->params[i].size)
+			return false;
+	return get_param(signature->func, is_kernel, signature->count, &param) ==
+	       CUDA_ERROR_INVALID_VALUE;
+}
+
 static bool read_params(struct gb_signature *signature, bool is_kernel)
 {
 	for (;;) {
 		struct gb_param param, *grown;
-		CUresult err;
+		CUresult err = get_param(signature->func, is_kernel, signature->count, &param);
 
-		if (is_kernel)
-			err = gb_cu.cuKernelGetParamInfo((CUkernel)signature->func,
-							 signature->count, &param.offset,
-							 &param.size);
-		else
-			err = gb_cu.cuFuncGetParamInfo(signature->func, signature->count,
-						       &param.offset, &param.size);
 		/* That error is the only way in which the driver says how many there are. */
 		if (err)
 			return err == CUDA_ERROR_INVALID_VALUE;
@@ -67,8 +86,8 @@ static bool read_params(struct gb_signature *signature, bool is_kernel)
 	}
 }
 
-static const struct gb_signature *learn(struct gb_signatures *known, CUfunction func,
-					const char *name, bool is_kernel)
+static struct gb_signature *learn(struct gb_signatures *known, CUfunction func, const char *name,
+				  bool is_kernel)
 {
 	struct gb_signature *signature = calloc(1, sizeof(*signature));
 
@@ -84,7 +103,7 @@ static const struct gb_signature *learn(struct gb_signatures *known, CUfunction 
 	return signature;
 }
 
-static const struct gb_signature *signature_of(struct gb_signatures *known, CUfunction func)
+static struct gb_signature *signature_of(struct gb_signatures *known, CUfunction func)
 {
 	struct gb_signature key = { .func = func }, **node, *stale;
 	bool is_kernel;
@@ -93,7 +112,7 @@ static const struct gb_signature *signature_of(struct gb_signatures *known, CUfu
 	if (!name)
 		return NULL;
 	node = tfind(&key, &known->root, by_handle);
-	if (node && !strcmp((*node)->name, name))
+	if (node && still_holds(*node, name, is_kernel))
 		return *node;
 
 	/* A module was unloaded, and its handle now means another kernel. */

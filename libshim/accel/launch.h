@@ -21,6 +21,9 @@ struct gb_signature {
 	char *name;
 	size_t count;
 	struct gb_param *params;
+	/* For the table's owner: whose call it last examined, and whether that was trusted. */
+	const void *caller;
+	bool trusted;
 };
 
 /* Signatures by kernel handle. All zeros is empty; the caller does the locking. */
@@ -36,7 +39,7 @@ bool gb_signatures_available(void);
 /* A launch whose parameters can be read. It is valid while @launch is, under the caller's lock. */
 struct gb_call {
 	const struct gb_launch *launch;
-	const struct gb_signature *signature;
+	struct gb_signature *signature;
 	const char *packed; /* all the parameters, if the launch gives them in one buffer */
 };
 

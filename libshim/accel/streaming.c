@@ -44,6 +44,7 @@ struct gb_streamer {
 static struct streamers {
 	struct gb_lock lock;
 	struct gb_streamer list[RINGS];
+	_Atomic cuuint64_t allowed; /* the latest capture that may be given copies */
 } all[GB_MAX_DEVICES];
 
 #define for_each_streamer(streamer, own)                                                   \
@@ -112,9 +113,16 @@ static bool has_unloaded(void)
 	return !gb_has_spilled() && gb_accounts.vram.now < gb_accounts.vram.peak / 2;
 }
 
+/*
+ * A capture that has failed, or has lost its stream, can no longer be identified. One that succeeds
+ * hands its ring to the graph while it is still open, so the owners are read second.
+ */
 static void retire_unused(struct streamers *own)
 {
+	bool capturing = gb_any_capture_open();
+
 	for_each_streamer(streamer, own) if (streamer->owner == GONE ||
+					     (streamer->owner == CAPTURE && !capturing) ||
 					     (streamer->owner == EAGER &&
 					      (streamer->ring.broken || has_unloaded())))
 		retire(streamer);
@@ -212,7 +220,7 @@ static struct gb_streamer *choose(struct streamers *own, CUstream stream, cuuint
 
 	if (streamer)
 		return gb_is_stream(streamer->stream, stream) ? streamer : NULL;
-	if (capture && graph_rings(own) == RINGS - 1)
+	if (capture && (capture != own->allowed || graph_rings(own) == RINGS - 1))
 		return NULL;
 	streamer = find(own, EAGER, 0);
 	if (!streamer && !gb_any_capture_open())
@@ -309,6 +317,15 @@ void gb_streamed_read(struct gb_streamer *streamer, CUstream stream)
 	gb_unlock(&streamer->all->lock);
 }
 
+/* Only on this GPU, so a capture never has more than one ring. */
+void gb_streaming_allow(CUstream stream)
+{
+	CUdevice dev;
+
+	if (!gb_cu.cuCtxGetDevice(&dev) && dev < GB_MAX_DEVICES)
+		all[dev].allowed = capture_of(stream);
+}
+
 struct gb_streamer *gb_streamer_of_capture(CUstream stream)
 {
 	cuuint64_t capture = gb_paging_followers ? capture_of(stream) : 0;
@@ -329,14 +346,13 @@ static void let_go(void *streamer)
 	((struct gb_streamer *)streamer)->owner = GONE;
 }
 
-void gb_streamer_captured(struct gb_streamer *streamer, bool succeeded, CUgraph graph)
+void gb_streamer_captured(struct gb_streamer *streamer, CUgraph graph)
 {
 	CUuserObject object;
 
-	streamer->owner = succeeded ? GRAPH : GONE;
-	if (succeeded && graph &&
-	    !gb_cu.cuUserObjectCreate(&object, streamer, let_go, 1,
-				      CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
+	streamer->owner = GRAPH;
+	if (graph && !gb_cu.cuUserObjectCreate(&object, streamer, let_go, 1,
+					       CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
 		gb_cu.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
 }
 

@@ -18,10 +18,15 @@ struct gb_streamer;
 struct gb_streamer *gb_stream_inputs(struct gb_operand inputs[GB_INPUTS], CUstream stream);
 void gb_streamed_read(struct gb_streamer *streamer, CUstream stream);
 
+/*
+ * The capture that has just begun on @stream may be given copies. No other is, because its owner
+ * may expect each capture of the same work to have the same nodes.
+ */
+void gb_streaming_allow(CUstream stream);
 /* Before the capture on @stream ends. Returns the ring that it holds, or NULL. */
 struct gb_streamer *gb_streamer_of_capture(CUstream stream);
-/* After it has ended. If it @succeeded, the ring is @graph's for life, or with NULL for good. */
-void gb_streamer_captured(struct gb_streamer *streamer, bool succeeded, CUgraph graph);
+/* If that succeeds, before gb_capture_ended(): it is @graph's for life, or with NULL for good. */
+void gb_streamer_captured(struct gb_streamer *streamer, CUgraph graph);
 
 /* After a free: gives back the rings of graphs that have gone, and all once the model has. */
 void gb_streaming_trim(void);

@@ -1,12 +1,17 @@
 #include "base/loader.h"
 
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <link.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/util.h"
+
+/* The shim and the CUDA runtime each take a handful. */
+#define MOST_FRAMES 32
 
 gb_dlsym_fn gb_real_dlsym(void)
 {
@@ -164,4 +169,58 @@ struct gb_range gb_library_range(const char *name)
 
 	dl_iterate_phdr(measure_library, &library);
 	return library.range;
+}
+
+struct frame {
+	uintptr_t code;
+	const char *library;
+};
+
+static int has_frame(struct dl_phdr_info *info, size_t size, void *data)
+{
+	const struct frame *frame = data;
+
+	(void)size;
+	if (!starts_with(basename(info->dlpi_name), frame->library))
+		return 0;
+	for (const ElfW(Phdr) *at = info->dlpi_phdr; at < info->dlpi_phdr + info->dlpi_phnum; at++)
+		if (at->p_type == PT_LOAD &&
+		    frame->code - info->dlpi_addr - at->p_vaddr < at->p_memsz)
+			return 1;
+	return 0;
+}
+
+/* dladdr would search all of the library's symbols, and take the lock that constructors hold. */
+static bool is_in(const void *code, const char *library)
+{
+	return dl_iterate_phdr(has_frame, &(struct frame){ (uintptr_t)code, library });
+}
+
+bool gb_called_through(const void *caller, const char *const *route)
+{
+	void *frames[MOST_FRAMES];
+	int count = backtrace(frames, MOST_FRAMES), at = 0;
+
+	while (at < count && frames[at] != caller)
+		at++;
+	for (; *route; route++) {
+		int first = at;
+
+		while (at < count && is_in(frames[at], *route))
+			at++;
+		if (at == first)
+			return false;
+	}
+	return true;
+}
+
+void gb_prepare_unwinding(void)
+{
+	static atomic_bool prepared;
+	void *frame;
+
+	if (prepared)
+		return;
+	backtrace(&frame, 1);
+	prepared = true;
 }

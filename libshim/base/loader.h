@@ -33,4 +33,14 @@ unsigned long long gb_loader_generation(void);
 /* The addresses of the loaded library with this file name; none if there is no such library. */
 struct gb_range gb_library_range(const char *name);
 
+/*
+ * Whether the call that will return to @caller came through the libraries of @route, the nearest
+ * first, with no other between them. It has the starts of their file names, and ends with NULL.
+ * This is slow, and false if the stack cannot be unwound.
+ */
+bool gb_called_through(const void *caller, const char *const *route);
+
+/* The first unwinding loads a library. So call this first, if the above is to run under a lock. */
+void gb_prepare_unwinding(void);
+
 #endif

@@ -7,7 +7,8 @@ enum {
 	LT_ROWS,
 	LT_COLUMNS,
 	LT_LEADING,
-	LT_BATCH
+	LT_BATCH,
+	LT_BATCH_MODE = 8
 };
 /* cublasLtOrder_t. The others are tiled. */
 enum {
@@ -56,16 +57,25 @@ struct gb_range gb_cublas_range(struct gb_cublas_matrix m)
 
 #define GET(attribute, value) get(layout, attribute, &(value), sizeof(value), &written)
 
+/* Versions that lack the attribute have no tables. */
+bool gb_cublas_lt_is_table(gb_lt_attribute_fn get, void *layout)
+{
+	uint32_t mode;
+	size_t written;
+
+	return layout && !GET(LT_BATCH_MODE, mode) && mode;
+}
+
 struct gb_range gb_cublas_lt_range(gb_lt_attribute_fn get, const void *data, void *layout)
 {
 	struct gb_cublas_matrix m = { .data = data, .batch = 1 };
 	int order, batch;
 	size_t written;
 
-	/* A batch can be an array of pointers. */
 	if (!layout || GET(LT_TYPE, m.type) || GET(LT_ORDER, order) || GET(LT_ROWS, m.rows) ||
 	    GET(LT_COLUMNS, m.columns) || GET(LT_LEADING, m.leading) || GET(LT_BATCH, batch) ||
-	    batch != 1 || (order != LT_BY_COLUMN && order != LT_BY_ROW))
+	    batch != 1 || (order != LT_BY_COLUMN && order != LT_BY_ROW) ||
+	    gb_cublas_lt_is_table(get, layout))
 		return (struct gb_range){ (uintptr_t)data, 0 };
 	m.transposed = order == LT_BY_ROW;
 	return gb_cublas_range(m);

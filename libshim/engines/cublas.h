@@ -29,4 +29,7 @@ struct gb_cublas_shape {
 /* Both are 0 if it is not known. */
 struct gb_cublas_shape gb_cublas_lt_shape(gb_lt_attribute_fn get, void *layout);
 
+/* Whether the address that comes with @layout is that of a table of pointers to matrices. */
+bool gb_cublas_lt_is_table(gb_lt_attribute_fn get, void *layout);
+
 #endif

@@ -196,6 +196,7 @@ int cublasLtMatmul(void *handle, void *desc, const void *alpha, const void *a, v
 
 		call.product.inputs[0].reread = shape.columns > TILE;
 		call.product.inputs[1].reread = shape.rows > TILE;
+		call.product.through_a_table = gb_cublas_lt_is_table(site.helper, d_layout);
 		call.inputs[0] = gb_cublas_lt_range(site.helper, a, a_layout);
 		call.inputs[1] = gb_cublas_lt_range(site.helper, b, b_layout);
 		stage(&call, d, stream);

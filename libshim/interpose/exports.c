@@ -12,18 +12,18 @@ bool gb_resolver_active(const char *symbol)
 	       gb_cu.cuGetProcAddress_v2 && gb_shim_may_serve();
 }
 
-#define HOOK(name, suffix, version, params, args) \
-	GB_DEFINE_EXPORT(                         \
-		name##suffix, params, args,       \
-		(gb_hook_caller = __builtin_return_address(0), gb_hook_##name##suffix args))
+#define CALL(hook) (gb_hook_caller = __builtin_return_address(0), (hook))
 
-#define STREAM_HOOK(name, suffix, version, twin, twin_version, params, args)                    \
-	GB_DEFINE_EXPORT(                                                                       \
-		name##suffix, params, args,                                                     \
-		gb_hook_##name##suffix(gb_cu.name##suffix, CU_STREAM_LEGACY, GB_UNPACK args))   \
-	GB_DEFINE_EXPORT(name##suffix##twin, params, args,                                      \
-			 gb_hook_##name##suffix(gb_cu.name##suffix##twin, CU_STREAM_PER_THREAD, \
-						GB_UNPACK args))
+#define HOOK(name, suffix, version, params, args) \
+	GB_DEFINE_EXPORT(name##suffix, params, args, CALL(gb_hook_##name##suffix args))
+
+#define STREAM_HOOK(name, suffix, version, twin, twin_version, params, args)               \
+	GB_DEFINE_EXPORT(name##suffix, params, args,                                       \
+			 CALL(gb_hook_##name##suffix(gb_cu.name##suffix, CU_STREAM_LEGACY, \
+						     GB_UNPACK args)))                     \
+	GB_DEFINE_EXPORT(name##suffix##twin, params, args,                                 \
+			 CALL(gb_hook_##name##suffix(gb_cu.name##suffix##twin,             \
+						     CU_STREAM_PER_THREAD, GB_UNPACK args)))
 
 GB_HOOKED_CALLS(HOOK)
 GB_STREAM_CALLS(STREAM_HOOK)

@@ -42,7 +42,7 @@ GB_HOOKED_CALLS(GB_DECLARE_EXPORT)
 GB_STREAM_CALLS(GB_DECLARE_TWIN_EXPORTS)
 GB_COPY_CALLS(GB_DECLARE_TWIN_EXPORTS)
 
-/* Where the latest call of GB_HOOKED_CALLS on this thread came from. */
+/* Where the latest call on this thread came from. Copies do not count. */
 extern _Thread_local const void *gb_hook_caller;
 
 /* The dlsym that the program would have called without the shim. */

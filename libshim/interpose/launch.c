@@ -54,7 +54,7 @@ static struct passage begin(const struct gb_launch *launch, CUresult *err)
 	bool announced = gb_paging_is_on();
 
 	if (announced)
-		gb_announce_launch(launch);
+		gb_announce_launch(launch, gb_hook_caller);
 	return (struct passage){ accelerate(launch, err), announced };
 }
 
@@ -148,8 +148,14 @@ static CUresult began(CUstream stream, CUresult err)
 CUresult gb_hook_cuStreamBeginCapture_v2(typeof(gb_cu.cuStreamBeginCapture_v2) real, CUstream zero,
 					 CUstream stream, CUstreamCaptureMode mode)
 {
+	bool is_torchs = gb_paged_regions && gb_torch_calls(gb_hook_caller);
+	CUresult err;
+
 	enter_to_capture();
-	return began(stream ? stream : zero, real(stream, mode));
+	err = began(stream ? stream : zero, real(stream, mode));
+	if (!err && is_torchs)
+		gb_streaming_allow(stream ? stream : zero);
+	return err;
 }
 
 CUresult gb_hook_cuStreamBeginCaptureToGraph(typeof(gb_cu.cuStreamBeginCaptureToGraph) real,
@@ -201,8 +207,8 @@ CUresult gb_hook_cuStreamEndCapture(typeof(gb_cu.cuStreamEndCapture) real, CUstr
 		gb_accel_captured(graph ? *graph : NULL);
 	}
 	ended = !err || (was_open && !gb_stream_capturing(named));
-	if (ended && streamer)
-		gb_streamer_captured(streamer, !err, graph && !err ? *graph : NULL);
+	if (!err && streamer)
+		gb_streamer_captured(streamer, graph ? *graph : NULL);
 	if (ended)
 		gb_capture_ended(named);
 	gb_gate_leave();

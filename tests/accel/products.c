@@ -72,8 +72,8 @@ static struct product any_product(enum routine routine)
 
 static void multiply(struct blas_handle *h, const struct product *p, CUdeviceptr c)
 {
-	struct blas_layout of_a = { BLAS_BF16, p->trans_a, p->m, p->k, p->lda, 1 };
-	struct blas_layout of_b = { BLAS_BF16, p->trans_b, p->k, p->n, p->ldb, 1 };
+	struct blas_layout of_a = { BLAS_BF16, p->trans_a, p->m, p->k, p->lda, .batch = 1 };
+	struct blas_layout of_b = { BLAS_BF16, p->trans_b, p->k, p->n, p->ldb, .batch = 1 };
 	CUdeviceptr a = spilled + p->a, b = spilled + p->b;
 
 	if (p->routine == SGEMM)

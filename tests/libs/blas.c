@@ -42,8 +42,8 @@ int cublasGemmEx(struct blas_handle *handle, int trans_a, int trans_b, int m, in
 		 void *alpha, CUdeviceptr a, int a_type, int lda, CUdeviceptr b, int b_type,
 		 int ldb, void *beta, CUdeviceptr c, int c_type, int ldc, int compute, int algo)
 {
-	struct blas_layout of_a = { a_type, trans_a, m, k, lda, 1 };
-	struct blas_layout of_b = { b_type, trans_b, k, n, ldb, 1 };
+	struct blas_layout of_a = { a_type, trans_a, m, k, lda, .batch = 1 };
+	struct blas_layout of_b = { b_type, trans_b, k, n, ldb, .batch = 1 };
 
 	return cublasLtMatmul(handle, NULL, alpha, a, &of_a, b, &of_b, beta, c, NULL, c, NULL, NULL,
 			      NULL, 0, handle->stream);
@@ -67,7 +67,7 @@ int cublasGemmStridedBatchedEx(struct blas_handle *handle, int trans_a, int tran
 int cublasLtMatrixLayoutGetAttribute(const struct blas_layout *layout, int attribute, void *value,
 				     size_t size, size_t *written)
 {
-	static const size_t sizes[] = { 4, 4, 8, 8, 8, 4 };
+	static const size_t sizes[] = { 4, 4, 8, 8, 8, 4, 8, 8, 4 };
 
 	if ((size_t)attribute >= ARRAY_SIZE(sizes) || size != sizes[attribute])
 		return 1;
@@ -84,6 +84,10 @@ int cublasLtMatmul(struct blas_handle *handle, void *desc, void *alpha, CUdevice
 {
 	handle->a = a;
 	handle->b = b;
+	if (handle->instead) {
+		handle->instead(handle->data);
+		return 0;
+	}
 	d = pack(d, a, 2, a_layout->order, a_layout->rows, a_layout->columns, a_layout->leading,
 		 stream);
 	return !pack(d, b, 2, b_layout->order, b_layout->rows, b_layout->columns, b_layout->leading,

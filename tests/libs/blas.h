@@ -12,11 +12,14 @@
 struct blas_handle {
 	CUstream stream;
 	CUdeviceptr a, b; /* as the last call got them */
+	/* If set, cublasLtMatmul does only this. */
+	void (*instead)(void *data);
+	void *data;
 };
 
 /* In the order of cublasLtMatrixLayoutAttribute_t. */
 struct blas_layout {
-	int64_t type, order, rows, columns, leading, batch;
+	int64_t type, order, rows, columns, leading, batch, stride, plane, batch_mode;
 };
 
 GB_EXPORT int cublasGetStream_v2(const struct blas_handle *handle, CUstream *stream);

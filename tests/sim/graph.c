@@ -124,7 +124,7 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
 		return CUDA_SUCCESS;
 	*status = stream->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED :
 						 CU_STREAM_CAPTURE_STATUS_ACTIVE;
-	if (id)
+	if (id && !stream->capture->invalidated)
 		*id = stream->capture->id;
 	return CUDA_SUCCESS;
 }

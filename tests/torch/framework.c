@@ -4,6 +4,7 @@
 
 #include "cuda/driver.h"
 #include "libs/libc10_cuda.h"
+#include "libs/relays.h"
 #include "torch/torch_kernels.h"
 
 #define MOST_BLOCKS 128
@@ -37,9 +38,15 @@ static bool uses(const char *allocator)
 
 void framework_start(void)
 {
-	static const char *const names[KERNELS] = { "triton_poi_fused_0",
-						    "_ZN2at6native25multi_tensor_apply_kernel",
-						    "through_a_table", "build_a_table" };
+	static const char *const names[KERNELS] = {
+		[POINTWISE] = "triton_poi_fused_0",
+		[OPTIMISER] = "_ZN2at6native25multi_tensor_apply_kernel",
+		[ELEMENTWISE] = "_ZN2at6native18elementwise_kernel",
+		[THROUGH_A_TABLE] = "through_a_table",
+		[NAMED_AS_ATENS] = "_ZN2at6native18elementwise_kernelI5table",
+		[NAMED_AS_INDUCTORS] = "triton_poi_fused_1",
+		[BUILD_A_TABLE] = "build_a_table",
+	};
 	CUmodule module;
 
 	gpu = gpu_open(0);
@@ -149,6 +156,23 @@ size_t tensor_in_ram(struct tensor tensor)
 	return gpu_bytes_in_ram(tensor.addr, tensor.size);
 }
 
+static RELAY(own_relay)
+
+	static CUresult launch(enum kernel kernel, const struct driver_call *call)
+{
+	if (kernel == POINTWISE)
+		return inductor_relay(call);
+	if (kernel < THROUGH_A_TABLE)
+		return torch_relay(runtime_relay, call);
+	return kernel == NAMED_AS_ATENS ? runtime_relay(call) : own_relay(call);
+}
+
+void begin_capture(CUstream stream)
+{
+	CU(torch_relay(runtime_relay, &(struct driver_call){ .capture = cuStreamBeginCapture_v2,
+							     .stream = stream }));
+}
+
 void run_on(CUstream stream, enum kernel kernel, const struct tensor *input, struct tensor *output)
 {
 	struct torch_args args = { .wrong = (u32 *)gpu.verdict, .unused = litter };
@@ -164,8 +188,8 @@ void run_on(CUstream stream, enum kernel kernel, const struct tensor *input, str
 		args.output_words = output->size / sizeof(u64);
 		args.seed = output->seed = ++last_seed;
 	}
-	CU(cuLaunchKernel(kernels[kernel], TORCH_BLOCKS, 1, 1, TORCH_THREADS, 1, 1, 0, stream,
-			  params, NULL));
+	CU(launch(kernel, &(struct driver_call){ cuLaunchKernel, NULL, stream, kernels[kernel],
+						 TORCH_BLOCKS, TORCH_THREADS, params }));
 }
 
 void run(enum kernel kernel, const struct tensor *input, struct tensor *output)

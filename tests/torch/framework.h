@@ -21,7 +21,11 @@ struct tensor {
 enum kernel {
 	POINTWISE,
 	OPTIMISER,
+	ELEMENTWISE,
+	/* The rest are not PyTorch's. */
 	THROUGH_A_TABLE,
+	NAMED_AS_ATENS,
+	NAMED_AS_INDUCTORS,
 	BUILD_A_TABLE,
 	KERNELS
 };
@@ -45,6 +49,9 @@ size_t tensor_in_ram(struct tensor tensor);
 /* Checks @input and gives @output a new pattern. Either may be NULL. */
 void run_on(CUstream stream, enum kernel kernel, const struct tensor *input, struct tensor *output);
 void run(enum kernel kernel, const struct tensor *input, struct tensor *output);
+
+/* As torch.cuda.graph does. */
+void begin_capture(CUstream stream);
 
 /* Multiplies by a @weight of one unit, and checks what was read. True if that was a copy. */
 bool multiply_on(CUstream stream, const struct tensor *weight);

@@ -1,4 +1,6 @@
 /* Where the memory of diffusion, training and generation ends up. */
+#include <stdio.h>
+
 #include "torch/framework.h"
 
 #define WEIGHTS 48
@@ -183,7 +185,7 @@ static void integers_are_not_pointers(void)
 
 static CUgraphExec capture_step(size_t copies)
 {
-	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	begin_capture(gpu.stream);
 	CHECK_EQ(forward(weights, WEIGHTS), copies);
 	return gpu_instantiate(gpu.stream);
 }
@@ -233,6 +235,74 @@ static void later_graphs_read_in_place(void)
 	framework_stop();
 }
 
+/* Its owner may update one graph from another, which fails if only one of them has copies. */
+static void another_librarys_graph_is_left_alone(void)
+{
+	CUgraphExec graph;
+
+	framework_start();
+	load(weights, WEIGHTS);
+	forward(weights, WEIGHTS);
+	CHECK(forward(weights, WEIGHTS));
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CHECK_EQ(forward(weights, WEIGHTS), 0);
+	graph = gpu_instantiate(gpu.stream);
+	CU(cuGraphLaunch(graph, gpu.stream));
+	framework_check();
+	CU(cuGraphExecDestroy(graph));
+	framework_stop();
+}
+
+static void failed_captures_keep_no_ring(void)
+{
+	CUgraph graph;
+
+	framework_start();
+	load(weights, WEIGHTS);
+	forward(weights, WEIGHTS);
+	for (int attempt = 0; attempt < 4; attempt++) {
+		forward(weights, WEIGHTS);
+		begin_capture(gpu.stream);
+		CHECK_EQ(forward(weights, WEIGHTS), WEIGHTS);
+		CHECK(cuStreamSynchronize(gpu.stream));
+		CHECK(cuStreamEndCapture(gpu.stream, &graph));
+	}
+	framework_stop();
+}
+
+/* Triton's kernels are numbered afresh for each graph, so a name says nothing of parameters. */
+static CUfunction launch_with(const char *declared, void **params)
+{
+	char text[256];
+	CUfunction kernel;
+	CUmodule module;
+
+	snprintf(text, sizeof(text), ".version 6.0 .entry triton_poi_fused_9(%s)", declared);
+	CU(cuModuleLoadData(&module, text));
+	CU(cuModuleGetFunction(&kernel, module, "triton_poi_fused_9"));
+	/* It has no code to run. The shim reads the launch before the driver refuses it. */
+	CHECK(cuLaunchKernel(kernel, 0, 1, 1, 1, 1, 1, 0, gpu.stream, params, NULL));
+	CU(cuModuleUnload(module));
+	return kernel;
+}
+
+static void a_handle_and_its_name_are_used_again(void)
+{
+	void *params[] = { &weights[0].addr, &weights[1].addr };
+	void *fewer[] = { &weights[0].addr, (void *)sizeof(u64) };
+	size_t again = 0;
+
+	framework_start();
+	load(weights, WEIGHTS);
+	for (int round = 0; round < 8; round++) {
+		CUfunction first = launch_with(".param .u64 a, .param .u64 b", params);
+
+		again += launch_with(".param .u64 a", fewer) == first;
+	}
+	CHECK(again);
+	framework_stop();
+}
+
 static void weights_fit_during_the_capture(void)
 {
 	size_t count = RESIDENT - 2;
@@ -249,7 +319,7 @@ static void weights_fit_during_the_capture(void)
 	CU(cuMemFree_v2(cached));
 	run(POINTWISE, weights, NULL);
 	CHECK_EQ(in_ram(weights, count), 0);
-	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	begin_capture(gpu.stream);
 	CHECK_GE(forward(weights, count), count / 2);
 	graph = gpu_instantiate(gpu.stream);
 	CU(cuGraphLaunch(graph, gpu.stream));
@@ -350,6 +420,9 @@ static const struct test_case cases[] = {
 	CASE(integers_are_not_pointers),
 	CASE(a_graph_streams),
 	CASE(later_graphs_read_in_place),
+	CASE(another_librarys_graph_is_left_alone),
+	CASE(failed_captures_keep_no_ring),
+	CASE(a_handle_and_its_name_are_used_again),
 	CASE(weights_fit_during_the_capture),
 	CASE(a_second_model_can_move),
 	CASE(steps_that_fit_use_the_pool),

@@ -1,8 +1,9 @@
 # Programs that allocate and launch as PyTorch does, with stand-ins for it and for cuBLAS.
 
 TORCH_PROGRAMS := $(addprefix tests/torch/,ipc jobs unseen)
+TORCH_LIBRARIES := blas libc10_cuda libcudart_stand_in libtorch_cuda libtorch_python
 TEST_PROGRAMS += $(TORCH_PROGRAMS)
 
 $(addprefix $(BUILD)/,$(TORCH_PROGRAMS)): $(call objects,tests/torch/framework.c) \
-	$(BUILD)/tests/libs/blas.so $(BUILD)/tests/libs/libc10_cuda.so
+	$(patsubst %,$(BUILD)/tests/libs/%.so,$(TORCH_LIBRARIES))
 $(addprefix $(BUILD)/,$(TORCH_PROGRAMS)): private override LDFLAGS += -Wl,-rpath,'$$ORIGIN/../libs'

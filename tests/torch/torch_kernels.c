@@ -30,12 +30,36 @@ GB_KERNEL _ZN2at6native25multi_tensor_apply_kernel(struct torch_args p)
 	run(p);
 }
 
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+GB_KERNEL _ZN2at6native18elementwise_kernel(struct torch_args p)
+{
+	run(p);
+}
+
 /* Its input and its output are each the entry of a table that holds the real address. */
-GB_KERNEL through_a_table(struct torch_args p)
+GB_DEVICE void run_through_a_table(struct torch_args p)
 {
 	p.input = p.input ? (const u64 *)*p.input : 0;
 	p.output = p.output ? (u64 *)*p.output : 0;
 	run(p);
+}
+
+GB_KERNEL through_a_table(struct torch_args p)
+{
+	run_through_a_table(p);
+}
+
+/* An extension's, which is built from ATen's template. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+GB_KERNEL _ZN2at6native18elementwise_kernelI5table(struct torch_args p)
+{
+	run_through_a_table(p);
+}
+
+/* Somebody's edit of what torch.compile has generated. */
+GB_KERNEL triton_poi_fused_1(struct torch_args p)
+{
+	run_through_a_table(p);
 }
 
 /* Enters the address of its input in the table that is its output. */

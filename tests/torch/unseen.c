@@ -45,7 +45,7 @@ static void make_table(void)
 		return;
 	}
 	table = gpu_alloc(sizeof(addresses));
-	if (changes("uploaded-table"))
+	if (!changes("built-table"))
 		CU(cuMemcpyHtoD_v2(table, addresses, sizeof(addresses)));
 	for (size_t i = 0; changes("built-table") && i < WEIGHTS; i++) {
 		struct tensor entry = entry_of(i);
@@ -65,7 +65,7 @@ static void change_in_a_graph(struct tensor *weight)
 {
 	CUgraphExec graph;
 
-	CU(cuStreamBeginCapture_v2(other, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	begin_capture(other);
 	run_on(other, POINTWISE, NULL, weight);
 	graph = gpu_instantiate(other);
 	multiply(&weights[(weight - weights + 1) % WEIGHTS]);
@@ -73,13 +73,37 @@ static void change_in_a_graph(struct tensor *weight)
 	CU(cuGraphExecDestroy(graph));
 }
 
+static void change_through_the_table(void *entry)
+{
+	enum kernel kernel = changes("aten-table")   ? NAMED_AS_ATENS :
+			     changes("triton-table") ? NAMED_AS_INDUCTORS :
+						       THROUGH_A_TABLE;
+
+	run(kernel, entry, entry);
+}
+
+static void multiply_into_the_table(struct tensor *entry)
+{
+	struct blas_handle handle = { .instead = change_through_the_table, .data = entry };
+	struct blas_layout layout = { BLAS_BF16, 0, 1, 1, 1, 1, .batch_mode = 1 };
+
+	CHECK(!cublasLtMatmul(&handle, NULL, NULL, table, &layout, table, &layout, NULL,
+			      entry->addr, &layout, entry->addr, &layout, NULL, NULL, 0,
+			      gpu.stream));
+}
+
 static void change(size_t index)
 {
 	struct tensor *weight = &weights[index], entry = entry_of(index);
 
 	if (has_table()) {
-		run(THROUGH_A_TABLE, &entry, &entry);
+		if (changes("product-table"))
+			multiply_into_the_table(&entry);
+		else
+			change_through_the_table(&entry);
 		weight->seed = entry.seed;
+	} else if (changes("aten")) {
+		run(ELEMENTWISE, weight, weight);
 	} else if (changes("copy")) {
 		run(POINTWISE, NULL, &source);
 		CU(cuMemcpyDtoDAsync_v2(weight->addr, source.addr, UNIT, gpu.stream));
@@ -128,7 +152,7 @@ static void changed_inside_a_graph(void)
 	CUgraphExec graph;
 
 	start();
-	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	begin_capture(gpu.stream);
 	for (size_t i = 0; i < WEIGHTS; i++) {
 		change(i);
 		CHECK(multiply(&weights[i]));
