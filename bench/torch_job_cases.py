@@ -156,6 +156,9 @@ def _images(suite: Suite, result: Result, share: float, budget: int) -> None:
         command = _job("flux", "images", share * suite.scale, suite.scale)
         _, ours = _both(suite, result, command, budget)
         _show_share(result, "Later images, share of the first", ours, "later-images", "first-image")
+        # The first image also loads kernels, which makes the others look fast.
+        share = statistics.median(ours.steady["first-image"]) / ours.seconds("later-images")
+        result.figure("Later images, share of its median step", f"**{share:.1%}**", share=share)
 
 
 def flux_images(suite: Suite, result: Result) -> None:

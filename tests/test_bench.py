@@ -544,6 +544,7 @@ def test_pytorchs_jobs_count_only_steady_steps(bench: Bench) -> None:
         ("flux", "GreenBoost over the fastest offload", {"ratio": 3 / 2}),
         ("flux-compiled", "Compiled, share of eager", {"share": 1 / 2}),
         ("flux-images", "Later images, share of the first", {"share": 1 / 3}),
+        ("flux-images", "Later images, share of its median step", {"share": 1 / 3}),
         ("lora", 'Share of all in VRAM, as `device_map="cuda"`', {"training": 1 / 2}),
         ("pytorch-fits", "Share of native speed", {"share": 1 / 2}),
     ):

@@ -32,10 +32,10 @@ TEXT_TOKENS = 512
 # An image has so many tokens each way, and a token is two by two of the VAE's latents.
 SIDE = 64
 GUIDANCE = 3.5
-STRIDE = 1 / 8
+# Of each image. This is the default of diffusers' FluxPipeline.
+STEPS = 28
+STRIDE = 1 / STEPS
 LATER_IMAGES = 2
-# Real images take 20 to 50. After only three, the VAE is due again too soon to be worth moving.
-LATER_STEPS = 5
 
 
 def transformer(scale: float) -> Any:
@@ -117,12 +117,11 @@ def images(scale: float, height: float) -> None:
         tokens = image.latents.mT.unflatten(2, (SIDE, SIDE))[:, :, : scaled(SIDE, height)]
         return vae.decode(torch.pixel_shuffle(tokens.contiguous(), 2)).sample
 
-    measure("first-image", image.step)
+    measure("first-image", image.step, warm_up=0, timed=STEPS)
     measure("vae", decode, warm_up=1, timed=0)
     for seed in range(LATER_IMAGES):
         image.begin(1 + seed)
-        # One step is allowed for the change of phase. The VAE runs once an image, so it gets none.
-        measure("later-images", image.step, warm_up=1, timed=LATER_STEPS)
+        measure("later-images", image.step, warm_up=0, timed=STEPS)
         measure("vae", decode, warm_up=0, timed=1)
 
 

@@ -1,6 +1,6 @@
 """What the jobs share: how they start, and how they time a step and print it.
 
-step TEST SECONDS DIGEST     a steady step, and the digest of what it computed
+step TEST SECONDS DIGEST     a step that counts, and the digest of what it computed
 warm-up TEST SECONDS DIGEST  the same for a step before those
 result NAME DIGEST           something else that must be the same in every run
 unfit TEST                   a peer that has run out of its VRAM
