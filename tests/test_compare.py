@@ -226,3 +226,14 @@ def test_an_interruption_leaves_nothing_behind(run: Runner, number: int, wrapped
     assert not end_survivors(run)
     assert compare.returncode == -number
     assert not list(run.home.glob("greenboost-*"))
+
+
+def test_the_plan_beside_the_runs_is_for_the_context_that_they_had(run: Runner) -> None:
+    def printed(command: str, line: str) -> Any:
+        roomy = {"GREENBOOST_RAM": "4G", "GREENBOOST_LINK_SPEED": "100"}
+        return json.loads(greenboost(run, f"{command} --json", line, **roomy, **script()).stdout)
+
+    chosen = printed("plan", "-m dense")["context"]
+    found = printed("compare", "-m dense")
+    assert found["context"] < chosen
+    assert found["planned"] == printed("compare", f"-m dense -c {found['context']}")["planned"]

@@ -220,12 +220,29 @@ static void conclude(struct gb_results *results)
 	suggest_fastest(results);
 }
 
-static void plan_from_file(struct gb_sides *planned, const struct gb_paged_estimate *paged)
+/* For the context that the runs get. With no -c, GreenBoost would choose a longer one for itself.
+ */
+static bool plan_runs(struct gb_results *results)
 {
-	planned->prompt_speed = paged->ours.prompt;
-	planned->speed[GB_HITS_EXPECTED] = paged->ours.decode;
-	planned->engine_prompt_speed = paged->engine.prompt;
-	planned->engine_speed = paged->engine.decode;
+	struct gb_premises given = results->found.given;
+	struct gb_sides *planned = &results->planned;
+	struct gb_paged_estimate paged;
+	struct gb_estimate estimate;
+
+	given.needs = gb_needs_at(&given.needs, results->course.context);
+	given.work.least_context = 0;
+	if (!gb_estimate(&given, &estimate))
+		return false;
+	*planned = estimate.at[GB_EMPTY];
+	if (!results->from_file)
+		return true;
+	if (!gb_estimate_paged(&given, &paged))
+		return false;
+	planned->prompt_speed = paged.ours.prompt;
+	planned->speed[GB_HITS_EXPECTED] = paged.ours.decode;
+	planned->engine_prompt_speed = paged.engine.prompt;
+	planned->engine_speed = paged.engine.decode;
+	return true;
 }
 
 static int check_case(struct gb_results *results)
@@ -255,12 +272,10 @@ static int check_case(struct gb_results *results)
 	if (estimate->engine_context < LEAST_CONTEXT * found->given.work.sequences)
 		return gb_fail(EXIT_FAILURE, "each slot needs a context of %d tokens at least",
 			       LEAST_CONTEXT);
-	results->planned = estimate->at[GB_EMPTY];
-	if (results->from_file)
-		plan_from_file(&results->planned, &results->verdict.paged);
 	results->course.context = estimate->engine_context;
 	results->course.sequences = found->given.work.sequences;
-	return GB_CONTINUE;
+	return plan_runs(results) ? GB_CONTINUE :
+				    gb_fail(EXIT_FAILURE, "there was no memory for an estimate");
 }
 
 static int compare(char **argv, bool json)
