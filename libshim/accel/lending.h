@@ -12,8 +12,7 @@
 
 struct gb_accel;
 
-/* The fast path's lock guards all but @graphs. A graph can outlast the models, so it is never
- * reset. */
+/* Under the fast path's lock, but for @graphs. That outlasts the models, as a graph can. */
 struct gb_lending {
 	bool settled;	     /* a step has run, so the program's hottest allocations have come */
 	bool lent;	     /* the buffers have been released */
