@@ -13,15 +13,10 @@
 /* Under gb_core_lock. The fast path's own are not there before it has started. */
 static struct gb_signatures signatures;
 
-static bool holds(const struct gb_region *region, CUdeviceptr addr)
-{
-	return addr - region->range.start < region->range.size;
-}
-
 static bool is_used(const struct gb_region *region, const struct gb_step *step)
 {
 	for (size_t i = 0; i < step->use_count; i++)
-		if (holds(region, step->uses[i].weight.start))
+		if (gb_range_has(region->range, step->uses[i].weight.start))
 			return true;
 	return false;
 }
@@ -42,7 +37,7 @@ static CUresult await_named(struct gb_region *region, const struct gb_call *call
 	bool named = false;
 
 	gb_for_each_word(word, call) {
-		if (err || !holds(region, word.value))
+		if (err || !gb_range_has(region->range, word.value))
 			continue;
 		named = true;
 		err = gb_late_await(region, reach_of(region, word.value));

@@ -90,6 +90,14 @@ bool gb_model_locate(struct gb_model *model);
 
 struct gb_paging gb_model_paging(const struct gb_model *model);
 
+/* The group that is so many layers @ahead of the next, or NULL. */
+static inline const struct gb_group *gb_group_ahead(const struct gb_group *group, int ahead)
+{
+	for (int i = 0; group && i <= ahead; i++)
+		group = group->next;
+	return group;
+}
+
 /* For a kernel that fills slots of @group. */
 struct gb_filling gb_group_filling(const struct gb_group *group);
 

@@ -100,8 +100,7 @@ static void take_back(const struct gb_model *model, const struct gb_bank *bank, 
 
 static void guess_ahead(const struct gb_group *group, struct gb_hunch hunch)
 {
-	for (int i = 0; group && i <= hunch.ahead; i++)
-		group = group->next;
+	group = gb_group_ahead(group, hunch.ahead);
 	if (!group || hunch.ahead >= GB_AHEAD || hunch.expert >= group->bank->experts)
 		return;
 	for (unsigned int m = 0; m < group->count; m++)

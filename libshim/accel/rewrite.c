@@ -75,12 +75,12 @@ static CUresult bring_in(struct gb_accel *accel, const struct gb_turn *turn,
 			 bool *queued)
 {
 	struct gb_stage *experts = &accel->stages[GB_STAGED_EXPERTS];
+	bool uses_buffers = sets[GB_STAGED_EXPERTS].weights[0] || binding->attention;
 	CUresult err = CUDA_SUCCESS;
 
-	*queued = sets[GB_STAGED_EXPERTS].weights[0] || binding->attention;
-	if (*queued)
+	if (uses_buffers)
 		gb_buffers_needed(accel, turn);
-	*queued |= !!sets[GB_STAGED_MATRICES].weights[0];
+	*queued = uses_buffers || sets[GB_STAGED_MATRICES].weights[0];
 	if (gb_first_on(binding, GB_CELLS))
 		err = gb_attention_in(experts, turn, binding);
 	else if (gb_first_on(binding, GB_SLOTTED))
@@ -200,8 +200,7 @@ static enum gb_verdict serve(struct gb_accel *accel, struct gb_binding *binding)
 	bool demoted = false;
 	enum gb_rung rung = highest_rung(accel, binding, &demoted);
 
-	/* Also one that stays in place beside the buffers, or they would come and go without end.
-	 */
+	/* Also one that stays in place beside the buffers, or they would come and go for ever. */
 	if (binding->attention || leaves_spilled(binding, true))
 		gb_buffers_needed(accel, NULL);
 	/* A batch loses little by being gathered, but a token has every hit copied. */

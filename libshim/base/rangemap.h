@@ -13,6 +13,11 @@ struct gb_rangemap {
 	void *root;
 };
 
+static inline bool gb_range_has(struct gb_range range, uint64_t addr)
+{
+	return addr - range.start < range.size;
+}
+
 static inline bool gb_ranges_overlap(struct gb_range a, struct gb_range b)
 {
 	/* Differences, not ends: a size may be SIZE_MAX. */

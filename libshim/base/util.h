@@ -10,6 +10,8 @@
 #define MiB ((size_t)1 << 20)
 #define GiB ((size_t)1 << 30)
 
+#define GB_HUGE_PAGE (2 * MiB)
+
 /* Devices with a higher ordinal are left to the driver. */
 #define GB_MAX_DEVICES 16
 

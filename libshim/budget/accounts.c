@@ -21,8 +21,7 @@ void gb_gauge_sub(struct gb_gauge *gauge, size_t bytes)
 	gauge->now -= bytes;
 }
 
-/* Names every backend that has been used. Readers take no lock, so each answer has its own place.
- */
+/* Names every backend used so far. Readers take no lock, so each answer has its own place. */
 static const char *backends_after(const struct gb_tier *tier)
 {
 	static const char *const backends[] = { "pool", "driver", "memfd", "anon" };

@@ -161,8 +161,8 @@ static enum gb_choice choose(const struct gb_premises *given, const struct gb_es
 		return GB_CHOICE_FITS;
 	if (!estimate->ours.decode || given->history.differs)
 		return GB_CHOICE_ENGINE;
-	if (!estimate->engine.decode || gb_gain(estimate->ours, estimate->engine) >
-						(given->history.ours.decode ? 1 : GB_LEAST_GAIN))
+	if (!estimate->engine.decode ||
+	    gb_wins(estimate->ours, estimate->engine, given->history.ours.decode != 0))
 		return GB_CHOICE_GREENBOOST;
 	return GB_CHOICE_ENGINE;
 }

@@ -92,8 +92,7 @@ bool gb_estimate(const struct gb_premises *given, struct gb_estimate *estimate);
 struct gb_load gb_load_of(const struct gb_premises *given, const struct gb_needs *needs, int fill);
 double gb_locality_of(const struct gb_premises *given);
 
-/* @usual, unless there are @measured speeds. Those get the time that a fuller context should add.
- */
+/* @usual, unless there are @measured speeds. Those get the time that a fuller context adds. */
 struct gb_rates gb_corrected(struct gb_rates measured, double empty, struct gb_rates usual);
 
 /* How many times as fast @rates do the work as @others, prompts included. Neither is unknown. */
@@ -104,5 +103,11 @@ size_t gb_longest_context(const struct gb_premises *given);
 
 /* The estimates are rough, and a user forgives a missed gain sooner than a loss. */
 #define GB_LEAST_GAIN 1.1
+
+/* Whether @ours lead by enough to be chosen. Any lead will do if it was @measured. */
+static inline bool gb_wins(struct gb_rates ours, struct gb_rates engine, bool measured)
+{
+	return gb_gain(ours, engine) > (measured ? 1 : GB_LEAST_GAIN);
+}
 
 #endif

@@ -57,11 +57,6 @@ static bool read_rate(const char *text, const char *name, double *rate)
 	return number;
 }
 
-static size_t ram_of(const struct gb_premises *given)
-{
-	return given->room.ram + given->room.kept_ram;
-}
-
 static bool was_near(const char *text, const char *name, size_t now, size_t tolerance)
 {
 	size_t then;
@@ -79,7 +74,7 @@ static void read_speeds(const struct gb_premises *given, bool paged, struct gb_h
 	if (gb_memo_read(path, SPEEDS_DAYS, text, sizeof(text)) &&
 	    gb_memo_number(text, "differs", &differs) &&
 	    was_near(text, "vram", given->room.vram, VRAM_TOLERANCE) &&
-	    (!paged || was_near(text, "host", ram_of(given), RAM_TOLERANCE)) &&
+	    (!paged || was_near(text, "host", gb_room_all_ram(&given->room), RAM_TOLERANCE)) &&
 	    read_rate(text, "greenboost_prompt", &ours.prompt) &&
 	    read_rate(text, "greenboost_decode", &ours.decode) &&
 	    read_rate(text, "engine_prompt", &engine.prompt) &&
@@ -133,7 +128,8 @@ bool gb_history_note_speeds(const struct gb_premises *given)
 	snprintf(text, sizeof(text),
 		 "vram %zu\nhost %zu\ndiffers %d\ngreenboost_prompt %zu\ngreenboost_decode %zu\n"
 		 "engine_prompt %zu\nengine_decode %zu\n",
-		 given->room.vram, ram_of(given), history->differs, thousandths(ours.prompt),
-		 thousandths(ours.decode), thousandths(engine.prompt), thousandths(engine.decode));
+		 given->room.vram, gb_room_all_ram(&given->room), history->differs,
+		 thousandths(ours.prompt), thousandths(ours.decode), thousandths(engine.prompt),
+		 thousandths(engine.decode));
 	return write_and_free(speeds_path(given, paged), text);
 }

@@ -43,7 +43,7 @@ static bool experts_can_go(const struct gb_premises *given, const struct gb_spli
 static bool page_ours(const struct gb_premises *given, const struct gb_split *split,
 		      struct gb_paged *paged)
 {
-	size_t ram = given->room.ram + given->room.kept_ram;
+	size_t ram = gb_room_all_ram(&given->room);
 	size_t matrices =
 		min_size(split->staged - split->staged_kv,
 			 sub_floor(given->needs.matrices, unable_to_go(given, GB_ROLE_MATRIX)));

@@ -17,6 +17,11 @@ struct gb_room {
 	bool fast_path;
 };
 
+static inline size_t gb_room_all_ram(const struct gb_room *room)
+{
+	return room->ram + room->kept_ram;
+}
+
 struct gb_share {
 	size_t vram, ram;
 };

@@ -6,8 +6,6 @@
 #include "base/thread.h"
 #include "disk/store.h"
 
-#define HUGE_PAGE (2 * MiB)
-
 static size_t first_unfinished(const struct gb_readers *all)
 {
 	size_t first = all->taken;
@@ -49,8 +47,8 @@ static void *serve(void *data)
  */
 static char *new_buffers(void)
 {
-	size_t size = round_up(GB_READERS * GB_READ_BUFFER, HUGE_PAGE);
-	char *buffers = aligned_alloc(HUGE_PAGE, size);
+	size_t size = round_up(GB_READERS * GB_READ_BUFFER, GB_HUGE_PAGE);
+	char *buffers = aligned_alloc(GB_HUGE_PAGE, size);
 
 	if (buffers)
 		madvise(buffers, size, MADV_HUGEPAGE);

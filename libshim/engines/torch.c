@@ -39,9 +39,7 @@ bool gb_torch_loaded(void)
 
 bool gb_torch_allocator_has(const void *code)
 {
-	struct gb_range range = allocator();
-
-	return (uintptr_t)code - range.start < range.size;
+	return gb_range_has(allocator(), (uintptr_t)code);
 }
 
 static size_t held(void)

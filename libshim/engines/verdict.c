@@ -104,8 +104,8 @@ static void weigh_too_large(const struct gb_case *found, struct gb_verdict *verd
 			     found->ram_advice);
 		return;
 	}
-	verdict->from_file = obstacle(found) || gb_gain(paged->ours, paged->engine) >
-							(paged->measured ? 1 : GB_LEAST_GAIN);
+	verdict->from_file =
+		obstacle(found) || gb_wins(paged->ours, paged->engine, paged->measured);
 	rule(verdict, verdict->from_file ? verdict->told : GB_TOLD_REAL,
 	     verdict->from_file ? GB_LOG_INFO : GB_LOG_NOTICE,
 	     "%swith %s of the model on disk, the engine's own offload should decode %.1f tokens/s and "

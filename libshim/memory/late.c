@@ -167,7 +167,7 @@ CUresult gb_late_await_all(CUcontext ctx)
 	CUresult err = CUDA_SUCCESS;
 
 	gb_for_each_late_region(region) {
-		if (!err && (!ctx || region->ctx == ctx))
+		if (!err && region->ctx == ctx)
 			err = gb_late_await(region, region->range);
 	}
 	return err;

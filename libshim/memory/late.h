@@ -43,7 +43,7 @@ void gb_late_end(struct gb_region *region);
 CUresult gb_late_await_extent(struct gb_extent *extent);
 /* For whatever of @region is in @range. */
 CUresult gb_late_await(struct gb_region *region, struct gb_range range);
-/* For the regions of @ctx, or with NULL for all. */
+/* For the regions of @ctx. */
 CUresult gb_late_await_all(CUcontext ctx);
 
 /* For the watcher: lets some of the extents arrive whose work is done. It waits for none. */

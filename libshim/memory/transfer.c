@@ -119,7 +119,7 @@ bool gb_transfer_needs_help(const struct gb_transfer *t, CUstream stream)
 
 static bool holds(struct gb_range whole, struct gb_range part)
 {
-	return part.start - whole.start < whole.size &&
+	return gb_range_has(whole, part.start) &&
 	       part.size <= whole.size - (part.start - whole.start);
 }
 

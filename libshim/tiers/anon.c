@@ -18,8 +18,6 @@
 #include "base/crew.h"
 #include "tiers/registered.h"
 
-#define HUGE_PAGE (2 * MiB)
-
 /* Linux 5.7 and 5.14, and newer than the oldest C library that is supported. */
 #ifndef MREMAP_DONTUNMAP
 #define MREMAP_DONTUNMAP 4
@@ -31,15 +29,15 @@
 /* NULL if there is no room. */
 static char *map_aligned(size_t size)
 {
-	char *raw = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+	char *raw = mmap(NULL, size + GB_HUGE_PAGE, PROT_READ | PROT_WRITE,
 			 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	size_t skipped = round_up((size_t)raw, HUGE_PAGE) - (size_t)raw;
+	size_t skipped = round_up((size_t)raw, GB_HUGE_PAGE) - (size_t)raw;
 
 	if (raw == MAP_FAILED)
 		return NULL;
 	if (skipped)
 		munmap(raw, skipped);
-	munmap(raw + skipped + size, HUGE_PAGE - skipped);
+	munmap(raw + skipped + size, GB_HUGE_PAGE - skipped);
 	return raw + skipped;
 }
 
@@ -78,7 +76,7 @@ static CUresult create(struct gb_backing *backing)
 	CUresult err = make_home(backing);
 
 	if (!err)
-		gb_crew_share(populate, backing->home, backing->size, HUGE_PAGE);
+		gb_crew_share(populate, backing->home, backing->size, GB_HUGE_PAGE);
 	return err;
 }
 

@@ -47,6 +47,14 @@ static struct gb_contender *enter(struct gb_results *results, const char *name, 
 	return contender;
 }
 
+static void enter_tight(struct gb_results *results, const char *const *variables,
+			const char *loading)
+{
+	struct gb_contender *tight = enter(results, "engine_tight", "llama.cpp, tuned", variables);
+
+	snprintf(tight->flags, sizeof(tight->flags), "--fit-target " TIGHT_MARGIN " %s", loading);
+}
+
 /*
  * llama.cpp would read the model from the disk for every token, which is worth the wait only if
  * GreenBoost has to as well. It must map the file, whatever the user has said, or RAM would run
@@ -55,15 +63,13 @@ static struct gb_contender *enter(struct gb_results *results, const char *name, 
 static void enter_paging_engine(struct gb_results *results, struct gb_contender *by_default)
 {
 	const char *mapped = results->found.build.has_load_mode ? "--load-mode mmap" : "--mmap";
-	struct gb_contender *tuned;
 
 	if (!results->from_file) {
 		by_default->failure = "too little RAM";
 		return;
 	}
 	snprintf(by_default->flags, sizeof(by_default->flags), "%s", mapped);
-	tuned = enter(results, "engine_tight", "llama.cpp, tuned", by_default->variables);
-	snprintf(tuned->flags, sizeof(tuned->flags), "--fit-target " TIGHT_MARGIN " %s", mapped);
+	enter_tight(results, by_default->variables, mapped);
 }
 
 /* Under --vram or --headroom, the shim stays in, to tell llama.cpp of no more than those leave. */
@@ -109,9 +115,7 @@ static void enter_all(struct gb_results *results)
 		enter_paging_engine(results, contender);
 		return;
 	}
-	contender = enter(results, "engine_tight", "llama.cpp, tuned", alone);
-	snprintf(contender->flags, sizeof(contender->flags), "--fit-target " TIGHT_MARGIN " %s",
-		 found->build.has_load_mode ? "--load-mode none" : "--no-mmap");
+	enter_tight(results, alone, found->build.has_load_mode ? "--load-mode none" : "--no-mmap");
 	if (!found->build.has_cache || !planned->tuned.fits)
 		return;
 	gb_cache_flags(&planned->tuned, 0,
@@ -127,8 +131,7 @@ static const char *own_offload(const struct gb_results *results)
 	return results->found.fits_itself ? "" : "-ngl -1 --fit on";
 }
 
-/* Only --report auto counts the model's file as memory. With -ngl, it does so even if that is slow.
- */
+/* Only --report auto counts the model's file as memory. With -ngl, even if that is slow. */
 static const char *placement_for(const struct gb_results *results,
 				 const struct gb_contender *contender)
 {
@@ -220,8 +223,7 @@ static void conclude(struct gb_results *results)
 	suggest_fastest(results);
 }
 
-/* For the context that the runs get. With no -c, GreenBoost would choose a longer one for itself.
- */
+/* For the context that the runs get. With no -c, GreenBoost would choose a longer one. */
 static bool plan_runs(struct gb_results *results)
 {
 	struct gb_premises given = results->found.given;

@@ -24,11 +24,9 @@ static bool takes_guesses(const struct gb_group *group)
 	return can_be_guessed(group) && group->bank->spares && !group->lead->model->paged_matrices;
 }
 
-/* The group that is so many layers @ahead of the next, if it takes guesses. */
 static const struct gb_group *prospect(const struct gb_group *group, int ahead)
 {
-	for (int i = 0; group && i <= ahead; i++)
-		group = group->next;
+	group = gb_group_ahead(group, ahead);
 	return takes_guesses(group) ? group : NULL;
 }
 
