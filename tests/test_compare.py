@@ -231,7 +231,8 @@ def test_an_interruption_leaves_nothing_behind(run: Runner, number: int, wrapped
 def test_the_plan_beside_the_runs_is_for_the_context_that_they_had(run: Runner) -> None:
     def printed(command: str, line: str) -> Any:
         roomy = {"GREENBOOST_RAM": "4G", "GREENBOOST_LINK_SPEED": "100"}
-        return json.loads(greenboost(run, f"{command} --json", line, **roomy, **script()).stdout)
+        result = greenboost(run, f"{command} --json", line, **roomy, **script())
+        return json.loads(result.ok().stdout)
 
     chosen = printed("plan", "-m dense")["context"]
     found = printed("compare", "-m dense")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import MIB, ON_GPU, is_tmpfs, sim_seeds
+from tests.test_accel import IN_ORDER
 
 pytestmark = pytest.mark.builds("release")
 
@@ -138,8 +139,8 @@ def test_what_vram_evicts_goes_back_to_ram(run, disk, way):
 @pytest.mark.builds("release", "tsan")
 @both_ways
 def test_guesses_start_reads_and_take_only_what_has_arrived(run, disk, way):
-    """In the order of seed 0, a guess runs as soon as it can, before the disk has answered."""
-    stats = paged(run, disk, "paths", "many_tokens", "moe", way, seed=0, vram="104M").stats
+    """In this order a guess runs as soon as it can, before the disk has answered."""
+    stats = paged(run, disk, "paths", "many_tokens", "moe", way, seed=IN_ORDER, vram="104M").stats
     assert stats["disk"]["read_ahead_bytes"] > 0
     assert 0 < stats["expert_cache"]["guessed_bytes"] < stats["expert_cache"]["fetched_bytes"]
     assert stats["disk"]["returned_bytes"] > 0
@@ -147,7 +148,7 @@ def test_guesses_start_reads_and_take_only_what_has_arrived(run, disk, way):
 
 @both_ways
 @pytest.mark.parametrize("seed", sim_seeds(2))
-def test_a_request_waits_for_the_guesses_and_for_what_goes_back(run, disk, way, seed):
+def test_tokens_that_read_ahead_are_right_in_any_order(run, disk, way, seed):
     stats = paged(run, disk, "paths", "many_tokens", "moe", way, seed=seed, vram="104M").stats
     assert stats["disk"]["read_ahead_bytes"] > 0
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import MIB, NOTHING, POOL_LOADED, Result, Runner
 from tests.holding import eventually, shown, started
+from tests.test_disk import EX_IOERR
 
 pytestmark = pytest.mark.skipif(POOL_LOADED, reason="this machine has the module loaded")
 once = pytest.mark.builds("release")
@@ -11,7 +12,6 @@ sanitized = pytest.mark.builds("asan")
 with_threads = pytest.mark.builds("release", "asan", "tsan")
 
 CARD = {"GREENBOOST_VRAM": "96M", "GREENBOOST_RAM": "512M", "SIM_VRAM": "1G"}
-EX_IOERR = 74
 
 
 def attempt(run: Runner, *case: str, **env) -> Result:
