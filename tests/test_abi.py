@@ -19,7 +19,10 @@ NVML = read("libshim/cuda/nvml_abi.h")
 HEADERS = {"cuda.h": "common/cuda_extra.h", "nvml.h": "cuda/nvml_abi.h"}
 # Members that stand in for several of NVIDIA's.
 PADDING = {"unused_src", "unused_dst", "unused_rest"}
-NESTED = "offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed)"
+NESTED = [
+    "offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed)",
+    "offsetof(CUstreamBatchMemOpParams, waitValue.address)",
+]
 
 
 def cc(*args: object, source: str | None = None) -> str:
@@ -43,7 +46,9 @@ def scalar_types(ours: str) -> list[str]:
 
 def layouts(ours: str) -> list[str]:
     facts = []
-    for body, names in re.findall(r"^typedef struct \{(.*?)^\} (.*?);", ours, re.M | re.S):
+    for body, names in re.findall(
+        r"^typedef (?:struct|union) \{(.*?)^\} (.*?);", ours, re.M | re.S
+    ):
         outer = "\n".join(re.findall(r"^\t(?!\t).*", body, re.MULTILINE))
         members = set(re.findall(r"(\w+)(?:\[\d+\])?[,;]", outer)) - PADDING
         for name in names.split(", "):
@@ -65,7 +70,7 @@ def evaluate(header: str, facts: list[str], program: Path) -> dict[str, str]:
     [
         ("cuda.h", constants(CUDA), "CU_STREAM_PER_THREAD"),
         ("cuda.h", scalar_types(CUDA), "sizeof(CUdeviceptr)"),
-        ("cuda.h", [*layouts(CUDA), NESTED], "offsetof(CUDA_MEMCPY3D_PEER, dstDevice)"),
+        ("cuda.h", layouts(CUDA) + NESTED, "offsetof(CUDA_MEMCPY3D_PEER, dstDevice)"),
         ("nvml.h", constants(NVML) + scalar_types(NVML), "nvmlMemory_v2"),
         ("nvml.h", layouts(NVML), "offsetof(nvmlMemory_v2_t, reserved)"),
     ],

@@ -153,8 +153,25 @@ def test_tokens_that_read_ahead_are_right_in_any_order(run, disk, way, seed):
     assert stats["disk"]["read_ahead_bytes"] > 0
 
 
-def test_a_graph_that_reads_the_disk_can_be_updated(run, disk):
+@pytest.mark.builds("release", "tsan")
+def test_a_thread_answers_for_tokens_and_sleeps_when_none_comes(run, disk):
+    assert paged(run, disk, "disk", "late_token", "moe").stdout == "1\n"
+
+
+def test_the_program_sees_none_of_its_waits_but_its_own(run, disk):
+    assert paged(run, disk, "disk", "node_types", "moe").stdout == "1\n"
+
+
+def test_a_graph_that_waits_for_that_thread_can_be_updated(run, disk):
     assert paged(run, disk, "paths", "updated_graph", "moe").stats["launches"]["in_place"] == 0
+
+
+@pytest.mark.sim_only
+def test_host_functions_answer_where_streams_cannot_wait_for_memory(run, disk):
+    refusal = {"SIM_FAIL_CALL": "cuStreamWaitValue32_v2", "SIM_FAIL_AT": "1+"}
+    result = run("accel/disk", "late_token", "moe", env=variables(disk, "moe") | refusal).ok()
+    assert result.stdout == "0\n"
+    assert result.stats["expert_cache"]["misses"] > 0
 
 
 def test_a_prompt_reads_ahead_and_across_layers_if_its_batches_repeat(run, disk):

@@ -49,6 +49,9 @@ void gb_accel_written(struct gb_range range, CUstream stream);
 CUresult gb_accel_graph_launch(CUresult (*real)(CUgraphExec graph, CUstream stream),
 			       CUgraphExec graph, CUstream stream);
 
+/* Whether @node, which is a batch of memory operations, is a wait of the fast path's. */
+bool gb_accel_waits_in(CUgraphNode node);
+
 /* Before a capture ends: the shim's branches of it must have joined by then. */
 void gb_accel_end_capture(CUstream stream);
 

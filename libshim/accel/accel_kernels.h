@@ -227,6 +227,8 @@ struct gb_hunch {
 
 /* In RAM: what gb_ask tells the host, and what the host answers. */
 struct gb_errand {
+	void *request;		  /* for the clerk */
+	u32 pending;		  /* gb_ask sets it last, and the clerk clears it */
 	u8 needs[GB_MAX_EXPERTS]; /* by expert */
 	u32 evicted[GB_MAX_IDS];  /* by job: the entry that its victim holds, plus one; or 0 */
 	struct gb_hunch hunches[GB_MAX_SPARES]; /* the likeliest first */
@@ -237,6 +239,7 @@ struct gb_errand {
 /* Before the gb_exchange of @head or, if that is NULL, before the gb_gather. */
 struct gb_ask {
 	struct gb_errand *errand;
+	void *request; /* NULL if a host function follows; the clerk is asked only if need be */
 	const struct gb_table_head *head;
 	const u32 *entry_in;
 	struct gb_gather gather;	    /* its @experts counts in either case */

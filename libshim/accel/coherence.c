@@ -147,6 +147,7 @@ static CUresult launch_in_turn(struct gb_accel *accel, CUresult (*real)(CUgraphE
 		err = gb_aside_join(turn.aside, stream);
 	if (!err)
 		err = real(graph, stream);
+	gb_clerk_alert(accel->helpers.clerk);
 	gb_accel_break_on(accel, gb_lane_leave(&accel->lane, &turn));
 	return err;
 }
@@ -163,6 +164,14 @@ CUresult gb_accel_graph_launch(CUresult (*real)(CUgraphExec graph, CUstream stre
 				     real(graph, stream);
 	gb_unlock(&accel->lock);
 	return err;
+}
+
+bool gb_accel_waits_in(CUgraphNode node)
+{
+	gb_for_each_accel(accel)
+		if (gb_clerk_is_awaited_by(accel->helpers.clerk, node))
+			return true;
+	return false;
 }
 
 void gb_accel_end_capture(CUstream stream)

@@ -45,6 +45,8 @@ GB_KERNEL gb_ask(struct gb_ask p)
 	u8 *needs = p.errand->needs;
 	u32 jobs = p.head ? p.head->jobs : 0;
 
+	if (p.request && !jobs && !(p.forecast && p.forecast->count))
+		return;
 	gb_for_each_item(e, p.gather.experts) {
 		if (p.head || !is_used(&p.gather, e) || is_in(&p.gather.present, e))
 			needs[e] = GB_NEEDS_NOTHING;
@@ -65,6 +67,11 @@ GB_KERNEL gb_ask(struct gb_ask p)
 			hunch.expert = (u16)p.forecast->guess[g].expert;
 		}
 		p.errand->hunches[g] = hunch;
+	}
+	gb_barrier();
+	if (p.request && !gb_thread()) {
+		p.errand->request = p.request;
+		gb_tell_host(&p.errand->pending, 1U);
 	}
 }
 

@@ -2,7 +2,7 @@
 #ifndef GB_HELPERS_H
 #define GB_HELPERS_H
 
-#include "accel/accel_kernels.h"
+#include "accel/clerk.h"
 #include "memory/arena.h"
 
 enum gb_helper {
@@ -57,6 +57,7 @@ struct gb_helpers {
 	struct gb_forecast *forecast;
 	struct gb_columns *columns;
 	struct gb_mirror *mirror, *mirror_on_gpu;
+	struct gb_clerk *clerk; /* may be NULL */
 	size_t news_taken;
 };
 

@@ -19,7 +19,7 @@ struct gb_aside {
 	struct gb_side_stream upkeep;	/* scores, the choice of guesses, and gb_commit */
 	struct gb_side_stream guessing; /* gb_speculate */
 	unsigned long routed;		/* the turn of the router from which @upkeep forked last */
-	CUresult lapse;			/* why a table is untrue, if one is */
+	CUresult lapse;			/* why a table or the errand is untrue, if one is */
 };
 
 struct gb_lane_capture {

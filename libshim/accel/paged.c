@@ -207,6 +207,14 @@ static void read_batch(void *data)
 	gb_pager_end(pager_of(weight));
 }
 
+void gb_paged_adopt(struct gb_helpers *helpers, struct gb_model *model)
+{
+	model->errand = &helpers->mirror->errand;
+	if (model->region->pager && model->bank_count && !helpers->clerk)
+		helpers->clerk = gb_clerk_start(model->errand, &helpers->mirror_on_gpu->errand,
+						read_misses, helpers->side);
+}
+
 /* A request changes the pager's table, which the guesses and gb_return may still be using. */
 static CUresult clear_the_way(const struct gb_helpers *helpers, const struct gb_turn *turn)
 {
@@ -227,15 +235,20 @@ CUresult gb_paged_copy(const struct gb_helpers *helpers, const struct gb_turn *t
 	return err ? err : gb_helper_launch(helpers, GB_COPY_PAGED, turn->stream, &copy);
 }
 
+/* A request for which no stream waits could be taken for the answer to the next. */
 static CUresult ask_and_read(const struct gb_helpers *helpers, const struct gb_turn *turn,
 			     struct gb_ask ask, void (*read)(void *data), void *data)
 {
-	CUresult err = clear_the_way(helpers, turn);
+	CUresult err;
 
 	ask.errand = &helpers->mirror_on_gpu->errand;
-	if (!err)
-		err = gb_helper_launch(helpers, GB_ASK, turn->stream, &ask);
-	return err ? err : gb_cu.cuLaunchHostFunc(turn->stream, read, data);
+	err = gb_helper_launch(helpers, GB_ASK, turn->stream, &ask);
+	if (err || !ask.request)
+		return err ? err : gb_cu.cuLaunchHostFunc(turn->stream, read, data);
+	err = gb_clerk_await(helpers->clerk, turn->stream);
+	if (err)
+		turn->aside->lapse = err;
+	return err;
 }
 
 static CUresult exchange(const struct gb_helpers *helpers, enum gb_helper kernel, CUstream stream,
@@ -248,17 +261,52 @@ static CUresult exchange(const struct gb_helpers *helpers, enum gb_helper kernel
 	return gb_helper_launch(helpers, kernel, stream, &how);
 }
 
+static CUresult fetch(const struct gb_helpers *helpers, const struct gb_turn *turn,
+		      struct gb_group *group, struct gb_ask ask, bool last)
+{
+	CUresult err;
+
+	ask.head = group->bank->table.head;
+	ask.entry_in = group->bank->table.entry_in;
+	ask.gather.experts = group->bank->experts;
+	err = ask_and_read(helpers, turn, ask, read_misses, group);
+	return err ? err : exchange(helpers, GB_EXCHANGE, turn->stream, group, last);
+}
+
+/* A prompt's layers are so far apart that the clerk would be asleep. */
+CUresult gb_paged_admit(const struct gb_helpers *helpers, const struct gb_turn *turn,
+			struct gb_group *group)
+{
+	CUresult err = clear_the_way(helpers, turn);
+
+	return err ? err : fetch(helpers, turn, group, (struct gb_ask){ 0 }, true);
+}
+
+static bool memory_holds_all(const struct gb_model *model)
+{
+	size_t lacking = 0;
+
+	gb_for_each_bank(bank, model)
+		lacking += sub_floor(bank->spilled + bank->spares, bank->slots) *
+			   gb_bank_slot_bytes(bank);
+	return lacking <= gb_pager_capacity(model->region->pager);
+}
+
+/*
+ * gb_route has halted the guesses, and came after the last gb_return. To tell the host of the next
+ * guesses, the layer has to wait for their choice, which is no use if the disk is not read.
+ */
 CUresult gb_paged_fetch(const struct gb_helpers *helpers, const struct gb_turn *turn,
 			struct gb_group *group, bool chosen, bool taken)
 {
-	const struct gb_table *table = &group->bank->table;
-	struct gb_ask ask = { .head = table->head,
-			      .entry_in = table->entry_in,
-			      .gather.experts = group->bank->experts,
-			      .forecast = chosen ? helpers->forecast : NULL };
-	CUresult err = ask_and_read(helpers, turn, ask, read_misses, group);
+	struct gb_ask ask = { .request = helpers->clerk ? group : NULL };
+	CUresult err = gb_side_stream_join(&turn->aside->guessing, turn->stream);
 
-	return err ? err : exchange(helpers, GB_EXCHANGE, turn->stream, group, !taken);
+	if (!err && chosen && !memory_holds_all(group->lead->model)) {
+		ask.forecast = helpers->forecast;
+		err = gb_side_stream_join(&turn->aside->upkeep, turn->stream);
+	}
+	return err ? err : fetch(helpers, turn, group, ask, !taken);
 }
 
 CUresult gb_paged_return(const struct gb_helpers *helpers, CUstream stream,
@@ -270,6 +318,8 @@ CUresult gb_paged_return(const struct gb_helpers *helpers, CUstream stream,
 CUresult gb_paged_gather(const struct gb_helpers *helpers, const struct gb_turn *turn,
 			 struct gb_weight *weight, const struct gb_gather *gather)
 {
-	return ask_and_read(helpers, turn, (struct gb_ask){ .gather = *gather }, read_batch,
-			    weight);
+	struct gb_ask ask = { .gather = *gather };
+	CUresult err = clear_the_way(helpers, turn);
+
+	return err ? err : ask_and_read(helpers, turn, ask, read_batch, weight);
 }

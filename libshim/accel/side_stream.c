@@ -30,10 +30,14 @@ CUresult gb_side_stream_fork(struct gb_side_stream *side_stream, CUstream stream
 	return err;
 }
 
+CUresult gb_side_stream_await(const struct gb_side_stream *side_stream, CUstream stream)
+{
+	return side_stream->loose ? follow(side_stream, stream, side_stream->side) : CUDA_SUCCESS;
+}
+
 CUresult gb_side_stream_join(struct gb_side_stream *side_stream, CUstream stream)
 {
-	CUresult err =
-		side_stream->loose ? follow(side_stream, stream, side_stream->side) : CUDA_SUCCESS;
+	CUresult err = gb_side_stream_await(side_stream, stream);
 
 	side_stream->loose = err;
 	return err;

@@ -19,4 +19,7 @@ CUresult gb_side_stream_fork(struct gb_side_stream *side_stream, CUstream stream
 /* Makes @stream follow the side stream, if that is loose. A capture cannot end while it is. */
 CUresult gb_side_stream_join(struct gb_side_stream *side_stream, CUstream stream);
 
+/* The same, but it stays loose, for another stream to join. */
+CUresult gb_side_stream_await(const struct gb_side_stream *side_stream, CUstream stream);
+
 #endif

@@ -2,6 +2,7 @@
 #include <float.h>
 
 #include "accel/accel.h"
+#include "accel/paged.h"
 #include "accel/state.h"
 #include "balance/graphs.h"
 #include "balance/state.h"
@@ -221,7 +222,7 @@ static void adopt(struct gb_accel *accel, struct gb_region *region)
 		return;
 	model = gb_model_new(region);
 	if (model && (accel->ctx || gb_accel_start(accel, region->dev, region->ctx))) {
-		model->errand = &accel->helpers.mirror->errand;
+		gb_paged_adopt(&accel->helpers, model);
 		model->next = accel->models;
 		accel->models = model;
 		note_move(model);
@@ -482,6 +483,7 @@ static void forget_model(struct gb_region *region)
 
 	if (!model)
 		return;
+	gb_clerk_finish(accel->helpers.clerk);
 	gb_for_each_stage(stage, accel)
 		gb_stage_forget(stage, accel->models);
 	while (*link != model)

@@ -32,6 +32,7 @@ bool gb_accel_start(struct gb_accel *accel, struct gb_device *dev, CUcontext ctx
 
 void gb_accel_stop(struct gb_accel *accel, bool alive)
 {
+	gb_clerk_stop(accel->helpers.clerk);
 	while (accel->models) {
 		struct gb_model *model = accel->models;
 

@@ -33,22 +33,42 @@ GB_DEVICE void gb_copy_bytes(u8 *dst, const u8 *src, u32 size)
 		dst[done + i] = src[done + i];
 }
 
-/* With paging, a tile can lie in two pages. */
-GB_DEVICE void gb_copy_tile(struct gb_copy whole, struct gb_paging paging, u64 tile)
+/* With paging, a tile can lie in two pages. These are their shifts. */
+struct gb_shifts {
+	u64 first, last;
+};
+
+GB_DEVICE struct gb_shifts gb_shifts_of(struct gb_copy whole, struct gb_paging paging, u64 tile)
 {
 	u64 at = tile * GB_TILE, end = gb_smaller(at + GB_TILE, whole.size);
+	struct gb_shifts shifts = { 0, 0 };
+
+	if (paging.shift) {
+		shifts.first = gb_shift_at(paging, (u64)whole.src + at);
+		shifts.last = gb_shift_at(paging, (u64)whole.src + end - 1);
+	}
+	return shifts;
+}
+
+GB_DEVICE void gb_copy_shifted(struct gb_copy whole, struct gb_shifts shifts, u64 tile)
+{
+	u64 at = tile * GB_TILE, end = gb_smaller(at + GB_TILE, whole.size), shift = shifts.first;
 
 	do {
 		const u8 *src = whole.src + at;
 		u64 part = end - at;
 
-		if (paging.shift) {
-			part = gb_smaller(part, GB_PAGE - (u64)src % GB_PAGE);
-			src += (long long)(gb_copy_in_ram(paging, (u64)src) - (u64)src);
-		}
-		gb_copy_bytes(whole.dst + at, src, (u32)part);
+		if (shift != shifts.last)
+			part = GB_PAGE - (u64)src % GB_PAGE;
+		gb_copy_bytes(whole.dst + at, src + (long long)(shift & ~GB_UNREADY), (u32)part);
 		at += part;
+		shift = shifts.last;
 	} while (at < end);
+}
+
+GB_DEVICE void gb_copy_tile(struct gb_copy whole, struct gb_paging paging, u64 tile)
+{
+	gb_copy_shifted(whole, gb_shifts_of(whole, paging, tile), tile);
 }
 
 #endif

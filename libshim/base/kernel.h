@@ -31,6 +31,9 @@ typedef unsigned long long u64;
 #define gb_barrier() __asm__ volatile("bar.sync 0;" ::: "memory")
 /* What the block has written before its last barrier is seen by whoever sees a later write. */
 #define gb_fence() __asm__ volatile("membar.gl;" ::: "memory")
+/* The same for this write and the host. */
+#define gb_tell_host(word, value) \
+	__asm__ volatile("membar.sys; st.volatile.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory")
 #define gb_fetch_inc(counter) ((u32)__nvvm_atom_add_gen_i((int *)(counter), 1))
 
 #else
@@ -54,6 +57,7 @@ extern struct gb_host_block {
 #define gb_blocks() gb_host_block.count
 #define gb_barrier() ((void)0)
 #define gb_fence() ((void)0)
+#define gb_tell_host(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
 #define gb_fetch_inc(counter) ((*(counter))++)
 
 #endif

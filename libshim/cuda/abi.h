@@ -18,6 +18,7 @@ typedef unsigned long long CUmemGenericAllocationHandle;
 typedef int CUdevice_attribute;
 typedef int CUdevice_P2PAttribute;
 typedef int CUdriverProcAddressQueryResult;
+typedef int CUgraphNodeType;
 typedef int CUgraphRecaptureStatus;
 typedef int CUjit_option;
 typedef int CUlibraryOption;
@@ -56,7 +57,6 @@ typedef struct CUgraphNodeParams_st CUgraphNodeParams;
 typedef struct CUipcMemHandle_st CUipcMemHandle;
 typedef struct CUmemDecompressParams_st CUmemDecompressParams;
 typedef struct CUstreamCigCaptureParams_st CUstreamCigCaptureParams;
-typedef union CUstreamBatchMemOpParams_union CUstreamBatchMemOpParams;
 typedef void (*CUstreamCallback)(CUstream stream, CUresult status, void *data);
 typedef CUresult (*CUgraphRecaptureCallback)(void *data, CUgraphNode node,
 					     const CUgraphNodeParams *before,
@@ -98,6 +98,8 @@ enum {
 	CU_EXTERNAL_MEMORY_HANDLE_TYPE_DMABUF_FD = 9,
 	CU_GET_PROC_ADDRESS_LEGACY_STREAM = 1,
 	CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM = 2,
+	CU_GRAPH_NODE_TYPE_EMPTY = 5,
+	CU_GRAPH_NODE_TYPE_BATCH_MEM_OP = 12,
 	CU_GRAPH_USER_OBJECT_MOVE = 1,
 	CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
 
@@ -138,6 +140,7 @@ enum {
 	CU_STREAM_CAPTURE_STATUS_ACTIVE = 1,
 	CU_STREAM_CAPTURE_STATUS_INVALIDATED = 2,
 	CU_STREAM_NON_BLOCKING = 1,
+	CU_STREAM_WAIT_VALUE_EQ = 1,
 };
 
 #define CU_STREAM_LEGACY ((CUstream)1)
@@ -242,6 +245,24 @@ typedef struct {
 	CUmemLocation srcLocHint, dstLocHint;
 	unsigned int flags;
 } CUmemcpyAttributes;
+
+typedef union {
+	struct {
+		int operation;
+		CUdeviceptr address;
+		cuuint64_t value64;
+		unsigned int flags;
+		CUdeviceptr alias;
+	} waitValue;
+	cuuint64_t pad[6];
+} CUstreamBatchMemOpParams;
+
+typedef struct {
+	CUcontext ctx;
+	unsigned int count;
+	CUstreamBatchMemOpParams *paramArray;
+	unsigned int flags;
+} CUDA_BATCH_MEM_OP_NODE_PARAMS;
 
 typedef struct {
 	size_t width, height, depth;

@@ -40,6 +40,8 @@
 	  (CUdeviceptr *addr, CUexternalMemory memory, const CUDA_EXTERNAL_MEMORY_BUFFER_DESC *desc)) \
 	X(cuFuncGetName, , 12030, (const char **name, CUfunction f)) \
 	X(cuFuncGetParamInfo, , 12040, (CUfunction f, size_t index, size_t *offset, size_t *size)) \
+	X(cuGraphBatchMemOpNodeGetParams, , 11070, \
+	  (CUgraphNode node, CUDA_BATCH_MEM_OP_NODE_PARAMS *params)) \
 	X(cuGraphRetainUserObject, , 11030, \
 	  (CUgraph graph, CUuserObject object, unsigned int count, unsigned int flags)) \
 	X(cuImportExternalMemory, , 10000, \
@@ -94,6 +96,7 @@
 	X(cuGetProcAddress, _v2, 12000, \
 	  (const char *name, void **fn, int version, cuuint64_t flags, \
 	   CUdriverProcAddressQueryResult *status), (name, fn, version, flags, status)) \
+	X(cuGraphNodeGetType, , 10000, (CUgraphNode node, CUgraphNodeType *type), (node, type)) \
 	X(cuGreenCtxWaitEvent, , 12040, (CUgreenCtx ctx, CUevent event), (ctx, event)) \
 	X(cuIpcGetMemHandle, , 4010, (CUipcMemHandle *handle, CUdeviceptr addr), (handle, addr)) \
 	X(cuLaunch, , 2000, (CUfunction f), (f)) \

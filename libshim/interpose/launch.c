@@ -110,6 +110,20 @@ CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, 
 	return err;
 }
 
+/* ggml asks the type of each node, and aborts on one that CUDA's runtime has no name for. */
+CUresult gb_hook_cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType *type)
+{
+	CUresult err = gb_cu.cuGraphNodeGetType(node, type);
+
+	if (err || *type != CU_GRAPH_NODE_TYPE_BATCH_MEM_OP)
+		return err;
+	gb_gate_enter();
+	if (gb_accel_waits_in(node))
+		*type = CU_GRAPH_NODE_TYPE_EMPTY;
+	gb_gate_leave();
+	return CUDA_SUCCESS;
+}
+
 /* Nothing can be rebalanced during a capture, and weights on disk cannot be read without that. */
 static void enter_to_capture(void)
 {

@@ -1,6 +1,7 @@
 /* What only a model on disk can meet. tests/test_disk.py runs the cases of paths.c there too. */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/gpu.h"
@@ -519,6 +521,93 @@ static void waits(void)
 	pause();
 }
 
+static size_t clerks(void)
+{
+	size_t count = 0;
+	glob_t tasks;
+
+	CHECK(!glob("/proc/self/task/*/comm", 0, NULL, &tasks));
+	for (size_t i = 0; i < tasks.gl_pathc; i++) {
+		FILE *file = fopen(tasks.gl_pathv[i], "r");
+		char name[32];
+
+		count += file && fgets(name, sizeof(name), file) &&
+			 !strcmp(name, "greenboost-ask\n");
+		if (file)
+			fclose(file);
+	}
+	globfree(&tasks);
+	return count;
+}
+
+/* The GPU comes to the token long after its launch. Prints how many threads watched for that. */
+static void late_token(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	CUgraphExec graph = step_capture(step);
+	clock_t before;
+
+	step_run(step, graph, 1);
+	printf("%zu\n", clerks());
+	before = clock();
+	usleep(400000);
+	CHECK_GE(CLOCKS_PER_SEC / 5, clock() - before);
+
+	step_choose(step);
+	stall_begin(step->stream);
+	CU(cuGraphLaunch(graph, step->stream));
+	usleep(200000);
+	stall_finish(step->stream);
+	step_check(step);
+	step_free(step);
+	model_free(model);
+	/* A thread that has been joined can stay in the list for a moment. */
+	for (int i = 0; clerks(); i++) {
+		CHECK_GE(500, i);
+		usleep(10000);
+	}
+}
+
+static size_t memory_operations_in(CUgraph graph)
+{
+	size_t count, found = 0;
+	CUgraphNodeType type;
+	CUgraphNode *nodes;
+
+	CU(cuGraphGetNodes(graph, NULL, &count));
+	nodes = calloc(count, sizeof(CUgraphNode));
+	CU(cuGraphGetNodes(graph, nodes, &count));
+	for (size_t i = 0; i < count; i++) {
+		CU(cuGraphNodeGetType(nodes[i], &type));
+		found += type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP;
+	}
+	free(nodes);
+	return found;
+}
+
+/* llama.cpp aborts on a memory operation in its graph. A program's own must keep its type. */
+static void node_types(void)
+{
+	struct model *model = model_start(0);
+	struct step *step = step_new(model, TOKEN);
+	CUgraph graph;
+	void *word;
+
+	CU(cuMemHostAlloc(&word, sizeof(uint32_t), CU_MEMHOSTALLOC_DEVICEMAP));
+	step_run(step, NULL, 1);
+	CHECK_EQ(clerks(), 1);
+	CU(cuStreamBeginCapture_v2(step->stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	step_launch(step);
+	CU(cuStreamWaitValue32_v2(step->stream, (CUdeviceptr)word, 0, CU_STREAM_WAIT_VALUE_EQ));
+	CU(cuStreamEndCapture(step->stream, &graph));
+	printf("%zu\n", memory_operations_in(graph));
+	CU(cuGraphDestroy(graph));
+	CU(cuMemFreeHost(word));
+	step_free(step);
+	model_free(model);
+}
+
 /* The directory is the argument. As a disk that is mounted late, it is not there at first. */
 static void directory_comes_late(void)
 {
@@ -646,6 +735,8 @@ static const struct test_case cases[] = {
 	CASE(does_not_fit),
 	CASE(capacity),
 	CASE(waits),
+	CASE(late_token),
+	CASE(node_types),
 	CASE(directory_comes_late),
 	CASE(what_loads_runs),
 	CASE(descriptors_reused),

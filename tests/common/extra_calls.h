@@ -19,6 +19,7 @@
 	X(cuGraphExecDestroy, , 10000, (CUgraphExec exec)) \
 	X(cuGraphExecUpdate, _v2, 12000, \
 	  (CUgraphExec exec, CUgraph graph, CUgraphExecUpdateResultInfo *info)) \
+	X(cuGraphGetNodes, , 10000, (CUgraph graph, CUgraphNode *nodes, size_t *count)) \
 	X(cuGraphInstantiateWithFlags, , 11040, \
 	  (CUgraphExec *exec, CUgraph graph, unsigned long long flags)) \
 	X(cuInit, , 2000, (unsigned int flags)) \

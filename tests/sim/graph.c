@@ -234,6 +234,20 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
 	return err;
 }
 
+/* With @nodes, there is room for them all. */
+CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count)
+{
+	SIM_ENTER(SIM_INFALLIBLE);
+	struct graph *owner = sim_object_find(SIM_OBJECT_GRAPH, graph);
+
+	if (!owner || !count)
+		return CUDA_ERROR_INVALID_VALUE;
+	*count = owner->work.count;
+	for (size_t i = 0; nodes && i < *count; i++)
+		nodes[i] = (CUgraphNode)&owner->work.items[i];
+	return CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags)
 {
 	SIM_ENTER(SIM_CONTEXT | SIM_CREATES);

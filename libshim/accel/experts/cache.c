@@ -10,8 +10,8 @@
  * So whatever reads or changes a table follows the stream for upkeep. What gives a spare slot
  * another use follows gb_speculate too, which may be writing it.
  *
- * For experts on disk, gb_route fetches nothing. A host function reads the misses, once both other
- * streams have caught up, and gb_exchange fetches them. gb_return comes before gb_commit.
+ * For experts on disk, gb_route fetches nothing. The clerk reads the misses, once gb_speculate
+ * has halted, and gb_exchange fetches them. gb_return comes before gb_commit.
  *
  * Of a graph's kernels that are ready together, the one that was captured first starts first, and
  * may fill the GPU. So gb_score, which is large, is launched after the engine's router, and the
@@ -113,7 +113,8 @@ static CUresult take_guesses(const struct gb_helpers *helpers, const struct gb_t
 		return err;
 	upkeep->loose = true;
 	scored = gb_guess_score(helpers, upkeep->side, group, routed);
-	err = gb_side_stream_join(&aside->guessing, upkeep->side);
+	err = group->paged ? gb_side_stream_await(&aside->guessing, upkeep->side) :
+			     gb_side_stream_join(&aside->guessing, upkeep->side);
 	*chosen = scored && !err &&
 		  gb_guess_choose(helpers, upkeep->side, group, routed->tokens * per_token);
 	return err;
@@ -251,7 +252,7 @@ static CUresult admit(const struct gb_helpers *helpers, const struct gb_turn *tu
 	}
 	err = gb_helper_launch(helpers, GB_ADMIT, stream, &how);
 	if (!err)
-		err = group->paged ? gb_paged_fetch(helpers, turn, group, false, false) :
+		err = group->paged ? gb_paged_admit(helpers, turn, group) :
 				     gb_helper_launch(helpers, GB_FETCH, stream, &filling);
 	return err ? err : commit(helpers, stream, group, false);
 }

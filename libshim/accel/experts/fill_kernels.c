@@ -6,6 +6,8 @@
 #include "accel/tiles.h"
 
 #define VACANCY_WORDS (sizeof(struct gb_vacancies) / sizeof(gb_words))
+/* So many tiles of a guess are looked up in the pager's table at a time. */
+#define LOOKED_UP 32
 
 /* One tile of the copy that fills a slot with one member of an expert. */
 struct slot_tile {
@@ -231,9 +233,10 @@ GB_DEVICE void evict_tile(const struct gb_exchange *p, u32 j, u32 victim, u32 ti
 		return_tile(found, home, p->group.paging);
 }
 
+/* Without jobs there may have been no request, and the receipt would be for an earlier one. */
 GB_DEVICE void leave_receipt(const struct gb_exchange *p)
 {
-	if (p->receipt && !gb_block() && !gb_thread())
+	if (p->receipt && p->group.head->jobs && !gb_block() && !gb_thread())
 		*p->receipt = 1;
 }
 
@@ -272,37 +275,50 @@ GB_KERNEL gb_return(struct gb_exchange p)
 	leave_receipt(&p);
 }
 
-/* The table does not change while this runs, so all threads get one answer. */
-GB_DEVICE u32 is_ready(struct slot_tile found, struct gb_paging paging)
+/* The table is across the link, so a block loads what it needs for its next tiles at once. */
+GB_DEVICE void look_up_tiles(const struct gb_filling *group, u32 expert, u32 round,
+			     struct gb_shifts *shifts)
 {
-	u64 src = (u64)found.whole.src, at = found.tile * GB_TILE;
-	u64 last = gb_smaller(at + GB_TILE, found.whole.size) - 1;
+	gb_for_each_item(i, LOOKED_UP) {
+		u32 tile = (round + i) * GB_SPECULATORS + gb_block();
+		struct slot_tile found = find_tile(group, expert, 0, tile);
 
-	return !paging.shift ||
-	       !((gb_shift_at(paging, src + at) | gb_shift_at(paging, src + last)) & GB_UNREADY);
+		if (tile < group->slot_tiles)
+			shifts[i] = gb_shifts_of(found.whole, group->paging, found.tile);
+	}
 }
 
 /* Copies this block's tiles of a guess, as far as they are in RAM. Returns 0 if it was halted. */
 GB_DEVICE u32 fill_spare(const struct gb_speculate *p, const struct gb_filling *group,
 			 struct gb_spare *spare)
 {
+	GB_SHARED struct gb_shifts looked_up[LOOKED_UP];
 	GB_SHARED u32 halted;
 	const volatile u64 *owner = &p->forecast->owner;
 	volatile u32 *rounds = &spare->rounds[gb_block()];
 	u32 expert = spare->entry - 1 - group->first, slot = spare->slot, round = *rounds;
 
-	for (u32 tile; (tile = round * GB_SPECULATORS + gb_block()) < group->slot_tiles;) {
+	for (u32 tile, n = 0; (tile = round * GB_SPECULATORS + gb_block()) < group->slot_tiles;
+	     n = (n + 1) % LOOKED_UP) {
 		struct slot_tile found = find_tile(group, expert, slot, tile);
+		struct gb_shifts shifts = { 0, 0 };
+		u32 ready;
 
-		if (!is_ready(found, group->paging))
-			break;
+		if (group->paging.shift && !n)
+			look_up_tiles(group, expert, round, looked_up);
 		if (!gb_thread())
 			halted = *owner != p->owner;
 		gb_barrier();
 		if (halted)
 			return 0;
-		gb_copy_tile(found.whole, group->paging, found.tile);
+		if (group->paging.shift)
+			shifts = looked_up[n];
+		ready = !((shifts.first | shifts.last) & GB_UNREADY);
+		if (ready)
+			gb_copy_shifted(found.whole, shifts, found.tile);
 		gb_barrier();
+		if (!ready)
+			break;
 		round++;
 		if (gb_thread() == gb_threads() - 1) {
 			gb_fence();
