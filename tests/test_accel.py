@@ -431,7 +431,7 @@ def test_scratch_that_no_step_describes_stays_in_vram(run):
 
 
 @pytest.mark.builds("release", "memfd")
-def test_scratch_that_no_step_has_used_makes_way_for_the_cache(run):
+def test_scratch_that_no_step_has_used_for_long_makes_way_for_the_cache(run):
     assert_all_fast(engine(run, "scratch", "beside_a_cache", "moe", vram=136 * MIB), "moe")
 
 

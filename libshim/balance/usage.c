@@ -8,6 +8,8 @@
 #define KV_LINGER 256
 /* Moving scratch out and back takes about as long as it saves in so many steps. */
 #define SCRATCH_LINGER 32
+/* The same for when it is the expert cache that gets the room, which gains much less by it. */
+#define SCRATCH_IDLE 512
 
 size_t gb_followed_scratch(struct gb_range *ranges, size_t most)
 {
@@ -46,7 +48,8 @@ void gb_step_uses(struct gb_range range, bool sparse)
 static uint64_t rank_at(const struct gb_extent *extent, uint64_t step)
 {
 	enum gb_heat was = gb_heat_of(extent->rank);
-	enum gb_heat idle = extent->hot_until ? GB_HEAT_IDLE_SCRATCH : GB_HEAT_UNUSED_SCRATCH;
+	bool lately = extent->hot_until && step < extent->hot_until + SCRATCH_IDLE;
+	enum gb_heat idle = lately ? GB_HEAT_IDLE_SCRATCH : GB_HEAT_UNUSED_SCRATCH;
 	bool hot = step < extent->hot_until;
 
 	if (!extent->region->layout)

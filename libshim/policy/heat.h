@@ -14,7 +14,7 @@ enum gb_heat {
 	GB_HEAT_IDLE_SCRATCH, /* yields to what every step reads, but not to the cache */
 	GB_HEAT_EXPERTS,
 	GB_HEAT_KV_SPARSE,	/* read on every token, but only a little of each granule */
-	GB_HEAT_UNUSED_SCRATCH, /* by any step so far, as the room for a whole batch's logits is */
+	GB_HEAT_UNUSED_SCRATCH, /* for long, or ever, as the room for a batch's logits is */
 	GB_HEAT_KV_TAIL,
 	GB_HEAT_DISK, /* no claim on any memory */
 };

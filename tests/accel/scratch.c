@@ -12,6 +12,8 @@
 #define PROMPT 512
 /* As in the shim: for so many steps, what was used stays hot. */
 #define LINGER 32
+/* And for so many more it keeps its VRAM from the expert cache. */
+#define IDLE 512
 
 struct engine {
 	struct gpu gpu;
@@ -153,8 +155,7 @@ static void undescribed(void)
 	finish(&e);
 }
 
-/* What a prompt has used stays, because each prompt would empty some of the cache to get it back.
- */
+/* What a prompt has used stays through a short reply, and the cache has it in a long one. */
 static void beside_a_cache(void)
 {
 	struct engine e = start();
@@ -172,6 +173,15 @@ static void beside_a_cache(void)
 		compute(&e, e.scratch, 1);
 	step_run(e.step, NULL, 1);
 	CHECK_EQ(gpu_bytes_in_ram(e.scratch, SIZE), unused);
+
+	for (int i = 0; i < IDLE; i++)
+		compute(&e, e.scratch, 1);
+	step_run(e.step, NULL, 1);
+	check_in_vram(&e, 1);
+	CHECK_GE(gpu_bytes_in_ram(e.scratch, SIZE), SIZE - 2 * GRANULE);
+	compute(&e, e.scratch, PROMPT);
+	check_in_vram(&e, PROMPT);
+	step_run(e.step, NULL, 1);
 	finish(&e);
 }
 
