@@ -174,6 +174,12 @@ def test_host_functions_answer_where_streams_cannot_wait_for_memory(run, disk):
     assert result.stats["expert_cache"]["misses"] > 0
 
 
+def test_what_ram_could_keep_of_the_upload_is_not_read_again(run, disk):
+    stats = paged(run, disk, "paths", "prompts", "moe", "live", ram="64M").stats
+    cache, on_disk = stats["disk"]["cache_peak_bytes"], stats["peak_bytes"]["disk"]
+    assert 0 < stats["disk"]["read_bytes"] < on_disk - cache * 3 / 4
+
+
 def test_a_prompt_reads_ahead_and_across_layers_if_its_batches_repeat(run, disk):
     random, similar = (
         paged(run, disk, "paths", case, "moe", "live", vram="68M", ram="40M").stats["disk"]

@@ -8,6 +8,8 @@
 #include "base/util.h"
 
 #define GB_CREW_NAME "greenboost-load"
+/* A piece of this size is worth the waking of a thread. */
+#define GB_CREW_PIECE (2 * MiB)
 
 /*
  * Has @work done once for each piece of @size bytes, in any order, and returns when all are done.

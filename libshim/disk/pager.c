@@ -12,6 +12,7 @@
 #include <sysexits.h>
 #include <unistd.h>
 
+#include "base/crew.h"
 #include "base/log.h"
 #include "base/stats.h"
 #include "disk/readers.h"
@@ -65,10 +66,13 @@ struct gb_pager {
 	u64 *shift;
 	u32 *frame_of; /* by page */
 	struct frame *frames;
-	u32 end;     /* of the frames that have memory */
-	size_t held; /* of those */
+	u32 end;	   /* of the frames that have memory */
+	size_t free, held; /* of those */
 	/* A write has come after a request, so what VRAM evicts may be older than the store. */
 	bool requested, rewritten;
+	/* Where the last write ended, if a frame has only what came before that of its page; or 0.
+	 */
+	size_t unfinished;
 
 	/*
 	 * A ring of @pages, which the largest request fits, so that none can fail for lack of room.
@@ -175,6 +179,7 @@ static void unlink_frame(struct gb_pager *pager, u32 index)
 {
 	const struct frame *frame = &pager->frames[index];
 
+	pager->free -= frame->list == FREE;
 	pager->held -= frame->list == HELD;
 	pager->frames[frame->prev].next = frame->next;
 	pager->frames[frame->next].prev = frame->prev;
@@ -185,6 +190,7 @@ static void link_frame(struct gb_pager *pager, u32 index, u8 list, bool front)
 {
 	struct frame *frames = pager->frames, *frame = &frames[index];
 
+	pager->free += list == FREE;
 	pager->held += list == HELD;
 	frame->list = list;
 	frame->prev = front ? list : frames[list].prev;
@@ -347,6 +353,78 @@ void gb_pager_read(struct gb_pager *pager, size_t offset, void *data, size_t siz
 	pthread_mutex_unlock(&pager->lock);
 }
 
+/* Returns the frame, in no list and not yet filled, that @page gets; or 0 if all are held. */
+static u32 assign(struct gb_pager *pager, size_t page)
+{
+	u64 frames = (u64)pager->shift + table_size(pager);
+	u32 index = 0;
+
+	for (u32 list = FREE; list < HELD && index < FIRST_FRAME; list++)
+		index = pager->frames[list].next;
+	if (index < FIRST_FRAME)
+		return 0;
+	evict(pager, index);
+	pager->frames[index].page = (u32)page;
+	pager->frame_of[page] = index;
+	pager->shift[page] =
+		(frames + (index - FIRST_FRAME) * GB_PAGE - (pager->base + page * GB_PAGE)) |
+		GB_UNREADY;
+	return index;
+}
+
+static void drop_unfinished(struct gb_pager *pager)
+{
+	u32 index = pager->frame_of[pager->unfinished / GB_PAGE];
+
+	if (pager->unfinished && index >= FIRST_FRAME)
+		make_free(pager, index);
+	pager->unfinished = 0;
+}
+
+/*
+ * Gives free frames to the pages that a write fills from their start, or goes on filling. No kernel
+ * reads the table before the first request.
+ */
+static void preload(struct gb_pager *pager, size_t offset, size_t end)
+{
+	if (offset != pager->unfinished)
+		drop_unfinished(pager);
+	for (size_t at = round_down(offset, GB_PAGE); at < end; at += GB_PAGE) {
+		size_t page = at / GB_PAGE;
+
+		if (at >= offset && pager->free && pager->frame_of[page] == NOT_CACHED)
+			link_frame(pager, assign(pager, page), CACHED, true);
+		else if (at >= offset || !pager->unfinished)
+			continue;
+		pager->unfinished = end < at + GB_PAGE ? end : 0;
+		if (!pager->unfinished && pager->frame_of[page] >= FIRST_FRAME)
+			pager->shift[page] &= ~GB_UNREADY;
+	}
+}
+
+size_t gb_pager_lacks(struct gb_pager *pager, size_t size)
+{
+	size_t lacking;
+
+	pthread_mutex_lock(&pager->lock);
+	lacking = pager->requested ? 0 : sub_floor(size, pager->free * GB_PAGE);
+	pthread_mutex_unlock(&pager->lock);
+	return lacking;
+}
+
+struct write {
+	const struct gb_pager *pager;
+	size_t offset;
+	const char *data;
+};
+
+static void copy_piece(void *data, size_t before, size_t size)
+{
+	const struct write *write = data;
+
+	copy_to_frames(write->pager, write->offset + before, write->data + before, size);
+}
+
 /* The frames are updated and not dropped: a kernel may be reading the rest of a page. */
 int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size_t size)
 {
@@ -355,8 +433,11 @@ int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size
 	lock_idle(pager);
 	pager->rewritten = pager->requested;
 	err = unless_lost(gb_store_write(&pager->store, offset, data, size));
+	if (!err && !pager->requested)
+		preload(pager, offset, offset + size);
 	if (!err)
-		copy_to_frames(pager, offset, data, size);
+		gb_crew_share(copy_piece, &(struct write){ pager, offset, data }, size,
+			      GB_CREW_PIECE);
 	pthread_mutex_unlock(&pager->lock);
 	return err;
 }
@@ -399,6 +480,7 @@ void gb_pager_begin(struct gb_pager *pager)
 	pager->needed = 0;
 	pager->crowded = pager->fetching = false;
 	pager->requested = true;
+	drop_unfinished(pager);
 	ended = gb_readers_ended(&pager->readers);
 	pace_guesses(pager, ended >= pager->queued);
 	/* From the back, so that what is being read ahead is evicted after what has been used. */
@@ -415,25 +497,6 @@ static void read_page(struct gb_pager *pager, size_t offset)
 		last->size += GB_PAGE;
 	else
 		add_job(pager, (struct job){ offset, GB_PAGE, NULL });
-}
-
-/* Returns the frame, in no list and not yet filled, that @page gets; or 0 if all are held. */
-static u32 assign(struct gb_pager *pager, size_t page)
-{
-	u64 frames = (u64)pager->shift + table_size(pager);
-	u32 index = 0;
-
-	for (u32 list = FREE; list < HELD && index < FIRST_FRAME; list++)
-		index = pager->frames[list].next;
-	if (index < FIRST_FRAME)
-		return 0;
-	evict(pager, index);
-	pager->frames[index].page = (u32)page;
-	pager->frame_of[page] = index;
-	pager->shift[page] =
-		(frames + (index - FIRST_FRAME) * GB_PAGE - (pager->base + page * GB_PAGE)) |
-		GB_UNREADY;
-	return index;
 }
 
 static void hold(struct gb_pager *pager, u32 index, bool keep)

@@ -40,7 +40,13 @@ struct gb_paging gb_pager_paging(const struct gb_pager *pager);
 u64 *gb_pager_receipt(const struct gb_pager *pager);
 size_t gb_pager_capacity(const struct gb_pager *pager);
 
-/* For bytes that are on disk. The second returns 0 or an errno. */
+/* How much more memory it would take to keep a write of @size. After a request it keeps none. */
+size_t gb_pager_lacks(struct gb_pager *pager, size_t size);
+
+/*
+ * For bytes that are on disk. The second returns 0 or an errno. Until the first request, what is
+ * written stays in RAM too, as far as there is room.
+ */
 void gb_pager_read(struct gb_pager *pager, size_t offset, void *data, size_t size);
 int gb_pager_write(struct gb_pager *pager, size_t offset, const void *data, size_t size);
 

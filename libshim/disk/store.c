@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/crew.h"
 #include "base/file.h"
 #include "base/stats.h"
 #include "disk/digest.h"
@@ -190,6 +191,23 @@ static size_t block_index(const struct upload *upload, size_t offset)
 	return offset / BLOCK - upload->start / BLOCK;
 }
 
+struct summing {
+	struct upload *upload;
+	const char *data;
+};
+
+/* Sums the blocks that start in one piece of the upload. */
+static void sum_piece(void *data, size_t before, size_t size)
+{
+	const struct summing *job = data;
+	struct upload *upload = job->upload;
+	size_t from = before ? round_up(upload->start + before, BLOCK) : upload->start;
+
+	for (; from < upload->start + before + size; from = block_end(upload, from))
+		upload->digests[block_index(upload, from)] = gb_digest(
+			job->data + (from - upload->start), block_end(upload, from) - from);
+}
+
 static struct upload *new_upload(const struct upload *head, const char *data)
 {
 	size_t blocks = block_index(head, head->end - 1) + 1;
@@ -198,9 +216,8 @@ static struct upload *new_upload(const struct upload *head, const char *data)
 	if (!upload)
 		return NULL;
 	*upload = *head;
-	for (size_t from = head->start; from < head->end; from = block_end(upload, from))
-		upload->digests[block_index(upload, from)] =
-			gb_digest(data + (from - head->start), block_end(upload, from) - from);
+	gb_crew_share(sum_piece, &(struct summing){ upload, data }, head->end - head->start,
+		      GB_CREW_PIECE);
 	return upload;
 }
 

@@ -2,6 +2,8 @@
 #include "accel/accel.h"
 #include "accel/early.h"
 #include "alloc/slab.h"
+#include "balance/preload.h"
+#include "budget/accounts.h"
 #include "budget/gate.h"
 #include "interpose/describe.h"
 #include "interpose/hooks.h"
@@ -80,6 +82,15 @@ static bool beside_load(const struct gb_request *request, CUstream stream, bool 
 	return *err;
 }
 
+static void before_disk(const struct gb_request *request)
+{
+	for (size_t i = 0; i < request->count; i++) {
+		struct gb_transfer t = gb_request_at(request, i);
+
+		gb_make_room_to_preload(gb_transfer_written(&t));
+	}
+}
+
 /* What the shim carried out itself may have failed halfway, and is reported even so. */
 #define COPY_HOOK(symbol, zero, params, args, stream, blocking, described)                 \
 	static CUresult hook_##symbol params                                               \
@@ -91,6 +102,8 @@ static bool beside_load(const struct gb_request *request, CUstream stream, bool 
                                                                                            \
 		if (gb_any_late() && beside_load(&request, named, blocking, &err))         \
 			return err;                                                        \
+		if (gb_accounts.disk.now)                                                  \
+			before_disk(&request);                                             \
 		gb_gate_enter();                                                           \
 		err = examine(&request, named, &helped);                                   \
 		if (!err)                                                                  \

@@ -61,6 +61,7 @@ struct gb_region {
 	/* See disk.c. All are 0 unless it was made with extents on disk. */
 	size_t cache_floor; /* the least that @cache may be */
 	struct gb_arena cache;
+	bool cache_is_full; /* it cannot grow any more for what is uploaded */
 	struct gb_pager *pager;
 
 	/* See late.h. These are read only under gb_core_lock. */

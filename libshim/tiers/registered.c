@@ -4,6 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/crew.h"
+
+#define SMALLEST_PAGE (4 * KiB)
+
 static atomic_size_t backings;
 
 bool gb_registered_any(void)
@@ -71,14 +75,24 @@ CUresult gb_registered_pin(const struct gb_backing *backing, CUdeviceptr addr)
 	return err;
 }
 
+/* Linux clears a memfd's page when it is first touched, and the driver would do that on one core.
+ */
+static void touch(void *base, size_t offset, size_t size)
+{
+	for (size_t at = offset; at < offset + size; at += SMALLEST_PAGE)
+		(void)((volatile const char *)base)[at];
+}
+
 CUresult gb_registered_map(const struct gb_backing *backing, CUdeviceptr addr)
 {
 	CUresult err = CUDA_ERROR_OUT_OF_MEMORY;
 
 	/* An old size of 0 makes a second mapping of the same pages. */
 	if (mremap(backing->home, 0, backing->size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)addr) !=
-	    MAP_FAILED)
+	    MAP_FAILED) {
+		gb_crew_share(touch, (void *)addr, backing->size, GB_CREW_PIECE);
 		err = gb_registered_pin(backing, addr);
+	}
 	if (err)
 		gb_restore_reservation(addr, backing->size);
 	return err;

@@ -30,7 +30,7 @@ static void write_some(const struct rig *rig, size_t offset, size_t size, uint64
 	assert_int_equal(gb_pager_write(rig->pager, offset, rig->truth + offset, size), 0);
 }
 
-/* Beside this program, as /tmp may be RAM. */
+/* Beside this program, as /tmp may be RAM. Its frames are empty. */
 static struct rig rig_new(size_t frames)
 {
 	char error[GB_ERROR_MAX], dir[PATH_MAX] = "";
@@ -46,8 +46,8 @@ static struct rig rig_new(size_t frames)
 	rig.memory = calloc(1, gb_pager_table_size(SIZE) + SIZE);
 	rig.truth = calloc(1, SIZE);
 	assert_int_equal(gb_pager_take(rig.pager, 0, SIZE), 0);
-	set_frames(&rig, frames);
 	write_some(&rig, 0, SIZE, &random);
+	set_frames(&rig, frames);
 	return rig;
 }
 
@@ -272,6 +272,43 @@ UNIT_CASE(a_page_is_ready_only_when_it_is_true)
 	rig_free(rig);
 }
 
+UNIT_CASE(what_is_uploaded_in_order_is_not_read)
+{
+	struct rig rig = rig_new(PAGES / 2);
+	uint64_t random = 6;
+
+	assert_int_equal(gb_pager_lacks(rig.pager, SIZE), SIZE / 2);
+	for (size_t at = 0, size; at < SIZE; at += size) {
+		size = min_size(1 + random_below(&random, 2 * GB_PAGE), SIZE - at);
+		write_some(&rig, at, size, &random);
+	}
+	assert_int_equal(pages_read(&rig, 0, PAGES / 2, true), 0);
+	assert_int_equal(pages_read(&rig, PAGES / 2, PAGES / 2, true), PAGES / 2);
+	assert_int_equal(gb_pager_lacks(rig.pager, SIZE), 0);
+	rig_free(rig);
+}
+
+UNIT_CASE(uploads_in_any_order_leave_no_page_half_true)
+{
+	uint64_t random = 7;
+
+	for (int round = 0; round < 20; round++) {
+		struct rig rig = rig_new(PAGES);
+
+		for (size_t i = 0, at = 0, size; i < 40; i++, at += size) {
+			if (random_below(&random, 2) || at == SIZE)
+				at = random_below(&random, SIZE / KiB) * KiB;
+			size = min_size((1 + random_below(&random, 128)) * KiB, SIZE - at);
+			write_some(&rig, at, size, &random);
+			if (i % 8 == 7)
+				set_frames(&rig, 1 + random_below(&random, PAGES));
+			check_ready_pages(&rig);
+		}
+		assert_true(pages_read(&rig, 0, PAGES, true));
+		rig_free(rig);
+	}
+}
+
 static size_t pages_guessed(const struct rig *rig)
 {
 	size_t before = gb_stats.disk_read_ahead;
@@ -358,6 +395,8 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(ram_and_vram_add_up),
 	cmocka_unit_test(of_what_vram_has_ram_keeps_the_newest),
 	cmocka_unit_test(a_page_is_ready_only_when_it_is_true),
+	cmocka_unit_test(what_is_uploaded_in_order_is_not_read),
+	cmocka_unit_test(uploads_in_any_order_leave_no_page_half_true),
 	cmocka_unit_test(guesses_grow_while_the_disk_keeps_up),
 	cmocka_unit_test(what_vram_gives_back_is_not_read_again),
 	cmocka_unit_test(without_the_receipt_it_is),

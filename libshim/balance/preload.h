@@ -1,0 +1,13 @@
+/*
+ * The cache of the disk grows as a model is uploaded, and keeps what passes through, which would
+ * otherwise be read twice. To grow sooner would push the rest of the file out of the page cache.
+ */
+#ifndef GB_PRELOAD_H
+#define GB_PRELOAD_H
+
+#include "base/rangemap.h"
+
+/* Before a copy into @range, with no lock held. */
+void gb_make_room_to_preload(struct gb_range range);
+
+#endif
