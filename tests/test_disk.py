@@ -180,6 +180,13 @@ def test_what_ram_could_keep_of_the_upload_is_not_read_again(run, disk):
     assert 0 < stats["disk"]["read_bytes"] < on_disk - cache * 3 / 4
 
 
+@pytest.mark.builds("release", "tsan")
+def test_memory_that_has_room_for_all_experts_fills_up_and_reads_none_twice(run, disk):
+    stats = paged(run, disk, "disk", "room_for_all", "moe", ram="128M").stats
+    assert 0 < stats["disk"]["read_ahead_bytes"] < stats["disk"]["read_bytes"]
+    assert stats["disk"]["read_bytes"] < stats["peak_bytes"]["disk"] - 32 * MIB
+
+
 def test_a_prompt_reads_ahead_and_across_layers_if_its_batches_repeat(run, disk):
     random, similar = (
         paged(run, disk, "paths", case, "moe", "live", vram="68M", ram="40M").stats["disk"]

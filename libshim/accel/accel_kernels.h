@@ -184,6 +184,11 @@ struct gb_commit {
 	u32 first;
 	u32 counted; /* as uses and lookups: true for one launch of each layer */
 	u32 tick;    /* how far the clock then moves */
+
+	/* For a group on disk: its experts, and the address and stride of one of its matrices. */
+	u32 experts;
+	u64 addr, stride;
+	struct gb_paging paging;
 };
 
 struct gb_speculate {

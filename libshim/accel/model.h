@@ -65,6 +65,9 @@ struct gb_model {
 	size_t paged_matrices; /* in bytes */
 	struct gb_weight *last_read, *last_batched;
 	bool batches_repeat;
+	struct gb_fill_up {
+		size_t surplus, group, expert;
+	} fill_up;
 };
 
 #define gb_for_each_model(model, list) \

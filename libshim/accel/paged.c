@@ -11,6 +11,8 @@
  * A fast disk reads about this fraction of a tensor of experts while a batch copies and uses one.
  */
 #define BATCH_AHEAD 4
+/* A request looks at so many experts that nothing has asked for. The GPU is waiting for it. */
+#define FILLED 32
 
 /* The host functions. They may not call the driver, and take no lock but the pager's. */
 
@@ -98,20 +100,66 @@ static void take_back(const struct gb_model *model, const struct gb_bank *bank, 
 	}
 }
 
+/* False if the disk has no time for all of it. */
+static bool read_ahead(const struct gb_group *group, size_t expert)
+{
+	bool whole = true;
+
+	for (unsigned int m = 0; m < group->count; m++)
+		whole &= gb_pager_guess(pager_of(group->lead), offset_of(group->members[m], expert),
+					group->bank->strides[m]);
+	return whole;
+}
+
 static void guess_ahead(const struct gb_group *group, struct gb_hunch hunch)
 {
 	group = gb_group_ahead(group, hunch.ahead);
-	if (!group || hunch.ahead >= GB_AHEAD || hunch.expert >= group->bank->experts)
-		return;
-	for (unsigned int m = 0; m < group->count; m++)
-		gb_pager_guess(pager_of(group->lead), offset_of(group->members[m], hunch.expert),
-			       group->bank->strides[m]);
+	if (group && hunch.ahead < GB_AHEAD && hunch.expert < group->bank->experts)
+		read_ahead(group, hunch.expert);
+}
+
+/* How much RAM is left once VRAM and RAM hold every expert; 0 if they cannot. */
+static size_t surplus(const struct gb_model *model)
+{
+	size_t cached = 0;
+
+	/* The pages at the ends of a cached expert stay in RAM as well. */
+	gb_for_each_bank(bank, model)
+		for (unsigned int m = 0; m < bank->count; m++)
+			cached +=
+				(bank->slots - bank->spares) * sub_floor(bank->strides[m], GB_PAGE);
+	return sub_floor(cached, gb_pager_shortfall(model->region->pager));
+}
+
+/*
+ * Where there is room for all experts, those that nothing has used yet are read while the disk is
+ * idle. That takes one pass, and another after either cache has changed its size.
+ */
+static void fill_up(struct gb_model *model)
+{
+	struct gb_fill_up *pass = &model->fill_up;
+	size_t room = surplus(model);
+
+	if (room != pass->surplus)
+		*pass = (struct gb_fill_up){ .surplus = room };
+	for (int n = 0; room && n < FILLED && pass->group < model->group_count; n++) {
+		const struct gb_group *group = &model->groups[pass->group];
+		const volatile struct gb_news *news = group->bank->news;
+
+		if (!gb_pager_has_room(model->region->pager))
+			return;
+		if (news && !news[group->first + pass->expert].cached &&
+		    !read_ahead(group, pass->expert))
+			return;
+		pass->expert = (pass->expert + 1) % group->bank->experts;
+		pass->group += !pass->expert;
+	}
 }
 
 static void read_misses(void *data)
 {
 	const struct gb_group *group = data;
-	const struct gb_model *model = group->lead->model;
+	struct gb_model *model = group->lead->model;
 	struct gb_errand *errand = model->errand;
 
 	gb_pager_begin(model->region->pager);
@@ -123,6 +171,7 @@ static void read_misses(void *data)
 			take_back(model, group->bank, errand->evicted[j] - 1, errand->homes[j]);
 	for (size_t g = 0; g < GB_MAX_SPARES; g++)
 		guess_ahead(group, errand->hunches[g]);
+	fill_up(model);
 	gb_pager_end(model->region->pager);
 }
 
@@ -282,16 +331,6 @@ CUresult gb_paged_admit(const struct gb_helpers *helpers, const struct gb_turn *
 	return err ? err : fetch(helpers, turn, group, (struct gb_ask){ 0 }, true);
 }
 
-static bool memory_holds_all(const struct gb_model *model)
-{
-	size_t lacking = 0;
-
-	gb_for_each_bank(bank, model)
-		lacking += sub_floor(bank->spilled + bank->spares, bank->slots) *
-			   gb_bank_slot_bytes(bank);
-	return lacking <= gb_pager_capacity(model->region->pager);
-}
-
 /*
  * gb_route has halted the guesses, and came after the last gb_return. To tell the host of the next
  * guesses, the layer has to wait for their choice, which is no use if the disk is not read.
@@ -302,7 +341,7 @@ CUresult gb_paged_fetch(const struct gb_helpers *helpers, const struct gb_turn *
 	struct gb_ask ask = { .request = helpers->clerk ? group : NULL };
 	CUresult err = gb_side_stream_join(&turn->aside->guessing, turn->stream);
 
-	if (!err && chosen && !memory_holds_all(group->lead->model)) {
+	if (!err && chosen && !surplus(group->lead->model)) {
 		ask.forecast = helpers->forecast;
 		err = gb_side_stream_join(&turn->aside->upkeep, turn->stream);
 	}

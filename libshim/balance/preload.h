@@ -5,9 +5,9 @@
 #ifndef GB_PRELOAD_H
 #define GB_PRELOAD_H
 
-#include "base/rangemap.h"
+#include "memory/transfer.h"
 
-/* Before a copy into @range, with no lock held. */
-void gb_make_room_to_preload(struct gb_range range);
+/* Before any copy or memset, with no lock held. */
+void gb_make_room_to_preload(const struct gb_transfer *t);
 
 #endif

@@ -63,6 +63,7 @@ struct gb_pager {
 
 	uint64_t base;
 	size_t pages;
+	size_t on_disk; /* in bytes */
 	u64 *shift;
 	u32 *frame_of; /* by page */
 	struct frame *frames;
@@ -278,6 +279,7 @@ int gb_pager_take(struct gb_pager *pager, size_t offset, size_t size)
 	err = gb_store_reserve(&pager->store, offset, size);
 	for (size_t page = offset / GB_PAGE; !err && page < (offset + size) / GB_PAGE; page++)
 		pager->frame_of[page] = NOT_CACHED;
+	pager->on_disk += err ? 0 : size;
 	pthread_mutex_unlock(&pager->lock);
 	return err;
 }
@@ -304,6 +306,7 @@ void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size)
 		if (pager->shift)
 			pager->shift[page] = 0;
 	}
+	pager->on_disk -= size;
 	pthread_mutex_unlock(&pager->lock);
 }
 
@@ -340,6 +343,11 @@ u64 *gb_pager_receipt(const struct gb_pager *pager)
 size_t gb_pager_capacity(const struct gb_pager *pager)
 {
 	return (pager->end - FIRST_FRAME) * GB_PAGE;
+}
+
+size_t gb_pager_shortfall(const struct gb_pager *pager)
+{
+	return sub_floor(pager->on_disk, gb_pager_capacity(pager));
 }
 
 void gb_pager_read(struct gb_pager *pager, size_t offset, void *data, size_t size)
@@ -582,13 +590,23 @@ static size_t count_pages(const struct gb_pager *pager, struct pages pages, u32 
 }
 
 /* What is in RAM is left alone, as most guesses are, and the GPU is waiting for this. */
-void gb_pager_guess(struct gb_pager *pager, size_t offset, size_t size)
+bool gb_pager_guess(struct gb_pager *pager, size_t offset, size_t size)
 {
 	struct pages pages = pages_touched(pager, offset, size);
 
-	for_each_page(page, pages)
-		if (pager->frame_of[page] == NOT_CACHED && pager->guessed < pager->allowance)
-			pager->guessed += gb_pager_want(pager, page * GB_PAGE, GB_PAGE, true);
+	for_each_page(page, pages) {
+		if (pager->frame_of[page] != NOT_CACHED)
+			continue;
+		if (pager->guessed >= pager->allowance)
+			return false;
+		pager->guessed += gb_pager_want(pager, page * GB_PAGE, GB_PAGE, true);
+	}
+	return true;
+}
+
+bool gb_pager_has_room(const struct gb_pager *pager)
+{
+	return pager->free || pager->frames[HANDED].next != HANDED;
 }
 
 bool gb_pager_take_back(struct gb_pager *pager, size_t offset, size_t size)

@@ -35,10 +35,11 @@ void gb_pager_give_up(struct gb_pager *pager, size_t offset, size_t size);
  */
 void gb_pager_set_memory(struct gb_pager *pager, void *memory, size_t size);
 
-/* These three are constant between such calls. For the receipt, see gb_pager_take_back(). */
+/* These four are constant between such calls. For the receipt, see gb_pager_take_back(). */
 struct gb_paging gb_pager_paging(const struct gb_pager *pager);
 u64 *gb_pager_receipt(const struct gb_pager *pager);
 size_t gb_pager_capacity(const struct gb_pager *pager);
+size_t gb_pager_shortfall(const struct gb_pager *pager); /* of that, for all that is on disk */
 
 /* How much more memory it would take to keep a write of @size. After a request it keeps none. */
 size_t gb_pager_lacks(struct gb_pager *pager, size_t size);
@@ -71,9 +72,13 @@ void gb_pager_fetch(struct gb_pager *pager);
 
 /*
  * After gb_pager_fetch(), for bytes that a later request is likely to want, the likeliest first.
- * Only as much is read as the disk can finish before the next request.
+ * Only as much is read as the disk can finish before the next request, and this returns false
+ * if that leaves some out.
  */
-void gb_pager_guess(struct gb_pager *pager, size_t offset, size_t size);
+bool gb_pager_guess(struct gb_pager *pager, size_t offset, size_t size);
+
+/* Whether the next page would get a frame that is free, or whose bytes VRAM has. */
+bool gb_pager_has_room(const struct gb_pager *pager);
 
 /*
  * These bytes, which were wanted, are going into VRAM's cache, so they are the first to be evicted.

@@ -87,7 +87,7 @@ static void before_disk(const struct gb_request *request)
 	for (size_t i = 0; i < request->count; i++) {
 		struct gb_transfer t = gb_request_at(request, i);
 
-		gb_make_room_to_preload(gb_transfer_written(&t));
+		gb_make_room_to_preload(&t);
 	}
 }
 

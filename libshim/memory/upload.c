@@ -142,6 +142,13 @@ bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocki
 	return true;
 }
 
+static void advise(uint64_t addr, size_t size, int advice)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), start = round_up(addr, page);
+
+	madvise((void *)start, sub_floor(round_down(addr + size, page), start), advice);
+}
+
 /*
  * The engine has the whole file read ahead, and then as much RAM again is pinned. Where both do not
  * fit, the kernel evicts the oldest pages, which are the next to be uploaded, and so on until all
@@ -152,7 +159,6 @@ static void cool_source(const struct gb_transfer *t)
 {
 	const struct gb_region *region;
 	struct gb_mapped mapped;
-	size_t page, start, end;
 
 	if (t->width < SMALLEST || t->rows * t->slices != 1 || !t->src.addr || !gb_accounts.ram.now)
 		return;
@@ -162,13 +168,18 @@ static void cool_source(const struct gb_transfer *t)
 	/* Pinned memory cannot be evicted, and a model can come through it a MiB at a time. */
 	if (gb_memory_type(t->src.addr) || !gb_mapped_find((const void *)t->src.addr, &mapped))
 		return;
-	page = (size_t)sysconf(_SC_PAGESIZE);
-	start = round_up(t->src.addr, page);
-	end = round_down(t->src.addr + min_size(t->width, mapped.size), page);
-	madvise((void *)start, sub_floor(end, start), MADV_COLD);
+	advise(t->src.addr, min_size(t->width, mapped.size), MADV_COLD);
 	/* The pager caches these, so they would be in RAM twice. Only a file's writers may ask. */
 	if (gb_disk_touched((struct gb_range){ t->dst.addr, t->width }))
-		madvise((void *)start, sub_floor(end, start), MADV_PAGEOUT);
+		advise(t->src.addr, min_size(t->width, mapped.size), MADV_PAGEOUT);
+}
+
+void gb_evict_end_of_source(const struct gb_transfer *t, size_t room)
+{
+	struct gb_mapped mapped;
+
+	if (t->src.addr && gb_mapped_find((const void *)t->src.addr, &mapped) && mapped.size > room)
+		advise(t->src.addr + room, mapped.size - room, MADV_PAGEOUT);
 }
 
 static void count(const struct gb_transfer *t)

@@ -21,6 +21,13 @@ typedef CUresult (*gb_copy_fn)(const struct gb_transfer *part, CUstream stream, 
 bool gb_upload_put_off(const struct gb_transfer *t, CUstream stream, bool blocking, gb_copy_fn copy,
 		       CUresult *err);
 
+/*
+ * @t is the first upload of a file, of which RAM has @room for a part. The engine has read it all
+ * ahead, so Linux has its end, and would evict the next pages for those that are being uploaded.
+ * This evicts the end instead.
+ */
+void gb_evict_end_of_source(const struct gb_transfer *t, size_t room);
+
 /* After @t has been given to the driver. Called inside the gate. */
 void gb_uploaded(const struct gb_transfer *t);
 

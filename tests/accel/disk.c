@@ -569,6 +569,23 @@ static void late_token(void)
 	}
 }
 
+/* RAM is short while the model loads, and has room for all of it later. */
+static void room_for_all(void)
+{
+	struct model *model;
+	struct step *step;
+	void *pinned;
+
+	gpu_open(0);
+	CU(cuMemHostAlloc(&pinned, 80 * MiB, 0));
+	model = model_load(MODEL_MOE, 1);
+	CU(cuMemFreeHost(pinned));
+	step = step_new(model, TOKEN);
+	step_run(step, step_capture(step), 20);
+	step_free(step);
+	model_free(model);
+}
+
 static size_t memory_operations_in(CUgraph graph)
 {
 	size_t count, found = 0;
@@ -737,6 +754,7 @@ static const struct test_case cases[] = {
 	CASE(waits),
 	CASE(late_token),
 	CASE(node_types),
+	CASE(room_for_all),
 	CASE(directory_comes_late),
 	CASE(what_loads_runs),
 	CASE(descriptors_reused),

@@ -63,7 +63,7 @@ static void commit(u32 first, bool counted)
 				      2 * MEMBER,
 				      first,
 				      counted,
-				      TICK });
+				      .tick = TICK });
 }
 
 /* Returns the misses. Each id must have come back as a slot that holds its expert. */
@@ -104,6 +104,28 @@ UNIT_CASE(a_favourite_outlasts_a_run_of_strangers_but_not_for_ever)
 		assert_false(hits(++strangers));
 	/* Its uses count as 7.8, and the stranger before the last has been idle for one token. */
 	assert_in_range(strangers, 7 * LAYERS, 8 * LAYERS + 1);
+}
+
+/* Which of two experts with one use each is to go, if their pages have these shifts. */
+static u32 victim_with(u64 older, u64 newer)
+{
+	const u64 shifts[] = { older, newer };
+	struct gb_commit how = { table, .experts = 2, .stride = GB_PAGE, .paging = { shifts, 0 } };
+
+	start(2, 0);
+	hits(0);
+	hits(1);
+	cache.head.jobs = cache.head.uses = 0;
+	cache.head.clock += 3 * GB_TOKEN;
+	gb_commit(how);
+	gb_commit(how);
+	return cache.entry_in[cache.head.vacancies.victim[0]] - 1;
+}
+
+UNIT_CASE(an_expert_that_ram_lacks_stays_longer)
+{
+	assert_int_equal(victim_with(GB_UNREADY, 0), 1);
+	assert_int_equal(victim_with(0, GB_UNREADY), 0);
 }
 
 UNIT_CASE(uses_fade_with_the_tokens_between_them)
@@ -411,6 +433,7 @@ UNIT_CASE(a_halt_or_the_next_layer_stops_the_fetch_of_guesses)
 
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_favourite_outlasts_a_run_of_strangers_but_not_for_ever),
+	cmocka_unit_test(an_expert_that_ram_lacks_stays_longer),
 	cmocka_unit_test(uses_fade_with_the_tokens_between_them),
 	cmocka_unit_test(of_two_from_the_last_token_the_less_used_goes),
 	cmocka_unit_test(a_layer_counts_once_however_many_launches_it_takes),

@@ -88,8 +88,14 @@ static CUresult commit(const struct gb_helpers *helpers, CUstream stream,
 				 gb_bank_slot_bytes(bank),
 				 group->first,
 				 counted,
-				 (u32)(GB_TOKEN / layers_in(bank)) };
+				 .tick = (u32)(GB_TOKEN / layers_in(bank)) };
 
+	if (group->lead->paged) {
+		how.experts = bank->experts;
+		how.addr = group->lead->addr;
+		how.stride = group->lead->tensor->stride;
+		how.paging = gb_model_paging(group->lead->model);
+	}
 	return gb_helper_launch(helpers, GB_COMMIT, stream, &how);
 }
 
