@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench import host, peer
+from bench import host, passage, peer
 from bench.ollama import Ollama, serving
 from bench.report import Result
 from bench.shim import FAST_PATH_SAID, Settings
@@ -16,7 +16,7 @@ from bench.units import MIB, size_text
 NO_OLLAMA = "give ollama's program with --ollama FILE"
 RELOADS = 10
 OVERSIZE = 2.5
-PROMPT = "a model that is larger than its card reads every one of these letters as a token"
+PROMPT = passage.SPELLED
 TOKENS = 24
 # What `greenboost run` should choose for a small card. The large one has to be told.
 CONTEXT = 4096

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from bench import BenchError, fill, story, writer
+from bench import BenchError, fill, passage, story, writer
 from bench.report import progress
 from bench.shapes import Model
 from bench.units import size_text
@@ -16,8 +16,8 @@ DEFAULT_DIRECTORY = "/dev/shm/greenboost-bench"
 
 def _stem(model: Model) -> str:
     """Names the family, and changes with anything that changes its bytes."""
-    digest = hashlib.sha256(repr(model).encode())
-    for module in (fill, story, writer):
+    digest = hashlib.sha256(repr((model, passage.pieces())).encode())
+    for module in (fill, passage, story, writer):
         digest.update(Path(str(module.__file__)).read_bytes())
     return f"{model.family}-{digest.hexdigest()[:8]}"
 

@@ -8,20 +8,26 @@ from pathlib import Path
 import numpy as np
 from gguf import GGUF_DEFAULT_ALIGNMENT, GGUFWriter, TokenType
 
-from bench import host
+from bench import host, passage
 from bench.fill import Bytes, Filler
-from bench.shapes import Model
+from bench.shapes import STORY, Model
 
 
-def _add_tokenizer(writer: GGUFWriter, size: int) -> None:
-    """Servers need one. A letter is a token, and the rest are numbered words, all in ASCII."""
+def _add_tokenizer(writer: GGUFWriter, model: Model) -> None:
+    """Servers need one. Its tokens are letters, the passage's pieces and numbered words."""
+    size = model.number("vocab_size")
     space, newline = "\u0120", "\u010a"
     tokens = [space, newline, f"{space}w", *string.ascii_lowercase]
     tokens += [f"{space}w{number}" for number in range(len(tokens), size - 1)]
+    types = [TokenType.NORMAL] * len(tokens)
+    if model.routing and size > STORY:
+        # Tokens of this type are looked for in a text before it is split into words.
+        for number, piece in enumerate(passage.pieces(), passage.FIRST_ID):
+            tokens[number], types[number] = piece, TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("qwen2")
     writer.add_token_list([*tokens, "<|endoftext|>"])
-    writer.add_token_types([TokenType.NORMAL] * len(tokens) + [TokenType.CONTROL])
+    writer.add_token_types([*types, TokenType.CONTROL])
     writer.add_token_merges([f"{space} w"])
     writer.add_bos_token_id(size - 1)
     writer.add_eos_token_id(size - 1)
@@ -35,7 +41,7 @@ def write_header(model: Model, path: Path) -> None:
         writer.add_type("adapter")
         writer.add_string("adapter.type", "lora")
     else:
-        _add_tokenizer(writer, model.number("vocab_size"))
+        _add_tokenizer(writer, model)
     for key, value in model.metadata.items():
         name = f"{model.architecture}.{key}"
         if isinstance(value, list):
