@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ SLOW_LINK = 12
 # Long enough that the expert cache's cold start counts for little.
 MOE_TOKENS = 256
 DENSE_TOKENS = 32
+WARM_TOKENS = 4
+PROMPT = 512
 ASIDE = "reporting the real size"
 
 
@@ -36,6 +40,11 @@ def speed_at(rates: Sequence[Mapping[str, float]], hit_rate: float) -> float:
     pair = rates[:2] if hit_rate < rates[1]["hit_rate"] else rates[-2:]
     (low, slow), (high, fast) = ((rate["hit_rate"], 1 / rate["tokens_per_second"]) for rate in pair)
     return 1 / (slow + (fast - slow) * (hit_rate - low) / (high - low) if high > low else slow)
+
+
+def unsampled(plan: Any, speed: float) -> float:
+    """A plan is for a server. The benchmark's own program is told its tokens, and samples none."""
+    return 1 / (1 / speed - float(plan["sampling_seconds"]))
 
 
 def _show(result: Result, label: str, planned: float, measured: float) -> None:
@@ -56,25 +65,42 @@ def show_ours(result: Result, plan: Any, job: Job, measured: float, stats: Stats
     if not ours:
         result.figure("Plan, GreenBoost", "does not fit")
         return
-    _show(result, "GreenBoost", ours["tokens_per_second"], measured)
+    _show(result, "GreenBoost", unsampled(plan, ours["tokens_per_second"]), measured)
     if ours["hit_rates"]:
-        planned = speed_at(ours["hit_rates"], stats.hit_rate)
+        planned = unsampled(plan, speed_at(ours["hit_rates"], stats.hit_rate))
         _show(result, "GreenBoost at the measured hit rate", planned, measured)
 
 
 def show_peer(result: Result, plan: Any, job: Job, measured: float) -> None:
-    _show(result, "llama.cpp's offload", _side(plan, job, "engine")["tokens_per_second"], measured)
+    planned = unsampled(plan, _side(plan, job, "engine")["tokens_per_second"])
+    _show(result, "llama.cpp's offload", planned, measured)
 
 
-def _serve(
-    suite: Suite, model: Path, tokens: int, settings: Settings | None
-) -> tuple[float, bool, Path | None]:
-    """Decode speed, whether GreenBoost stood aside, and its stats."""
-    request = {"prompt": "a model", "seed": 1, "temperature": 1, "ignore_eos": True}
+@dataclass(frozen=True)
+class Answered:
+    prompt: float  # tokens a second
+    decode: float
+    aside: bool
+    spilled: int
+
+
+def _serve(suite: Suite, model: Path, tokens: int, settings: Settings | None) -> Answered:
+    """The first request warms up. The second has other tokens of the story, and one fewer."""
+    rounds = (range(PROMPT), WARM_TOKENS), (range(PROMPT + 1, 2 * PROMPT), tokens)
     with serving(suite.rig, model, settings, XDG_CACHE_HOME=str(suite.rig.scratch)) as server:
-        server.client.ask("/completion", request | {"n_predict": 4})
-        timings = server.client.ask("/completion", request | {"n_predict": tokens})["timings"]
-        return timings["predicted_per_second"], server.child.has_said(ASIDE), server.stats
+        for prompt, count in rounds:
+            request = {"prompt": list(prompt), "n_predict": count, "seed": 1, "ignore_eos": True}
+            timings = server.client.ask("/completion", request)["timings"]
+        aside = server.child.has_said(ASIDE)
+    spilled = read_stats(server.stats).peak_ram if server.stats else 0
+    return Answered(timings["prompt_per_second"], timings["predicted_per_second"], aside, spilled)
+
+
+def _show_gain(result: Result, label: str, ours: Answered, alone: Answered) -> None:
+    prompt, decode = ours.prompt / alone.prompt, ours.decode / alone.decode
+    text = f"prompt {ours.prompt:.0f} tokens/s, **{prompt:.2f}x**; "
+    text += f"decode {ours.decode:.1f}, **{decode:.2f}x**" + "; standing aside" * ours.aside
+    result.figure(label, text, **asdict(ours), prompt_ratio=prompt, ratio=decode)
 
 
 def defaults(suite: Suite, result: Result, name: str) -> None:
@@ -84,22 +110,17 @@ def defaults(suite: Suite, result: Result, name: str) -> None:
         return
     suite.rig.llama.require_vector_cpu()
     model, weights = suite.model(name)
-    tokens = MOE_TOKENS if weights.is_moe else DENSE_TOKENS
-    runs = {"Default settings": Settings(report=None)}
-    if not weights.is_moe:
-        runs[f"`--link-speed {SLOW_LINK}`"] = Settings(report=None, link_speed=SLOW_LINK)
+    serve = partial(_serve, suite, model, MOE_TOKENS if weights.is_moe else DENSE_TOKENS)
 
     with suite.rig.card.held_except(suite.budget(suite.scaled(CARD))):
-        alone, _, _ = _serve(suite, model, tokens, None)
-        result.figure("Without GreenBoost", f"{alone:.1f} tokens/s", speed=alone)
-        for label, settings in runs.items():
-            speed, aside, stats = _serve(suite, model, tokens, settings)
-            assert stats
-            spilled = read_stats(stats).peak_ram
-            text = f"{speed:.1f} tokens/s, **{speed / alone:.2f}x**"
-            text += ", standing aside" if aside else ""
-            result.figure(label, text, speed=speed, ratio=speed / alone, aside=aside)
-            if settings.link_speed:
-                result.check("Stood aside, and spilled nothing", aside and not spilled)
-            else:
-                result.check("Spilled, unless it stood aside", aside != bool(spilled))
+        alone = serve(None)
+        text = f"prompt {alone.prompt:.0f} tokens/s; decode {alone.decode:.1f}"
+        result.figure("Without GreenBoost", text, prompt=alone.prompt, decode=alone.decode)
+        ours = serve(Settings(report=None))
+        _show_gain(result, "Default settings", ours, alone)
+        result.check("Spilled, unless it stood aside", ours.aside != bool(ours.spilled))
+        # A desktop's owner will see a dense model left to llama.cpp, so that is always timed.
+        if not weights.is_moe and not ours.aside:
+            ours = serve(Settings(report=None, link_speed=SLOW_LINK))
+            _show_gain(result, f"`--link-speed {SLOW_LINK}`", ours, alone)
+            result.check("Stood aside, and spilled nothing", ours.aside and not ours.spilled)

@@ -153,7 +153,8 @@ if name == "greenboost" and args[0] == "plan":
     rates = [dict(hit_rate=0.5, tokens_per_second=25), dict(hit_rate=1, tokens_per_second=100)]
     sides = dict(greenboost=dict(tokens_per_second=60, hit_rates=rates),
                  engine=dict(tokens_per_second=20))
-    sys.exit(print(json.dumps(dict(bytes_per_second=dict(link=1e10), empty=sides, full=sides))))
+    plan = dict(bytes_per_second=dict(link=1e10), sampling_seconds=0, empty=sides, full=sides)
+    sys.exit(print(json.dumps(plan)))
 elif name == "greenboost":
     end = args.index("--")
     for flag, value in zip(args[1:end:2], args[2:end:2]):

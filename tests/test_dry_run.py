@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -11,12 +12,15 @@ from typing import Any
 import pytest
 from gguf import GGUFReader, GGUFWriter
 
-from bench import architectures, shapes
+from bench import architectures, passage, plan_cases, shapes
+from bench.catalogue import QWEN3_ROUTING
 from bench.child import Spawner
+from bench.llama_server import serving
 from bench.report import Result as BenchResult
 from bench.shapes import Experts, Heads, Model, Type
 from bench.shim import wrap
 from bench.verdict_cases import LINES, Line, show_comparison, try_line
+from bench.weights import read_weights
 from bench.writer import padded, write_header, write_model
 from tests.harness import MIB, Result, Runner
 from tests.holding import started
@@ -280,23 +284,60 @@ def tiny(run: Runner) -> Path:
     return run.home / "tiny"
 
 
-@pytest.mark.parametrize("line", [LINES[2], LINES[7]], ids=str)
-def test_the_benchmarks_lines_load_and_answer(
-    llama: Llama, monkeypatch: pytest.MonkeyPatch, line: Line
-) -> None:
+@pytest.fixture
+def rig(llama: Llama, monkeypatch: pytest.MonkeyPatch) -> Any:
     run = llama.run
     monkeypatch.setattr(os, "environ", run.environment())
-    rig: Any = SimpleNamespace(
+    return SimpleNamespace(
         scratch=run.home,
         greenboost=run.tool,
         spawner=Spawner(60, quiet=True),
-        llama=SimpleNamespace(programs=llama.server.parent),
+        llama=SimpleNamespace(programs=llama.server.parent, require_vector_cpu=lambda: None),
+        card=SimpleNamespace(held_except=nullcontext),
         under_shim=lambda command, settings: (
             wrap(command, settings, run.directory, run.home / "stats"),
             run.home / "stats",
         ),
     )
-    assert try_line(rig, tiny(run), 96 * MIB, 0, line) == []
+
+
+@pytest.mark.parametrize("line", [LINES[2], LINES[7]], ids=str)
+def test_the_benchmarks_lines_load_and_answer(llama: Llama, rig: Any, line: Line) -> None:
+    assert try_line(rig, tiny(llama.run), 96 * MIB, 0, line) == []
+
+
+def with_a_story(run: Runner) -> Path:
+    model = Model("m", "qwen3moe", 256, QWEN3_ROUTING)
+    shapes.qwen3moe(model, [Q4], Heads(2, 1, 128), Experts(8, 2, 256), shapes.STORY + 1)
+    model.metadata["context_length"] = 1024
+    write_model(model, run.home / "story")
+    return run.home / "story"
+
+
+def test_compares_text_is_a_stretch_of_the_benchmarks_story(llama: Llama, rig: Any) -> None:
+    texts = passage.text(), passage.SPELLED, passage.SPELLED[::-1]
+    with serving(rig, with_a_story(llama.run), None, ["-t", "1"]) as server:
+        told, *spelled = (server.client.ask("/tokenize", {"content": t})["tokens"] for t in texts)
+    assert len(told) > 512
+    assert told == list(range(passage.FIRST_ID, passage.FIRST_ID + len(told)))
+    assert all(len(ids) == len(passage.SPELLED) and max(ids) < 30 for ids in spelled)
+
+
+def test_the_benchmark_times_a_server_that_has_no_flags(
+    llama: Llama, rig: Any, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """The model fits, so GreenBoost stands aside. The speeds are the CPU's."""
+    monkeypatch.setattr(plan_cases, "MOE_TOKENS", 8)
+    os.environ |= {"SIM_VRAM": "4G", "LLAMA_ARG_THREADS": "1", "GREENBOOST_LOG": "info"}
+    model, result = with_a_story(llama.run), BenchResult("defaults")
+    suite: Any = SimpleNamespace(
+        rig=rig, model=lambda name: (model, read_weights(model)), budget=int, scaled=int
+    )
+    plan_cases.defaults(suite, result, "moe")
+    alone, ours, check = result.rows
+    assert ours.values["ratio"] == ours.values["decode"] / alone.values["decode"]
+    assert ours.values["aside"]
+    assert check.passed
 
 
 def write_large(llama: Llama) -> None:

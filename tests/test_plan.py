@@ -15,7 +15,7 @@ from bench import architectures, shapes
 from bench.catalogue import catalogue
 from bench.ollama import _stock
 from bench.outline import write_outline
-from bench.plan_cases import speed_at
+from bench.plan_cases import speed_at, unsampled
 from bench.shapes import Experts, Fill, Heads, Model, Tensor, Type
 from bench.table import table
 from tests.harness import MIB, TOP, Result, Runner
@@ -76,9 +76,35 @@ def refused(result: Result, status: int = 1) -> str:
 def test_our_constants_still_fit_what_was_measured(
     run: Runner, models: dict, name: str, flags: str, hit_rate: float, measured: float
 ) -> None:
-    side = planned(run, models[name], flags)["full"]["greenboost"]
+    found = planned(run, models[name], flags)
+    side = found["full"]["greenboost"]
     speed = speed_at(side["hit_rates"], hit_rate) if hit_rate else side["tokens_per_second"]
-    assert speed == pytest.approx(measured, rel=0.15)
+    assert unsampled(found, speed) == pytest.approx(measured, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "in_vram", "ours"),
+    [
+        ("moe", "-c 1024", 273.7, 167.5),
+        ("moe", "-c 2048 --sequences 4", 568.8, 138.0),
+        ("hybrid", "-c 1024", 227.3, 199.8),
+        ("hybrid", "-c 1024 --vram 7.5G", 228.5, 188.3),
+        ("hybrid", "-c 2048 --sequences 4", 621.6, 420.2),
+    ],
+)
+def test_recurrent_layers_and_several_sequences_cost_what_was_measured(
+    run: Runner, models: dict, name: str, flags: str, in_vram: float, ours: float
+) -> None:
+    for more, measured, error in ("--vram 100G", in_vram, 0.05), ("", ours, 0.2):
+        found = planned(run, models[name], f"{H200} {flags} {more}")
+        speed = unsampled(found, found["empty"]["greenboost"]["tokens_per_second"])
+        assert speed == pytest.approx(measured, rel=error)
+
+
+def test_a_plan_has_the_speeds_of_a_server_that_samples(run: Runner, models: dict) -> None:
+    sides = planned(run, models["moe"], f"{H200} -c 8192")["empty"]
+    speeds = [sides[side]["tokens_per_second"] for side in ("greenboost", "engine_cache")]
+    assert speeds == pytest.approx([137.2, 95.8], rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -95,8 +121,9 @@ def test_our_constants_still_fit_what_was_measured(
 def test_the_engines_constants_still_give_the_runs_that_they_were_fitted_to(
     run: Runner, models: dict, name: str, flags: str, measured: float
 ) -> None:
-    side = planned(run, models[name], f"{HOST_A} {flags}")["full"]["engine"]
-    assert side["tokens_per_second"] == pytest.approx(measured, rel=0.15)
+    found = planned(run, models[name], f"{HOST_A} {flags}")
+    speed = unsampled(found, found["full"]["engine"]["tokens_per_second"])
+    assert speed == pytest.approx(measured, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -115,8 +142,10 @@ def test_the_engines_constants_still_give_the_runs_that_they_were_fitted_to(
 def test_the_constants_of_prompts_and_of_the_engines_cache_still_fit(
     run: Runner, models: dict, name: str, host: str, side: str, figure: str, measured: float
 ) -> None:
-    found = planned(run, models[name], f"{host} --context 512")["empty"][side]
-    assert found[figure] == pytest.approx(measured, rel=0.2)
+    found = planned(run, models[name], f"{host} --context 512")
+    speed = found["empty"][side][figure]
+    speed = speed if "prompt" in figure else unsampled(found, speed)
+    assert speed == pytest.approx(measured, rel=0.2)
 
 
 @pytest.mark.parametrize("ram_speed", [45, 75, 150, 300])

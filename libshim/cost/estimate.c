@@ -55,8 +55,10 @@ static size_t kv_in_use(const struct gb_needs *needs, int fill)
 
 double gb_locality_of(const struct gb_premises *given)
 {
-	return given->history.knows_locality ? given->history.locality :
-					       gb_usual_locality(&given->needs);
+	double alone = given->history.knows_locality ? given->history.locality :
+						       gb_usual_locality(&given->needs);
+
+	return gb_shared_locality(alone, given->work.sequences);
 }
 
 static double break_even(const struct gb_load *load, const struct gb_sides *sides)

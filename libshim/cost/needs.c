@@ -15,6 +15,12 @@ static size_t values_in(const struct gb_ggml_tensor *t)
 	return (size_t)(t->ne[0] * t->ne[1] * t->ne[2] * t->ne[3]);
 }
 
+/* The GPU gets the embedding only if that is also the output matrix. */
+static bool is_output(const struct gb_ggml_tensor *t)
+{
+	return !strcmp(t->name, "output.weight") || !strcmp(t->name, "token_embd.weight");
+}
+
 bool gb_needs_lay_out(struct gb_needs *needs, const struct gb_ggml_item *items, size_t count)
 {
 	gb_ggml_lay_out(items, count, &needs->weights);
@@ -29,6 +35,8 @@ bool gb_needs_lay_out(struct gb_needs *needs, const struct gb_ggml_item *items, 
 			needs->matrices += tensor->size;
 			needs->matrix_values += values_in(&items[i].tensor);
 		}
+		if (is_output(&items[i].tensor))
+			needs->vocabulary = (size_t)items[i].tensor.ne[1];
 		if (starts_with(items[i].tensor.name, "blk.") && tensor->layer < GB_MAX_LAYERS)
 			needs->layers = max_size(needs->layers, tensor->layer + 1);
 	}

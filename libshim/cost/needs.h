@@ -14,7 +14,7 @@
 struct gb_needs {
 	char architecture[64], kv_type[16]; /* printable ASCII; empty if not known */
 	size_t bytes;			    /* of all weights, the CPU's included */
-	size_t layers, expert_count, experts_used, queries_per_head, micro_batch;
+	size_t layers, expert_count, experts_used, queries_per_head, micro_batch, vocabulary;
 
 	struct gb_hint weights; /* as the shim would be told; the owner frees the layout */
 	/* Parts of those: routed, other matrices of layers, and what decoding never reads. */

@@ -92,6 +92,12 @@ static size_t vram_speed(CUdevice dev)
 	return clock && bus ? clock * 1000 * 2 * bus / 8 : GB_USUAL_VRAM_SPEED;
 }
 
+static size_t cycles(CUdevice dev)
+{
+	return (size_t)gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 0) * 1000 *
+	       (size_t)gb_device_attribute(dev, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 0);
+}
+
 bool gb_speeds_find(struct gb_speeds *speeds, bool afresh)
 {
 	struct gb_speeds known, found;
@@ -125,5 +131,6 @@ bool gb_speeds_find(struct gb_speeds *speeds, bool afresh)
 	speeds->link = speeds->link ? speeds->link : found.link;
 	speeds->ram = speeds->ram ? speeds->ram : found.ram;
 	speeds->vram = speeds->vram ? speeds->vram : vram_speed(dev);
+	speeds->cycles = cycles(dev);
 	return speeds->link && speeds->ram;
 }

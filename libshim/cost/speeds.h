@@ -14,6 +14,8 @@ struct gb_speeds {
 	size_t ram;   /* of all processors reading at once */
 	size_t vram;  /* nominal */
 	size_t disk;  /* of the model's; the functions below leave it alone */
+
+	size_t cycles; /* a second, of all the GPU's multiprocessors together */
 };
 
 /*

@@ -1,11 +1,18 @@
 #include "cost/timing.h"
 
 /* The GPU's own work, on either side. Times are in seconds. */
-#define VRAM_EFFICIENCY 0.61 /* the share of VRAM's nominal speed that kernels reach */
-#define GPU_LAYER 68e-6	     /* for the small kernels of a layer */
-#define PRODUCTS 22.5	     /* that a GPU does in the time in which VRAM gives a byte */
-#define PROMPT_LAYER 500e-6  /* for a layer of experts, in a prompt */
-#define PROMPT_EXPERTS 0.84  /* the share of the experts that a micro-batch uses */
+#define VRAM_EFFICIENCY 0.61	/* the share of VRAM's nominal speed that kernels reach */
+#define GPU_LAYER 56e-6		/* for the small kernels of a layer */
+#define RECURRENT_LAYER 40e-6	/* more, for those of a recurrent one */
+#define EXTRA_COLUMN 11e-6	/* more, for each token of a step after the first */
+#define PRODUCTS 295		/* that a multiprocessor does in a cycle */
+#define PRODUCTS_A_BYTE 22.5	/* of VRAM's speed, where the cycles are not known */
+#define PROMPT_LAYER 500e-6	/* for a layer of experts, in a prompt */
+#define PROMPT_RECURRENT 700e-6 /* more, for a recurrent layer */
+#define PROMPT_EXPERTS 0.84	/* the share of the experts that a micro-batch uses */
+
+/* The CPU's, on either side, for each entry of the vocabulary and each token that is sampled. */
+#define SAMPLED_LOGIT 7e-9
 
 /* GreenBoost's side. */
 #define CACHED_LAYER 15e-6	 /* for the cache's kernels, in each layer that it serves */
@@ -29,6 +36,8 @@
 #define ACCEPTED 0.5
 #define USUAL_LOCALITY 10.0
 #define MOST_LOCALITY 100.0
+/* So many more sequences halve what a cache gains over uniform routing. */
+#define HALVING_SEQUENCES 3.0
 
 static double larger(double a, double b)
 {
@@ -50,6 +59,18 @@ double gb_usual_locality(const struct gb_needs *needs)
 {
 	return smaller((double)sub_floor(needs->expert_count, 3 * needs->experts_used) / 10,
 		       USUAL_LOCALITY);
+}
+
+double gb_shared_locality(double locality, size_t sequences)
+{
+	return GB_UNIFORM_ROUTING +
+	       (locality - GB_UNIFORM_ROUTING) /
+		       (1 + (double)sub_floor(sequences, 1) / HALVING_SEQUENCES);
+}
+
+double gb_sampling(const struct gb_needs *needs)
+{
+	return SAMPLED_LOGIT * (double)needs->vocabulary;
 }
 
 double gb_hit_rate(double cached, double locality)
@@ -79,6 +100,12 @@ static double tokens_of(const struct gb_load *load)
 	return (double)load->sequences * (1 + ACCEPTED * (double)load->drafted);
 }
 
+/* Of steps that take so many @seconds before their tokens are sampled. */
+static double speed_of(const struct gb_load *load, double seconds)
+{
+	return 1 / (seconds / tokens_of(load) + gb_sampling(load->needs));
+}
+
 /* The share of the experts that a step reads. */
 static double share_used(const struct gb_load *load)
 {
@@ -102,6 +129,12 @@ static double layers_of(const struct gb_load *load, size_t experts)
 	return experts ? (double)load->needs->layers * ratio(experts, load->needs->experts) : 0;
 }
 
+/* A layer that attends has at most two tensors in the KV cache. */
+static double recurrent_layers(const struct gb_needs *needs)
+{
+	return needs->state ? (double)sub_floor(needs->layers, needs->kv_tensors / 2) : 0;
+}
+
 static double from_vram(const struct gb_load *load, double bytes)
 {
 	return bytes / (VRAM_EFFICIENCY * (double)load->speeds->vram);
@@ -112,9 +145,10 @@ static double all_in_vram(const struct gb_load *load)
 	const struct gb_needs *needs = load->needs;
 	size_t dense = sub_floor(needs->weights.size, needs->experts + needs->unread) +
 		       load->drafted * needs->draft;
+	double layer = GPU_LAYER + EXTRA_COLUMN * (double)(columns_of(load) - 1);
 
 	return from_vram(load, bytes_read(load, dense, needs->experts, needs->kv)) +
-	       GPU_LAYER * (double)needs->layers;
+	       layer * (double)needs->layers + RECURRENT_LAYER * recurrent_layers(needs);
 }
 
 /* Staging runs only two matrices ahead, so the shorter is hidden only if it is much shorter. */
@@ -137,14 +171,14 @@ double gb_decode_ours(const struct gb_load *load, const struct gb_split *split, 
 	double misses = (1 - hit_rate) * experts / (double)load->speeds->fetch;
 
 	if (!split->cache)
-		return tokens_of(load) / (seconds + in_place(load, experts));
+		return speed_of(load, seconds + in_place(load, experts));
 	/* Guesses use the link while the GPU computes, unless staging or evictions to RAM do. */
 	if (split->paged)
 		misses += PAGED_LAYER * layers_of(load, split->experts.ram);
 	else if (!split->staged)
 		misses -= GUESSED * smaller(misses, gpu);
-	return tokens_of(load) /
-	       (seconds + misses + CACHED_LAYER * layers_of(load, split->experts.ram));
+	return speed_of(load,
+			seconds + misses + CACHED_LAYER * layers_of(load, split->experts.ram));
 }
 
 static double cpu_speed(const struct gb_speeds *speeds)
@@ -167,9 +201,9 @@ double gb_decode_engine(const struct gb_load *load, const struct gb_split *split
 		bytes_read(load, 0, split->experts.ram, 0) +
 		CPU_ATTENTION * queries * bytes_read(load, 0, 0, split->kv.ram);
 
-	return tokens_of(load) /
-	       (all_in_vram(load) - from_vram(load, on_cpu) + work / cpu_speed(load->speeds) +
-		cpu_layer(load->speeds) * layers_of(load, split->experts.ram));
+	return speed_of(
+		load, all_in_vram(load) - from_vram(load, on_cpu) + work / cpu_speed(load->speeds) +
+			      cpu_layer(load->speeds) * layers_of(load, split->experts.ram));
 }
 
 double gb_cpu_share(const struct gb_speeds *speeds)
@@ -192,8 +226,14 @@ double gb_decode_engine_cache(const struct gb_load *load, const struct gb_split 
 		cpu_layer(speeds) * layers * smaller(missed * (double)load->needs->expert_count, 1);
 
 	*cpu_share = shared < uploaded ? gb_cpu_share(speeds) : 0;
-	return tokens_of(load) /
-	       (all_in_vram(load) + ENGINE_CACHED_LAYER * layers + smaller(shared, uploaded));
+	return speed_of(load, all_in_vram(load) + ENGINE_CACHED_LAYER * layers +
+				      smaller(shared, uploaded));
+}
+
+static double products_a_second(const struct gb_speeds *speeds)
+{
+	return speeds->cycles ? PRODUCTS * (double)speeds->cycles :
+				PRODUCTS_A_BYTE * (double)speeds->vram;
 }
 
 /* Of one micro-batch. Attention is left out: it costs both sides about the same. */
@@ -204,9 +244,10 @@ static double prompt_in_vram(const struct gb_load *load)
 		(double)needs->matrix_values +
 		(double)needs->expert_values * ratio(needs->experts_used, needs->expert_count);
 
-	return values * (double)needs->micro_batch / (PRODUCTS * (double)load->speeds->vram) +
+	return values * (double)needs->micro_batch / products_a_second(load->speeds) +
 	       from_vram(load, PROMPT_EXPERTS * (double)needs->experts) +
-	       PROMPT_LAYER * layers_of(load, needs->experts) + GPU_LAYER * (double)needs->layers;
+	       PROMPT_LAYER * layers_of(load, needs->experts) +
+	       PROMPT_RECURRENT * recurrent_layers(needs) + GPU_LAYER * (double)needs->layers;
 }
 
 /* Matrices are staged far enough ahead for the shorter time to be hidden. */

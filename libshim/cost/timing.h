@@ -22,6 +22,12 @@ struct gb_load {
 /* What trained models of this shape have been seen to have. */
 double gb_usual_locality(const struct gb_needs *needs);
 
+/* Each of several @sequences has a subject of its own, so one cache suits them less well. */
+double gb_shared_locality(double locality, size_t sequences);
+
+/* The seconds in which the engine's CPU picks a token from the logits, while the GPU waits. */
+double gb_sampling(const struct gb_needs *needs);
+
 /* For a cache that holds the share @cached of the experts; and the inverse. */
 double gb_hit_rate(double cached, double locality);
 double gb_locality(double cached, double hit_rate);

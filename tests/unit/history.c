@@ -71,6 +71,22 @@ UNIT_CASE(a_short_or_batched_run_teaches_nothing)
 	assert_false(gb_history_read(&given).knows_locality);
 }
 
+/* An H100 and an H200 differ only in their VRAM, and read the dense model's prompts equally fast.
+ */
+UNIT_CASE(a_prompt_goes_by_the_arithmetic_of_the_card)
+{
+	struct gb_needs needs = { .layers = 64,
+				  .micro_batch = 512,
+				  .matrix_values = (size_t)31.2e9 };
+	struct gb_speeds speeds = { .link = (size_t)55e9,
+				    .fetch = (size_t)55e9,
+				    .vram = (size_t)4814e9,
+				    .cycles = 132 * (size_t)1980e6 };
+	struct gb_load load = { .needs = &needs, .speeds = &speeds, .sequences = 1 };
+
+	assert_true(fabs(gb_prompt_ours(&load, &(struct gb_split){ 0 }) / 2379 - 1) < 0.05);
+}
+
 UNIT_CASE(uniform_routing_hits_what_is_cached)
 {
 	assert_true(fabs(gb_hit_rate(0.3, GB_UNIFORM_ROUTING) - 0.3) < 1e-9);
@@ -100,6 +116,7 @@ UNIT_CASE(speeds_hold_for_the_same_work_in_about_the_same_vram)
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_hit_rate_is_remembered_for_that_model),
 	cmocka_unit_test(a_short_or_batched_run_teaches_nothing),
+	cmocka_unit_test(a_prompt_goes_by_the_arithmetic_of_the_card),
 	cmocka_unit_test(uniform_routing_hits_what_is_cached),
 	cmocka_unit_test(speeds_hold_for_the_same_work_in_about_the_same_vram),
 };

@@ -236,8 +236,11 @@ static int answer(const struct question *question)
 			     read_model(question, &outlook);
 
 	if (status == GB_CONTINUE) {
-		if (question->vram_speed)
+		/* It is then another card, whose arithmetic is not known. */
+		if (question->vram_speed) {
 			outlook.found.given.speeds.vram = question->vram_speed;
+			outlook.found.given.speeds.cycles = 0;
+		}
 		gb_judge(&outlook.found, &outlook.verdict);
 		if (question->json)
 			gb_show_json(&outlook);

@@ -136,6 +136,7 @@ void gb_show_json(const struct gb_outlook *outlook)
 	show_sides("empty", outlook, GB_EMPTY);
 	show_sides("usual", outlook, GB_USUAL);
 	show_sides("full", outlook, GB_FULL);
+	printf("  \"sampling_seconds\": %.6f,\n", gb_sampling(&given->needs));
 	printf("  \"missing_bytes\": %zu,\n", estimate->choice == GB_CHOICE_TOO_LARGE ?
 						      gb_split_shortfall(&least, &given->room) :
 						      0);
