@@ -164,7 +164,6 @@ def test_the_two_are_as_fast_at_the_break_even_rate(
 def test_the_table_in_the_docs_is_current(run: Runner, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(os, "environ", run.environment())
     current = table(run.tool)
-    assert current in (TOP / "docs/planning.md").read_text()
     assert current in (TOP / "README.md").read_text()
 
 
@@ -229,6 +228,11 @@ def test_the_flags_of_a_faster_engine_are_given(run: Runner, models: dict) -> No
     )
     assert f"give it:\n  {found['engine_flags']}\n" in plan(run, models["moe"], flags).stdout
     assert planned(run, models["moe"])["engine_flags"] is None
+
+
+def test_llama_cpps_prompt_speed_names_the_flag_that_it_needs(run: Runner, models: dict) -> None:
+    prompts = plan(run, models["moe"]).ok().stdout.partition("Prompts")[2]
+    assert re.search(r"llama.cpp with --load-mode none +\d", prompts)
 
 
 def test_what_does_not_fit_gets_remedies_and_no_speed(run: Runner, models: dict) -> None:

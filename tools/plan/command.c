@@ -207,12 +207,13 @@ static int read_model(const struct question *question, struct gb_outlook *outloo
 	if (!model)
 		return gb_fail(EXIT_FAILURE, "%s", error);
 
-	*found = (struct gb_case){ .sizes = GB_SIZES_ESTIMATED,
-				   .given.work = { .sequences = question->use.sequences,
-						   .margin = GB_FIT_MARGIN },
-				   .build = { .has_fit = true, .has_cache = !pulled },
-				   .fits_itself = true,
-				   .ram_advice = "free some RAM" };
+	*found = (struct gb_case){
+		.sizes = GB_SIZES_ESTIMATED,
+		.given.work = { .sequences = question->use.sequences, .margin = GB_FIT_MARGIN },
+		.build = { .has_fit = true, .has_cache = !pulled, .has_load_mode = true },
+		.fits_itself = true,
+		.ram_advice = "free some RAM"
+	};
 	sized = gb_needs_of(model, &question->use, &found->given.needs);
 	outlook->lacking = model->missing;
 	gb_gguf_free(model);

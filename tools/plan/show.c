@@ -112,7 +112,10 @@ static void show_speeds(const struct gb_outlook *outlook)
 		show_pair("  llama.cpp's expert cache", empty->tuned_speed, full->tuned_speed);
 	printf("Prompts, in tokens/s\n");
 	show_pair("  GreenBoost", empty->prompt_speed, 0);
-	show_pair("  llama.cpp's own offload", empty->engine_prompt_speed, 0);
+	/* From a mapped file, which is its default, llama.cpp uploads several times more slowly. */
+	show_pair(outlook->found.build.has_load_mode ? "  llama.cpp with --load-mode none" :
+						       "  llama.cpp with --no-mmap",
+		  empty->engine_prompt_speed, 0);
 }
 
 static void show_consequence(const struct gb_verdict *verdict)
