@@ -270,7 +270,7 @@ def test_a_pool_that_cannot_be_resized(
 def test_the_manual_quotes_real_messages(run: Runner) -> None:
     """Each part between ellipses is in the library or the command."""
     product = run.shim.read_bytes() + run.tool.read_bytes()
-    manual = (TOP / "docs/troubleshooting.md").read_text().partition("## Nothing seems")[2]
+    manual = (TOP / "docs/troubleshooting.md").read_text().partition("## greenboost doctor")[0]
     quotes = re.findall(r"^\| `([^`]+)`(?!, from)", manual, re.MULTILINE)
     parts = [part.strip() for quote in quotes for part in quote.split("...")]
     assert len(parts) > 20
