@@ -27,12 +27,22 @@ def test_a_model_that_is_read_in_pieces_runs_and_nothing_is_written(run, kind):
     assert_all_freed(result)
 
 
-def test_the_page_cache_keeps_no_second_copy(run, disk):
+def percent_cached(run, disk, case):
     (disk / "home").mkdir()
     try:
-        assert int(from_file(replace(run, home=disk / "home"), "runs", "moe").stdout) < 50
+        return int(from_file(replace(run, home=disk / "home"), case, "moe").stdout)
     finally:
         shutil.rmtree(disk / "home")
+
+
+def test_the_page_cache_keeps_no_second_copy(run, disk):
+    assert percent_cached(run, disk, "runs") < 50
+
+
+@pytest.mark.sim_only
+def test_what_was_read_ahead_beyond_ram_is_evicted_first(run, disk):
+    """Otherwise all would still be there but the quarter that has been uploaded."""
+    assert percent_cached(run, disk, "is_read_ahead") < 60
 
 
 def test_nor_is_it_written_with_a_directory(run, disk):

@@ -71,8 +71,7 @@ struct gb_pager {
 	size_t free, held; /* of those */
 	/* A write has come after a request, so what VRAM evicts may be older than the store. */
 	bool requested, rewritten;
-	/* Where the last write ended, if a frame has only what came before that of its page; or 0.
-	 */
+	/* Where the last write ended, if that left a page's frame half filled; or 0. */
 	size_t unfinished;
 
 	/*

@@ -75,8 +75,7 @@ CUresult gb_registered_pin(const struct gb_backing *backing, CUdeviceptr addr)
 	return err;
 }
 
-/* Linux clears a memfd's page when it is first touched, and the driver would do that on one core.
- */
+/* Linux clears a memfd's page at its first touch, and the driver would do that on one core. */
 static void touch(void *base, size_t offset, size_t size)
 {
 	for (size_t at = offset; at < offset + size; at += SMALLEST_PAGE)

@@ -182,6 +182,37 @@ static void runs(void)
 }
 
 /*
+ * As llama.cpp does with a mapping, which it has read ahead whole. Prints how much of the files the
+ * page cache still holds when the first quarter of the tensors has been uploaded.
+ */
+static void is_read_ahead(void)
+{
+	const char *mappings[PARTS_OF_MODEL];
+	struct loader loader;
+	size_t count;
+
+	gpu_open(0);
+	CHECK(try_allocate(&loader, "model", 1));
+	for (size_t part = 0; part < PARTS_OF_MODEL; part++) {
+		mappings[part] = mmap(NULL, (size_t)lseek(loader.fds[part], 0, SEEK_END), PROT_READ,
+				      MAP_SHARED | MAP_POPULATE, loader.fds[part], 0);
+		CHECK(mappings[part] != MAP_FAILED);
+	}
+	count = loader.model->ctx.count;
+	for (size_t i = 0; i < count; i++) {
+		const struct ggml_tensor *t = &loader.model->ctx.tensors[i];
+
+		if (i == count / 4)
+			printf("%zu\n", (percent_in_page_cache("model-0.gguf") +
+					 percent_in_page_cache("model-1.gguf")) /
+						PARTS_OF_MODEL);
+		CU(cuMemcpyHtoD_v2(t->data, mappings[i % PARTS_OF_MODEL] + loader.places[i],
+				   ggml_nbytes(t)));
+	}
+	model_free(loader.model);
+}
+
+/*
  * The shim still has the first one's files open, whose tensors have the same names. Other memory
  * keeps the first from taking all the room.
  */
@@ -264,7 +295,7 @@ static void hold(void)
 
 static const struct test_case cases[] = {
 	CASE(runs),	 CASE(two_models), CASE(written_again), CASE(differs_from_its_file),
-	CASE(cut_short), CASE(refused),	   CASE(hold),
+	CASE(cut_short), CASE(refused),	   CASE(hold),		CASE(is_read_ahead),
 };
 
 TEST_MAIN(cases)
