@@ -133,6 +133,9 @@ class Child:
     def said(self) -> str:
         return _contents(self._stderr)
 
+    def printed(self) -> str:
+        return _contents(self._stdout)
+
     def has_said(self, text: str) -> bool:
         return text in self.said()
 
@@ -176,6 +179,10 @@ class Child:
         self._process.terminate()
         while self._running():
             pass
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait(self._timeout)
 
     def _close_stdin(self) -> None:
         if self._process.stdin:

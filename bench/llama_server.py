@@ -1,7 +1,7 @@
 """A llama-server of the benchmark's own, on a free port."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,21 @@ def answer_rows(label: str, reply: Any) -> list[str]:
 
 
 @contextmanager
+def started(
+    rig: Rig, command: Command, settings: Settings | None, prefix: Sequence[str] = ()
+) -> Iterator[Server]:
+    """The command lacks only an address. `prefix` is the words of a command that runs the rest."""
+    client = Client(rig.spawner.timeout)
+    command = replace(command, argv=[*command.argv, "--host", HOST, "--port", str(client.port)])
+    stats = None
+    if settings:
+        command, stats = rig.under_shim(command, settings)
+    with rig.spawner.start(replace(command, argv=[*prefix, *command.argv])) as child:
+        child.wait_until(lambda: client.answers("/health"))
+        yield Server(client, child, stats)
+        child.stop()
+
+
 def serving(
     rig: Rig,
     model: Path,
@@ -43,15 +58,6 @@ def serving(
     flags: Sequence[str] = (),
     prefix: Sequence[str] = (),
     **env: str,
-) -> Iterator[Server]:
-    """`prefix` is the words of a command that runs the rest."""
-    client = Client(rig.spawner.timeout)
-    argv: list[str | Path] = [rig.llama.programs / PROGRAM, "-m", model, *flags]
-    argv += ["--host", HOST, "--port", str(client.port)]
-    command, stats = Command(PROGRAM, argv, env), None
-    if settings:
-        command, stats = rig.under_shim(command, settings)
-    with rig.spawner.start(replace(command, argv=[*prefix, *command.argv])) as child:
-        child.wait_until(lambda: client.answers("/health"))
-        yield Server(client, child, stats)
-        child.stop()
+) -> AbstractContextManager[Server]:
+    command = Command(PROGRAM, [rig.llama.programs / PROGRAM, "-m", model, *flags], env)
+    return started(rig, command, settings, prefix)

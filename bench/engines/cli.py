@@ -8,26 +8,42 @@ from pathlib import Path
 from bench import host
 from bench.child import Spawner
 from bench.cli import exit_status, up_to
-from bench.engines.cases import CASES
+from bench.engines.cases import CASES, Case
+from bench.engines.installs import INSTALLS
+from bench.engines.installs.setting import Install
 from bench.engines.runs import Runner
 from bench.engines.schedule import Schedule
 from bench.report import progress, tally
 from bench.rig import Rig
 from bench.store import DEFAULT_DIRECTORY, Store
 
+ALL: tuple[Case | Install, ...] = (*CASES, *INSTALLS)
+PROGRAMS = {
+    "--ollama": "ollama's program",
+    "--static": "a static llama, as llama.cpp's installer gives",
+    "--python": "a Python that has llama-cpp-python",
+    "--foreign": "the llama-server of ik_llama.cpp, or of another fork",
+    "--rpc-server": "llama.cpp's server for RPC",
+}
+
+
+def _programs(args: argparse.Namespace) -> dict[str, Path | None]:
+    return {option: getattr(args, option[2:].replace("-", "_")) for option in PROGRAMS}
+
 
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python3 -m bench.engines",
         description="Compares llama.cpp's results under GreenBoost with those all in VRAM.",
-        epilog="cases:\n" + "\n".join(f"  {case.name:15}{case.summary}" for case in CASES),
+        epilog="cases:\n" + "\n".join(f"  {case.name:15}{case.summary}" for case in ALL),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("cases", nargs="*", metavar="CASE", help="cases to run (default: all)")
     add("--llama", metavar="DIR", type=Path, required=True, help="its prefix or source tree")
     add("--build", metavar="DIR", type=Path, default="build", help="GreenBoost's (default: build)")
-    add("--ollama", metavar="FILE", type=Path, help="ollama's program, for its case")
+    for option, program in PROGRAMS.items():
+        add(option, metavar="FILE", type=Path, help=f"{program}, for its case")
     add("--disk", metavar="DIR", type=Path, help="not a tmpfs (default: the build directory)")
     add("--models", metavar="DIR", type=Path, default=DEFAULT_DIRECTORY, help="(%(default)s)")
     add("--keep", action="store_true", help="leave the models for the next run")
@@ -35,12 +51,13 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--jobs", metavar="N", type=up_to(256), help="runs at once (default: one a processor)")
     add("--timeout", metavar="SECONDS", type=up_to(86400), default=90, help="a run's (default: 90)")
     args = parser.parse_intermixed_args(argv)
-    known = [case.name for case in CASES]
+    known = [case.name for case in ALL]
     for name in args.cases:
         if name not in known:
             parser.error(f'unknown case "{name}": expected one of {", ".join(known)}')
-    if args.ollama and not args.ollama.is_file():
-        parser.error(f"--ollama: {args.ollama} is not a file")
+    for option, path in _programs(args).items():
+        if path and not path.is_file():
+            parser.error(f"{option}: {path} is not a file")
     if args.disk and not args.disk.is_dir():
         parser.error(f"--disk: {args.disk} is not a directory")
     return args
@@ -48,6 +65,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def _run(args: argparse.Namespace) -> bool:
     cases = [case for case in CASES if not args.cases or case.name in args.cases]
+    installs = [case for case in INSTALLS if not args.cases or case.name in args.cases]
+    files = [model for case in ALL if case in (*cases, *installs) for model in case.files]
     store = Store(args.models)
     if args.logs:
         args.logs.mkdir(parents=True, exist_ok=True)
@@ -57,8 +76,9 @@ def _run(args: argparse.Namespace) -> bool:
         runner = Runner(rig, store, (args.disk or args.build).absolute(), args.ollama, args.logs)
         try:
             results = Schedule(runner, int(args.jobs or host.processors())).run(cases)
+            results += [install.run(runner, _programs(args)) for install in installs]
         finally:
-            for model in (model for case in cases for model in case.files if not args.keep):
+            for model in [] if args.keep else files:
                 store.remove(model)
     for status in "skipped", "failed":
         if names := [result.name for result in results if result.status == status]:

@@ -140,6 +140,7 @@ class Schedule:
                 ]
                 for comparison in comparisons:
                     comparison.result()
-            finally:
+            except BaseException:
                 self._runner.rig.spawner.stopped.set()
+                raise
         return results

@@ -113,7 +113,7 @@ bool gb_case_find(struct gb_case *found, const struct gb_settings *settings,
 				   .build = gb_llama_build(),
 				   .fits_itself = request->fits_itself,
 				   .old_ollama = request->process == GB_PROCESS_OLLAMA_RUNNER };
-	/* Its ggml is linked into a Go program, whose symbols say nothing. */
+	/* Its backend is a library, which it may not have loaded yet. */
 	found->build.hidden &= !found->old_ollama;
 	gb_llama_find_flags(&found->build);
 	find_sizes(found, request, run);
@@ -130,7 +130,8 @@ bool gb_case_find(struct gb_case *found, const struct gb_settings *settings,
 	if (!gb_room_find(&given->room, seen ? run->gpus : request->gpus, given->work.margin,
 			  gb_llama_server_growth(settings) + checkpoints))
 		return false;
-	given->room.fast_path &= !found->build.hidden && !found->build.failed;
+	given->room.fast_path &=
+		!found->build.hidden && !found->build.foreign && !found->build.failed;
 	snprintf(found->ram_advice, sizeof(found->ram_advice), "%s",
 		 gb_options.ram == GB_UNSET ? gb_ram_advice() : "raise --ram");
 	if (found->sizes != GB_SIZES_UNKNOWN)

@@ -6,8 +6,9 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/image.h"
 #include "base/loader.h"
-#include "base/symtab.h"
+#include "engines/ggml/backend.h"
 #include "engines/ggml/build.h"
 #include "engines/ggml/dry_run.h"
 
@@ -45,26 +46,33 @@ static bool mentions(const char *library, const char *text)
 	return found;
 }
 
-static bool ggml_has(const char *name)
+static bool is_static(void)
 {
-	return gb_lookup_next(NULL, name) || gb_program_symbol(name);
+	return !gb_lookup(RTLD_DEFAULT, "ggml_nbytes");
 }
 
+static bool takes(const char *setting)
+{
+	return is_static() ? gb_file_has_constant("/proc/self/exe", setting) :
+			     mentions("libllama-common.so", setting);
+}
+
+/* ik_llama.cpp has a flag of the same name as --fit, but no variable for it. */
 struct gb_llama_build gb_llama_build(void)
 {
-	bool hidden = !gb_lookup(RTLD_DEFAULT, "ggml_nbytes") && !gb_program_symbol("ggml_nbytes");
-
 	return (struct gb_llama_build){
-		.hidden = hidden,
+		.hidden = is_static() && gb_linked_ggml() != GB_GGML_WATCHED,
+		.foreign = gb_ggml_is_foreign(),
 		.failed = gb_ggml_build_has_failed(),
-		.has_fit = hidden || ggml_has(GB_SIGN_OF_FIT),
+		.has_fit = gb_lookup_next(NULL, GB_SIGN_OF_FIT) ||
+			   (is_static() && takes("LLAMA_ARG_FIT")),
 	};
 }
 
 void gb_llama_find_flags(struct gb_llama_build *build)
 {
-	build->has_cache = mentions("libllama-common.so", "--moe-cache-mib");
-	build->has_load_mode = mentions("libllama-common.so", "--load-mode");
+	build->has_cache = takes("--moe-cache-mib");
+	build->has_load_mode = takes("--load-mode");
 }
 
 /* Only a call from one library to another can be intercepted. */

@@ -5,8 +5,9 @@
 #include "base/util.h"
 
 struct gb_llama_build {
-	bool hidden; /* static and stripped */
-	bool failed; /* the fast path has, on this build */
+	bool hidden;  /* it is static, and its CUDA backend was not found or not understood */
+	bool foreign; /* its ggml has other tensors, as ik_llama.cpp's has */
+	bool failed;  /* the fast path has, on this build */
 	bool has_fit, has_cache, has_load_mode;
 };
 

@@ -12,8 +12,11 @@
 #include "base/shortage.h"
 #include "base/size.h"
 #include "base/stats.h"
+#include "budget/accounts.h"
 #include "budget/ram.h"
 #include "engines/ggml/backend.h"
+#include "engines/ggml/buffers.h"
+#include "engines/ggml/build.h"
 #include "engines/ggml/model_files.h"
 #include "engines/hit_rate.h"
 #include "engines/inquiry.h"
@@ -22,6 +25,9 @@
 
 /* For good; or for now, while the dry run of a model is awaited. */
 static atomic_bool driver_stands, provisional;
+/* The verdict has counted on the fast path of a static program, which has yet to show its structs.
+ */
+static atomic_bool revocable;
 
 /* Too large for a thread's small stack. */
 struct decision {
@@ -58,9 +64,19 @@ static void stand_aside(size_t total, int level, const char *why)
 
 static void warn_if_slow(const struct gb_llama_build *build)
 {
-	if (gb_options.accel != GB_ACCEL_OFF && gb_slow_path_cause(build))
-		gb_notice_once("%s; spilled weights may be read in place, which is slow",
-			       gb_slow_path_cause(build));
+	if (gb_options.accel != GB_ACCEL_OFF && gb_slow_path_cause(build) && gb_ggml_claim_notice())
+		gb_log(GB_LOG_NOTICE, "%s; spilled weights may be read in place, which is slow",
+		       gb_slow_path_cause(build));
+}
+
+/* The user is told once that there is no fast path, by whoever finds out first. */
+static int level_of(const struct decision *d)
+{
+	const char *cause = gb_slow_path_cause(&d->found.build);
+
+	if (cause && !strcmp(d->verdict.reason, cause) && !gb_ggml_claim_notice())
+		return GB_LOG_INFO;
+	return d->verdict.level;
 }
 
 static void offer(const struct gb_premises *given, size_t memory, size_t context)
@@ -99,7 +115,7 @@ static void carry_out(const struct decision *d)
 	const struct gb_estimate *estimate = &verdict->estimate;
 
 	if (verdict->told == GB_TOLD_REAL)
-		stand_aside(d->total, verdict->level, verdict->reason);
+		stand_aside(d->total, level_of(d), verdict->reason);
 	else if (verdict->reason[0])
 		gb_log(verdict->level, "%s", verdict->reason);
 	if (verdict->flags[0])
@@ -108,6 +124,8 @@ static void carry_out(const struct decision *d)
 		       estimate->tuned.decode, verdict->flags);
 	if (verdict->told == GB_TOLD_REAL || !verdict->estimated)
 		return;
+	revocable = gb_linked_ggml() == GB_GGML_WATCHED && !d->found.old_ollama &&
+		    d->found.fits_itself && d->found.build.has_fit && !d->found.build.failed;
 	if (verdict->from_file) {
 		read_from_file(&d->found.given, verdict);
 		return;
@@ -185,6 +203,12 @@ static bool decide_for_engine(struct decision *d)
 		provisional = request->names_model;
 		return false;
 	}
+	/* A static llama.cpp has registered its backend by the time that it opens its model. */
+	if (gb_linked_ggml() == GB_GGML_AWAITED && request->process == GB_PROCESS_LLAMA &&
+	    request->names_model && gb_next_model_file(0) < 0) {
+		provisional = true;
+		return false;
+	}
 	if (!seen && !request->names_model && !gb_is_inquiry())
 		return true;
 	if (!seen && request->names_model && !request->model && gb_next_model_file(0) < 0)
@@ -232,6 +256,9 @@ static void decide_for_other(const struct decision *d)
 		leave_to_comfyui(d->total);
 	else if (gb_program_is("vllm", NULL) || dl_iterate_phdr(is_vllm_library, NULL))
 		stand_aside(d->total, GB_LOG_NOTICE, "vLLM takes all the memory that it sees");
+	else if (gb_ggml_is_foreign() && gb_ggml_claim_notice())
+		stand_aside(d->total, GB_LOG_NOTICE,
+			    gb_slow_path_cause(&(struct gb_llama_build){ .foreign = true }));
 }
 
 static bool decide(size_t total)
@@ -266,6 +293,23 @@ static bool decide(size_t total)
 	return done;
 }
 
+/*
+ * A static llama.cpp is judged before its dry run, in which it starts a backend and shows its
+ * tensors. If those are not as expected, it can still be given the real size to go by.
+ */
+static void reconsider(size_t total)
+{
+	if (gb_has_spilled()) {
+		revocable = false;
+		return;
+	}
+	if (gb_ggml_tensors_are_nameless())
+		gb_ggml_build_fails("the tensors of this ggml are not recognised");
+	if (gb_ggml_build_has_failed() && atomic_exchange(&revocable, false))
+		stand_aside(total, GB_LOG_INFO,
+			    "the ggml in this static program is not recognised");
+}
+
 /* No thread waits for another's decision: it might hold the loader's lock, which that needs. */
 bool gb_report_choose(size_t total)
 {
@@ -274,5 +318,7 @@ bool gb_report_choose(size_t total)
 	/* Without a descriptor, neither the command line nor the model could be read. */
 	if (!taken && !gb_descriptor_shortage() && !atomic_exchange(&taken, true))
 		taken = decide(total);
+	if (revocable)
+		reconsider(total);
 	return !driver_stands && !provisional;
 }

@@ -20,7 +20,11 @@ static void rule(struct gb_verdict *verdict, enum gb_told told, int level, const
 const char *gb_slow_path_cause(const struct gb_llama_build *build)
 {
 	if (build->hidden)
-		return "this llama.cpp is static and stripped, so its tensors are not recognised";
+		return "the ggml in this static program is not recognised, so there is no fast path "
+		       "(llama.cpp's builds with shared libraries have one)";
+	if (build->foreign)
+		return "the tensors of this ggml, as of ik_llama.cpp's, are not recognised, so there "
+		       "is no fast path";
 	return build->failed ? "the fast path has failed on this build of llama.cpp" : NULL;
 }
 
@@ -158,7 +162,13 @@ static void do_without_sizes(const struct gb_case *found, struct gb_verdict *ver
 void gb_judge(const struct gb_case *found, struct gb_verdict *verdict)
 {
 	*verdict = (struct gb_verdict){ .told = GB_TOLD_ALL };
-	if (found->on_cpu) {
+	/* Nothing is known of how such a program uses the size, so it gets the one that it would.
+	 */
+	if (found->build.hidden || found->build.foreign) {
+		verdict->estimated = !found->on_cpu && found->sizes != GB_SIZES_UNKNOWN &&
+				     gb_estimate(&found->given, &verdict->estimate);
+		rule(verdict, GB_TOLD_REAL, GB_LOG_NOTICE, "%s", gb_slow_path_cause(&found->build));
+	} else if (found->on_cpu) {
 		rule(verdict, GB_TOLD_REAL, GB_LOG_INFO,
 		     "llama.cpp's settings put part of the model on the CPU");
 	} else if (found->sizes == GB_SIZES_UNKNOWN) {

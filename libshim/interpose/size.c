@@ -1,6 +1,5 @@
 /* How much memory there is, as CUDA is asked. */
 #include "alloc/capacity.h"
-#include "base/shortage.h"
 #include "engines/ggml/backend.h"
 #include "engines/report.h"
 #include "interpose/hooks.h"
@@ -14,20 +13,13 @@ static bool reports(CUdevice dev)
 	return !gb_cu.cuDeviceTotalMem_v2(&total, dev) && gb_report_choose(total);
 }
 
-/* The program's symbol table is searched only once, so not while it cannot be opened. */
-static void look_for_ggml(void)
-{
-	if (!gb_descriptor_shortage())
-		gb_look_for_ggml();
-}
-
 /* The driver is asked first, so that odd arguments get its own answer. */
 CUresult gb_hook_cuMemGetInfo_v2(size_t *avail, size_t *total)
 {
 	CUresult err = gb_cu.cuMemGetInfo_v2(avail, total);
 	CUdevice dev;
 
-	look_for_ggml();
+	gb_look_for_ggml();
 	if (err || gb_cu.cuCtxGetDevice(&dev))
 		return err;
 	if (reports(dev))
@@ -41,7 +33,7 @@ CUresult gb_hook_cuDeviceTotalMem_v2(size_t *total, CUdevice dev)
 {
 	CUresult err = gb_cu.cuDeviceTotalMem_v2(total, dev);
 
-	look_for_ggml();
+	gb_look_for_ggml();
 	if (!err && reports(dev))
 		gb_report_total(dev, total);
 	if (!err && total)

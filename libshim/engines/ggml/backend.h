@@ -1,4 +1,4 @@
-/* Finds the tensors and the graphs of a program that has ggml linked in. */
+/* Finds the CUDA backend of a program that has ggml linked in. */
 #ifndef GB_GGML_BACKEND_H
 #define GB_GGML_BACKEND_H
 
@@ -13,13 +13,14 @@ void *gb_dlsym_ggml(void *handle, const char *symbol);
  */
 void gb_look_for_ggml(void);
 
-/*
- * For a ggml that is linked in, as gb_ggml_find() finds it by @near, and before it has started a
- * backend: has its graphs shown to the fast path. False if it lacks something for that.
- */
-bool gb_watch_ggml_graphs(const void *near, const void *registration);
+enum gb_linked_ggml {
+	GB_GGML_NONE,
+	GB_GGML_AWAITED, /* the program has one, whose CUDA backend has not been seen to register */
+	GB_GGML_WATCHED,
+	GB_GGML_UNKNOWN,
+};
 
-/* Before the first weights are allocated, at the latest. No lock is held. */
-void gb_ggml_start_fast_path(void);
+/* What has been found so far of a ggml that is linked in. */
+enum gb_linked_ggml gb_linked_ggml(void);
 
 #endif

@@ -1,5 +1,6 @@
 #include "engines/ggml/build.h"
 
+#include <dlfcn.h>
 #include <link.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -7,7 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "accel/accel.h"
+#include "base/loader.h"
 #include "base/log.h"
+#include "engines/ggml/ggml.h"
 #include "host/memo.h"
 
 /* Set once, and never freed. */
@@ -35,6 +39,13 @@ void gb_ggml_identify_build(void)
 		free(path);
 }
 
+bool gb_ggml_claim_notice(void)
+{
+	static atomic_bool claimed;
+
+	return !atomic_exchange(&claimed, true);
+}
+
 void gb_ggml_build_fails(const char *cause)
 {
 	bool remembered;
@@ -43,7 +54,8 @@ void gb_ggml_build_fails(const char *cause)
 		return;
 	remembered = memo && gb_memo_write(memo, "The fast path failed on this build of ggml. "
 						 "Remove this file to have it tried again.\n");
-	gb_log(GB_LOG_NOTICE, "%s, so spilled weights are read slowly%s", cause,
+	gb_log(gb_ggml_claim_notice() ? GB_LOG_NOTICE : GB_LOG_INFO,
+	       "%s, so spilled weights are read slowly%s", cause,
 	       remembered ? "; from now on this build keeps its own offload where it can" : "");
 }
 
@@ -53,10 +65,21 @@ bool gb_ggml_build_has_failed(void)
 	return failed || (memo && !access(memo, F_OK));
 }
 
-const struct gb_adapter *gb_ggml_adapter(void)
+bool gb_ggml_is_foreign(void)
+{
+	const char *(*name)(const void *) = gb_lookup(RTLD_DEFAULT, "ggml_get_name");
+	static const struct {
+		struct gb_ggml_tensor tensor;
+		char rest[256];
+	} empty;
+
+	return name && name(&empty) != empty.tensor.name;
+}
+
+void gb_ggml_start_fast_path(void)
 {
 	static const struct gb_adapter adapter = { "mul_mat", gb_ggml_build_fails };
 
 	gb_ggml_identify_build();
-	return &adapter;
+	gb_accel_register(&adapter);
 }

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/loader.h"
 #include "engines/ggml/model_files.h"
 
 /* A model has a few for each device. */
@@ -36,11 +37,11 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static bool bind(struct gb_ggml *ggml, struct questions *ask, const void *near)
 {
-	ask->type_name = gb_ggml_find(near, "ggml_backend_buft_name");
-	ask->is_host = gb_ggml_find(near, "ggml_backend_buft_is_host");
-	ask->backend_count = gb_ggml_find(near, "ggml_backend_sched_get_n_backends");
-	ask->backend = gb_ggml_find(near, "ggml_backend_sched_get_backend");
-	ask->type_of = gb_ggml_find(near, "ggml_backend_sched_get_buffer_type");
+	ask->type_name = gb_lookup_near(near, "ggml_backend_buft_name");
+	ask->is_host = gb_lookup_near(near, "ggml_backend_buft_is_host");
+	ask->backend_count = gb_lookup_near(near, "ggml_backend_sched_get_n_backends");
+	ask->backend = gb_lookup_near(near, "ggml_backend_sched_get_backend");
+	ask->type_of = gb_lookup_near(near, "ggml_backend_sched_get_buffer_type");
 	return gb_ggml_bind(ggml, near) && ggml->usage && ask->type_name && ask->is_host &&
 	       ask->backend_count && ask->backend && ask->type_of;
 }

@@ -31,6 +31,11 @@ struct gb_ggml_init {
 	bool no_data;
 };
 
+/* Far larger than struct ggml_cgraph. */
+struct gb_ggml_graph_room {
+	uintptr_t words[32];
+};
+
 struct gb_ggml {
 	void *(*first_tensor)(const void *ctx);
 	void *(*next_tensor)(const void *ctx, void *tensor);
@@ -53,12 +58,11 @@ struct gb_ggml {
 	size_t (*graph_size)(size_t nodes, bool gradients);
 	void *(*new_graph)(void *ctx, size_t nodes, bool gradients);
 	void (*add_node)(void *graph, void *node);
+	/* In place of those: puts a graph of the first node of @graph in @room, if it can. */
+	bool (*first_alone)(void *graph, struct gb_ggml_graph_room *room);
 };
 
-/* In the library that contains @near, or with NULL in the program's own symbol table. */
-void *gb_ggml_find(const void *near, const char *name);
-
-/* Finds them all in that way. False if one that may not be NULL is missing. */
+/* Finds them in the library that contains @near. False if one that may not be NULL is missing. */
 bool gb_ggml_bind(struct gb_ggml *ggml, const void *near);
 
 /* The nodes of @graph, and their number; 0 if this ggml's graphs cannot be read. */

@@ -1,19 +1,14 @@
 /* The functions of libggml-base that show what a buffer is for, and what a step uses. */
 #include <stdlib.h>
 
-#include "accel/accel.h"
 #include "alloc/alloc.h"
 #include "base/loader.h"
 #include "base/log.h"
-#include "budget/accounts.h"
 #include "budget/budget.h"
-#include "engines/ggml/backend.h"
+#include "engines/ggml/build.h"
 #include "engines/ggml/dry_run.h"
-#include "engines/ggml/graph.h"
 #include "engines/ggml/layout.h"
-#include "engines/ggml/one_graph.h"
-#include "engines/ggml/recapture.h"
-#include "engines/ggml/uses.h"
+#include "engines/ggml/steps.h"
 
 GB_EXPORT void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft);
 GB_EXPORT size_t ggml_backend_alloc_ctx_tensors_from_buft_size(void *ctx, void *buft);
@@ -110,7 +105,7 @@ void ggml_backend_buffer_set_usage(void *buffer, int usage)
 struct kept {
 	const void *caller;
 	unsigned long long generation;
-	void *real;
+	gb_compute_fn real;
 	struct gb_ggml ggml;
 	bool bound;
 };
@@ -124,43 +119,17 @@ static void look_up(struct kept *kept, const void *caller, const char *name)
 	kept->caller = caller;
 	kept->generation = generation;
 	kept->real = real(caller, name);
-	kept->bound = gb_ggml_bind(&kept->ggml, kept->real);
+	kept->bound = gb_ggml_bind(&kept->ggml, (void *)kept->real);
 }
 
-/*
- * One token after another uses much the same memory, so its graph can be read while the GPU is
- * computing it. Any other step is read first, and has what it needs brought into VRAM.
- */
 int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 {
 	static _Thread_local struct kept kept;
-	static _Thread_local const void *decoding; /* the scheduler whose last step was a token */
-	int (*compute)(void *, void *);
-	bool is_token, follows_token;
-	struct gb_step step;
-	int status;
 
 	look_up(&kept, __builtin_return_address(0), __func__);
-	compute = kept.real;
-	/* While all is in VRAM, neither ranks nor uses matter. */
-	if (!kept.bound || !gb_has_spilled())
-		return compute(sched, graph);
-	gb_ggml_ask_for_one_graph();
-	is_token = gb_ggml_is_decoding(&kept.ggml, graph);
-	gb_accel_next_step(is_token);
-	follows_token = is_token && sched && decoding == sched;
-	decoding = is_token ? sched : NULL;
-	if (!follows_token)
-		gb_ggml_follow(&kept.ggml, graph);
-
-	step = gb_ggml_step(&kept.ggml, graph);
-	gb_step_begin(&step);
-	status = compute(sched, graph);
-	gb_step_end(&step);
-	gb_accel_rest();
-	if (follows_token)
-		gb_ggml_follow(&kept.ggml, graph);
-	return status;
+	if (!kept.bound)
+		return kept.real(sched, graph, 0);
+	return gb_ggml_run_step(&kept.ggml, kept.real, sched, graph, 0);
 }
 
 int ggml_backend_graph_compute_async(void *backend, void *graph, intptr_t more)

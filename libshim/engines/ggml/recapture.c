@@ -67,16 +67,29 @@ static void note_capture(const void *backend, const void *first, unsigned int ge
 	pthread_mutex_unlock(&splits_lock);
 }
 
+static bool can_build(const struct gb_ggml *ggml)
+{
+	return ggml->init && ggml->free && ggml->graph_size && ggml->new_graph && ggml->add_node;
+}
+
 /* The node is this thread's while its graph is being computed. */
 static void show_alone(const struct gb_ggml *ggml, gb_compute_fn compute, void *backend,
-		       struct gb_ggml_tensor *node, intptr_t more)
+		       void *whole, intptr_t more)
 {
-	void *ctx = ggml->init((struct gb_ggml_init){ ggml->graph_size(1, false), NULL, true });
-	void *graph = ctx ? ggml->new_graph(ctx, 1, false) : NULL;
+	struct gb_ggml_tensor *node = ggml->nodes(whole)[0];
+	struct gb_ggml_graph_room room;
+	void *ctx = NULL, *graph = NULL;
 	int op = node->op;
 
+	if (can_build(ggml)) {
+		ctx = ggml->init((struct gb_ggml_init){ ggml->graph_size(1, false), NULL, true });
+		graph = ctx ? ggml->new_graph(ctx, 1, false) : NULL;
+		if (graph)
+			ggml->add_node(graph, node);
+	} else if (ggml->first_alone && ggml->first_alone(whole, &room)) {
+		graph = &room;
+	}
 	if (graph) {
-		ggml->add_node(graph, node);
 		node->op = 0;
 		compute(backend, graph, more);
 		node->op = op;
@@ -88,16 +101,14 @@ static void show_alone(const struct gb_ggml *ggml, gb_compute_fn compute, void *
 int gb_ggml_compute(const struct gb_ggml *ggml, gb_compute_fn compute, void *backend, void *graph,
 		    intptr_t more)
 {
-	bool can_build =
-		ggml->init && ggml->free && ggml->graph_size && ggml->new_graph && ggml->add_node;
 	struct gb_ggml_tensor **nodes, *first;
 	int status;
 
-	if (!can_build || !gb_ggml_nodes(ggml, graph, &nodes))
+	if (!gb_ggml_nodes(ggml, graph, &nodes))
 		return compute(backend, graph, more);
 	first = nodes[0];
 	if (is_due(backend, first))
-		show_alone(ggml, compute, backend, first, more);
+		show_alone(ggml, compute, backend, graph, more);
 
 	gb_captured_generation = 0;
 	status = compute(backend, graph, more);
