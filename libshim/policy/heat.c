@@ -8,6 +8,8 @@
 #define SMALL_SHARE 8
 /* A token uses a little of scratch in each of several places, so that is cut this finely. */
 #define SCRATCH_PIECES 128
+/* No piece has more granules, as what is that large may turn out to be weights. */
+#define SCRATCH_PIECE 4
 
 static uint32_t magnitude(size_t size)
 {
@@ -22,7 +24,9 @@ uint64_t gb_rank_unknown(size_t size, size_t budget)
 
 uint64_t gb_rank_scratch(size_t index, size_t count)
 {
-	return gb_rank(GB_HEAT_SCRATCH, (uint32_t)(index * SCRATCH_PIECES / count));
+	size_t pieces = max_size(SCRATCH_PIECES, count / SCRATCH_PIECE);
+
+	return gb_rank(GB_HEAT_SCRATCH, (uint32_t)(index * pieces / count));
 }
 
 /*

@@ -8,6 +8,7 @@
 #include "engines/ggml/build.h"
 #include "engines/ggml/dry_run.h"
 #include "engines/ggml/layout.h"
+#include "engines/ggml/rpc.h"
 #include "engines/ggml/steps.h"
 
 GB_EXPORT void *ggml_backend_alloc_ctx_tensors_from_buft(void *ctx, void *buft);
@@ -108,6 +109,7 @@ struct kept {
 	gb_compute_fn real;
 	struct gb_ggml ggml;
 	bool bound;
+	bool remote; /* its steps come from a client, and pass through no scheduler here */
 };
 
 static void look_up(struct kept *kept, const void *caller, const char *name)
@@ -120,6 +122,8 @@ static void look_up(struct kept *kept, const void *caller, const char *name)
 	kept->generation = generation;
 	kept->real = real(caller, name);
 	kept->bound = gb_ggml_bind(&kept->ggml, (void *)kept->real);
+	kept->remote =
+		kept->bound && gb_is_rpc_server() && gb_rpc_bind(&kept->ggml, (void *)kept->real);
 }
 
 int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
@@ -132,10 +136,18 @@ int ggml_backend_sched_graph_compute_async(void *sched, void *graph)
 	return gb_ggml_run_step(&kept.ggml, kept.real, sched, graph, 0);
 }
 
+static _Thread_local struct kept for_splits;
+
+static int compute_split(void *backend, void *graph, intptr_t more)
+{
+	return gb_ggml_compute(&for_splits.ggml, for_splits.real, backend, graph, more);
+}
+
 int ggml_backend_graph_compute_async(void *backend, void *graph, intptr_t more)
 {
-	static _Thread_local struct kept kept;
-
-	look_up(&kept, __builtin_return_address(0), __func__);
-	return gb_ggml_compute(&kept.ggml, kept.real, backend, graph, more);
+	look_up(&for_splits, __builtin_return_address(0), __func__);
+	if (!for_splits.remote)
+		return compute_split(backend, graph, more);
+	gb_rpc_find_weights(&for_splits.ggml, graph);
+	return gb_ggml_run_step(&for_splits.ggml, compute_split, backend, graph, more);
 }
