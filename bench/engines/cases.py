@@ -35,6 +35,8 @@ class Case:
     kv_type: str = "f16"
     # If it is set, the context is filled until its KV cache alone is larger than this budget.
     kv_budget: int = 0
+    # In place of the least that gives GreenBoost all its buffers.
+    vram: int = 0
     # RAM is then too small. Without a directory, the weights must stay in the model's own file.
     disk: bool = False
     directory: bool = False
@@ -55,7 +57,7 @@ class Case:
         largest = max(tensor.size for tensor in self.model.tensors if "blk." in tensor.name)
         factor = EXPERT_BUDGET if weights_of(self.model).is_moe else MATRIX_BUDGET
         drafting = self.drafting_bytes + DRAFTING_SCRATCH if self.drafting_bytes else 0
-        return self.kv_budget or int(largest * factor + drafting) // MIB * MIB
+        return self.kv_budget or self.vram or int(largest * factor + drafting) // MIB * MIB
 
     @property
     def graphs(self) -> tuple[bool, ...]:

@@ -3,7 +3,7 @@
 from gguf import GGMLQuantizationType as Type
 
 from bench import architectures, shapes
-from bench.catalogue import HYBRID_ROUTING, SMALL_VOCABULARY
+from bench.catalogue import HYBRID_ROUTING, QWEN3_ROUTING, SMALL_VOCABULARY
 from bench.shapes import Experts, Heads, Model, Types
 
 Q4, Q5, Q6, Q8 = Type.Q4_K, Type.Q5_K, Type.Q6_K, Type.Q8_0
@@ -34,6 +34,14 @@ MIXED = _qwen3moe(
         (Q5, Q5, Q6),
     ],
     Experts(128, 8, 768),
+)
+# A third of that model's layers, so that a token takes long enough to be timed.
+TIMED = shapes.qwen3moe(
+    Model("timed", "qwen3moe", 2048, QWEN3_ROUTING),
+    [(Q4, Q4, Q4)] * 16,
+    Heads(32, 4, 128),
+    Experts(128, 8, 768),
+    SMALL_VOCABULARY,
 )
 
 # Qwen3.6-35B-A3B.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "balance/state.h"
+#include "base/log.h"
 #include "memory/extent.h"
 
 /* Extents cannot be cut again, so each gets the rank of its hottest granule. */
@@ -36,6 +37,8 @@ static bool describe(struct gb_region *region, struct gb_layout *layout)
 	rerank(region, ranks);
 	gb_unpause();
 	gb_rebalance_soon(dev);
+	gb_debug("the memory at %#llx holds %zu tensors of weights",
+		 (unsigned long long)region->range.start, layout->count);
 	free(ranks);
 	return true;
 }

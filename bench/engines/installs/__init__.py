@@ -4,10 +4,12 @@ from bench.engines import models
 from bench.engines.installs import builds, hosts
 from bench.engines.installs.setting import Install
 
+_TIMED = (models.TIMED,)
+
 # These run one at a time, after the other cases, because some of them are timed.
 INSTALLS = (
-    Install("static", "llama serve, static and stripped", builds.static, "--static"),
-    Install("python", "llama-cpp-python", builds.python, "--python"),
+    Install("static", "llama serve, static and stripped", builds.static, "--static", _TIMED),
+    Install("python", "llama-cpp-python", builds.python, "--python", _TIMED),
     Install("foreign", "a ggml that is not understood", builds.foreign, "--foreign"),
     Install("ollama-line", "llama-server as ollama starts and kills it", hosts.as_ollama),
     Install(

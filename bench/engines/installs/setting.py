@@ -16,9 +16,12 @@ from bench.report import Result, progress
 from bench.rig import Rig
 from bench.shapes import Model
 from bench.shim import FAST_PATH_SAID, Settings
+from bench.units import MIB
 from bench.web import Client
 
 CONTEXT = 4096
+# Less than any of the models, and a quarter of the one that is timed.
+VRAM = 1344 * MIB
 # More than one micro-batch, and a few tokens.
 PROMPTS = (range(1000, 1600), range(100, 105))
 REQUEST = {"n_predict": 24, "seed": 1, "n_probs": 5, "ignore_eos": True}
@@ -84,7 +87,7 @@ class Install:
             with result.catching(self.name):
                 for model in self.files:
                     runner.store.provide(model)
-                case = Case(self.name, self.summary, self.files[0])
+                case = Case(self.name, self.summary, self.files[0], vram=VRAM)
                 self.play(Setting(runner, case, program.absolute(), result))
         return result
 
