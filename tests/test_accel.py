@@ -440,27 +440,3 @@ def test_a_context_that_cannot_fit_is_named_as_the_cause(run):
     _first_spill, *refusals = engine(run, "kv", "too_long", "moe").messages
     assert len(refusals) == 2
     assert all("out of memory" in line and "-c 8192" in line for line in refusals)
-
-
-def linked_in(run, case, kind, oddity):
-    backend = run.path("accel/libggml-stand-in.so")
-    return engine(run, "linked_in", case, kind, oddity, str(backend))
-
-
-linked_backends = pytest.mark.parametrize("case", ["loaded_backend", "static_backend"])
-
-
-@pytest.mark.builds("release", "asan")
-@linked_backends
-@both_kinds
-def test_a_program_with_ggml_linked_in_takes_the_fast_path(run, case, kind):
-    assert_all_fast(linked_in(run, case, kind, "none"), kind)
-
-
-@pytest.mark.builds("release")
-@linked_backends
-@pytest.mark.parametrize("oddity", ["shuffled", "uncertified", "newer"])
-def test_a_linked_in_ggml_that_is_not_as_expected_runs_in_place(run, case, oddity):
-    result = linked_in(run, case, "moe", oddity)
-    assert result.stats["peak_bytes"]["ram"] > accelerated(result) == 0
-    assert ("not recognised" in result.stderr) == (oddity == "newer")

@@ -42,8 +42,13 @@ def program(tmp_path_factory: pytest.TempPathFactory) -> Path:
         "biased_router",
         "sigmoid_router",
         "drafting_layer",
+        "without_symbols",
     ],
 )
-def test_a_real_ggml_is_read_as_it_means(program: Path, case: str, tmp_path: Path) -> None:
-    done = subprocess.run([program, case], capture_output=True, text=True, env={"HOME": tmp_path})
+@pytest.mark.parametrize("way", [{}, {"NO_SYMBOLS": "1"}], ids=["shared", "static"])
+def test_a_real_ggml_is_read_as_it_means(
+    program: Path, case: str, way: dict[str, str], tmp_path: Path
+) -> None:
+    env = {"HOME": str(tmp_path)} | way
+    done = subprocess.run([program, case], capture_output=True, text=True, env=env)
     assert (done.returncode, done.stderr) == (0, "")

@@ -5,7 +5,6 @@ scenarios/report.c plays each program, with ggml linked in.
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -309,29 +308,56 @@ def test_standing_aside_refuses_nothing_that_the_driver_would_give(
     assert (result.stats["peak_bytes"]["vram"], result.stderr) == (64 * MIB, "")
 
 
-def without_symbol(machine: Machine, name: str) -> None:
-    subprocess.run(["strip", "-N", name, machine.install("llama-server")], check=True)
+def without_text(machine: Machine, text: bytes) -> None:
+    program = machine.install("llama-server")
+    program.write_bytes(program.read_bytes().replace(text + b"\0", text.lower() + b"\0"))
 
 
 def test_a_build_without_fit_is_only_advised(machine: Machine) -> None:
-    without_symbol(machine, "ggml_backend_alloc_ctx_tensors_from_buft_size")
+    without_text(machine, b"LLAMA_ARG_FIT")
     result = machine(f"llama-server {DENSE}")
     assert told(result) == "all"
     assert "a lower -ngl" in result.stderr
 
 
-def test_a_stripped_build_keeps_its_own_offload(machine: Machine) -> None:
-    line = "llama-server -m moe -c 512"
-    assert told(machine(line, **FAST)) == "all"
-    without_symbol(machine, "ggml_nbytes")
+@pytest.mark.parametrize("odd", ["none", "older", "newer", "late"])
+def test_a_static_build_is_given_the_fast_path(machine: Machine, odd: str) -> None:
+    result = machine("llama serve -m moe -c 512", ODD=odd, **FAST)
+    assert (told(result), result.stderr) == ("all", "")
+
+
+@pytest.mark.parametrize(
+    "odd", ["unregistered", "other-type", "other-shapes", "other-backend", "other-tensors"]
+)
+def test_a_static_build_that_is_not_understood_keeps_its_offload_from_the_first_run(
+    machine: Machine, odd: str
+) -> None:
+    result = machine("llama serve -m moe -c 512", ODD=odd, OPEN="moe", **FAST)
+    assert (told(result), len(result.messages)) == ("real", 1)
+    assert "not recognised" in result.stderr
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_ggml_that_is_not_understood_gets_the_real_size_and_one_line(
+    machine: Machine, foreign: bool
+) -> None:
+    run, library = machine.run, {}
+    without_text(machine, b"FLASH_ATTN_EXT")
+    if foreign:
+        library = {"GLOBAL_LIBRARY": run.path("libs/foreign_ggml.so")}
     for more, env, size in (
-        ("", FAST, "real"),
-        (" -ngl 99", FAST, "all"),
-        ("", {"GREENBOOST_REPORT": "all"}, "all"),
+        ("moe", FAST, "real"),
+        ("moe -ngl 99 --fit", FAST, "real"),
+        ("moe -ot exps=CPU", FAST, "real"),
+        ("small", FAST, "real"),
+        ("moe", {"GREENBOOST_REPORT": "all"}, "all"),
     ):
-        result = machine(line + more, **env)
+        result = machine(f"llama-server -c 512 -m {more}", **env, **library)
         assert (told(result), len(result.messages)) == (size, 1)
         assert "not recognised" in result.stderr
+        assert ("ik_llama.cpp" in result.stderr) == foreign
+    machine.install("llama-sweep-bench", run.home / "llama-server")
+    assert told(machine("llama-sweep-bench", **library)) == ("real" if foreign else "all")
 
 
 @pytest.mark.builds("release")

@@ -62,11 +62,8 @@ static struct ggml_buffer *alloc_buffer(const struct ggml_buffer_type *buft, siz
 
 int *ggml_backend_cuda_reg(void)
 {
-	static volatile bool registered __asm__("_ZZ21ggml_backend_cuda_regE11initialized");
 	static int api_version = 2;
 
-	if (!registered)
-		registered = true;
 	return &api_version;
 }
 
@@ -178,6 +175,11 @@ struct ggml_buffer *ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context
 void ggml_backend_buffer_set_usage(struct ggml_buffer *buffer, int usage)
 {
 	buffer->usage = usage;
+}
+
+void *ggml_backend_buffer_get_base(const struct ggml_buffer *buffer)
+{
+	return (void *)buffer->base;
 }
 
 int ggml_backend_buffer_get_usage(const struct ggml_buffer *buffer)

@@ -72,6 +72,7 @@ struct ggml_device {
 struct ggml_buffer {
 	void *free_buffer, *get_base;
 	int (*init_tensor)(struct ggml_buffer *buffer, struct ggml_tensor *t);
+	const void *type;
 	CUdeviceptr base;
 	size_t size;
 	int usage;
@@ -111,6 +112,7 @@ GB_EXPORT struct ggml_buffer *
 ggml_backend_alloc_ctx_tensors_from_buft(struct ggml_context *ctx,
 					 const struct ggml_buffer_type *buft);
 GB_EXPORT void ggml_backend_buffer_set_usage(struct ggml_buffer *buffer, int usage);
+GB_EXPORT void *ggml_backend_buffer_get_base(const struct ggml_buffer *buffer);
 GB_EXPORT int ggml_backend_buffer_get_usage(const struct ggml_buffer *buffer);
 GB_EXPORT size_t ggml_backend_buffer_get_alloc_size(const struct ggml_buffer *buffer,
 						    const struct ggml_tensor *t);

@@ -2,8 +2,10 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "common/gpu.h"
+#include "static_ggml.h"
 #include "step.h"
 
 static bool is_odd(const char *how)
@@ -26,10 +28,10 @@ static void rehearse(struct step *step)
 	step->backend = backend;
 }
 
+/* Without a @device, with the static stand-in. */
 static void load_and_run(const struct ggml_buffer_type *buft, struct ggml_device *device)
 {
-	unsigned int flags = (strcmp(case_arg(0), "moe") ? MODEL_DENSE : MODEL_MOE) |
-			     (is_odd("shuffled") ? MODEL_SHUFFLED : 0) |
+	unsigned int flags = model_kind() | (is_odd("shuffled") ? MODEL_SHUFFLED : 0) |
 			     (is_odd("uncertified") ? MODEL_UNCERTIFIED : 0);
 	struct ggml_tensor stray = { .name = "blk.0.attn_q.weight" };
 	struct ggml_buffer *activations;
@@ -44,9 +46,10 @@ static void load_and_run(const struct ggml_buffer_type *buft, struct ggml_device
 	CHECK(activations);
 
 	step = step_new(model, (struct step_shape){ .ids = 4 });
-	step->backend = ggml_backend_dev_init(device, NULL);
+	step->backend = device ? ggml_backend_dev_init(device, NULL) : static_ggml_backend();
 	CHECK(step->backend);
-	rehearse(step);
+	if (device)
+		rehearse(step);
 	step_run(step, NULL, 3);
 	free(step->backend);
 	step_free(step);
@@ -79,14 +82,18 @@ static void loaded_backend(void)
 /* As a static llama.cpp. */
 static void static_backend(void)
 {
+	static _Alignas(4096) char guard[4096];
 	size_t avail, total;
 
+	/* The search of the program's variables has to get past one that cannot be read. */
+	CHECK(!mprotect(guard, sizeof(guard), PROT_NONE));
 	gpu_open(0);
 	CU(cuMemGetInfo_v2(&avail, &total));
-	*ggml_backend_cuda_reg() += is_odd("newer");
+	static_ggml_register(case_arg(1));
 	CU(cuMemGetInfo_v2(&avail, &total));
-	load_and_run(ggml_backend_cuda_buffer_type(0),
-		     ggml_backend_reg_dev_get(ggml_backend_cuda_reg(), 0));
+	CHECK(!mprotect(guard, sizeof(guard), PROT_READ | PROT_WRITE));
+	load_and_run(static_ggml_buffer_type(), NULL);
+	load_and_run(static_ggml_buffer_type(), NULL);
 }
 
 static const struct test_case cases[] = { CASE(loaded_backend), CASE(static_backend) };

@@ -101,19 +101,28 @@ struct model *model_try_allocate(struct model *model, const struct ggml_buffer_t
 	}
 	if (!(flags & MODEL_UNCERTIFIED))
 		ggml_backend_buffer_set_usage(model->buffer, GGML_USAGE_WEIGHTS);
+	model_fill(model, flags, seed);
+	return model;
+}
 
+void model_fill(struct model *model, unsigned int flags, uint64_t seed)
+{
 	model->shadow = random_bytes(model->buffer->size, seed);
 	make_routers(model);
 	if (!(flags & MODEL_EMPTY))
 		CU(cuMemcpyHtoD_v2(model->buffer->base, model->shadow, model->buffer->size));
 	CU(cuCtxSynchronize());
-	return model;
+}
+
+unsigned int model_kind(void)
+{
+	return strcmp(case_arg(0), "moe") ? MODEL_DENSE : MODEL_MOE;
 }
 
 struct model *model_start(unsigned int flags)
 {
 	gpu_open(0);
-	return model_load(flags | (strcmp(case_arg(0), "moe") ? MODEL_DENSE : MODEL_MOE), 1);
+	return model_load(flags | model_kind(), 1);
 }
 
 void model_free(struct model *model)

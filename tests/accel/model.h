@@ -53,6 +53,12 @@ struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int 
 /* Opens the GPU, and loads the kind of model that the case's first argument names. */
 struct model *model_start(unsigned int flags);
 /* If the context has gone, so has the buffer: clear its base first. */
+/* Makes up the weights of one whose tensors have their places, and uploads them. */
+void model_fill(struct model *model, unsigned int flags, uint64_t seed);
+
+/* The flag that the case's first argument names. */
+unsigned int model_kind(void);
+
 void model_free(struct model *model);
 
 /* A tensor of the kind that makes up most of the model. */

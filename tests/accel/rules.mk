@@ -3,7 +3,7 @@
 
 STEP_SOURCES := $(addprefix tests/accel/,graph.c model.c step.c step_graph.c)
 ACCEL_PROGRAMS := $(addprefix tests/accel/,attention converting disk giving kv late lending \
-	own_file paths probation recapture scratch staleness)
+	own_file paths probation recapture rpc-server scratch staleness)
 TEST_PROGRAMS += $(ACCEL_PROGRAMS)
 
 $(addprefix $(BUILD)/,$(ACCEL_PROGRAMS)): $(call objects,$(STEP_SOURCES)) \
@@ -16,6 +16,8 @@ $(BUILD)/tests/accel/libggml-stand-in.so: $(call objects,tests/accel/ggml_base.c
 
 TEST_PROGRAMS += tests/accel/linked_in
 $(BUILD)/tests/accel/linked_in: $(call objects,tests/accel/ggml_base.c $(STEP_SOURCES))
+$(addprefix $(BUILD)/tests/,accel/linked_in scenarios/report): \
+	$(call objects,tests/accel/static_ggml.c)
 
 TEST_PROGRAMS += tests/accel/products
 $(BUILD)/tests/accel/products: $(BUILD)/tests/libs/blas.so

@@ -6,9 +6,11 @@
 #include <ggml-backend.h>
 #include <ggml.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "common/check.h"
 #include "engines/ggml/layout.h"
+#include "engines/ggml/structs.h"
 #include "engines/ggml/uses.h"
 #include "policy/heat.h"
 
@@ -43,6 +45,8 @@ _Static_assert(GB_GGML_TYPE_F32 == GGML_TYPE_F32 && GGML_OP_NONE == 0, "numbers"
 
 static struct gb_ggml adapter;
 static struct gb_step step;
+/* Graphs are read through this, which is the adapter unless the case is to do without symbols. */
+static struct gb_ggml reader;
 
 static struct {
 	struct ggml_context *weights, *cache, *ctx;
@@ -102,11 +106,51 @@ static struct ggml_tensor *routed(struct ggml_tensor *ids)
 	return ggml_mul_mat_id(m.ctx, m.up, ggml_reshape_3d(m.ctx, m.x, WIDTH, 1, TOKENS), ids);
 }
 
+static size_t size_of(void *type, const struct ggml_tensor *t)
+{
+	(void)type;
+	return ggml_nbytes(t);
+}
+
+static void expect_read_alike(struct ggml_tensor *t)
+{
+	CHECK(reader.name(t) == ggml_get_name(t));
+	CHECK_EQ(reader.nbytes(t), ggml_nbytes(t));
+	CHECK_EQ(reader.is_quantised(t->type), ggml_is_quantized(t->type));
+	CHECK(t->op == GGML_OP_GLU || !strcmp(reader.operation(t), ggml_op_desc(t)));
+	CHECK_EQ(reader.usage(t->buffer), ggml_backend_buffer_get_usage(t->buffer));
+}
+
+/* The CPU's buffers have no entry to announce a tensor, and its type none for a tensor's size. */
+static void forget_symbols(void)
+{
+	ggml_backend_buffer_type_t cpu = ggml_backend_cpu_buffer_type();
+	ggml_backend_buffer_t buffer = ggml_backend_buft_alloc_buffer(cpu, MiB);
+	struct gb_image image = gb_image_of(ggml_nbytes);
+	static void *type[] = { [4] = size_of };
+
+	((void **)buffer)[2] = ((void **)buffer)[1];
+	CHECK(gb_structs_find_names(&image));
+	CHECK(gb_structs_bind(&reader, &(struct gb_ggml_tables){ .types = { type }, .size = 4 }));
+	CHECK(gb_structs_learn_buffer(buffer, cpu, MiB));
+	CHECK_EQ(reader.node_count(m.graph), ggml_graph_n_nodes(m.graph));
+	for (int i = 0; i < ggml_graph_n_nodes(m.graph); i++) {
+		struct ggml_tensor *node = ggml_graph_node(m.graph, i);
+
+		CHECK((void *)reader.nodes(m.graph)[i] == node);
+		expect_read_alike(node);
+		expect_read_alike(node->src[0]);
+	}
+}
+
 static void read_graph(struct ggml_tensor *result)
 {
 	ggml_build_forward_expand(m.graph, result);
 	CHECK(ggml_gallocr_alloc_graph(ggml_gallocr_new(ggml_backend_cpu_buffer_type()), m.graph));
-	step = gb_ggml_step(&adapter, m.graph);
+	reader = adapter;
+	if (getenv("NO_SYMBOLS"))
+		forget_symbols();
+	step = gb_ggml_step(&reader, m.graph);
 	gb_step_begin(&step);
 	CHECK(gb_step_current() == &step);
 }
@@ -300,16 +344,35 @@ static void graph_of_one_node(void)
 	adapter.free(ctx);
 }
 
+static void without_symbols(void)
+{
+	struct gb_ggml_graph_room room;
+	struct ggml_cgraph *alone = (void *)&room;
+
+	start_graph();
+	read_graph(ggml_transpose(m.ctx, ggml_mul_mat(m.ctx, m.half, m.x)));
+	forget_symbols();
+	for (int type = 0; type < GGML_TYPE_COUNT; type++) {
+		struct ggml_tensor *t;
+
+		if (!ggml_blck_size(type))
+			continue;
+		t = ggml_new_tensor_3d(m.ctx, type, WIDTH, 3, 5);
+		CHECK_EQ(reader.nbytes(t), ggml_nbytes(t));
+		t = ggml_permute(m.ctx, t, 0, 2, 1, 3);
+		CHECK_EQ(reader.nbytes(t), ggml_nbytes(t));
+	}
+	CHECK(reader.first_alone(m.graph, &room));
+	CHECK_EQ(ggml_graph_n_nodes(alone), 1);
+	CHECK(ggml_graph_node(alone, 0) == ggml_graph_node(m.graph, 0));
+}
+
 static const struct test_case cases[] = {
-	CASE(layout),
-	CASE(experts),
-	CASE(two_tensors_of_ids),
-	CASE(batched_products),
-	CASE(written),
-	CASE(attention),
-	CASE(graph_of_one_node),
-	CASE(biased_router),
-	CASE(sigmoid_router),
+	CASE(without_symbols),	CASE(layout),
+	CASE(experts),		CASE(two_tensors_of_ids),
+	CASE(batched_products), CASE(written),
+	CASE(attention),	CASE(graph_of_one_node),
+	CASE(biased_router),	CASE(sigmoid_router),
 	CASE(drafting_layer),
 };
 

@@ -9,11 +9,12 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "accel/static_ggml.h"
 #include "common/gpu.h"
 #include "common/nvml_extra.h"
 
-/* By these the shim knows a llama.cpp that has ggml linked in, and one that has --fit. */
-const char ggml_nbytes = 1, ggml_backend_alloc_ctx_tensors_from_buft_size = 1;
+/* By this the shim knows a static llama.cpp that has --fit. */
+__attribute__((used)) static const char variable_of_fit[] = "LLAMA_ARG_FIT";
 
 #define NVML(name) ((typeof(&(name)))dlsym(nvml, #name))
 
@@ -50,24 +51,31 @@ static void ask_without_descriptors(void)
 }
 
 /*
- * Variables have it load a LIBRARY, be SHORT of descriptors at first, OPEN a list of files late,
- * and ALLOCATE or CREATE so many bytes.
+ * Variables have it load a LIBRARY or a GLOBAL_LIBRARY, be SHORT of descriptors at first, OPEN a
+ * list of files late, have an ODD ggml, and ALLOCATE or CREATE so many bytes.
  */
 static void play(void)
 {
 	const char *size = getenv("ALLOCATE"), *created = getenv("CREATE");
+	const char *odd = getenv("ODD") ? getenv("ODD") : "none";
 	size_t avail, total;
 	CUcontext ctx;
 
 	if (getenv("LIBRARY"))
 		CHECK(dlopen(getenv("LIBRARY"), RTLD_NOW));
+	if (getenv("GLOBAL_LIBRARY"))
+		CHECK(dlopen(getenv("GLOBAL_LIBRARY"), RTLD_NOW | RTLD_GLOBAL));
 	CU(cuInit(0));
 	CU(cuDevicePrimaryCtxRetain(&ctx, 0));
 	if (getenv("SHORT"))
 		ask_without_descriptors();
 	CU(cuDeviceTotalMem_v2(&total, 0));
 	CU(cuCtxSetCurrent(ctx));
+	if (!strcmp(odd, "late"))
+		CU(cuMemGetInfo_v2(&avail, &total));
+	static_ggml_register(odd);
 	CU(cuMemGetInfo_v2(&avail, &total));
+	static_ggml_run_dry();
 	for (char *files = getenv("OPEN"), *file; (file = strsep(&files, ":"));)
 		CHECK_GE(open(file, O_RDONLY), 0);
 	CU(cuMemGetInfo_v2(&avail, &total));

@@ -1,0 +1,71 @@
+"""The fast path where ggml's functions show nothing: linked in, or behind RPC."""
+
+import pytest
+
+from tests.test_accel import accelerated, assert_all_fast, both_kinds, engine
+
+pytestmark = pytest.mark.builds("release", "asan")
+both_backends = pytest.mark.parametrize("case", ["loaded_backend", "static_backend"])
+
+
+def linked_in(run, case, kind, oddity):
+    backend = run.path("accel/libggml-stand-in.so")
+    return engine(run, "linked_in", case, kind, oddity, str(backend))
+
+
+def notices(result):
+    return [line for line in result.messages if "not recognised" in line]
+
+
+@both_backends
+@both_kinds
+def test_a_program_with_ggml_linked_in_takes_the_fast_path(run, case, kind):
+    assert_all_fast(linked_in(run, case, kind, "none"), kind)
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("release", ["older", "newer"])
+def test_entries_may_move_between_the_releases_of_a_static_program(run, release):
+    assert_all_fast(linked_in(run, "static_backend", "moe", release), "moe")
+
+
+@pytest.mark.builds("release")
+@both_backends
+@pytest.mark.parametrize("oddity", ["shuffled", "uncertified"])
+def test_weights_that_are_not_as_predicted_are_read_in_place(run, case, oddity):
+    result = linked_in(run, case, "moe", oddity)
+    assert result.stats["peak_bytes"]["ram"] > accelerated(result) == 0
+    assert not notices(result)
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize(
+    ("case", "oddity", "what"),
+    [
+        ("loaded_backend", "newer", "this program's ggml"),
+        ("static_backend", "other-device", "this program's ggml"),
+        ("static_backend", "other-type", "this program's ggml"),
+        ("static_backend", "other-backend", "the backend"),
+        ("static_backend", "two-runs", "the backend"),
+        ("static_backend", "other-buffers", "the buffers"),
+        ("static_backend", "other-graphs", "the graphs"),
+        ("static_backend", "renumbered", "the graphs"),
+    ],
+)
+def test_a_ggml_that_is_not_understood_runs_in_place_and_is_named_once(run, case, oddity, what):
+    result = linked_in(run, case, "moe", oddity)
+    assert result.stats["peak_bytes"]["ram"] > accelerated(result) == 0
+    [line] = notices(result)
+    assert what in line
+
+
+@both_kinds
+def test_an_rpc_server_takes_the_fast_path_for_each_client(run, kind):
+    assert_all_fast(engine(run, "rpc-server", "two_clients", kind), kind)
+
+
+@pytest.mark.builds("release")
+def test_an_rpc_server_says_if_no_graph_shows_its_weights(run):
+    result = engine(run, "rpc-server", "partial_graphs", "moe")
+    assert accelerated(result) == 0
+    assert result.stderr.count("no graph of this client's") == 1
