@@ -1,5 +1,7 @@
 """The fast path where ggml's functions show nothing: linked in, or behind RPC."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.test_accel import accelerated, assert_all_fast, both_kinds, engine
@@ -27,6 +29,17 @@ def test_a_program_with_ggml_linked_in_takes_the_fast_path(run, case, kind):
 @pytest.mark.parametrize("release", ["older", "newer"])
 def test_entries_may_move_between_the_releases_of_a_static_program(run, release):
     assert_all_fast(linked_in(run, "static_backend", "moe", release), "moe")
+
+
+@pytest.mark.parametrize("program", ["llama-fixed", "llama-relative"])
+def test_the_names_of_operations_are_found_among_constants_too(run, program):
+    assert_all_fast(engine(run, program, "static_backend", "moe", "none"), "moe")
+
+
+@pytest.mark.builds("release")
+@pytest.mark.skipif(not Path("/proc/self/pagemap").exists(), reason="needs /proc/self/pagemap")
+def test_variables_that_the_program_never_wrote_are_not_read(run):
+    assert_all_fast(linked_in(run, "large_variables", "moe", "none"), "moe")
 
 
 @pytest.mark.builds("release")

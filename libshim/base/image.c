@@ -1,6 +1,7 @@
 #include "base/image.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -9,7 +10,13 @@
 #include "base/file.h"
 
 #define PAGE 4096
-#define WORDS_AT_ONCE 8192
+#define PAGES_AT_ONCE 16
+#define PIECE ((size_t)PAGES_AT_ONCE * PAGE)
+
+/* Bits of an entry in /proc/self/pagemap. */
+#define PRESENT (1ULL << 63)
+#define SWAPPED (1ULL << 62)
+#define OF_FILE (1ULL << 61)
 
 static const ElfW(Phdr) * segment_at(const struct gb_image *image, uintptr_t addr)
 {
@@ -90,36 +97,79 @@ bool gb_peek(void *to, uintptr_t from, size_t size)
 	return false;
 }
 
-/* A copy is searched, because other threads write the variables, and may have protected some. */
-static uintptr_t search_between(const struct gb_image *image, gb_match_fn matches, uintptr_t start,
-				uintptr_t end, uintptr_t *words)
+/* True too if @pagemap does not say. */
+static bool was_written(int pagemap, uintptr_t piece)
 {
-	for (uintptr_t at = round_up(start, sizeof(at)); at < end;
-	     at += WORDS_AT_ONCE * sizeof(at)) {
-		size_t count = min_size((end - at) / sizeof(at), WORDS_AT_ONCE);
+	uint64_t pages[PAGES_AT_ONCE];
 
-		gb_peek(words, at, (count + GB_IMAGE_WINDOW) * sizeof(at));
+	if (pread(pagemap, pages, sizeof(pages), (off_t)(piece / PAGE * sizeof(*pages))) !=
+	    sizeof(pages))
+		return true;
+	for (size_t i = 0; i < PAGES_AT_ONCE; i++)
+		if ((pages[i] & (PRESENT | SWAPPED)) && !(pages[i] & OF_FILE))
+			return true;
+	return false;
+}
+
+struct search {
+	const struct gb_image *image;
+	gb_match_fn matches;
+	int pagemap;
+	uintptr_t words[PIECE / sizeof(uintptr_t) + GB_IMAGE_WINDOW];
+};
+
+/* A copy is searched, because other threads write the variables, and may have protected some. */
+static uintptr_t search_between(struct search *search, uintptr_t start, uintptr_t end)
+{
+	uintptr_t *words = search->words;
+
+	for (uintptr_t at = round_up(start, sizeof(at)), next; at < end; at = next) {
+		size_t count, more;
+
+		next = round_up(at + 1, PIECE);
+		count = (min_size(next, end) - at) / sizeof(at);
+		if (!was_written(search->pagemap, next - PIECE))
+			continue;
+		/* Merely reading a page of zeros would make it look written. */
+		memset(words + count, 0, GB_IMAGE_WINDOW * sizeof(at));
+		more = was_written(search->pagemap, next) ? GB_IMAGE_WINDOW : 0;
+		gb_peek(words, at, (count + more) * sizeof(at));
 		for (size_t i = 0; i < count; i++)
-			if (words[i] && matches(image, &words[i], at + i * sizeof(at)))
+			if (words[i] &&
+			    search->matches(search->image, &words[i], at + i * sizeof(at)))
 				return at + i * sizeof(at);
 	}
 	return 0;
 }
 
-/* Constant tables of pointers are in a writable segment too, because the loader fills them in. */
-uintptr_t gb_image_search(const struct gb_image *image, gb_match_fn matches)
+/* cuBLAS, if it is linked in, has 200 MB of variables, most of which are never touched. */
+uintptr_t gb_image_search(const struct gb_image *image, enum gb_variables which,
+			  gb_match_fn matches)
 {
-	uintptr_t *words = calloc(WORDS_AT_ONCE + GB_IMAGE_WINDOW, sizeof(*words)), found = 0;
+	struct search *search = calloc(1, sizeof(*search));
+	uintptr_t found = 0;
+	int before = errno;
 
-	for (size_t i = 0; words && !found && i < image->count; i++) {
+	if (!search)
+		return 0;
+	search->image = image;
+	search->matches = matches;
+	/* At a fixed address, the loader has no need to write the pointers that are in the file. */
+	search->pagemap = image->base || which != GB_INITIALISED ?
+				  open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) :
+				  -1;
+	for (size_t i = 0; !found && i < image->count; i++) {
 		const ElfW(Phdr) *segment = &image->segments[i];
 		uintptr_t start = image->base + segment->p_vaddr;
+		size_t size = which == GB_INITIALISED ? segment->p_filesz : segment->p_memsz;
 
 		if (segment->p_type == PT_LOAD && (segment->p_flags & PF_W))
-			found = search_between(image, matches, start, start + segment->p_memsz,
-					       words);
+			found = search_between(search, start, start + size);
 	}
-	free(words);
+	if (search->pagemap >= 0)
+		close(search->pagemap);
+	free(search);
+	errno = before;
 	return found;
 }
 
@@ -136,29 +186,59 @@ static const void *part_of(struct file file, size_t offset, size_t size)
 	return file.bytes + offset;
 }
 
-/* Only that section is read, as most of a program with CUDA's libraries in it is kernels. */
-static bool has_constant(const char *bytes, size_t size, void *text)
+/* Most of a program with CUDA's libraries in it is kernels, which are in other sections. */
+static const ElfW(Shdr) * constants_of(struct file file)
 {
 	static const char wanted[] = ".rodata";
-	struct file file = { bytes, size };
 	const ElfW(Ehdr) *head = part_of(file, 0, sizeof(*head));
 	const ElfW(Shdr) * sections;
 
 	if (!head || head->e_shoff % _Alignof(ElfW(Shdr)) || head->e_shstrndx >= head->e_shnum)
-		return false;
+		return NULL;
 	sections = part_of(file, head->e_shoff, head->e_shnum * sizeof(*sections));
 	for (const ElfW(Shdr) *at = sections; sections && at < sections + head->e_shnum; at++) {
 		const char *name = part_of(file, sections[head->e_shstrndx].sh_offset + at->sh_name,
 					   sizeof(wanted));
-		const char *constants = part_of(file, at->sh_offset, at->sh_size);
 
-		if (name && constants && !memcmp(name, wanted, sizeof(wanted)))
-			return memmem(constants, at->sh_size, text, strlen(text) + 1);
+		if (name && !memcmp(name, wanted, sizeof(wanted)) &&
+		    part_of(file, at->sh_offset, at->sh_size))
+			return at;
 	}
-	return false;
+	return NULL;
+}
+
+static bool has_constant(const char *bytes, size_t size, void *text)
+{
+	const ElfW(Shdr) *section = constants_of((struct file){ bytes, size });
+
+	return section &&
+	       memmem(bytes + section->sh_offset, section->sh_size, text, strlen(text) + 1);
 }
 
 bool gb_file_has_constant(const char *path, const char *text)
 {
 	return gb_scan_file(path, has_constant, (void *)text);
+}
+
+static bool copy_section(const char *bytes, size_t size, void *copy)
+{
+	const ElfW(Shdr) *section = constants_of((struct file){ bytes, size });
+
+	return section && memcpy(copy, section, sizeof(*section));
+}
+
+struct gb_range gb_program_constants(const struct gb_image *program)
+{
+	const ElfW(Phdr) * segment;
+	ElfW(Shdr) section;
+	uintptr_t start;
+
+	if (!gb_scan_file("/proc/self/exe", copy_section, &section))
+		return (struct gb_range){ 0 };
+	start = program->base + section.sh_addr;
+	segment = segment_at(program, start);
+	if (!segment || (segment->p_flags & (PF_R | PF_W)) != PF_R ||
+	    section.sh_size > segment->p_vaddr + segment->p_memsz - section.sh_addr)
+		return (struct gb_range){ 0 };
+	return (struct gb_range){ start, section.sh_size };
 }

@@ -25,8 +25,7 @@
 
 /* For good; or for now, while the dry run of a model is awaited. */
 static atomic_bool driver_stands, provisional;
-/* The verdict has counted on the fast path of a static program, which has yet to show its structs.
- */
+/* The verdict counts on the fast path of a static program that has yet to show its structs. */
 static atomic_bool revocable;
 
 /* Too large for a thread's small stack. */

@@ -162,8 +162,7 @@ static void do_without_sizes(const struct gb_case *found, struct gb_verdict *ver
 void gb_judge(const struct gb_case *found, struct gb_verdict *verdict)
 {
 	*verdict = (struct gb_verdict){ .told = GB_TOLD_ALL };
-	/* Nothing is known of how such a program uses the size, so it gets the one that it would.
-	 */
+	/* Nothing is known of how such a program uses the size, so it gets the real one. */
 	if (found->build.hidden || found->build.foreign) {
 		verdict->estimated = !found->on_cpu && found->sizes != GB_SIZES_UNKNOWN &&
 				     gb_estimate(&found->given, &verdict->estimate);

@@ -96,6 +96,18 @@ static void static_backend(void)
 	load_and_run(static_ggml_buffer_type(), NULL);
 }
 
-static const struct test_case cases[] = { CASE(loaded_backend), CASE(static_backend) };
+/* As with cuBLAS linked in. The search that precedes the registration goes through them all. */
+static void large_variables(void)
+{
+	static _Alignas(4096) char unused[64 * MiB];
+	unsigned char resident;
+
+	static_backend();
+	CHECK(!mincore(unused + sizeof(unused) / 2, 1, &resident));
+	CHECK_EQ(resident & 1, 0);
+}
+
+static const struct test_case cases[] = { CASE(loaded_backend), CASE(static_backend),
+					  CASE(large_variables) };
 
 TEST_MAIN(cases)

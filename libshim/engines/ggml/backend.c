@@ -5,6 +5,7 @@
  */
 #include "engines/ggml/backend.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -147,6 +148,17 @@ static int entry_of_static(void *const *backend, const void *device)
 	return gb_ggml_compute_entry(&program, backend, device);
 }
 
+/*
+ * What the loader has not written to may have to be read from the disk, and no other program should
+ * have to wait for that. At a fixed address it writes next to nothing.
+ */
+static bool has_ggml(void)
+{
+	if (starts_with(program_invocation_short_name, "llama"))
+		return gb_structs_find_names(&program, gb_program_constants(&program));
+	return program.base && gb_structs_find_names(&program, (struct gb_range){ 0 });
+}
+
 static void search_program(void)
 {
 	static bool begun;
@@ -157,7 +169,7 @@ static void search_program(void)
 	if (!begun) {
 		begun = true;
 		program = gb_image_of(NULL);
-		if (gb_structs_find_names(&program))
+		if (has_ggml())
 			state = GB_GGML_AWAITED;
 	}
 	if (state != GB_GGML_AWAITED)

@@ -4,21 +4,15 @@
 #include <string.h>
 
 #include "engines/ggml/build.h"
+#include "engines/ggml/names.h"
 
 /* Far more than ggml has. */
-#define MAX_NAMES 512
 #define MAX_TYPES 256
-#define MAX_NAME 48
 #define MAX_NODES (1 << 24)
 /* So many nodes at the start of a thread's first graph are checked, and the last of any. */
 #define CHECKED_NODES 256
 /* A row of this length needs no padding, and has whole blocks of any type. */
 #define ROW ((size_t)4096 * 45)
-
-struct names {
-	const char *const *of;
-	size_t count;
-};
 
 /* What follows a buffer's table. */
 struct buffer_end {
@@ -46,7 +40,7 @@ typedef size_t (*size_fn)(void *type, const struct gb_ggml_tensor *tensor);
 /* Set before any of the functions below can be reached. */
 static struct {
 	struct gb_image image;
-	struct names operations, unary;
+	struct gb_names operations, unary;
 	void *type;
 	size_fn size;
 	int size_entry;
@@ -57,79 +51,24 @@ static atomic_size_t blocks[MAX_TYPES];
 static atomic_int type_entry;
 static atomic_bool graphs_foreign;
 
-static bool is_name(const struct gb_image *image, uintptr_t addr, char name[MAX_NAME])
-{
-	return gb_image_text(image, addr, name, MAX_NAME) && name[0] &&
-	       !name[strspn(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")];
-}
-
-/* The list of names at @addr, if it starts with the first of @wanted and has all the others. */
-static struct names names_at(const struct gb_image *image, uintptr_t addr,
-			     const char *const *wanted)
-{
-	struct names names = { (const char *const *)addr, 0 };
-	char name[MAX_NAME];
-	size_t found = 0, count = 0;
-	uintptr_t word;
-
-	while (wanted[count])
-		count++;
-	for (; names.count < MAX_NAMES; names.count++) {
-		if (!gb_peek(&word, (uintptr_t)&names.of[names.count], sizeof(word)) ||
-		    !is_name(image, word, name))
-			break;
-		for (size_t i = 0; i < count; i++)
-			found |= (size_t)(!strcmp(name, wanted[i]) && !i == !names.count) << i;
-	}
-	return found + 1 == (size_t)1 << count ? names : (struct names){ 0 };
-}
-
-#define OPERATIONS \
-	GB_WORDS("NONE", "MUL_MAT", "MUL_MAT_ID", "VIEW", "PERMUTE", "GET_ROWS", "FLASH_ATTN_EXT")
-#define UNARY GB_WORDS("ABS", "SIGMOID")
-
-static bool starts_list(const struct gb_image *image, uintptr_t word, uintptr_t addr,
-			const char *const *wanted)
-{
-	char name[sizeof("NONE")];
-
-	return gb_image_text(image, word, name, sizeof(name)) && !strcmp(name, wanted[0]) &&
-	       names_at(image, addr, wanted).count;
-}
-
-static bool starts_operations(const struct gb_image *image, const uintptr_t *words, uintptr_t addr)
-{
-	return starts_list(image, words[0], addr, OPERATIONS);
-}
-
-static bool starts_unary(const struct gb_image *image, const uintptr_t *words, uintptr_t addr)
-{
-	return starts_list(image, words[0], addr, UNARY);
-}
-
-/* The unary ones serve only guesses, so they may be missing. */
-bool gb_structs_find_names(const struct gb_image *image)
+bool gb_structs_find_names(const struct gb_image *image, struct gb_range constants)
 {
 	known.image = *image;
-	known.operations = names_at(image, gb_image_search(image, starts_operations), OPERATIONS);
+	known.operations = gb_find_names(image, constants, GB_GGML_OPERATIONS);
+	/* These serve only guesses, so they may be missing. */
 	if (known.operations.count)
-		known.unary = names_at(image, gb_image_search(image, starts_unary), UNARY);
+		known.unary = gb_find_names(image, constants, GB_GGML_UNARY);
 	return known.operations.count;
-}
-
-static const char *name_in(struct names names, int number)
-{
-	return (size_t)number < names.count ? names.of[number] : "";
 }
 
 static const char *operation(const void *tensor)
 {
 	const struct gb_ggml_tensor *t = tensor;
-	const char *name = name_in(known.operations, t->op);
+	const char *name = gb_name_in(known.operations, t->op);
 	int first_parameter;
 
 	memcpy(&first_parameter, t->before_sources, sizeof(first_parameter));
-	return strcmp(name, "UNARY") ? name : name_in(known.unary, first_parameter);
+	return strcmp(name, "UNARY") ? name : gb_name_in(known.unary, first_parameter);
 }
 
 /* The backend's size for a row whose blocks are a byte each. */
