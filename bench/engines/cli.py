@@ -23,7 +23,7 @@ PROGRAMS = {
     "--static": "a static llama, as llama.cpp's installer gives",
     "--python": "a Python that has llama-cpp-python",
     "--foreign": "the llama-server of ik_llama.cpp, or of another fork",
-    "--rpc-server": "llama.cpp's server for RPC",
+    "--rpc-server": "llama.cpp's server for RPC, with its llama-server beside it",
 }
 
 

@@ -101,7 +101,8 @@ def _listens(port: int) -> bool:
 def _through_rpc(setting: Setting, label: str, shim: Settings | None) -> tuple[list[str], str]:
     rig, port = setting.rig(label), Client(0).port
     command = Command("rpc-server", [setting.program, "-H", HOST, "-p", str(port), "-d", "CUDA0"])
-    words: list[str | Path] = [rig.llama.programs / llama_server.PROGRAM, "-m", setting.model]
+    # The client has to be of the same build, because the protocol changes.
+    words: list[str | Path] = [setting.program.with_name(llama_server.PROGRAM), "-m", setting.model]
     words += ["-c", str(CONTEXT), "--rpc", f"{HOST}:{port}", "-dev", "RPC0", "-ngl", "999"]
     with rig.spawner.start(rig.under_shim(command, shim)[0] if shim else command) as child:
         child.wait_until(lambda: _listens(port))
