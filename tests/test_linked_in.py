@@ -31,9 +31,8 @@ def test_entries_may_move_between_the_releases_of_a_static_program(run, release)
     assert_all_fast(linked_in(run, "static_backend", "moe", release), "moe")
 
 
-@pytest.mark.parametrize("program", ["llama-fixed", "llama-relative"])
-def test_the_names_of_operations_are_found_among_constants_too(run, program):
-    assert_all_fast(engine(run, program, "static_backend", "moe", "none"), "moe")
+def test_a_static_program_may_be_at_a_fixed_address(run):
+    assert_all_fast(engine(run, "llama-fixed", "static_backend", "moe", "none"), "moe")
 
 
 @pytest.mark.builds("release")

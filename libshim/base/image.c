@@ -142,11 +142,14 @@ static uintptr_t search_between(struct search *search, uintptr_t start, uintptr_
 	return 0;
 }
 
-/* cuBLAS, if it is linked in, has 200 MB of variables, most of which are never touched. */
-uintptr_t gb_image_search(const struct gb_image *image, enum gb_variables which,
-			  gb_match_fn matches)
+/*
+ * cuBLAS, if it is linked in, has 200 MB of variables, most of which are never touched. The loader
+ * writes every table of pointers, unless the program is at a fixed address.
+ */
+uintptr_t gb_image_search(const struct gb_image *image, enum gb_sought sought, gb_match_fn matches)
 {
 	struct search *search = calloc(1, sizeof(*search));
+	bool written = image->base || sought == GB_VARIABLES;
 	uintptr_t found = 0;
 	int before = errno;
 
@@ -154,16 +157,14 @@ uintptr_t gb_image_search(const struct gb_image *image, enum gb_variables which,
 		return 0;
 	search->image = image;
 	search->matches = matches;
-	/* At a fixed address, the loader has no need to write the pointers that are in the file. */
-	search->pagemap = image->base || which != GB_INITIALISED ?
-				  open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) :
-				  -1;
+	search->pagemap = written ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC) : -1;
 	for (size_t i = 0; !found && i < image->count; i++) {
 		const ElfW(Phdr) *segment = &image->segments[i];
 		uintptr_t start = image->base + segment->p_vaddr;
-		size_t size = which == GB_INITIALISED ? segment->p_filesz : segment->p_memsz;
+		size_t size = sought == GB_TABLES ? segment->p_filesz : segment->p_memsz;
 
-		if (segment->p_type == PT_LOAD && (segment->p_flags & PF_W))
+		if (segment->p_type == PT_LOAD &&
+		    (written ? segment->p_flags & PF_W : !(segment->p_flags & PF_X)))
 			found = search_between(search, start, start + size);
 	}
 	if (search->pagemap >= 0)
@@ -186,59 +187,29 @@ static const void *part_of(struct file file, size_t offset, size_t size)
 	return file.bytes + offset;
 }
 
-/* Most of a program with CUDA's libraries in it is kernels, which are in other sections. */
-static const ElfW(Shdr) * constants_of(struct file file)
+/* Only that section is read, as most of a program with CUDA's libraries in it is kernels. */
+static bool has_constant(const char *bytes, size_t size, void *text)
 {
 	static const char wanted[] = ".rodata";
+	struct file file = { bytes, size };
 	const ElfW(Ehdr) *head = part_of(file, 0, sizeof(*head));
 	const ElfW(Shdr) * sections;
 
 	if (!head || head->e_shoff % _Alignof(ElfW(Shdr)) || head->e_shstrndx >= head->e_shnum)
-		return NULL;
+		return false;
 	sections = part_of(file, head->e_shoff, head->e_shnum * sizeof(*sections));
 	for (const ElfW(Shdr) *at = sections; sections && at < sections + head->e_shnum; at++) {
 		const char *name = part_of(file, sections[head->e_shstrndx].sh_offset + at->sh_name,
 					   sizeof(wanted));
+		const char *constants = part_of(file, at->sh_offset, at->sh_size);
 
-		if (name && !memcmp(name, wanted, sizeof(wanted)) &&
-		    part_of(file, at->sh_offset, at->sh_size))
-			return at;
+		if (name && constants && !memcmp(name, wanted, sizeof(wanted)))
+			return memmem(constants, at->sh_size, text, strlen(text) + 1);
 	}
-	return NULL;
-}
-
-static bool has_constant(const char *bytes, size_t size, void *text)
-{
-	const ElfW(Shdr) *section = constants_of((struct file){ bytes, size });
-
-	return section &&
-	       memmem(bytes + section->sh_offset, section->sh_size, text, strlen(text) + 1);
+	return false;
 }
 
 bool gb_file_has_constant(const char *path, const char *text)
 {
 	return gb_scan_file(path, has_constant, (void *)text);
-}
-
-static bool copy_section(const char *bytes, size_t size, void *copy)
-{
-	const ElfW(Shdr) *section = constants_of((struct file){ bytes, size });
-
-	return section && memcpy(copy, section, sizeof(*section));
-}
-
-struct gb_range gb_program_constants(const struct gb_image *program)
-{
-	const ElfW(Phdr) * segment;
-	ElfW(Shdr) section;
-	uintptr_t start;
-
-	if (!gb_scan_file("/proc/self/exe", copy_section, &section))
-		return (struct gb_range){ 0 };
-	start = program->base + section.sh_addr;
-	segment = segment_at(program, start);
-	if (!segment || (segment->p_flags & (PF_R | PF_W)) != PF_R ||
-	    section.sh_size > segment->p_vaddr + segment->p_memsz - section.sh_addr)
-		return (struct gb_range){ 0 };
-	return (struct gb_range){ start, section.sh_size };
 }

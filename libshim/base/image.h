@@ -4,7 +4,7 @@
 
 #include <link.h>
 
-#include "base/rangemap.h"
+#include "base/util.h"
 
 /* How many words a search shows at a time. */
 #define GB_IMAGE_WINDOW 8
@@ -24,22 +24,17 @@ bool gb_image_is_code(const struct gb_image *image, uintptr_t addr);
 /* Copies the constant string at @addr. False if there is none that fits in @size. */
 bool gb_image_text(const struct gb_image *image, uintptr_t addr, char *text, size_t size);
 
-/* Constant tables of pointers count as initialised variables, if the loader fills them in. */
-enum gb_variables {
-	GB_INITIALISED,
-	GB_ALL_VARIABLES
+enum gb_sought {
+	GB_TABLES,    /* of pointers, which the compiler has made */
+	GB_VARIABLES, /* that the program has written */
 };
 
 /*
- * Shows @matches each word of the object's variables that may be a pointer or have been set, with
- * those that follow it, and its address. Returns the first address that it accepts, or 0.
+ * Shows @matches each word that may be among what is @sought, with those that follow it, and its
+ * address. Returns the first address that it accepts, or 0.
  */
 typedef bool (*gb_match_fn)(const struct gb_image *image, const uintptr_t *words, uintptr_t addr);
-uintptr_t gb_image_search(const struct gb_image *image, enum gb_variables which,
-			  gb_match_fn matches);
-
-/* Where the program's other constants are, all readable. Empty if its file does not say. */
-struct gb_range gb_program_constants(const struct gb_image *program);
+uintptr_t gb_image_search(const struct gb_image *image, enum gb_sought sought, gb_match_fn matches);
 
 /* Copies any memory of this process. What cannot be read becomes zeros, and gives false. */
 bool gb_peek(void *to, uintptr_t from, size_t size);

@@ -19,13 +19,10 @@ $(BUILD)/tests/accel/linked_in: $(call objects,tests/accel/ggml_base.c $(STEP_SO
 $(addprefix $(BUILD)/tests/,accel/linked_in scenarios/report): \
 	$(call objects,tests/accel/static_ggml.c)
 
-# The same as other compilers make it: at a fixed address, and with names that are found by offsets.
-STATIC_VARIANTS := $(addprefix $(BUILD)/tests/accel/llama-,fixed relative)
-$(BUILD)/tests/accel/llama-fixed: VARIANT_FLAGS := -fno-pic -no-pie
-$(BUILD)/tests/accel/llama-relative: VARIANT_FLAGS := -DRELATIVE_NAMES
-test-programs: $(STATIC_VARIANTS)
-$(STATIC_VARIANTS): tests/accel/static_ggml.c $(BUILD)/tests/accel/linked_in
-	$(LINK) $(GB_CPPFLAGS) -Itests $(GB_CFLAGS) -fno-lto $(VARIANT_FLAGS) $< \
+# The same at a fixed address, as Fedora's compiler makes programs.
+test-programs: $(BUILD)/tests/accel/llama-fixed
+$(BUILD)/tests/accel/llama-fixed: tests/accel/static_ggml.c $(BUILD)/tests/accel/linked_in
+	$(LINK) $(GB_CPPFLAGS) -Itests $(GB_CFLAGS) -fno-pic -no-pie $< \
 		$(call objects,tests/accel/linked_in.c tests/accel/ggml_base.c $(STEP_SOURCES)) \
 		$(BUILD)/tests/common.a $(BUILD)/sim/libcuda.so.1 -ldl -lpthread -lm
 

@@ -33,14 +33,8 @@ struct real_graph {
 	void *later[16];
 };
 
-#ifdef RELATIVE_NAMES
-/* As clang stores a list that only one function reads. */
-#define NAME(name) ".long 2f - 1b\n.subsection 1\n2: .asciz \"" #name "\"\n.subsection 0\n"
-__asm__(".pushsection .rodata\n.balign 4\n1:\n" GGML_OPS(NAME) ".long 0\n.popsection");
-#else
 #define NAME(name) #name,
 __attribute__((used)) static const char *const operations[] = { GGML_OPS(NAME) };
-#endif
 
 /* The real one's context is a vector of its devices. */
 static struct {

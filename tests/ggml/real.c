@@ -130,7 +130,7 @@ static void forget_symbols(void)
 	static void *type[] = { [4] = size_of };
 
 	((void **)buffer)[2] = ((void **)buffer)[1];
-	CHECK(gb_structs_find_names(&image, (struct gb_range){ 0 }));
+	CHECK(gb_structs_find_names(&image));
 	CHECK(gb_structs_bind(&reader, &(struct gb_ggml_tables){ .types = { type }, .size = 4 }));
 	CHECK(gb_structs_learn_buffer(buffer, cpu, MiB));
 	CHECK_EQ(reader.node_count(m.graph), ggml_graph_n_nodes(m.graph));

@@ -148,15 +148,12 @@ static int entry_of_static(void *const *backend, const void *device)
 	return gb_ggml_compute_entry(&program, backend, device);
 }
 
-/*
- * What the loader has not written to may have to be read from the disk, and no other program should
- * have to wait for that. At a fixed address it writes next to nothing.
+/* At a fixed address the search may read much from the disk, which is worth it only for llama.cpp.
  */
 static bool has_ggml(void)
 {
-	if (starts_with(program_invocation_short_name, "llama"))
-		return gb_structs_find_names(&program, gb_program_constants(&program));
-	return program.base && gb_structs_find_names(&program, (struct gb_range){ 0 });
+	return (program.base || starts_with(program_invocation_short_name, "llama")) &&
+	       gb_structs_find_names(&program);
 }
 
 static void search_program(void)

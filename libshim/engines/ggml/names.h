@@ -4,10 +4,8 @@
 
 #include "base/image.h"
 
-/* A list of pointers; or, as clang may make it, of 32-bit offsets from its own start. */
 struct gb_names {
-	uintptr_t addr;
-	bool relative;
+	const char *const *of;
 	size_t count; /* 0 if there is no such list */
 };
 
@@ -16,12 +14,7 @@ enum gb_ggml_list {
 	GB_GGML_UNARY
 };
 
-/*
- * Searches the variables of @image, and then @constants. The list is among those if it is relative,
- * or the program is at a fixed address.
- */
-struct gb_names gb_find_names(const struct gb_image *image, struct gb_range constants,
-			      enum gb_ggml_list list);
+struct gb_names gb_find_names(const struct gb_image *image, enum gb_ggml_list list);
 
 /* Empty for a number that is not in the list. */
 const char *gb_name_in(struct gb_names names, int number);

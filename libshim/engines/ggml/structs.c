@@ -51,13 +51,13 @@ static atomic_size_t blocks[MAX_TYPES];
 static atomic_int type_entry;
 static atomic_bool graphs_foreign;
 
-bool gb_structs_find_names(const struct gb_image *image, struct gb_range constants)
+bool gb_structs_find_names(const struct gb_image *image)
 {
 	known.image = *image;
-	known.operations = gb_find_names(image, constants, GB_GGML_OPERATIONS);
+	known.operations = gb_find_names(image, GB_GGML_OPERATIONS);
 	/* These serve only guesses, so they may be missing. */
 	if (known.operations.count)
-		known.unary = gb_find_names(image, constants, GB_GGML_UNARY);
+		known.unary = gb_find_names(image, GB_GGML_UNARY);
 	return known.operations.count;
 }
 

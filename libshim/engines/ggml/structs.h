@@ -11,8 +11,8 @@
 #include "engines/ggml/ggml.h"
 #include "engines/ggml/tables.h"
 
-/* Whether @image has ggml in it, as names.h finds. This comes first. */
-bool gb_structs_find_names(const struct gb_image *image, struct gb_range constants);
+/* Whether @image has ggml in it, by the names of its operations. This comes first. */
+bool gb_structs_find_names(const struct gb_image *image);
 
 /* Fills in all that buffers and graphs need, before any entry of @tables has been replaced. */
 bool gb_structs_bind(struct gb_ggml *ggml, const struct gb_ggml_tables *tables);

@@ -98,7 +98,7 @@ static bool is_registration(const struct gb_image *image, const uintptr_t *words
 
 void *gb_ggml_find_registration(const struct gb_image *image)
 {
-	return (void *)gb_image_search(image, GB_ALL_VARIABLES, is_registration);
+	return (void *)gb_image_search(image, GB_VARIABLES, is_registration);
 }
 
 /*
