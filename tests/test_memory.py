@@ -1,8 +1,10 @@
 """Spilling, moving and freeing, as a program sees them through the driver's API."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -81,10 +83,35 @@ def test_nor_during_the_captures_of_later_drivers(run: Runner, case: str) -> Non
 )
 def test_nor_under_work_that_no_hook_sees(run: Runner, library: str, purpose: str) -> None:
     stand_in = shutil.copy(run.path("libs/libc10_cuda.so"), run.home / library)
-    result = on_small_card(run, "moves", "beside_unseen_work", stand_in)
+    result = on_small_card(run, "moves", "beside_unseen_work", stand_in, os.RTLD_NOW)
     assert result.stats["moved_bytes"] == 0
     assert result.stats["exit_bytes"] == NOTHING
     assert result.stderr.count(f"uses {purpose}, ") == 1
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("indirectly", [False, True])
+def test_nor_under_a_deeply_bound_library(run: Runner, indirectly: bool) -> None:
+    library = run.path("libs/plugin.so")
+    if indirectly:
+        outer = run.home / "outer.so"
+        link = ["cc", "-shared", "-o", outer, f"-Wl,--no-as-needed,-rpath,{library.parent}"]
+        subprocess.run([*link, library], check=True)
+        library = outer
+    deep = os.RTLD_NOW | os.RTLD_DEEPBIND
+    result = on_small_card(run, "moves", "beside_unseen_work", library, deep)
+    assert result.stats["moved_bytes"] == 0
+    assert result.stderr.count("uses a library that is loaded with RTLD_DEEPBIND, ") == 1
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize(
+    ("deep", "later", "moves"), [("overlay", "plugin", True), ("plugin", "overlay", False)]
+)
+def test_only_what_that_load_brought_counts(run: Runner, deep, later, moves) -> None:
+    libraries = (run.path(f"libs/{name}.so") for name in (deep, later))
+    result = on_small_card(run, "moves", "after_a_deep_load", *libraries)
+    assert (result.stats["moved_bytes"] > 0) == moves
 
 
 @pytest.mark.sim_only

@@ -13,6 +13,7 @@
 #include "base/shim.h"
 #include "base/stats.h"
 #include "budget/accounts.h"
+#include "cuda/unseen.h"
 
 #define DRIVER "libcuda.so"
 
@@ -50,18 +51,6 @@ static void check_dlsym(void)
 			       owner.dli_fname);
 }
 
-/* A library holds the names of those that it links to, and a static runtime that of the driver. */
-static bool names_cuda(const char *text, size_t size, void *unused)
-{
-	static const char *const libraries[] = { "libcuda", "libcublas", "libcudnn" };
-
-	(void)unused;
-	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++)
-		if (memmem(text, size, libraries[i], strlen(libraries[i])))
-			return true;
-	return false;
-}
-
 static void tell_of_deep_binding(const char *name)
 {
 	if (is_wanted())
@@ -76,8 +65,8 @@ static void check_deep_binding(const char *path)
 {
 	const char *name = basename(path);
 
-	if (names_cuda(name, strlen(name), NULL) ||
-	    (name != path && gb_scan_file(path, names_cuda, NULL)))
+	if (gb_names_cuda(name, strlen(name), NULL) ||
+	    (name != path && gb_scan_file(path, gb_names_cuda, NULL)))
 		tell_of_deep_binding(name);
 	else if (!atomic_flag_test_and_set(&suspect_taken))
 		snprintf(suspect, sizeof(suspect), "%s", name);
@@ -85,6 +74,7 @@ static void check_deep_binding(const char *path)
 
 void gb_look_for_bypass(const char *path, int flags)
 {
+	gb_unseen_before_load(flags & RTLD_DEEPBIND);
 	if (starts_with(basename(path), DRIVER))
 		check_dlsym();
 	else if (flags & RTLD_DEEPBIND)

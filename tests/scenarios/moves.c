@@ -235,12 +235,25 @@ static void during_graphics_capture(void)
 	check_cold_made_way(&s);
 }
 
-/* The argument is a library. Allocations still succeed, and what is freed is released. */
+/* What is loaded later in the usual way is not deeply bound, although it uses CUDA. */
+static void after_a_deep_load(void)
+{
+	struct scene s = set_up();
+
+	CHECK(dlopen(case_arg(0), RTLD_NOW | RTLD_DEEPBIND));
+	CHECK(dlopen(case_arg(1), RTLD_NOW));
+	allocate_hot(&s);
+}
+
+/*
+ * The arguments are a library and the flags to load it with. Allocations still succeed, and what is
+ * freed is released.
+ */
 static void beside_unseen_work(void)
 {
 	struct scene s = set_up();
 
-	CHECK(dlopen(case_arg(0), RTLD_NOW));
+	CHECK(dlopen(case_arg(0), (int)case_number(1)));
 	allocate_hot(&s);
 	for (size_t i = 0; i < HOT_COUNT; i++) {
 		gpu_fill(&s.gpu, s.hot[i], HOT, i);
@@ -274,6 +287,7 @@ static const struct test_case cases[] = {
 	CASE(during_recapture),
 	CASE(during_graphics_capture),
 	CASE(beside_unseen_work),
+	CASE(after_a_deep_load),
 	CASE(bound_for_multicast),
 };
 
