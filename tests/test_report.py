@@ -321,8 +321,9 @@ def test_a_build_without_fit_is_only_advised(machine: Machine) -> None:
 
 
 @pytest.mark.parametrize("odd", ["none", "older", "newer", "late"])
-def test_a_static_build_is_given_the_fast_path(machine: Machine, odd: str) -> None:
-    result = machine("llama serve -m moe -c 512", ODD=odd, **FAST)
+@pytest.mark.parametrize("report", ["auto", "all"])
+def test_a_static_build_is_given_the_fast_path(machine: Machine, odd: str, report: str) -> None:
+    result = machine("llama serve -m moe -c 512", ODD=odd, GREENBOOST_REPORT=report, **FAST)
     assert (told(result), result.stderr) == ("all", "")
 
 

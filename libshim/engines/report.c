@@ -23,7 +23,7 @@
 #include "engines/verdict.h"
 #include "memory/disk.h"
 
-/* For good; or for now, while the dry run of a model is awaited. */
+/* For good; or for now, while a model's dry run or a static program's backend is awaited. */
 static atomic_bool driver_stands, provisional;
 /* The verdict counts on the fast path of a static program that has yet to show its structs. */
 static atomic_bool revocable;
@@ -178,6 +178,22 @@ bool gb_report_follows_estimate(void)
 	return gb_options.report == GB_REPORT_AUTO && !gb_options.peer && !gb_options.disk[0];
 }
 
+/* A static llama.cpp has registered its backend by the time that it opens its model. */
+static bool awaits_backend(const struct gb_engine_request *request)
+{
+	return gb_linked_ggml() == GB_GGML_AWAITED && request->process == GB_PROCESS_LLAMA &&
+	       request->names_model && gb_next_model_file(0) < 0;
+}
+
+/* The answer takes a search of two libraries, and llama.cpp asks for the size many times. */
+static bool shows_dry_run(void)
+{
+	static bool shows;
+
+	shows = shows || gb_llama_shows_dry_run();
+	return shows;
+}
+
 /*
  * False if it is too early to say. llama.cpp goes by the answer that follows its dry run. Until
  * then it gets the driver's, so that it does as without the shim if the dry run is missed.
@@ -188,8 +204,11 @@ static bool decide_for_engine(struct decision *d)
 	bool seen, served;
 
 	if (!gb_report_follows_estimate() && !gb_is_inquiry()) {
-		struct gb_llama_build build = gb_llama_build();
+		struct gb_llama_build build;
 
+		if (awaits_backend(request))
+			return false;
+		build = gb_llama_build();
 		build.hidden &= request->process == GB_PROCESS_LLAMA;
 		if (request->names_model)
 			warn_if_slow(&build);
@@ -198,13 +217,11 @@ static bool decide_for_engine(struct decision *d)
 	if (!gb_driver_bind() || !gb_current_context())
 		return false;
 	seen = gb_dry_run_take(&d->run);
-	if (!seen && request->runs_dry && (provisional || gb_llama_shows_dry_run())) {
+	if (!seen && request->runs_dry && shows_dry_run()) {
 		provisional = request->names_model;
 		return false;
 	}
-	/* A static llama.cpp has registered its backend by the time that it opens its model. */
-	if (gb_linked_ggml() == GB_GGML_AWAITED && request->process == GB_PROCESS_LLAMA &&
-	    request->names_model && gb_next_model_file(0) < 0) {
+	if (awaits_backend(request)) {
 		provisional = true;
 		return false;
 	}

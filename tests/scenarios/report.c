@@ -57,7 +57,7 @@ static void ask_without_descriptors(void)
 static void play(void)
 {
 	const char *size = getenv("ALLOCATE"), *created = getenv("CREATE");
-	const char *odd = getenv("ODD") ? getenv("ODD") : "none";
+	const char *odd = getenv("ODD") ?: "none";
 	size_t avail, total;
 	CUcontext ctx;
 
