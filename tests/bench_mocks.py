@@ -72,6 +72,11 @@ def serve(flags):
             if "filename" in request:
                 open(flags["--slot-save-path"] + request["filename"], "a").close()
                 return self.do_GET()
+            if self.path == "/models/unload":
+                return self.do_GET()
+            if stats and fault != "in-place":
+                log = sys.stdout if "--models-dir" in flags else sys.stderr
+                print("the fast path is in use", file=log, flush=True)
             prompt = request["prompt"]
             if isinstance(prompt[0], list):
                 return self.do_GET([answer(request, one, slot) for slot, one in enumerate(prompt)])
@@ -86,6 +91,8 @@ def serve(flags):
         for model in ("0x10", "0x20")[: 1 + (fault == "draft-spills")]:
             print(f"of the weights at {model}, 9 tensors have spilled,",
                   int(fault == "mtp-spills"), "of them for drafting", file=sys.stderr)
+    if stats and fault == "leftover":
+        open(env["GREENBOOST_LEDGER"] + ".record", "w").close()
     use_vram((2000 if stats else 2100) * MIB)
     signal.signal(signal.SIGTERM, lambda *_: (use_vram(0), stats and write_stats(), os._exit(0)))
     HTTPServer((flags["--host"], int(flags["--port"])), Handler).serve_forever()

@@ -9,6 +9,7 @@ import pytest
 from bench import nvml, store
 from bench.engines import cli, runs, slots
 from bench.engines.cases import CASES, LONG_CONTEXT, Program
+from bench.engines.installs import hosts
 from bench.engines.schedule import Room
 from bench.llama import Llama
 from bench.weights import weights_of
@@ -27,6 +28,7 @@ def mocks(tmp_path_factory):
 def engines(mocks, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(store.writer, "write_model", lambda model, path: path.touch())
     monkeypatch.setattr(store.Store, "require_room", lambda *_: None)
+    monkeypatch.setattr(hosts, "RELEASE_SECONDS", 0)
     monkeypatch.setattr(nvml, "LIBRARY", str(mocks / "nvml.so"))
     for name in [name for name in os.environ if name.startswith("GREENBOOST_")]:
         monkeypatch.delenv(name)
@@ -42,15 +44,15 @@ def engines(mocks, tmp_path, monkeypatch, capsys):
 
 def test_every_case_runs_or_says_why_not(engines, tmp_path):
     status, output = engines(f"--logs={tmp_path}/logs")
-    assert status == 0
-    assert output.endswith("\n18 passed, 0 failed, 5 skipped\n")
+    assert status == 0, output
+    assert output.endswith("\n20 passed, 0 failed, 9 skipped\n")
     assert "gemma4: skipped: this llama.cpp has no gemma4\n" in output
     assert "0 in place; 75% hits; probation 4 passed, 0 failed" in output
     assert "--log debug" in (tmp_path / "logs/lora.graphs-off.log").read_text()
     assert json.loads((tmp_path / "logs/server.graphs-on.json").read_text())["probation"]
     assert not list((tmp_path / "models").iterdir())
     # Those on disk and with --accel verify share the plain cases' runs.
-    assert len(list(tmp_path.glob("logs/*.vram.log"))) == 18 - 4
+    assert len(list(tmp_path.glob("logs/*.vram.log"))) == 20 - 4
 
 
 @pytest.mark.parametrize(
@@ -71,6 +73,10 @@ def test_every_case_runs_or_says_why_not(engines, tmp_path):
         ("no-drafts", "server-draft", "no drafts were made"),
         ("bad-drafts", "server-draft", "not both accepted and rejected; 98 rows; 0 of 120 drafted"),
         ("crash", "server", "\nillegal address\n"),
+        ("logits", "ollama-line", "rows differ, the first at request 0"),
+        ("in-place", "ollama-line", "the fast path was not used"),
+        ("in-place", "router", "the fast path was not used"),
+        ("leftover", "router", "nothing left behind: **NO**: ledger.record"),
     ],
 )
 def test_a_fault_fails_its_case(engines, fault, case, message):
@@ -83,7 +89,7 @@ def test_a_fault_fails_its_case(engines, fault, case, message):
 def test_an_older_server_is_not_asked_to_draft(engines, monkeypatch):
     monkeypatch.setattr(Llama, "libraries", lambda llama: [llama.programs / "libllama.so"])
     status, output = engines("server-draft", "server-mtp")
-    assert status == 0
+    assert status == 0, output
     assert output.count("skipped: this llama.cpp has no --spec-type draft-mtp\n") == 2
 
 

@@ -64,7 +64,7 @@ def _ollama_environment(setting: Setting) -> dict[str, str]:
 def as_ollama(setting: Setting) -> None:
     """The second runner, which reads its file as ollama has it do when RAM is short, ends well."""
     ledger, env = Ledger(setting), _ollama_environment(setting)
-    words = [setting.program, "--model", setting.model, *OLLAMA_FLAGS]
+    words: list[str | Path] = [setting.program, "--model", setting.model, *OLLAMA_FLAGS]
     with setting.serving("vram", words, None, env) as server:
         reference = converse(server.client)
     for label, more in ("killed", []), ("unmapped", ["--load-mode", "none"]):
@@ -80,7 +80,8 @@ def router(setting: Setting) -> None:
     folder = Path(tempfile.mkdtemp(dir=setting.runner.rig.scratch))
     (folder / "dense.gguf").symlink_to(store.path_of(models.DENSE))
     (folder / "moe.gguf").symlink_to(store.path_of(models.MOE))
-    words = [setting.program, "--models-dir", folder, "--models-max", "1", "-c", str(CONTEXT)]
+    words: list[str | Path] = [setting.program, "--models-dir", folder]
+    words += ["--models-max", "1", "-c", str(CONTEXT)]
     with setting.serving("vram", words, None) as server:
         references = {name: converse(server.client, name, model=name) for name in set(SWAPS)}
     with setting.serving("ours", words, setting.shim, ledger.env) as server:
