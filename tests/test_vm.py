@@ -510,8 +510,10 @@ def test_the_cache_of_the_disk_yields_to_another_program(guest: Guest, pool: str
         guest.load(pool)
     settings = "GREENBOOST_VRAM=60M GREENBOOST_RAM=64M GREENBOOST_LOG=info"
     result = guest.attempt(f"export LD_LIBRARY_PATH=/build/sim {settings}\n{BESIDE_A_HOG}").ok()
-    first, *between, last = map(float, re.findall(r"disk holds (\S+) MiB", result.stderr))
-    assert min(between) < first == last
+    sizes = [float(size) for size in re.findall(r"disk holds (\S+) MiB", result.stderr)]
+    # It grows in steps while the model loads.
+    full, *between, last = sizes[sizes.index(max(sizes)) :]
+    assert min(between) < full == last
     assert ("in RAM (pool" in result.stderr) == bool(pool)
 
 
