@@ -86,6 +86,14 @@ def test_a_fault_fails_its_case(engines, fault, case, message):
     assert output.endswith(f"Failed: {case}\n0 passed, 1 failed, 0 skipped\n")
 
 
+def test_a_static_build_is_timed_with_and_without_greenboost(engines, mocks, tmp_path):
+    program = mocks / "llama/bin/llama-server"
+    status, output = engines("static", f"--static={program}", f"--logs={tmp_path}/logs")
+    assert status == 0, output
+    assert "decoding all in VRAM: 100 tokens/s, 100.0% of the shared build's 100\n" in output
+    assert "decoding: 50 tokens/s, 100.0% of the shared build's 50\n" in output
+
+
 def test_an_older_server_is_not_asked_to_draft(engines, monkeypatch):
     monkeypatch.setattr(Llama, "libraries", lambda llama: [llama.programs / "libllama.so"])
     status, output = engines("server-draft", "server-mtp")

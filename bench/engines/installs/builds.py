@@ -31,31 +31,36 @@ def _timer(client: Client) -> Timer:
     return decode
 
 
-def _share(setting: Setting, ours: Timer, other: Timer, whose: str) -> None:
+def _share(setting: Setting, ours: Timer, other: Timer, whose: str, what: str = "decoding") -> None:
     """The first round warms the caches."""
     rounds = [(ours(seed), other(seed)) for seed in range(1 + ROUNDS)][1:]
     speed, base = (statistics.median(column) for column in zip(*rounds, strict=True))
     text = f"{speed:.0f} tokens/s, {speed / base:.1%} of {whose} {base:.0f}"
-    setting.result.figure(f"{setting.case.name}, decoding", text, share=speed / base)
+    setting.result.figure(f"{setting.case.name}, {what}", text, share=speed / base)
 
 
 def _flags(setting: Setting) -> list[str | Path]:
     return ["-m", setting.model, "-c", str(CONTEXT)]
 
 
-def _share_of_shared(setting: Setting, ours: Timer) -> None:
+def _share_of_shared(setting: Setting, ours: Timer, shim: Settings | None) -> None:
     shared = setting.runner.rig.llama.programs / llama_server.PROGRAM
-    with setting.serving("shared", [shared, *_flags(setting)], setting.shim) as server:
-        _share(setting, ours, _timer(server.client), "the shared build's")
+    label, what = ("shared", "decoding") if shim else ("shared-vram", "decoding all in VRAM")
+    with setting.serving(label, [shared, *_flags(setting)], shim) as server:
+        # The other has read a long prompt, whose scratch leaves it a smaller expert cache.
+        converse(server.client)
+        _share(setting, ours, _timer(server.client), "the shared build's", what)
 
 
 def static(setting: Setting) -> None:
+    """It is timed without GreenBoost too, because two builds can differ in speed by themselves."""
     words = [setting.program, "serve", *_flags(setting)]
     with setting.serving("vram", words, None) as server:
         reference = converse(server.client)
+        _share_of_shared(setting, _timer(server.client), None)
     with setting.serving("ours", words, setting.shim) as server:
         rows = converse(server.client)
-        _share_of_shared(setting, _timer(server.client))
+        _share_of_shared(setting, _timer(server.client), setting.shim)
     assert server.stats
     setting.compare(reference, Run(rows, read_stats(server.stats)))
 
@@ -71,7 +76,7 @@ def python(setting: Setting) -> None:
             return float(fields(child.ask(f"{seed} {TIMED_TOKENS}", DONE, lambda: None))["speed"])
 
         rows = parse_output(child.wait_for(DONE.strip())).rows
-        _share_of_shared(setting, decode)
+        _share_of_shared(setting, decode, setting.shim)
         child.finish()
     setting.compare(reference, Run(rows, read_stats(stats)))
 
