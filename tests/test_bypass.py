@@ -55,6 +55,19 @@ def test_deep_binding_without_cuda_is_not(run):
     assert run(LOOKUP, "through_a_plugin", run.path("libs/overlay.so"), DEEP).ok().stderr == ""
 
 
+@pytest.mark.parametrize("searched", [False, True])
+def test_a_namespace_with_cuda_is_named(run, searched):
+    plugin = run.path("libs/plugin.so")
+    env = {"LD_LIBRARY_PATH": f"{run.environment().get('LD_LIBRARY_PATH', '')}:{plugin.parent}"}
+    result = run(LOOKUP, "through_a_namespace", plugin.name if searched else plugin, env=env)
+    [line] = result.ok().messages
+    assert "plugin.so is loaded with dlmopen" in line
+
+
+def test_one_without_is_not(run):
+    assert run(LOOKUP, "through_a_namespace", "libm.so.6").ok().stderr == ""
+
+
 @pytest.mark.parametrize("way", EXECS + SPAWNS)
 def test_a_launcher_that_drops_the_shim_is_named(run, way):
     starter = run.path("scenarios/starter")

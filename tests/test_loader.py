@@ -110,5 +110,5 @@ def test_it_exports_only_what_it_intercepts(run: Runner) -> None:
     listing = binutil("nm", "-D", "--defined-only", run.shim)
     symbols = [line.split()[-1] for line in listing.splitlines()]
     assert {"dlsym", "cuMemAlloc_v2", "cuLaunchKernel_ptsz"} <= set(symbols)
-    hooks = r"(cu|cublas|nvml)[A-Z]|ggml_|dlsym$|dlopen$|f?exec[lv]|posix_spawn|system$|popen$"
+    hooks = r"(cu|cublas|nvml)[A-Z]|ggml_|dlsym$|dlm?open$|f?exec[lv]|posix_spawn|system$|popen$"
     assert [name for name in symbols if not re.match(hooks, name)] == ["greenboost_shim_api"]

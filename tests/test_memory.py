@@ -104,14 +104,32 @@ def test_nor_under_a_deeply_bound_library(run: Runner, indirectly: bool) -> None
     assert result.stderr.count("uses a library that is loaded with RTLD_DEEPBIND, ") == 1
 
 
+# Only the plugin and the driver use CUDA.
+LOADS = {
+    "deep:./overlay.so,plain:./plugin.so": None,
+    "&deep:./overlay.so,plain:./plugin.so": None,
+    "plain:./plugin.so,deep:./plugin.so": None,
+    "deep:./plugin.so,close:./plugin.so": None,
+    "namespace:libm.so.6": None,
+    "deep:./plugin.so,plain:./overlay.so": "RTLD_DEEPBIND",
+    "plain:./overlay.so,deep:./plugin.so,close:./overlay.so": "RTLD_DEEPBIND",
+    "deep:./overlay.so,&deep:./plugin.so,plain:libm.so.6": "RTLD_DEEPBIND",
+    "deep:./plugin.so,delete:plugin.so": "RTLD_DEEPBIND",
+    "deep-in-base:./plugin.so": "RTLD_DEEPBIND",
+    "namespace:libcuda.so.1": "dlmopen",
+}
+
+
 @pytest.mark.builds("release")
-@pytest.mark.parametrize(
-    ("deep", "later", "moves"), [("overlay", "plugin", True), ("plugin", "overlay", False)]
-)
-def test_only_what_that_load_brought_counts(run: Runner, deep, later, moves) -> None:
-    libraries = (run.path(f"libs/{name}.so") for name in (deep, later))
-    result = on_small_card(run, "moves", "after_a_deep_load", *libraries)
-    assert (result.stats["moved_bytes"] > 0) == moves
+@pytest.mark.parametrize(("steps", "way"), LOADS.items())
+def test_only_cuda_code_that_is_bound_past_the_shim_counts(run: Runner, steps, way) -> None:
+    for name in ("overlay", "plugin"):
+        shutil.copy(run.path(f"libs/{name}.so"), run.home)
+    result = on_small_card(run, "moves", "after_loads", steps)
+    assert (result.stats["moved_bytes"] > 0) == (way is None)
+    assert re.findall(r"uses a library that is loaded with (\w+)", result.stderr) == (
+        [way] if way else []
+    )
 
 
 @pytest.mark.sim_only

@@ -75,9 +75,15 @@ void gb_llama_find_flags(struct gb_llama_build *build)
 	build->has_load_mode = takes("--load-mode");
 }
 
-/* Only a call from one library to another can be intercepted. */
+/*
+ * Only a call from one library to another can be intercepted. A yes is remembered, because
+ * llama.cpp asks for the size many times.
+ */
 bool gb_llama_shows_dry_run(void)
 {
-	return mentions("libggml-base.so", GB_SIGN_OF_FIT) &&
-	       mentions("libllama.so", GB_SIGN_OF_FIT);
+	static _Atomic bool shows;
+
+	shows = shows || (mentions("libggml-base.so", GB_SIGN_OF_FIT) &&
+			  mentions("libllama.so", GB_SIGN_OF_FIT));
+	return shows;
 }

@@ -185,15 +185,6 @@ static bool awaits_backend(const struct gb_engine_request *request)
 	       request->names_model && gb_next_model_file(0) < 0;
 }
 
-/* The answer takes a search of two libraries, and llama.cpp asks for the size many times. */
-static bool shows_dry_run(void)
-{
-	static bool shows;
-
-	shows = shows || gb_llama_shows_dry_run();
-	return shows;
-}
-
 /*
  * False if it is too early to say. llama.cpp goes by the answer that follows its dry run. Until
  * then it gets the driver's, so that it does as without the shim if the dry run is missed.
@@ -217,7 +208,7 @@ static bool decide_for_engine(struct decision *d)
 	if (!gb_driver_bind() || !gb_current_context())
 		return false;
 	seen = gb_dry_run_take(&d->run);
-	if (!seen && request->runs_dry && shows_dry_run()) {
+	if (!seen && request->runs_dry && gb_llama_shows_dry_run()) {
 		provisional = request->names_model;
 		return false;
 	}

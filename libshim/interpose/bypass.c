@@ -13,12 +13,11 @@
 #include "base/shim.h"
 #include "base/stats.h"
 #include "budget/accounts.h"
-#include "cuda/unseen.h"
+#include "cuda/past_shim.h"
 
-#define DRIVER "libcuda.so"
-
-/* The first library that was loaded with RTLD_DEEPBIND and is not known to use CUDA. */
+/* The first library that was loaded past the shim and is not known to use CUDA, and how. */
 static char suspect[NAME_MAX + 1];
+static const char *_Atomic suspect_way;
 static atomic_flag suspect_taken = ATOMIC_FLAG_INIT;
 
 void *gb_dlsym_probe(void *handle, const char *symbol)
@@ -51,40 +50,53 @@ static void check_dlsym(void)
 			       owner.dli_fname);
 }
 
-static void tell_of_deep_binding(const char *name)
+static void tell(const char *name, const char *way)
 {
 	if (is_wanted())
 		gb_log_limited(1, GB_LOG_ERROR,
-			       "%s is loaded with RTLD_DEEPBIND, so any CUDA calls that it makes "
-			       "are not seen and cannot spill; load it without that flag",
-			       name);
+			       "%s is loaded with %s, so any CUDA calls that it makes are not seen "
+			       "and cannot spill; load it with a plain dlopen",
+			       name, way);
 }
 
-/* Such a library finds the driver and dlsym among its own dependencies, before the shim. */
-static void check_deep_binding(const char *path)
+/* The user is told before the load where possible, because the program may not outlive it. */
+static void check_file(const char *path, const char *way)
 {
 	const char *name = basename(path);
 
 	if (gb_names_cuda(name, strlen(name), NULL) ||
-	    (name != path && gb_scan_file(path, gb_names_cuda, NULL)))
-		tell_of_deep_binding(name);
-	else if (!atomic_flag_test_and_set(&suspect_taken))
+	    (name != path && gb_scan_file(path, gb_names_cuda, NULL))) {
+		tell(name, way);
+	} else if (!atomic_flag_test_and_set(&suspect_taken)) {
 		snprintf(suspect, sizeof(suspect), "%s", name);
+		suspect_way = way;
+	}
 }
 
-void gb_look_for_bypass(const char *path, int flags)
+void gb_look_for_bypass(Lmid_t namespace, const char *path, int flags)
 {
-	gb_unseen_before_load(flags & RTLD_DEEPBIND);
-	if (starts_with(basename(path), DRIVER))
+	if (!path || (flags & RTLD_NOLOAD))
+		return;
+	if (namespace != LM_ID_BASE) {
+		gb_expect_namespace();
+		check_file(path, "dlmopen");
+	} else if (starts_with(basename(path), GB_DRIVER_FILE)) {
 		check_dlsym();
-	else if (flags & RTLD_DEEPBIND)
-		check_deep_binding(path);
+	} else if (flags & RTLD_DEEPBIND) {
+		gb_expect_deep_load(path);
+		check_file(path, "RTLD_DEEPBIND");
+	}
+}
+
+static bool has_driver(void)
+{
+	return gb_library_range(GB_DRIVER_FILE ".1").size ||
+	       gb_library_range(GB_DRIVER_FILE).size || gb_has_driver_in_namespace();
 }
 
 /* For a library that the loader had to search for, or that uses CUDA through another. */
 __attribute__((destructor)) static void check_at_exit(void)
 {
-	if (*suspect && !gb_accounts.vram.peak && !gb_stats.refused &&
-	    (gb_library_range(DRIVER ".1").size || gb_library_range(DRIVER).size))
-		tell_of_deep_binding(suspect);
+	if (suspect_way && !gb_accounts.vram.peak && !gb_stats.refused && has_driver())
+		tell(suspect, suspect_way);
 }

@@ -1,6 +1,6 @@
 /*
- * The exported dlsym and dlopen. What they find depends on who asks, and libc learns that from the
- * return address. So these jump, which C cannot promise to do.
+ * The exported dlsym, dlopen and dlmopen. What they find depends on who asks, and libc learns that
+ * from the return address. So these jump, which C cannot promise to do.
  */
 #include <dlfcn.h>
 
@@ -43,12 +43,17 @@ __attribute__((used)) static void *choose_dlopen(const char *path, int flags)
 
 	if (!next)
 		next = gb_lookup_hidden("dlopen");
-	if (path && !(flags & RTLD_NOLOAD))
-		gb_look_for_bypass(path, flags);
+	gb_look_for_bypass(LM_ID_BASE, path, flags);
 	return next;
 }
 
-/* Exports @name, which has two arguments and goes on in the function that choose_NAME() returns. */
+__attribute__((used)) static void *choose_dlmopen(Lmid_t namespace, const char *path, int flags)
+{
+	gb_look_for_bypass(namespace, path, flags);
+	return gb_lookup_hidden("dlmopen");
+}
+
+/* Exports @name, which has up to three arguments and goes on where choose_NAME() says. */
 #define TRAMPOLINE(name)                                   \
 	__asm__(".pushsection .text\n"                     \
 		".globl " #name "\n"                       \
@@ -59,9 +64,11 @@ __attribute__((used)) static void *choose_dlopen(const char *path, int flags)
 		"	.cfi_adjust_cfa_offset 24\n"             \
 		"	mov %rdi, (%rsp)\n"                      \
 		"	mov %rsi, 8(%rsp)\n"                     \
+		"	mov %rdx, 16(%rsp)\n"                    \
 		"	call choose_" #name "\n"           \
 		"	mov (%rsp), %rdi\n"                      \
 		"	mov 8(%rsp), %rsi\n"                     \
+		"	mov 16(%rsp), %rdx\n"                    \
 		"	add $24, %rsp\n"                         \
 		"	.cfi_adjust_cfa_offset -24\n"            \
 		"	jmp *%rax\n"                             \
@@ -71,3 +78,4 @@ __attribute__((used)) static void *choose_dlopen(const char *path, int flags)
 
 TRAMPOLINE(dlsym);
 TRAMPOLINE(dlopen);
+TRAMPOLINE(dlmopen);

@@ -170,9 +170,8 @@ static void no_cuda(void)
 }
 
 /* Takes a library and dlopen's flags. Has the library allocate if it can, and prints the result. */
-static void through_a_plugin(void)
+static void allocate_through(void *plugin)
 {
-	void *plugin = dlopen(case_arg(0), (int)case_number(1));
 	CUresult (*allocate)(void);
 
 	CHECK(plugin);
@@ -181,8 +180,19 @@ static void through_a_plugin(void)
 		printf("%d\n", allocate());
 }
 
+static void through_a_plugin(void)
+{
+	allocate_through(dlopen(case_arg(0), (int)case_number(1)));
+}
+
+static void through_a_namespace(void)
+{
+	allocate_through(dlmopen(LM_ID_NEWLM, case_arg(0), RTLD_NOW));
+}
+
 static const struct test_case cases[] = {
-	CASE(allocate_by), CASE(variants), CASE(other_names), CASE(no_cuda), CASE(through_a_plugin),
+	CASE(allocate_by), CASE(variants),	   CASE(other_names),
+	CASE(no_cuda),	   CASE(through_a_plugin), CASE(through_a_namespace),
 };
 
 TEST_MAIN(cases)

@@ -1,6 +1,8 @@
 /* Colder memory makes way for hotter, under the same address and without the program noticing. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "scenarios/card.h"
 
@@ -235,13 +237,44 @@ static void during_graphics_capture(void)
 	check_cold_made_way(&s);
 }
 
-/* What is loaded later in the usual way is not deeply bound, although it uses CUDA. */
-static void after_a_deep_load(void)
+/* Takes one of after_loads()'s steps. */
+static void *take_step(void *step)
+{
+	const char *path = strchr(step, ':') + 1;
+	void *library = NULL;
+
+	if (starts_with(step, "plain:")) {
+		library = dlopen(path, RTLD_NOW);
+	} else if (starts_with(step, "deep:")) {
+		library = dlopen(path, RTLD_NOW | RTLD_DEEPBIND);
+	} else if (starts_with(step, "deep-in-base:")) {
+		library = dlmopen(LM_ID_BASE, path, RTLD_NOW | RTLD_DEEPBIND);
+	} else if (starts_with(step, "namespace:")) {
+		library = dlmopen(LM_ID_NEWLM, path, RTLD_NOW);
+	} else if (starts_with(step, "close:")) {
+		library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+		CHECK(library && !dlclose(library) && !dlclose(library));
+	} else if (starts_with(step, "delete:")) {
+		CHECK(!unlink(path));
+		return NULL;
+	}
+	CHECK(library);
+	return NULL;
+}
+
+/* The argument has steps such as "deep:PATH". A thread of its own takes one that starts with &. */
+static void after_loads(void)
 {
 	struct scene s = set_up();
+	char *steps = strdupa(case_arg(0));
+	pthread_t thread;
 
-	CHECK(dlopen(case_arg(0), RTLD_NOW | RTLD_DEEPBIND));
-	CHECK(dlopen(case_arg(1), RTLD_NOW));
+	for (char *step; (step = strsep(&steps, ","));)
+		if (*step == '&')
+			CHECK(!pthread_create(&thread, NULL, take_step, step + 1) &&
+			      !pthread_join(thread, NULL));
+		else
+			take_step(step);
 	allocate_hot(&s);
 }
 
@@ -287,7 +320,7 @@ static const struct test_case cases[] = {
 	CASE(during_recapture),
 	CASE(during_graphics_capture),
 	CASE(beside_unseen_work),
-	CASE(after_a_deep_load),
+	CASE(after_loads),
 	CASE(bound_for_multicast),
 };
 
