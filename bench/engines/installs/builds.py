@@ -31,9 +31,14 @@ def _timer(client: Client) -> Timer:
     return decode
 
 
+def _turn(decode: Timer, number: int) -> float:
+    """The first request warms the caches, and outlasts the other server's spinning threads."""
+    decode(2 * number)
+    return decode(2 * number + 1)
+
+
 def _share(setting: Setting, ours: Timer, other: Timer, whose: str, what: str = "decoding") -> None:
-    """The first round warms the caches."""
-    rounds = [(ours(seed), other(seed)) for seed in range(1 + ROUNDS)][1:]
+    rounds = [(_turn(ours, number), _turn(other, number)) for number in range(ROUNDS)]
     speed, base = (statistics.median(column) for column in zip(*rounds, strict=True))
     text = f"{speed:.0f} tokens/s, {speed / base:.1%} of {whose} {base:.0f}"
     setting.result.figure(f"{setting.case.name}, {what}", text, share=speed / base)
