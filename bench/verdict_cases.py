@@ -151,9 +151,12 @@ def show_comparison(result: Result, found: Any) -> None:
             f"{found['choice']}: decode **{over[0]:.2f}x** the default, **{over[1]:.2f}x** the best"
         )
         result.figure("The choice", text, over_default=over[0], over_best=over[1])
-    # The plan takes the engine's weights to be pinned, as they are in its tuned run.
-    for side, name in (("greenboost", "greenboost"), ("engine", "engine_tight")):
-        for label, key in (("prompt", "prompt_tokens_per_second"), ("decode", "tokens_per_second")):
+    # The plan gives the engine its default margin, but for prompts takes its weights to be pinned.
+    for side, prompted in (("greenboost", "greenboost"), ("engine", "engine_tight")):
+        for label, key, name in (
+            ("prompt", "prompt_tokens_per_second", prompted),
+            ("decode", "tokens_per_second", side),
+        ):
             if name in ran and (planned := found["planned"][side][key]):
                 error = planned / ran[name][key] - 1
                 text = f"{planned:.1f} tokens/s, **{error:+.0%}** of what was measured"

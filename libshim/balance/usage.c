@@ -38,7 +38,7 @@ void gb_step_uses(struct gb_range range, bool sparse)
 		for (; extent < region->extents + region->count; extent++) {
 			if (sub_floor(extent->offset, offset) >= range.size)
 				break;
-			*(sparse ? &extent->warm_until : &extent->hot_until) =
+			*(sparse && !region->modest ? &extent->warm_until : &extent->hot_until) =
 				region->steps + (region->layout ? KV_LINGER : SCRATCH_LINGER);
 		}
 	}

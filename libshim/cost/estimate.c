@@ -86,7 +86,8 @@ static void time_ours(const struct gb_load *load, double locality, struct gb_sid
 		sides->hit_rate[i] = gb_hit_rate(gb_share_cached(&sides->ours), localities[i]);
 		sides->speed[i] = gb_decode_ours(load, &sides->ours, sides->hit_rate[i]);
 	}
-	sides->prompt_speed = gb_prompt_ours(load, &sides->ours);
+	sides->prompt_speed = gb_prompt_served(load, gb_prompt_ours(load, &sides->ours),
+					       sides->speed[GB_HITS_EXPECTED]);
 	if (sides->ours.cache)
 		sides->break_even = break_even(load, sides);
 }
@@ -95,13 +96,15 @@ static void time_engine(const struct gb_load *load, double locality, struct gb_s
 {
 	if (sides->engine.fits) {
 		sides->engine_speed = gb_decode_engine(load, &sides->engine);
-		sides->engine_prompt_speed = gb_prompt_engine(load, &sides->engine);
+		sides->engine_prompt_speed = gb_prompt_served(
+			load, gb_prompt_engine(load, &sides->engine), sides->engine_speed);
 	}
 	if (sides->tuned.fits) {
 		sides->tuned_speed = gb_decode_engine_cache(
 			load, &sides->tuned, gb_hit_rate(gb_share_cached(&sides->tuned), locality),
 			&sides->cpu_share);
-		sides->tuned_prompt_speed = gb_prompt_engine(load, &sides->tuned);
+		sides->tuned_prompt_speed = gb_prompt_served(
+			load, gb_prompt_engine(load, &sides->tuned), sides->tuned_speed);
 	}
 }
 

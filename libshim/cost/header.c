@@ -166,6 +166,7 @@ bool gb_needs_of(const struct gb_gguf *model, const struct gb_use *use, struct g
 				    .context = use->context,
 				    .streams = use->sequences,
 				    .scratch = scratch_for(model, use->context),
+				    .slots = use->sequences,
 				    .fixed_scratch = scratch_for(model, 0) };
 	snprintf(needs->architecture, sizeof(needs->architecture), "%s", model->architecture);
 	snprintf(needs->kv_type, sizeof(needs->kv_type), "%s", use->key_type->name);

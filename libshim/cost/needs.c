@@ -83,6 +83,7 @@ bool gb_needs_seen(struct gb_needs *needs, const struct gb_dry_run *run)
 		.queries_per_head = max_size(run->queries_per_head, 1),
 		.micro_batch = run->micro_batch ? run->micro_batch : GB_MICRO_BATCH,
 		.streams = 1,
+		.slots = 1,
 		.scratch = run->scratch,
 	};
 	if (!run->understood || !gb_needs_lay_out(needs, run->weights.at, run->weights.count))

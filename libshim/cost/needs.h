@@ -24,6 +24,7 @@ struct gb_needs {
 	size_t context, streams; /* the tokens that the rest is for, and its separate caches */
 	size_t kv, kv_tensors;
 	size_t state, windows; /* parts of @kv that do not grow: recurrent, and sliding */
+	size_t slots;	       /* the sequences that those are for */
 	size_t scratch, fixed_scratch;
 
 	size_t extra; /* for other models, such as a projector or a draft */

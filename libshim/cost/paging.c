@@ -92,6 +92,7 @@ bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate
 
 	*estimate = (struct gb_paged_estimate){ 0 };
 	ample.room.ram = ample.room.engine_ram = GB_SIZE_LIMIT;
+	ample.room.paged = true;
 	ample.history.ours = ample.history.engine = (struct gb_rates){ 0 };
 	if (!gb_estimate(&ample, &in_ram))
 		return false;

@@ -24,7 +24,7 @@ static void add_kv(struct pieces *pieces, size_t size, enum gb_heat heat)
 }
 
 /* The most of the KV cache that the shim would keep hot if that were all, whether used or not. */
-static size_t always_hot(const struct gb_needs *needs, size_t budget)
+static size_t always_hot(const struct gb_needs *needs, const struct gb_room *room)
 {
 	union {
 		struct gb_layout layout;
@@ -36,7 +36,7 @@ static size_t always_hot(const struct gb_needs *needs, size_t budget)
 		size_t middle = (low + high + 1) / 2;
 
 		kv.layout.tensors[0] = (struct gb_tensor){ .size = middle, .role = GB_ROLE_KV };
-		if (gb_kv_has_tail(&kv.layout, budget))
+		if (gb_kv_has_tail(&kv.layout, room->vram, room->paged))
 			high = middle - 1;
 		else
 			low = middle;
@@ -48,20 +48,20 @@ static size_t always_hot(const struct gb_needs *needs, size_t budget)
  * The start of each tensor is always in use. A larger cache counts for no less than a smaller one,
  * so that reserving more context is never predicted to be faster.
  */
-static size_t hot_kv(const struct gb_needs *needs, size_t budget, size_t in_use)
+static size_t hot_kv(const struct gb_needs *needs, const struct gb_room *room, size_t in_use)
 {
 	size_t least =
-		max_size(always_hot(needs, budget), needs->state + needs->kv_tensors * GRANULE);
+		max_size(always_hot(needs, room), needs->state + needs->kv_tensors * GRANULE);
 
 	return clamp_size(in_use, least, needs->kv);
 }
 
-static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, size_t budget,
+static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, const struct gb_room *room,
 		   size_t in_use)
 {
 	size_t granule = round_up((needs->weights.size + needs->kv) / MAX_PIECES + 1, GRANULE);
 	size_t count = round_up(needs->weights.size, granule) / granule;
-	size_t hot = hot_kv(needs, budget, in_use);
+	size_t hot = hot_kv(needs, room, in_use);
 	uint64_t *ranks = calloc(count + 1, sizeof(*ranks));
 
 	*pieces =
@@ -73,7 +73,7 @@ static bool cut_up(struct pieces *pieces, const struct gb_needs *needs, size_t b
 		free(pieces->at);
 		return false;
 	}
-	gb_rank_granules(needs->weights.layout, budget, granule, ranks, count);
+	gb_rank_granules(needs->weights.layout, room->vram, granule, ranks, count);
 	for (size_t i = 0; i < count; i++)
 		pieces->at[i] = (struct gb_piece){ .size = granule, .rank = ranks[i] };
 	free(ranks);
@@ -168,7 +168,7 @@ bool gb_split_ours(const struct gb_needs *needs, const struct gb_room *room, siz
 	struct gb_cut cut;
 	size_t far_kv = 0, slack = gb_slack_size(room->vram, GRANULE);
 
-	if (!cut_up(&pieces, needs, room->vram, kv_in_use))
+	if (!cut_up(&pieces, needs, room, kv_in_use))
 		return false;
 	cut = gb_cut_ranking(&pieces.ranking, &limits);
 	*split = (struct gb_split){ .fits = cut.fits && limits.vram,

@@ -15,6 +15,7 @@ struct gb_room {
 	size_t disk;	    /* the most weights that may stay in the model's file */
 	size_t gpus;
 	bool fast_path;
+	bool paged; /* some weights will be on disk */
 };
 
 static inline size_t gb_room_all_ram(const struct gb_room *room)

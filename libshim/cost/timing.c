@@ -12,7 +12,10 @@
 #define PROMPT_EXPERTS 0.84	/* the share of the experts that a micro-batch uses */
 
 /* The CPU's, on either side, for each entry of the vocabulary and each token that is sampled. */
-#define SAMPLED_LOGIT 7e-9
+#define SAMPLED_LOGIT 5e-9
+/* The bytes a second at which the server saves a recurrent state, into RAM that it first touches.
+ */
+#define CHECKPOINT_SPEED 1.3e9
 
 /* GreenBoost's side. */
 #define CACHED_LAYER 15e-6	 /* for the cache's kernels, in each layer that it serves */
@@ -272,6 +275,21 @@ double gb_prompt_engine(const struct gb_load *load, const struct gb_split *split
 
 	return (double)load->needs->micro_batch /
 	       (prompt_in_vram(load) + bytes / (double)load->speeds->link);
+}
+
+/*
+ * A recurrent state cannot be rolled back. So the server saves it shortly before a prompt's end,
+ * and reads the last few tokens in a step of their own.
+ */
+double gb_prompt_served(const struct gb_load *load, double prompt, double decode)
+{
+	const struct gb_needs *needs = load->needs;
+	double tokens = (double)needs->micro_batch;
+
+	if (!needs->state)
+		return prompt;
+	return tokens / (tokens / prompt + tokens_of(load) / decode +
+			 (double)needs->state / (double)needs->slots / CHECKPOINT_SPEED);
 }
 
 /* Little is read ahead, so the GPU or the CPU waits for all of it. */

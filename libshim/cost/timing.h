@@ -44,6 +44,9 @@ double gb_decode_engine_cache(const struct gb_load *load, const struct gb_split 
 double gb_prompt_ours(const struct gb_load *load, const struct gb_split *split);
 double gb_prompt_engine(const struct gb_load *load, const struct gb_split *split);
 
+/* A server's speed for a prompt of one micro-batch, on a side that has those two speeds. */
+double gb_prompt_served(const struct gb_load *load, double prompt, double decode);
+
 /* What one side reads from the model's file. */
 struct gb_paged {
 	size_t matrices;	      /* for every step */

@@ -122,9 +122,9 @@ bool gb_case_find(struct gb_case *found, const struct gb_settings *settings,
 		given->work.least_context *= given->needs.streams;
 		given->needs.extra = projector_size(request);
 		add_draft(request, &given->work, &given->needs);
-		checkpoints = gb_llama_server_checkpoints(
-			settings, &given->needs, seen ? request->slots : given->work.sequences,
-			given->work.sequences);
+		given->needs.slots = seen ? request->slots : given->work.sequences;
+		checkpoints =
+			gb_llama_server_checkpoints(settings, &given->needs, given->work.sequences);
 		gb_llama_server_expect(checkpoints);
 	}
 	if (!gb_room_find(&given->room, seen ? run->gpus : request->gpus, given->work.margin,

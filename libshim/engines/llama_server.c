@@ -43,7 +43,7 @@ size_t gb_llama_server_growth(const struct gb_settings *settings)
 }
 
 size_t gb_llama_server_checkpoints(const struct gb_settings *settings, const struct gb_needs *needs,
-				   size_t slots, size_t busy)
+				   size_t busy)
 {
 	size_t count = gb_flag_number(settings, "LLAMA_ARG_CTX_CHECKPOINTS",
 				      GB_WORDS("-ctxcp", "--ctx-checkpoints", "--swa-checkpoints"),
@@ -51,7 +51,8 @@ size_t gb_llama_server_checkpoints(const struct gb_settings *settings, const str
 
 	if (!gb_is_llama_server(settings->argv))
 		return 0;
-	return min_size((needs->state + needs->windows) / slots * busy * count, GB_SIZE_LIMIT);
+	return min_size((needs->state + needs->windows) / needs->slots * busy * count,
+			GB_SIZE_LIMIT);
 }
 
 void gb_llama_server_expect(size_t checkpoints)

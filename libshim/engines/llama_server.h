@@ -13,9 +13,9 @@ bool gb_is_llama_server(char *const *argv);
 /* How much it grows for its prompt cache; 0 for another program. */
 size_t gb_llama_server_growth(const struct gb_settings *settings);
 
-/* And for the checkpoints of so many @busy slots, if @needs are those of so many @slots. */
+/* And for the checkpoints of so many @busy slots. */
 size_t gb_llama_server_checkpoints(const struct gb_settings *settings, const struct gb_needs *needs,
-				   size_t slots, size_t busy);
+				   size_t busy);
 
 /* Has this process's RAM budget leave room for those too. No lock is held. */
 void gb_llama_server_expect(size_t checkpoints);

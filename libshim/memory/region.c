@@ -94,7 +94,8 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 	head.layout = hint ? hint->layout : NULL;
 	if (head.layout) {
 		head.weights = weights_in(head.layout);
-		head.followed = gb_kv_has_tail(head.layout, dev->budget);
+		head.followed = gb_kv_has_tail(head.layout, dev->budget, dev->disk);
+		head.modest = gb_kv_starts_hot(head.layout, dev->budget);
 		gb_rank_granules(head.layout, dev->budget, dev->granule, ranks, granules);
 		gb_disk_choose(&head, ranks);
 	} else {

@@ -76,6 +76,7 @@ struct gb_region {
 	/* See balance/usage.c. */
 	uint64_t steps;
 	bool followed, used;
+	bool modest; /* a KV cache that VRAM can afford even if steps read little of each extent */
 
 	size_t count;
 	struct gb_extent extents[];

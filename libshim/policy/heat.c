@@ -2,6 +2,8 @@
 
 /* Until usage.c knows better, each sequence's start is hot: this fraction of the budget in all. */
 #define KV_SHARE 4
+/* A KV cache of up to this fraction of the budget has too little to give to be worth moving. */
+#define TINY_KV_SHARE 64
 /* Steps for each doubling of a position in a sequence. */
 #define KV_STEP_BITS 2
 /* An unknown allocation up to this fraction of the budget is taken for activations. */
@@ -99,9 +101,17 @@ static double hot_fraction_of_kv(const struct gb_layout *layout, size_t budget)
 	return (double)budget / KV_SHARE / (double)total;
 }
 
-bool gb_kv_has_tail(const struct gb_layout *layout, size_t budget)
+/* Beside weights on disk, a tail would only take the place of their cache in RAM. */
+bool gb_kv_has_tail(const struct gb_layout *layout, size_t budget, bool paged)
 {
-	return hot_fraction_of_kv(layout, budget) < 1;
+	if (paged)
+		return !gb_kv_starts_hot(layout, budget);
+	return hot_fraction_of_kv(layout, budget) < (double)TINY_KV_SHARE / KV_SHARE;
+}
+
+bool gb_kv_starts_hot(const struct gb_layout *layout, size_t budget)
+{
+	return hot_fraction_of_kv(layout, budget) >= 1;
 }
 
 void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t granule,

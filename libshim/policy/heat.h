@@ -48,8 +48,11 @@ uint64_t gb_rank_scratch(size_t index, size_t count);
 /* The rank of a part of a KV cache that had @rank, now that it has @heat. */
 uint64_t gb_rerank_kv(uint64_t rank, enum gb_heat heat);
 
-/* False for a KV cache that is small enough to be hot all the time. */
-bool gb_kv_has_tail(const struct gb_layout *layout, size_t budget);
+/* False for a KV cache that is small enough to be hot all the time. @paged: weights are on disk. */
+bool gb_kv_has_tail(const struct gb_layout *layout, size_t budget, bool paged);
+
+/* True for one that is small enough to be all hot until its use is known. */
+bool gb_kv_starts_hot(const struct gb_layout *layout, size_t budget);
 
 /* Gives each of @count granules the rank of the hottest tensor that touches it. */
 void gb_rank_granules(const struct gb_layout *layout, size_t budget, size_t granule,

@@ -160,18 +160,28 @@ static void transposed(void)
 	check_results(c, NULL);
 }
 
-/* Moving it would gain little, and a transposed V would be read across the link. */
-static void small_cache_stays(void)
+/*
+ * Reserving less context must not cost more VRAM than reserving much. A transposed V of that size
+ * stays, as it would be read across the link.
+ */
+static void modest_cache(void)
 {
 	struct cache c = { .model = model_start(0), .transposed = true };
+	size_t tensor = SEQUENCES * SEQUENCE / 8;
 
 	c.gpu = gpu_attach();
 	c.buffer = try_allocate(&c.ctx, CELLS / 8);
 	CHECK(c.buffer);
 	gpu_fill(&c.gpu, c.buffer->base, c.buffer->size, 1);
 	for (int i = 0; i <= LINGER; i++)
-		compute(&c, 0, 1, 256);
+		compute(&c, 0, SEQUENCES, 256);
+	CHECK_EQ(gpu_bytes_in_ram(c.buffer->base, 256 * ROW), 0);
+	CHECK_GE(gpu_bytes_in_ram(c.buffer->base, tensor), GRANULE);
+	CHECK_EQ(gpu_bytes_in_ram(c.ctx.tensors[1].data, tensor - MiB), 0);
+
+	compute(&c, 0, SEQUENCES, CELLS / 8);
 	CHECK_EQ(gpu_bytes_in_ram(c.buffer->base, c.buffer->size - MiB), 0);
+	CHECK(gpu_holds(&c.gpu, c.buffer->base, c.buffer->size, 1));
 	free(c.buffer);
 	model_free(c.model);
 }
@@ -188,6 +198,6 @@ static void too_long(void)
 }
 
 static const struct test_case cases[] = { CASE(fills_and_empties), CASE(transposed),
-					  CASE(small_cache_stays), CASE(too_long) };
+					  CASE(modest_cache), CASE(too_long) };
 
 TEST_MAIN(cases)

@@ -132,7 +132,7 @@ static size_t growth_of(const struct gb_premises *given)
 	struct gb_settings settings = gb_settings_open(argv);
 	size_t sequences = given->work.sequences;
 	size_t growth = gb_llama_server_growth(&settings) +
-			gb_llama_server_checkpoints(&settings, &given->needs, sequences, sequences);
+			gb_llama_server_checkpoints(&settings, &given->needs, sequences);
 
 	gb_settings_close(&settings);
 	return growth;
