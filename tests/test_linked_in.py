@@ -1,10 +1,12 @@
 """The fast path where ggml's functions show nothing: linked in, or behind RPC."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.test_accel import accelerated, assert_all_fast, both_kinds, engine
+from tests.test_disk import variables
 
 pytestmark = pytest.mark.builds("release", "asan")
 both_backends = pytest.mark.parametrize("case", ["loaded_backend", "static_backend"])
@@ -69,6 +71,23 @@ def test_a_ggml_that_is_not_understood_runs_in_place_and_is_named_once(run, case
     assert result.stats["peak_bytes"]["ram"] > accelerated(result) == 0
     [line] = notices(result)
     assert what in line
+
+
+@pytest.mark.builds("release")
+@both_kinds
+@pytest.mark.parametrize(
+    ("oddity", "library", "loads"),
+    [
+        ("none", "other.so", True),
+        ("floats", "libcublas.so.13", True),
+        ("floats", "other.so", False),
+    ],
+)
+def test_what_a_linked_in_cublas_reads_stays_off_the_disk(run, disk, kind, oddity, library, loads):
+    path = shutil.copy(run.path("libs/neighbour.so"), run.home / library)
+    env = variables(disk, kind, ram="32M" if kind == "moe" else "16M")
+    result = run("accel/linked_in", "floats", kind, oddity, path, env=env)
+    assert (result.status == 0, "out of memory" in result.stderr) == (loads, not loads)
 
 
 @both_kinds

@@ -165,3 +165,25 @@ struct gb_range gb_library_range(const char *name)
 	dl_iterate_phdr(measure_library, &library);
 	return library.range;
 }
+
+struct tally {
+	const char *prefix;
+	size_t count;
+};
+
+static int count_library(struct dl_phdr_info *info, size_t size, void *data)
+{
+	struct tally *tally = data;
+
+	(void)size;
+	tally->count += starts_with(basename(info->dlpi_name), tally->prefix);
+	return 0;
+}
+
+size_t gb_libraries_named(const char *prefix)
+{
+	struct tally tally = { .prefix = prefix };
+
+	dl_iterate_phdr(count_library, &tally);
+	return tally.count;
+}

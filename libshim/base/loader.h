@@ -33,4 +33,7 @@ unsigned long long gb_loader_generation(void);
 /* The addresses of the loaded library with this file name; none if there is no such library. */
 struct gb_range gb_library_range(const char *name);
 
+/* How many of the loaded libraries have a file name that starts with @prefix. */
+size_t gb_libraries_named(const char *prefix);
+
 #endif

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/loader.h"
 
 /*
  * The file names of the libraries that RTLD_DEEPBIND was asked for, and of all that they link to.
@@ -126,17 +127,10 @@ bool gb_has_deeply_bound_cuda(void)
 	return lost_a_name || (deep_names && dl_iterate_phdr(is_deep_and_names_cuda, NULL));
 }
 
-static int count_driver(struct dl_phdr_info *info, size_t size, void *count)
-{
-	(void)size;
-	*(size_t *)count += starts_with(basename(info->dlpi_name), GB_DRIVER_FILE);
-	return 0;
-}
-
 /* The loader lists only the shim's namespace. Each copy of a file has one mapping at offset 0. */
 bool gb_has_driver_in_namespace(void)
 {
-	size_t listed = 0, mapped = 0, capacity = 0;
+	size_t mapped = 0, capacity = 0;
 	char *line = NULL;
 	FILE *maps;
 
@@ -149,6 +143,5 @@ bool gb_has_driver_in_namespace(void)
 		mapped += strstr(line, "p 00000000 ") && strstr(line, "/" GB_DRIVER_FILE);
 	free(line);
 	fclose(maps);
-	dl_iterate_phdr(count_driver, &listed);
-	return mapped > listed;
+	return mapped > gb_libraries_named(GB_DRIVER_FILE);
 }

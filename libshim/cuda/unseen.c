@@ -1,13 +1,10 @@
 #include "cuda/unseen.h"
 
-#include <link.h>
-#include <string.h>
-
 #include "base/loader.h"
 #include "base/lock.h"
 #include "cuda/past_shim.h"
 
-static int find_worker(struct dl_phdr_info *info, size_t size, void *data)
+static const char *find_worker(void)
 {
 	static const struct {
 		const char *file, *purpose;
@@ -18,22 +15,9 @@ static int find_worker(struct dl_phdr_info *info, size_t size, void *data)
 		{ "libnvidia-opticalflow.so", "optical flow" },
 	};
 
-	(void)size;
-	for (size_t i = 0; i < ARRAY_SIZE(workers); i++) {
-		if (starts_with(basename(info->dlpi_name), workers[i].file)) {
-			*(const char **)data = workers[i].purpose;
-			return 1;
-		}
-	}
-	return 0;
-}
-
-static const char *find_any_worker(void)
-{
-	const char *worker;
-
-	if (dl_iterate_phdr(find_worker, &worker))
-		return worker;
+	for (size_t i = 0; i < ARRAY_SIZE(workers); i++)
+		if (gb_libraries_named(workers[i].file))
+			return workers[i].purpose;
 	if (gb_has_deeply_bound_cuda())
 		return "a library that is loaded with RTLD_DEEPBIND";
 	return gb_has_driver_in_namespace() ? "a library that is loaded with dlmopen" : NULL;
@@ -52,7 +36,7 @@ const char *gb_unseen_worker(void)
 	gb_assert_held(GB_RANK_CORE);
 	if (generation != seen) {
 		seen = generation;
-		worker = find_any_worker();
+		worker = find_worker();
 	}
 	return worker;
 }

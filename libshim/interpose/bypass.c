@@ -88,15 +88,10 @@ void gb_look_for_bypass(Lmid_t namespace, const char *path, int flags)
 	}
 }
 
-static bool has_driver(void)
-{
-	return gb_library_range(GB_DRIVER_FILE ".1").size ||
-	       gb_library_range(GB_DRIVER_FILE).size || gb_has_driver_in_namespace();
-}
-
 /* For a library that the loader had to search for, or that uses CUDA through another. */
 __attribute__((destructor)) static void check_at_exit(void)
 {
-	if (suspect_way && !gb_accounts.vram.peak && !gb_stats.refused && has_driver())
+	if (suspect_way && !gb_accounts.vram.peak && !gb_stats.refused &&
+	    (gb_libraries_named(GB_DRIVER_FILE) || gb_has_driver_in_namespace()))
 		tell(suspect, suspect_way);
 }

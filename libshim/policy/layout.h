@@ -31,6 +31,7 @@ struct gb_tensor {
 	unsigned int layer;
 	bool drafts; /* its layer predicts further tokens, and runs several times for each step */
 	bool router; /* a matrix of floats that scores its layer's experts, a row for each */
+	bool hidden_reader; /* it may be read by code that shows the shim no address */
 
 	/*
 	 * Only for routers and the expert roles. One routing decision indexes all the tensors of a

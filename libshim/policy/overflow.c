@@ -26,7 +26,7 @@ struct choice {
 
 bool gb_may_go_to_disk(const struct gb_tensor *tensor, const struct gb_overflow_limits *limits)
 {
-	if (tensor->size < SMALLEST || tensor->router ||
+	if (tensor->size < SMALLEST || tensor->router || tensor->hidden_reader ||
 	    (limits->needs_origin && !tensor->origin.at))
 		return false;
 	if (tensor->role == GB_ROLE_MATRIX)

@@ -107,7 +107,20 @@ static void large_variables(void)
 	CHECK_EQ(resident & 1, 0);
 }
 
+/* Memory is too small for the model. The third argument is a library to load first. */
+static void floats(void)
+{
+	unsigned int flags = model_kind() | (is_odd("floats") ? MODEL_FLOATS : 0);
+	size_t avail, total;
+
+	CHECK(dlopen(case_arg(2), RTLD_NOW));
+	gpu_open(0);
+	static_ggml_register("none");
+	CU(cuMemGetInfo_v2(&avail, &total));
+	model_free(model_load_into(static_ggml_buffer_type(), flags, 1));
+}
+
 static const struct test_case cases[] = { CASE(loaded_backend), CASE(static_backend),
-					  CASE(large_variables) };
+					  CASE(large_variables), CASE(floats) };
 
 TEST_MAIN(cases)

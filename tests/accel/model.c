@@ -83,6 +83,12 @@ struct model *model_describe(unsigned int flags)
 				 layer, part);
 		}
 	}
+	for (size_t i = 0; (flags & MODEL_FLOATS) && i < model->ctx.count; i++) {
+		struct ggml_tensor *t = &model->ctx.tensors[i];
+
+		if (t->nb[0] == BLOCK_BYTES)
+			stand_in_set_shape(t, 1, t->nb[1], (size_t)t->ne[1], (size_t)t->ne[2]);
+	}
 	return model;
 }
 

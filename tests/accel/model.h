@@ -38,6 +38,7 @@ enum model_flags {
 	MODEL_SHUFFLED = 4,    /* the tensors are not where ggml would put them */
 	MODEL_EMPTY = 8,       /* nothing is uploaded */
 	MODEL_WIDE = 16,       /* a mixture of experts has the dense model's matrices too */
+	MODEL_FLOATS = 32,     /* its matrices look unquantised, and no kernel may read them */
 };
 
 /* NULL if there is no memory for it. */

@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/loader.h"
 #include "disk/digest.h"
+#include "engines/ggml/backend.h"
 #include "engines/ggml/build.h"
 
 /* A smaller matrix is a norm or a convolution, which is read in place and would free little. */
@@ -127,6 +129,15 @@ uint64_t gb_ggml_name_digest(const struct gb_ggml_tensor *tensor)
 	return gb_digest(tensor->name, strnlen(tensor->name, sizeof(tensor->name)));
 }
 
+/* cuBLAS multiplies the weights that are not quantised, and no hook sees one that is linked in. */
+static void mark_hidden_readers(struct gb_layout *layout, const struct gb_ggml_item *items)
+{
+	if (gb_linked_ggml() != GB_GGML_WATCHED || gb_libraries_named("libcublas.so"))
+		return;
+	for (size_t i = 0; i < layout->count; i++)
+		layout->tensors[i].hidden_reader = items[i].tensor.nb[0] <= sizeof(float);
+}
+
 void gb_ggml_lay_out(const struct gb_ggml_item *items, size_t count, struct gb_hint *hint)
 {
 	struct gb_layout *layout =
@@ -144,8 +155,10 @@ void gb_ggml_lay_out(const struct gb_ggml_item *items, size_t count, struct gb_h
 			out->group = group_of(layout, items, i);
 		hint->size += items[i].room;
 	}
-	if (layout)
-		mark_drafting_layers(layout, items);
+	if (!layout)
+		return;
+	mark_drafting_layers(layout, items);
+	mark_hidden_readers(layout, items);
 }
 
 void gb_ggml_predict(const struct gb_ggml *ggml, const void *ctx, void *buft, struct gb_hint *hint)
