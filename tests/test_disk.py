@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import MIB, ON_GPU, is_tmpfs, sim_seeds
+from tests.test_accel import IN_ORDER
 
 pytestmark = pytest.mark.builds("release")
 
@@ -138,8 +139,8 @@ def test_what_vram_evicts_goes_back_to_ram(run, disk, way):
 @pytest.mark.builds("release", "tsan")
 @both_ways
 def test_guesses_start_reads_and_take_only_what_has_arrived(run, disk, way):
-    """In the order of seed 0, a guess runs as soon as it can, before the disk has answered."""
-    stats = paged(run, disk, "paths", "many_tokens", "moe", way, seed=0, vram="104M").stats
+    """In this order a guess runs as soon as it can, before the disk has answered."""
+    stats = paged(run, disk, "paths", "many_tokens", "moe", way, seed=IN_ORDER, vram="104M").stats
     assert stats["disk"]["read_ahead_bytes"] > 0
     assert 0 < stats["expert_cache"]["guessed_bytes"] < stats["expert_cache"]["fetched_bytes"]
     assert stats["disk"]["returned_bytes"] > 0
@@ -147,13 +148,43 @@ def test_guesses_start_reads_and_take_only_what_has_arrived(run, disk, way):
 
 @both_ways
 @pytest.mark.parametrize("seed", sim_seeds(2))
-def test_a_request_waits_for_the_guesses_and_for_what_goes_back(run, disk, way, seed):
+def test_tokens_that_read_ahead_are_right_in_any_order(run, disk, way, seed):
     stats = paged(run, disk, "paths", "many_tokens", "moe", way, seed=seed, vram="104M").stats
     assert stats["disk"]["read_ahead_bytes"] > 0
 
 
-def test_a_graph_that_reads_the_disk_can_be_updated(run, disk):
+@pytest.mark.builds("release", "tsan")
+def test_a_thread_answers_for_tokens_and_sleeps_when_none_comes(run, disk):
+    assert paged(run, disk, "disk", "late_token", "moe").stdout == "1\n"
+
+
+def test_the_program_sees_none_of_its_waits_but_its_own(run, disk):
+    assert paged(run, disk, "disk", "node_types", "moe").stdout == "1\n"
+
+
+def test_a_graph_that_waits_for_that_thread_can_be_updated(run, disk):
     assert paged(run, disk, "paths", "updated_graph", "moe").stats["launches"]["in_place"] == 0
+
+
+@pytest.mark.sim_only
+def test_host_functions_answer_where_streams_cannot_wait_for_memory(run, disk):
+    refusal = {"SIM_FAIL_CALL": "cuStreamWaitValue32_v2", "SIM_FAIL_AT": "1+"}
+    result = run("accel/disk", "late_token", "moe", env=variables(disk, "moe") | refusal).ok()
+    assert result.stdout == "0\n"
+    assert result.stats["expert_cache"]["misses"] > 0
+
+
+def test_what_ram_could_keep_of_the_upload_is_not_read_again(run, disk):
+    stats = paged(run, disk, "paths", "prompts", "moe", "live", ram="64M").stats
+    cache, on_disk = stats["disk"]["cache_peak_bytes"], stats["peak_bytes"]["disk"]
+    assert 0 < stats["disk"]["read_bytes"] < on_disk - cache * 3 / 4
+
+
+@pytest.mark.builds("release", "tsan")
+def test_memory_that_has_room_for_all_experts_fills_up_and_reads_none_twice(run, disk):
+    stats = paged(run, disk, "disk", "room_for_all", "moe", ram="128M").stats
+    assert 0 < stats["disk"]["read_ahead_bytes"] < stats["disk"]["read_bytes"]
+    assert stats["disk"]["read_bytes"] < stats["peak_bytes"]["disk"] - 32 * MIB
 
 
 def test_a_prompt_reads_ahead_and_across_layers_if_its_batches_repeat(run, disk):

@@ -1,8 +1,10 @@
 """Spilling, moving and freeing, as a program sees them through the driver's API."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -81,10 +83,53 @@ def test_nor_during_the_captures_of_later_drivers(run: Runner, case: str) -> Non
 )
 def test_nor_under_work_that_no_hook_sees(run: Runner, library: str, purpose: str) -> None:
     stand_in = shutil.copy(run.path("libs/libc10_cuda.so"), run.home / library)
-    result = on_small_card(run, "moves", "beside_unseen_work", stand_in)
+    result = on_small_card(run, "moves", "beside_unseen_work", stand_in, os.RTLD_NOW)
     assert result.stats["moved_bytes"] == 0
     assert result.stats["exit_bytes"] == NOTHING
     assert result.stderr.count(f"uses {purpose}, ") == 1
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("indirectly", [False, True])
+def test_nor_under_a_deeply_bound_library(run: Runner, indirectly: bool) -> None:
+    library = run.path("libs/plugin.so")
+    if indirectly:
+        outer = run.home / "outer.so"
+        link = ["cc", "-shared", "-o", outer, f"-Wl,--no-as-needed,-rpath,{library.parent}"]
+        subprocess.run([*link, library], check=True)
+        library = outer
+    deep = os.RTLD_NOW | os.RTLD_DEEPBIND
+    result = on_small_card(run, "moves", "beside_unseen_work", library, deep)
+    assert result.stats["moved_bytes"] == 0
+    assert result.stderr.count("uses a library that is loaded with RTLD_DEEPBIND, ") == 1
+
+
+# Only the plugin and the driver use CUDA.
+LOADS = {
+    "deep:./overlay.so,plain:./plugin.so": None,
+    "&deep:./overlay.so,plain:./plugin.so": None,
+    "plain:./plugin.so,deep:./plugin.so": None,
+    "deep:./plugin.so,close:./plugin.so": None,
+    "namespace:libm.so.6": None,
+    "deep:./plugin.so,plain:./overlay.so": "RTLD_DEEPBIND",
+    "plain:./overlay.so,deep:./plugin.so,close:./overlay.so": "RTLD_DEEPBIND",
+    "deep:./overlay.so,&deep:./plugin.so,plain:libm.so.6": "RTLD_DEEPBIND",
+    "deep:./plugin.so,delete:plugin.so": "RTLD_DEEPBIND",
+    "deep-in-base:./plugin.so": "RTLD_DEEPBIND",
+    "namespace:libcuda.so.1": "dlmopen",
+}
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize(("steps", "way"), LOADS.items())
+def test_only_cuda_code_that_is_bound_past_the_shim_counts(run: Runner, steps, way) -> None:
+    for name in ("overlay", "plugin"):
+        shutil.copy(run.path(f"libs/{name}.so"), run.home)
+    result = on_small_card(run, "moves", "after_loads", steps)
+    assert (result.stats["moved_bytes"] > 0) == (way is None)
+    assert re.findall(r"uses a library that is loaded with (\w+)", result.stderr) == (
+        [way] if way else []
+    )
 
 
 @pytest.mark.sim_only

@@ -65,6 +65,9 @@ struct gb_model {
 	size_t paged_matrices; /* in bytes */
 	struct gb_weight *last_read, *last_batched;
 	bool batches_repeat;
+	struct gb_fill_up {
+		size_t surplus, group, expert;
+	} fill_up;
 };
 
 #define gb_for_each_model(model, list) \
@@ -89,6 +92,14 @@ void gb_model_free(struct gb_model *model);
 bool gb_model_locate(struct gb_model *model);
 
 struct gb_paging gb_model_paging(const struct gb_model *model);
+
+/* The group that is so many layers @ahead of the next, or NULL. */
+static inline const struct gb_group *gb_group_ahead(const struct gb_group *group, int ahead)
+{
+	for (int i = 0; group && i <= ahead; i++)
+		group = group->next;
+	return group;
+}
 
 /* For a kernel that fills slots of @group. */
 struct gb_filling gb_group_filling(const struct gb_group *group);

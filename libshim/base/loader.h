@@ -43,4 +43,7 @@ bool gb_called_through(const void *caller, const char *const *route);
 /* The first unwinding loads a library. So call this first, if the above is to run under a lock. */
 void gb_prepare_unwinding(void);
 
+/* How many of the loaded libraries have a file name that starts with @prefix. */
+size_t gb_libraries_named(const char *prefix);
+
 #endif

@@ -55,8 +55,10 @@ static size_t kv_in_use(const struct gb_needs *needs, int fill)
 
 double gb_locality_of(const struct gb_premises *given)
 {
-	return given->history.knows_locality ? given->history.locality :
-					       gb_usual_locality(&given->needs);
+	double alone = given->history.knows_locality ? given->history.locality :
+						       gb_usual_locality(&given->needs);
+
+	return gb_shared_locality(alone, given->work.sequences);
 }
 
 static double break_even(const struct gb_load *load, const struct gb_sides *sides)
@@ -84,7 +86,8 @@ static void time_ours(const struct gb_load *load, double locality, struct gb_sid
 		sides->hit_rate[i] = gb_hit_rate(gb_share_cached(&sides->ours), localities[i]);
 		sides->speed[i] = gb_decode_ours(load, &sides->ours, sides->hit_rate[i]);
 	}
-	sides->prompt_speed = gb_prompt_ours(load, &sides->ours);
+	sides->prompt_speed = gb_prompt_served(load, gb_prompt_ours(load, &sides->ours),
+					       sides->speed[GB_HITS_EXPECTED]);
 	if (sides->ours.cache)
 		sides->break_even = break_even(load, sides);
 }
@@ -93,13 +96,15 @@ static void time_engine(const struct gb_load *load, double locality, struct gb_s
 {
 	if (sides->engine.fits) {
 		sides->engine_speed = gb_decode_engine(load, &sides->engine);
-		sides->engine_prompt_speed = gb_prompt_engine(load, &sides->engine);
+		sides->engine_prompt_speed = gb_prompt_served(
+			load, gb_prompt_engine(load, &sides->engine), sides->engine_speed);
 	}
 	if (sides->tuned.fits) {
 		sides->tuned_speed = gb_decode_engine_cache(
 			load, &sides->tuned, gb_hit_rate(gb_share_cached(&sides->tuned), locality),
 			&sides->cpu_share);
-		sides->tuned_prompt_speed = gb_prompt_engine(load, &sides->tuned);
+		sides->tuned_prompt_speed = gb_prompt_served(
+			load, gb_prompt_engine(load, &sides->tuned), sides->tuned_speed);
 	}
 }
 
@@ -161,8 +166,8 @@ static enum gb_choice choose(const struct gb_premises *given, const struct gb_es
 		return GB_CHOICE_FITS;
 	if (!estimate->ours.decode || given->history.differs)
 		return GB_CHOICE_ENGINE;
-	if (!estimate->engine.decode || gb_gain(estimate->ours, estimate->engine) >
-						(given->history.ours.decode ? 1 : GB_LEAST_GAIN))
+	if (!estimate->engine.decode ||
+	    gb_wins(estimate->ours, estimate->engine, given->history.ours.decode != 0))
 		return GB_CHOICE_GREENBOOST;
 	return GB_CHOICE_ENGINE;
 }

@@ -14,7 +14,7 @@
 struct gb_needs {
 	char architecture[64], kv_type[16]; /* printable ASCII; empty if not known */
 	size_t bytes;			    /* of all weights, the CPU's included */
-	size_t layers, expert_count, experts_used, queries_per_head, micro_batch;
+	size_t layers, expert_count, experts_used, queries_per_head, micro_batch, vocabulary;
 
 	struct gb_hint weights; /* as the shim would be told; the owner frees the layout */
 	/* Parts of those: routed, other matrices of layers, and what decoding never reads. */
@@ -24,6 +24,7 @@ struct gb_needs {
 	size_t context, streams; /* the tokens that the rest is for, and its separate caches */
 	size_t kv, kv_tensors;
 	size_t state, windows; /* parts of @kv that do not grow: recurrent, and sliding */
+	size_t slots;	       /* the sequences that those are for */
 	size_t scratch, fixed_scratch;
 
 	size_t extra; /* for other models, such as a projector or a draft */

@@ -43,7 +43,7 @@ static bool experts_can_go(const struct gb_premises *given, const struct gb_spli
 static bool page_ours(const struct gb_premises *given, const struct gb_split *split,
 		      struct gb_paged *paged)
 {
-	size_t ram = given->room.ram + given->room.kept_ram;
+	size_t ram = gb_room_all_ram(&given->room);
 	size_t matrices =
 		min_size(split->staged - split->staged_kv,
 			 sub_floor(given->needs.matrices, unable_to_go(given, GB_ROLE_MATRIX)));
@@ -92,6 +92,7 @@ bool gb_estimate_paged(const struct gb_premises *given, struct gb_paged_estimate
 
 	*estimate = (struct gb_paged_estimate){ 0 };
 	ample.room.ram = ample.room.engine_ram = GB_SIZE_LIMIT;
+	ample.room.paged = true;
 	ample.history.ours = ample.history.engine = (struct gb_rates){ 0 };
 	if (!gb_estimate(&ample, &in_ram))
 		return false;

@@ -65,6 +65,7 @@ struct gb_region {
 	/* See disk.c. All are 0 unless it was made with extents on disk. */
 	size_t cache_floor; /* the least that @cache may be */
 	struct gb_arena cache;
+	bool cache_is_full; /* it cannot grow any more for what is uploaded */
 	struct gb_pager *pager;
 
 	/* See late.h. These are read only under gb_core_lock. */
@@ -83,6 +84,7 @@ struct gb_region {
 	bool held;	 /* where it is, for other processes; see sharing.h */
 	uint64_t key[2]; /* that those have to give */
 	bool paged;	 /* it is mixed, and so is placed by use */
+	bool modest; /* a KV cache that VRAM can afford even if steps read little of each extent */
 
 	size_t count;
 	struct gb_extent extents[];

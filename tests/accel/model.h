@@ -38,6 +38,7 @@ enum model_flags {
 	MODEL_SHUFFLED = 4,    /* the tensors are not where ggml would put them */
 	MODEL_EMPTY = 8,       /* nothing is uploaded */
 	MODEL_WIDE = 16,       /* a mixture of experts has the dense model's matrices too */
+	MODEL_FLOATS = 32,     /* its matrices look unquantised, and no kernel may read them */
 };
 
 /* NULL if there is no memory for it. */
@@ -53,6 +54,12 @@ struct model *model_load_into(const struct ggml_buffer_type *buft, unsigned int 
 /* Opens the GPU, and loads the kind of model that the case's first argument names. */
 struct model *model_start(unsigned int flags);
 /* If the context has gone, so has the buffer: clear its base first. */
+/* Makes up the weights of one whose tensors have their places, and uploads them. */
+void model_fill(struct model *model, unsigned int flags, uint64_t seed);
+
+/* The flag that the case's first argument names. */
+unsigned int model_kind(void);
+
 void model_free(struct model *model);
 
 /* A tensor of the kind that makes up most of the model. */

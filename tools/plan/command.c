@@ -132,7 +132,7 @@ static size_t growth_of(const struct gb_premises *given)
 	struct gb_settings settings = gb_settings_open(argv);
 	size_t sequences = given->work.sequences;
 	size_t growth = gb_llama_server_growth(&settings) +
-			gb_llama_server_checkpoints(&settings, &given->needs, sequences, sequences);
+			gb_llama_server_checkpoints(&settings, &given->needs, sequences);
 
 	gb_settings_close(&settings);
 	return growth;
@@ -207,12 +207,13 @@ static int read_model(const struct question *question, struct gb_outlook *outloo
 	if (!model)
 		return gb_fail(EXIT_FAILURE, "%s", error);
 
-	*found = (struct gb_case){ .sizes = GB_SIZES_ESTIMATED,
-				   .given.work = { .sequences = question->use.sequences,
-						   .margin = GB_FIT_MARGIN },
-				   .build = { .has_fit = true, .has_cache = !pulled },
-				   .fits_itself = true,
-				   .ram_advice = "free some RAM" };
+	*found = (struct gb_case){
+		.sizes = GB_SIZES_ESTIMATED,
+		.given.work = { .sequences = question->use.sequences, .margin = GB_FIT_MARGIN },
+		.build = { .has_fit = true, .has_cache = !pulled, .has_load_mode = true },
+		.fits_itself = true,
+		.ram_advice = "free some RAM"
+	};
 	sized = gb_needs_of(model, &question->use, &found->given.needs);
 	outlook->lacking = model->missing;
 	gb_gguf_free(model);
@@ -236,8 +237,11 @@ static int answer(const struct question *question)
 			     read_model(question, &outlook);
 
 	if (status == GB_CONTINUE) {
-		if (question->vram_speed)
+		/* It is then another card, whose arithmetic is not known. */
+		if (question->vram_speed) {
 			outlook.found.given.speeds.vram = question->vram_speed;
+			outlook.found.given.speeds.cycles = 0;
+		}
 		gb_judge(&outlook.found, &outlook.verdict);
 		if (question->json)
 			gb_show_json(&outlook);
