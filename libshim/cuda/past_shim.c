@@ -84,6 +84,8 @@ static void count_needed_as_deep(uintptr_t base, const ElfW(Dyn) * dynamic)
 	for (const ElfW(Dyn) *at = dynamic; at->d_tag != DT_NULL; at++)
 		if (at->d_tag == DT_STRTAB)
 			strings = at->d_un.d_ptr;
+	if (!strings)
+		return;
 	/* The loader has added the base, unless the section is read-only. */
 	if (strings < base)
 		strings += base;
