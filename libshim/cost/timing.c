@@ -13,8 +13,7 @@
 
 /* The CPU's, on either side, for each entry of the vocabulary and each token that is sampled. */
 #define SAMPLED_LOGIT 5e-9
-/* The bytes a second at which the server saves a recurrent state, into RAM that it first touches.
- */
+/* The bytes a second at which the server saves a recurrent state, into fresh RAM. */
 #define CHECKPOINT_SPEED 1.3e9
 
 /* GreenBoost's side. */
