@@ -138,7 +138,7 @@ static void shapes(void)
 
 static void written_by_a_kernel(void)
 {
-	struct blas_handle handle;
+	struct blas_handle handle = { 0 };
 	struct product p;
 
 	start();
@@ -155,7 +155,7 @@ static void written_by_a_kernel(void)
 
 static void captured(void)
 {
-	struct blas_handle handle;
+	struct blas_handle handle = { 0 };
 	CUgraphExec graph;
 	struct product p;
 
