@@ -407,7 +407,9 @@ def test_transposed_v_gets_vram_when_much_of_it_is_read(run):
 
 @pytest.mark.builds("release", "asan")
 def test_a_modest_kv_cache_gives_up_only_what_is_not_read(run):
-    assert engine(run, "kv", "modest_cache", "moe").stats["moved_bytes"] > 0
+    stats = engine(run, "kv", "modest_cache", "moe").stats
+    assert stats["peak_bytes"]["ram"] > 0
+    assert stats["moved_bytes"] > 0
 
 
 @pytest.mark.builds("release", "asan", "asan-memfd")

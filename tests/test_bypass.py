@@ -40,12 +40,18 @@ def test_a_hook_that_comes_first_is_named(run):
     assert run(LOOKUP, "allocate_by", "handle", env=off).ok().stderr == ""
 
 
-@pytest.mark.parametrize("searched", [False, True])
-def test_deep_binding_is_named(run, searched):
+def plugin_for(run, searched):
+    """What to load, and the variable with which the loader finds a bare name."""
     plugin = run.path("libs/plugin.so")
     path = f"{run.environment().get('LD_LIBRARY_PATH', '')}:{plugin.parent}"
-    command = [LOOKUP, "through_a_plugin", plugin.name if searched else plugin]
-    env = SMALL_CARD | {"LD_LIBRARY_PATH": path}
+    return plugin.name if searched else plugin, {"LD_LIBRARY_PATH": path}
+
+
+@pytest.mark.parametrize("searched", [False, True])
+def test_deep_binding_is_named(run, searched):
+    plugin, search = plugin_for(run, searched)
+    command = [LOOKUP, "through_a_plugin", plugin]
+    env = SMALL_CARD | search
     assert "is full" in run(*command, os.RTLD_NOW, env=env).ok().stderr
     [line] = run(*command, DEEP, env=env).ok().messages
     assert "plugin.so is loaded with RTLD_DEEPBIND" in line
@@ -57,10 +63,8 @@ def test_deep_binding_without_cuda_is_not(run):
 
 @pytest.mark.parametrize("searched", [False, True])
 def test_a_namespace_with_cuda_is_named(run, searched):
-    plugin = run.path("libs/plugin.so")
-    env = {"LD_LIBRARY_PATH": f"{run.environment().get('LD_LIBRARY_PATH', '')}:{plugin.parent}"}
-    result = run(LOOKUP, "through_a_namespace", plugin.name if searched else plugin, env=env)
-    [line] = result.ok().messages
+    plugin, search = plugin_for(run, searched)
+    [line] = run(LOOKUP, "through_a_namespace", plugin, env=search).ok().messages
     assert "plugin.so is loaded with dlmopen" in line
 
 

@@ -169,7 +169,7 @@ static void no_cuda(void)
 	CHECK(!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD));
 }
 
-/* Takes a library and dlopen's flags. Has the library allocate if it can, and prints the result. */
+/* Has the library allocate if it can, and prints the result. */
 static void allocate_through(void *plugin)
 {
 	CUresult (*allocate)(void);
@@ -180,6 +180,7 @@ static void allocate_through(void *plugin)
 		printf("%d\n", allocate());
 }
 
+/* Takes a library and dlopen's flags. */
 static void through_a_plugin(void)
 {
 	allocate_through(dlopen(case_arg(0), (int)case_number(1)));
