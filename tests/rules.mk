@@ -31,6 +31,7 @@ $(TEST_LIBRARIES): $(BUILD)/%.so: $(BUILD)/obj/%.o
 
 UNIT_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 $(BUILD)/tests/unit/eviction: $(call objects,$(filter libshim/accel/%,$(KERNELS)))
+$(BUILD)/tests/unit/scan: $(call objects,libshim/tiers/move_kernels.c)
 $(UNIT_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/obj/shim.a
 	@mkdir -p $(@D)
 	$(LINK) $^ -lcmocka -lm -ldl -lpthread

@@ -9,7 +9,8 @@ CARD = {"GREENBOOST_VRAM": "128M", "GREENBOOST_RAM": "320M"}
 ASYNC = pytest.param("cudaMallocAsync", marks=pytest.mark.sim_only)
 ALLOCATORS = ["native", "block", "expandable", ASYNC, "silent"]
 TABLES = ["uploaded-table", "mapped-table", "built-table"]
-MOVING = ["cuMemCreate", "cuMemMap", "cuMemcpyAsync", "cuStreamCreate"]
+MOVING = ["cuMemCreate", "cuMemMap", "cuMemcpyAsync", "cuStreamCreate", "cuEventSynchronize"]
+MOVING += ["cuMemcpyDtoHAsync_v2"]
 STREAMING = ["cuEventRecord", "cuStreamWaitEvent", "cuMemcpyDtoDAsync_v2"]
 quickly = pytest.mark.builds("release")
 
@@ -71,6 +72,42 @@ def test_a_graph_streams_although_the_weights_alone_would_fit(run):
 @quickly
 def test_paging_needs_no_spare_ram(run):
     job(run, "activations_are_paged", GREENBOOST_RAM="92M")
+
+
+@pytest.mark.builds("release", "memfd")
+def test_what_has_not_changed_is_not_written_back(run):
+    unchanged, changed = (
+        torch(run, "twins", case, "native").stats["uncopied_bytes"]
+        for case in ("unchanged", "changed")
+    )
+    assert unchanged - changed >= 48 * MIB
+
+
+@quickly
+def test_one_bit_is_a_change(run):
+    torch(run, "twins", "one_bit_changed", "native")
+
+
+@pytest.mark.builds("release", "asan", "tsan")
+@pytest.mark.parametrize("seed", sim_seeds(2))
+def test_what_leaves_is_copied_beside_kernels_that_write_it(run, seed):
+    stats = torch(run, "twins", "changed_during_the_wait", "native", SIM_SEED=seed).stats
+    assert stats["written_ahead_bytes"] > 0
+    assert stats["exit_bytes"] == NOTHING
+
+
+@pytest.mark.builds("release", "asan")
+@pytest.mark.sim_only
+def test_copies_that_outlast_the_wait_are_collected_later(run):
+    stats = torch(run, "twins", "the_wait_runs_out", "native").stats
+    assert stats["written_ahead_bytes"] > 0
+    assert stats["exit_bytes"] == NOTHING
+
+
+@quickly
+@pytest.mark.sim_only
+def test_the_ram_of_freed_activations_serves_the_next_step(run):
+    torch(run, "twins", "freed_ram_is_used_again", "native")
 
 
 @quickly

@@ -19,6 +19,8 @@
 #define RINGS 4
 /* How long another stream has to finish with a ring, in milliseconds. */
 #define MOMENT 200
+/* After so many products with nothing to copy, no copy is expected soon. */
+#define MOST_PASSED 256
 #define NOT_KNOWN UINT64_MAX
 
 enum owner {
@@ -36,6 +38,7 @@ struct gb_streamer {
 	struct gb_named_stream stream;
 	cuuint64_t capture;
 	uint64_t waited; /* for the last reader, in milliseconds */
+	size_t passed;	 /* products since the last that had a copy */
 	size_t refused;	 /* a size that it could not grow to, or 0 */
 	struct streamers *all;
 };
@@ -233,11 +236,10 @@ static struct gb_streamer *choose(struct streamers *own, CUstream stream, cuuint
 	return streamer;
 }
 
-/* A graph's weights may leave VRAM after its capture, so it copies those that are there too. */
-static bool wants_copy(const struct gb_operand *input, bool captured)
+static bool wants_copy(const struct gb_operand *input)
 {
 	return input->range.size >= GB_SMALLEST_TENSOR && input->access == GB_ACCESS_INPUT &&
-	       (input->outside || (captured && input->lasting && input->reread));
+	       (input->outside || (input->may_spill && input->reread));
 }
 
 static bool fetch(struct gb_streamer *streamer, struct gb_operand inputs[GB_INPUTS], size_t size,
@@ -253,7 +255,7 @@ static bool fetch(struct gb_streamer *streamer, struct gb_operand inputs[GB_INPU
 		grow(streamer, size);
 	room = streamer->ring.broken ? 0 : streamer->ring.buffer.size;
 	for (struct gb_operand *input = inputs; input < inputs + GB_INPUTS; input++) {
-		if (!wants_copy(input, captured) || gb_ring_room_for(input->range) > room)
+		if (!wants_copy(input) || gb_ring_room_for(input->range) > room)
 			continue;
 		room -= gb_ring_room_for(input->range);
 		written = max_size(written, input->written);
@@ -275,8 +277,8 @@ static void pass(struct streamers *own, uint64_t written, CUstream stream, cuuin
 {
 	struct gb_streamer *streamer = find(own, capture ? CAPTURE : EAGER, capture);
 
-	if (streamer && !streamer->ring.broken && streamer->ctx == gb_current_context() &&
-	    gb_is_stream(streamer->stream, stream))
+	if (streamer && streamer->passed++ < MOST_PASSED && !streamer->ring.broken &&
+	    streamer->ctx == gb_current_context() && gb_is_stream(streamer->stream, stream))
 		gb_ring_pass(&streamer->ring, written, stream);
 }
 
@@ -289,7 +291,7 @@ struct gb_streamer *gb_stream_inputs(struct gb_operand inputs[GB_INPUTS], CUstre
 	CUdevice dev;
 
 	for (int i = 0; i < GB_INPUTS; i++)
-		size += wants_copy(&inputs[i], capture) ? gb_ring_room_for(inputs[i].range) : 0;
+		size += wants_copy(&inputs[i]) ? gb_ring_room_for(inputs[i].range) : 0;
 	if (capture == NOT_KNOWN || gb_cu.cuCtxGetDevice(&dev) || dev >= GB_MAX_DEVICES)
 		return NULL;
 	own = &all[dev];
@@ -313,7 +315,7 @@ struct gb_streamer *gb_stream_inputs(struct gb_operand inputs[GB_INPUTS], CUstre
 void gb_streamed_read(struct gb_streamer *streamer, CUstream stream)
 {
 	gb_ring_read(&streamer->ring, stream);
-	streamer->waited = 0;
+	streamer->waited = streamer->passed = 0;
 	gb_unlock(&streamer->all->lock);
 }
 

@@ -15,6 +15,8 @@
 /* It does so for at most so many budgets at once, and then for this fraction of the clock. */
 #define MOST_DEBT 2
 #define TIDYING_SHARE 16
+/* A graph's weights are streamed if they would spill with this fraction of the budget gone. */
+#define GRAPH_MARGIN_SHARE 4
 
 struct named {
 	struct gb_live_tensor *tensor;
@@ -36,7 +38,7 @@ static struct pager {
 	uint64_t reviewed;
 	size_t debt, waste; /* see may_tidy() */
 	bool missed;	    /* since then, something has been streamed or read in place */
-	bool wanted;	    /* the work in hand waits for a page-in */
+	size_t wanted;	    /* bytes that the work in hand waits for */
 	bool graphs_moved;  /* what graphs use may be outside VRAM, or outranked */
 	bool has_graphs;
 } pagers[GB_MAX_DEVICES];
@@ -172,7 +174,7 @@ static void want(struct gb_extent *extent, const struct gb_use_clock *clock)
 	if (extent->asked && clock->now - extent->asked < clock->window)
 		return;
 	extent->asked = clock->now;
-	pagers[extent->region->dev->ordinal].wanted = true;
+	pagers[extent->region->dev->ordinal].wanted += extent->size;
 }
 
 static void use_extents(const struct named *named, enum gb_use_kind kind, bool captured)
@@ -198,6 +200,24 @@ static void use_extents(const struct named *named, enum gb_use_kind kind, bool c
 	pager->graphs_moved |= captured;
 }
 
+/*
+ * A graph copies those of its weights that may spill later, at a cost of ring and time. The others
+ * are read in place, and are made the last to leave.
+ */
+static bool secure_for_graph(const struct gb_device *dev, struct gb_range range)
+{
+	size_t safe = sub_floor(dev->ranking.held[GB_VRAM], dev->budget / GRAPH_MARGIN_SHARE), part;
+	struct gb_range rest = range;
+	struct gb_extent *extent;
+
+	while ((extent = next_extent(&rest, &part)))
+		if (extent->piece.size && gb_ranking_start(&dev->ranking, &extent->piece) >= safe)
+			return false;
+	while ((extent = next_extent(&range, &part)))
+		gb_use_keep_longest(&extent->use);
+	return true;
+}
+
 static void use(const struct naming *naming, const struct named *named)
 {
 	struct gb_live_tensor *tensor = named->tensor;
@@ -211,8 +231,9 @@ static void use(const struct naming *naming, const struct named *named)
 		kind = GB_USE_OTHER;
 	use_extents(named, kind, naming->captured);
 	if (input) {
-		input->lasting = kind != GB_USE_WORK && tensor->use.number;
 		input->outside = kind != GB_USE_WORK ? spilled_in(input->range) : 0;
+		input->may_spill = naming->captured && kind != GB_USE_WORK && tensor->use.number &&
+				   !input->outside && !secure_for_graph(named->dev, input->range);
 	} else if (kind != GB_USE_WORK && named->returned && !naming->captured &&
 		   (named->access == GB_ACCESS_ONCE || !gb_use_is_sparse(size, naming->fresh))) {
 		gb_stats.in_place_bytes += spilled_in(tensor->range);
@@ -221,7 +242,7 @@ static void use(const struct naming *naming, const struct named *named)
 
 static bool is_vacant(const struct gb_extent *extent)
 {
-	struct gb_range range = { extent->region->range.start + extent->offset, extent->size };
+	struct gb_range range = { gb_extent_address(extent), extent->size };
 	bool vacant;
 
 	gb_lock(&gb_tensors_lock);
@@ -236,7 +257,7 @@ static void rerank_extent(struct gb_extent *extent, const struct gb_use_clock *c
 		.spilled = is_spilled(extent),
 		.vacant = !extent->use.gap && gb_use_is_absent(clock, &extent->use) &&
 			  is_vacant(extent),
-		.waits = is_spilled(extent) && !tidies && extent->use.kind != GB_USE_WORK,
+		.waits = is_spilled(extent) && !tidies && !extent->asked,
 	};
 	struct gb_standing standing = gb_use_standing(clock, &extent->use, situation);
 
@@ -260,10 +281,11 @@ static void rerank(struct gb_device *dev, bool tidies)
 				rerank_extent(extent, clock, tidies);
 }
 
-/* The bytes that are outside VRAM, and outrank some that are in it. */
+/* The bytes that are outside VRAM, and outrank some that are in it or could have what is free. */
 static size_t misplaced(const struct gb_device *dev)
 {
-	size_t end = dev->ranking.held[GB_VRAM], bytes = 0;
+	size_t unused = sub_floor(dev->budget, dev->vram + dev->slack + dev->extent);
+	size_t end = dev->ranking.held[GB_VRAM] + unused, bytes = 0;
 	const struct gb_piece *piece;
 
 	while ((piece = gb_ranking_misplaced(&dev->ranking, 0, &end, GB_VRAM)))
@@ -310,17 +332,22 @@ static void act(struct gb_device *dev)
 		return;
 	if (!tidies)
 		rerank(dev, false);
+	dev->asked = tidies ? 0 : dev->asked + pager->wanted;
 	gb_rebalance_soon(dev);
 	pager->graphs_moved = pager->has_graphs;
-	pager->wanted = false;
+	pager->wanted = 0;
 }
 
-/* A hook can be re-entered from inside the gate, where it must not wait for gb_core_lock. */
-static void announce_barrier(CUstream stream)
+static void announce_briefly(CUstream stream, bool closed)
 {
 	gb_lock(&gb_tensors_lock);
-	gb_submission_begin(stream, false);
+	gb_submission_begin(stream, closed);
 	gb_unlock(&gb_tensors_lock);
+}
+
+static bool names_nothing(const struct gb_work *work)
+{
+	return !work->word_count && !work->output.size && (work->known || !work->input_count);
 }
 
 void gb_paging_announce(const struct gb_work *work)
@@ -329,8 +356,10 @@ void gb_paging_announce(const struct gb_work *work)
 	uint64_t serial;
 	bool closed;
 
-	if (gb_gate_is_held() || (!work->word_count && !work->closed)) {
-		announce_barrier(work->stream);
+	/* A hook can be re-entered from inside the gate, where it must not wait for gb_core_lock.
+	 */
+	if (gb_gate_is_held() || names_nothing(work)) {
+		announce_briefly(work->stream, work->closed && !gb_gate_is_held());
 		return;
 	}
 	naming.count = naming.fresh = 0;

@@ -41,8 +41,8 @@ struct gb_operand {
 
 	/* What gb_paging_announce() has found. */
 	enum gb_access access; /* GB_ACCESS_ANY if it is in no tensor */
-	bool lasting;
-	size_t outside; /* its bytes that have spilled, and will not be paged in */
+	bool may_spill;	       /* before the graph that is being captured is launched */
+	size_t outside;	       /* its bytes that have spilled, and will not be paged in */
 	/* The serial numbers of the last barrier, and of the last work that may have written it. */
 	uint64_t barrier, written;
 };

@@ -111,7 +111,26 @@ static size_t cut_zones(struct gb_plan *plan, struct gb_limits limits, size_t ra
 
 static size_t ram_room(const struct gb_device *dev, const struct gb_region *incoming)
 {
-	return dev->pages && !incoming ? gb_ram_room_lately(dev) : gb_ram_room(dev);
+	bool is_covered = !incoming || (incoming->paged && incoming->range.size <= dev->spare_ram);
+
+	return dev->pages && is_covered ? gb_ram_room_lately(dev) : gb_ram_room(dev);
+}
+
+/*
+ * VRAM that a framework has just freed is mostly wanted again by its next few tensors. So a plan
+ * for one of those leaves the rest of it empty, unless RAM is short.
+ */
+static void take_only_what_is_needed(struct gb_limits *limits, const struct gb_device *dev,
+				     const struct gb_region *incoming)
+{
+	const size_t *held = dev->ranking.held;
+	size_t unused = sub_floor(limits->vram, held[GB_VRAM] + held[GB_NOWHERE] + dev->asked);
+
+	if (!(incoming ? incoming->paged : dev->asked) || !dev->pages ||
+	    !LIST_EMPTY(&dev->described))
+		return;
+	limits->vram -= unused;
+	limits->overdraft += unused;
 }
 
 void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_region *incoming,
@@ -123,6 +142,7 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 	size_t held, room, ram;
 
 	drop_fixed(dev);
+	take_only_what_is_needed(&limits, dev, incoming);
 	plan->dev = dev;
 	held = dev->ranking.held[GB_RAM] + disk.yielding;
 	room = sub_floor(held + ram_room(dev, incoming), disk.required);
@@ -219,23 +239,27 @@ static bool move_misplaced(const struct gb_plan *plan, const atomic_bool *cancel
 	return moved;
 }
 
-/* Where an exchange has got to in one zone. @next did not fit into the last wave. */
+/* Where an exchange has got to in one zone. @next has found no room yet. */
 struct cursor {
 	struct gb_zone zone;
 	size_t end;
 	struct gb_piece *next;
 };
 
-static void fill_wave(const struct gb_plan *plan, struct gb_exchange *exchange,
-		      struct cursor *cursor)
+static bool start_next(const struct gb_plan *plan, struct gb_exchange *exchange,
+		       struct cursor *cursor)
 {
 	while (cursor->next || (cursor->next = next_to_move(plan, &cursor->zone, &cursor->end))) {
 		struct gb_extent *extent = container_of(cursor->next, struct gb_extent, piece);
+		bool suits = gb_extent_is_exchangeable(extent);
 
-		if (gb_exchange_suits(exchange, extent) && !gb_exchange_add(exchange, extent))
-			return;
+		if (suits && !gb_exchange_start(exchange, extent))
+			return false;
 		cursor->next = NULL;
+		if (suits)
+			return true;
 	}
+	return false;
 }
 
 /* Paged memory moves in every step, so it has a faster way. That knows of no lenders. */
@@ -249,10 +273,13 @@ static void exchange_misplaced(const struct gb_plan *plan, const atomic_bool *ca
 	if (!gb_paged_regions || plan->dev->loan_count || !gb_plan_needs_pause(plan) ||
 	    !gb_exchange_begin(&exchange, plan->dev))
 		return;
-	do {
-		fill_wave(plan, &exchange, &in);
-		fill_wave(plan, &exchange, &out);
-	} while (gb_exchange_flush(&exchange) && !(cancelled && *cancelled));
+	while (!(cancelled && *cancelled)) {
+		bool started = start_next(plan, &exchange, &in);
+
+		started |= start_next(plan, &exchange, &out);
+		if (!started && !gb_exchange_finish_one(&exchange))
+			break;
+	}
 	gb_exchange_end(&exchange);
 }
 

@@ -10,6 +10,7 @@
 #include "budget/shrinker.h"
 #include "budget/spares.h"
 #include "cuda/captures.h"
+#include "memory/write_ahead.h"
 #include "status/progress.h"
 #include "status/publish.h"
 
@@ -66,6 +67,7 @@ static void follow_fresh_plan(struct gb_device *dev, bool grow, bool urgent)
 	dev->budget = min_size(budget, gb_ceiling(dev));
 	gb_plan_make(&plan, dev, NULL, true);
 	gb_plan_carry_out(&plan, grow, &gb_exiting);
+	dev->asked = 0;
 	if (grow)
 		gb_balances[dev->ordinal].sized = newest_region(dev);
 	note_result(dev, before, urgent);
@@ -84,7 +86,7 @@ void gb_rebalance(struct gb_device *dev, bool at_launch, enum gb_patience patien
 		gb_rebalance_begins(dev, true);
 		return;
 	}
-	err = gb_pause(dev, patience);
+	err = gb_pause_to_evict(dev, patience, dev->ranking.held[GB_VRAM]);
 	if (err) {
 		if (err != CUDA_ERROR_NOT_READY)
 			gb_rebalance_failed(dev);

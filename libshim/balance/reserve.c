@@ -10,6 +10,7 @@
 #include "budget/shrinker.h"
 #include "budget/spares.h"
 #include "memory/extent.h"
+#include "memory/write_ahead.h"
 
 void gb_reclaim(struct gb_device *dev, enum gb_patience patience)
 {
@@ -66,11 +67,11 @@ static bool plan_fits(struct gb_plan *plan, struct gb_device *dev, const struct 
 	return plan->cut.fits && (!plan->more_ram || gb_ram_promise(plan->more_ram));
 }
 
-/* A framework's job that fits has nothing to rebalance, and so should not wait for a pause. */
-static bool is_plain_fit(const struct gb_plan *plan, const struct gb_need *need)
+/* A framework allocates often, and should not wait for a pause that has nothing to do. */
+static bool is_settled(const struct gb_plan *plan, const struct gb_need *need)
 {
-	return need->region && need->region->paged && !gb_has_spilled() &&
-	       plan->cut.resident == gb_ranking_size(&plan->dev->ranking);
+	return need->region && need->region->paged && LIST_EMPTY(&plan->dev->described) &&
+	       !gb_plan_needs_pause(plan);
 }
 
 /* What is needed is in the ranking. */
@@ -80,7 +81,8 @@ static bool make_room(struct gb_plan *plan, struct gb_device *dev, const struct 
 	size_t before = dev->vram;
 	bool fits = plan_fits(plan, dev, need);
 
-	if (fits && gb_plan_needs_pause(plan) && !gb_pause(dev, patience)) {
+	if (fits && gb_plan_needs_pause(plan) &&
+	    !gb_pause_to_evict(dev, patience, plan->cut.resident)) {
 		/*
 		 * Other threads may have captured graphs until the gate closed, which fixes memory.
 		 */
@@ -91,7 +93,7 @@ static bool make_room(struct gb_plan *plan, struct gb_device *dev, const struct 
 	}
 	if (dev->vram < before)
 		gb_program_took_vram(dev);
-	if (fits && !is_plain_fit(plan, need))
+	if (fits && !is_settled(plan, need))
 		gb_rebalance_soon(dev);
 	return fits;
 }

@@ -13,6 +13,8 @@
 struct gb_stats {
 	atomic_size_t disk_read, disk_read_ahead, disk_written, disk_returned;
 	atomic_size_t moved_bytes, refused;
+	atomic_size_t uncopied_bytes;	   /* of the moved ones, which RAM held already */
+	atomic_size_t written_ahead_bytes; /* to RAM, beside the program's kernels */
 	atomic_size_t streamed_bytes, in_place_bytes; /* the second is an estimate */
 	atomic_size_t staged, prefetched, cached, gathered, in_place;
 	atomic_size_t probation_passed, probation_failed;

@@ -115,6 +115,7 @@ struct gb_device {
 	atomic_bool ranking_is_stale; /* it has extents that a capture has since fixed in RAM */
 	struct gb_garbage *garbage;
 	bool pages;		   /* an exchange has moved its memory */
+	size_t asked;		   /* the next rebalance is only to page in so many bytes; or 0 */
 	struct gb_use_clock clock; /* see balance/paging.h */
 
 	/* See balance/graphs.h. These are used inside the gate too. */

@@ -22,6 +22,7 @@
 #define WAIT_AT_LENGTH 30
 /* In milliseconds. */
 #define GLANCE 20
+#define BEFORE_PASTIME 1
 /* Waits are counted by a hash of their context. */
 #define WAIT_COUNTS 61
 #define POLLS_A_SECOND 100
@@ -246,7 +247,8 @@ static bool resumes_by(struct timespec limit)
 	return true;
 }
 
-static CUresult drain_by(const struct gb_device *dev, struct timespec limit)
+static CUresult drain_by(const struct gb_device *dev, struct timespec limit,
+			 struct gb_pastime *pastime)
 {
 	struct waiter *waiter = &waiters[dev->ordinal];
 	struct drain *drain;
@@ -266,6 +268,9 @@ static CUresult drain_by(const struct gb_device *dev, struct timespec limit)
 		run_drain(drain);
 	else
 		pthread_detach(thread);
+	if (pastime && !ends_by(waiter, gb_from_now(BEFORE_PASTIME)))
+		while (waiter->waiting && pastime->step(pastime))
+			;
 	if (ends_by(waiter, limit))
 		return waiter->result;
 	waiter->abandoned = true;
@@ -305,10 +310,11 @@ static void wait_ran_out(const struct gb_device *dev, enum gb_patience patience)
 	waiter->rests_until = gb_now() + (uint64_t)waiter->seconds * GB_SECOND;
 }
 
-static CUresult drain_gpu(const struct gb_device *dev, enum gb_patience patience)
+static CUresult drain_gpu(const struct gb_device *dev, enum gb_patience patience,
+			  struct gb_pastime *pastime)
 {
 	struct waiter *waiter = &waiters[dev->ordinal];
-	CUresult err = drain_by(dev, wait_limit(dev, patience));
+	CUresult err = drain_by(dev, wait_limit(dev, patience), pastime);
 
 	if (err == CUDA_ERROR_NOT_READY)
 		wait_ran_out(dev, patience);
@@ -317,7 +323,8 @@ static CUresult drain_gpu(const struct gb_device *dev, enum gb_patience patience
 	return err;
 }
 
-CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
+CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience,
+		  struct gb_pastime *pastime)
 {
 	CUresult err;
 
@@ -334,7 +341,7 @@ CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
 	}
 	/* A capture may have begun while the gate was closing. From here on, none can. */
 	err = gb_any_capture_open() ? CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED :
-				      drain_gpu(dev, patience);
+				      drain_gpu(dev, patience, pastime);
 	if (err)
 		gb_gate_open();
 	return err;
@@ -343,7 +350,7 @@ CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience)
 CUresult gb_selftest_begin(const struct gb_device *dev, enum gb_patience patience)
 {
 	if (!gb_unhooked)
-		return gb_drain(dev, patience);
+		return gb_drain(dev, patience, NULL);
 	gb_gate_enter();
 	return CUDA_SUCCESS;
 }

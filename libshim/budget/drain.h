@@ -15,6 +15,14 @@ enum gb_patience {
 	GB_AT_LENGTH,	  /* for half a minute, because the program's call fails otherwise */
 };
 
+/*
+ * Work for a thread that would only be waiting. It takes short steps, with the gate closed, until
+ * one returns false or the GPU is at rest. What it has queued may outlast the wait.
+ */
+struct gb_pastime {
+	bool (*step)(struct gb_pastime *pastime);
+};
+
 /* False if such a wait would be refused at once. Takes no lock. */
 bool gb_may_wait(CUdevice ordinal, enum gb_patience patience);
 
@@ -22,9 +30,10 @@ bool gb_may_wait(CUdevice ordinal, enum gb_patience patience);
  * Closes the gate, once more if the thread already has, and waits for each context that can be
  * using the device's memory, and for the thread's own. Only after success does the caller open the
  * gate. Returns CUDA_ERROR_NOT_READY if time ran out, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED if the
- * wait would break a capture, and the driver's error if a context is lost.
+ * wait would break a capture, and the driver's error if a context is lost. @pastime may be NULL.
  */
-CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience);
+CUresult gb_drain(const struct gb_device *dev, enum gb_patience patience,
+		  struct gb_pastime *pastime);
 
 /*
  * The same around a self-test, in which the driver waits for the whole GPU. Without the hooks a

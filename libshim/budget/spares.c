@@ -6,18 +6,24 @@
 #include "budget/accounts.h"
 #include "budget/backends.h"
 
-#define MOST_SPARES 256
-/* Of the budget of VRAM, at most. Tensors of other sizes need them when the phase changes. */
-#define SPARE_SHARE 4
-#define LIFE ((uint64_t)30 * GB_SECOND)
+#define MOST_SPARES 1024
+/* With no move, they last so long in a program that works, as through an image, and one that rests.
+ */
+#define LIFE ((uint64_t)300 * GB_SECOND)
+#define IDLE_LIFE ((uint64_t)30 * GB_SECOND)
 /* For which a probe of the machine's RAM holds, in milliseconds. */
 #define LATELY 200
 
+struct spare {
+	struct gb_backing backing;
+	struct gb_twin twin;
+};
+
 static struct spares {
-	struct gb_backing list[MOST_SPARES]; /* the oldest first */
+	struct spare list[MOST_SPARES]; /* the oldest first */
 	size_t count;
-	uint64_t changed; /* by gb_now() */
-	uint64_t probed;
+	uint64_t changed, worked, probed; /* by gb_now() */
+	uint64_t clock;			  /* the device's, when it had last @worked */
 	size_t reach; /* the RAM that the process held then, and the room that was left */
 } all[GB_MAX_DEVICES];
 
@@ -36,11 +42,11 @@ static size_t ram_in(const struct gb_backing *backing)
 static struct gb_backing take_at(struct gb_device *dev, size_t index)
 {
 	struct spares *spares = &all[dev->ordinal];
-	struct gb_backing backing = spares->list[index];
+	struct gb_backing backing = spares->list[index].backing;
 
 	gb_assert_held(GB_RANK_CORE);
 	memmove(&spares->list[index], &spares->list[index + 1],
-		(--spares->count - index) * sizeof(backing));
+		(--spares->count - index) * sizeof(spares->list[0]));
 	dev->spare_ram -= ram_in(&backing);
 	gb_spare_ram -= ram_in(&backing);
 	return backing;
@@ -59,7 +65,7 @@ bool gb_spare_drop(struct gb_device *dev, enum gb_place place)
 	const struct spares *spares = &all[dev->ordinal];
 
 	for (size_t i = 0; i < spares->count; i++) {
-		if (place_of(&spares->list[i]) == place) {
+		if (place_of(&spares->list[i].backing) == place) {
 			drop_at(dev, i);
 			return true;
 		}
@@ -67,36 +73,71 @@ bool gb_spare_drop(struct gb_device *dev, enum gb_place place)
 	return false;
 }
 
-void gb_spare_put(struct gb_device *dev, const struct gb_backing *backing)
+void gb_spare_put(struct gb_device *dev, const struct gb_backing *backing, struct gb_twin twin)
 {
 	struct spares *spares = &all[dev->ordinal];
 
 	if (spares->count == MOST_SPARES)
 		drop_at(dev, 0);
-	spares->list[spares->count++] = *backing;
-	spares->changed = gb_now();
+	for (size_t i = 0; twin.of && i < spares->count; i++)
+		if (spares->list[i].twin.of == twin.of)
+			spares->list[i].twin = (struct gb_twin){ 0 };
+	spares->list[spares->count++] = (struct spare){ *backing, twin };
+	spares->changed = spares->worked = gb_now();
 	dev->spare_ram += ram_in(backing);
 	gb_spare_ram += ram_in(backing);
-	while (dev->spare_ram > dev->budget / SPARE_SHARE)
+	/* No more than all of the VRAM can have to leave. */
+	while (dev->spare_ram > dev->budget)
 		gb_spare_drop(dev, GB_RAM);
 }
 
-bool gb_spare_take(struct gb_device *dev, enum gb_place place, size_t size, bool may_be_registered,
-		   struct gb_backing *backing)
+/* The higher, the better it meets the wish. 0 if it does not. */
+static int merit(const struct spare *spare, struct gb_spare_wish wish)
 {
-	const struct spares *spares = &all[dev->ordinal];
+	if (place_of(&spare->backing) != wish.place || spare->backing.size != wish.size ||
+	    (wish.unregistered && spare->backing.tier->registered))
+		return 0;
+	if (!spare->twin.of)
+		return 3;
+	return spare->twin.of == wish.of ? 4 : 2 - spare->twin.weights;
+}
 
-	for (size_t i = spares->count; i--;) {
-		const struct gb_backing *spare = &spares->list[i];
+static struct spare *best_for(struct spares *spares, struct gb_spare_wish wish)
+{
+	struct spare *best = NULL;
+	int most = 0;
 
-		if (place_of(spare) == place && spare->size == size &&
-		    (may_be_registered || !spare->tier->registered)) {
-			*backing = take_at(dev, i);
-			backing->peers = gb_peer_mask(dev);
-			return true;
-		}
+	for (struct spare *spare = spares->list; spare < spares->list + spares->count; spare++) {
+		int found = merit(spare, wish);
+
+		best = found > most ? spare : best;
+		most = found > most ? found : most;
 	}
-	return false;
+	return best;
+}
+
+static struct gb_twin twin_in(const struct spare *spare, struct gb_spare_wish wish)
+{
+	return spare && spare->twin.of == wish.of ? spare->twin : (struct gb_twin){ 0 };
+}
+
+struct gb_twin gb_twin_of(struct gb_device *dev, struct gb_spare_wish wish)
+{
+	return twin_in(best_for(&all[dev->ordinal], wish), wish);
+}
+
+bool gb_spare_take(struct gb_device *dev, struct gb_spare_wish wish, struct gb_backing *backing,
+		   struct gb_twin *twin)
+{
+	struct spares *spares = &all[dev->ordinal];
+	const struct spare *best = best_for(spares, wish);
+
+	*twin = twin_in(best, wish);
+	if (!best)
+		return false;
+	*backing = take_at(dev, (size_t)(best - spares->list));
+	backing->peers = gb_peer_mask(dev);
+	return true;
 }
 
 size_t gb_ram_room_lately(const struct gb_device *dev)
@@ -110,18 +151,26 @@ size_t gb_ram_room_lately(const struct gb_device *dev)
 	return sub_floor(spares->reach, gb_accounts.ram.now);
 }
 
-/* With nothing left in RAM, nothing will be paged in either. */
 void gb_spares_yield(struct gb_device *dev, size_t size)
 {
-	size_t room = 0;
+	size_t room = dev->spare_ram ? dev->spare_ram + gb_ram_room_lately(dev) : 0;
 
-	if (dev->spare_ram && dev->ranking.held[GB_RAM])
-		room = dev->spare_ram + (size ? gb_ram_room(dev) : gb_ram_room_lately(dev));
+	/* Where RAM is ample, a moment cannot have changed the answer. */
+	if (size && dev->spare_ram > sub_floor(room, size) / 4)
+		room = dev->spare_ram + gb_ram_room(dev);
 	while (dev->spare_ram > sub_floor(room, size) / 2)
 		gb_spare_drop(dev, GB_RAM);
 }
 
 void gb_spares_age(struct gb_device *dev)
 {
-	gb_spares_yield(dev, gb_now() - all[dev->ordinal].changed > LIFE ? SIZE_MAX : 0);
+	struct spares *spares = &all[dev->ordinal];
+	uint64_t now = gb_now();
+	bool old;
+
+	if (spares->clock != dev->clock.now)
+		spares->worked = now;
+	spares->clock = dev->clock.now;
+	old = now - spares->changed > LIFE || now - spares->worked > IDLE_LIFE;
+	gb_spares_yield(dev, old ? SIZE_MAX : 0);
 }

@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "base/stats.h"
 
-/* A launch with more words that could be pointers is not closed. */
-#define MOST_WORDS 192
+/* That is 4 KiB of parameters. A launch with more words that could be pointers is not closed. */
+#define MOST_WORDS 512
 /* No GPU's address is outside these, and most other pairs of integers are. */
 #define LOWEST_ADDRESS ((CUdeviceptr)1 << 32)
 #define HIGHEST_ADDRESS ((CUdeviceptr)1 << 57)
@@ -88,15 +88,17 @@ static void read_call(struct gb_work *work, CUdeviceptr words[MOST_WORDS],
 		      const struct gb_call *call, const void *caller)
 {
 	work->closed = current || is_closed(call->signature, caller);
-	work->access = access_of(call->signature->name);
 	gb_for_each_word(word, call) {
-		if (word.value < LOWEST_ADDRESS || word.value >= HIGHEST_ADDRESS)
+		if (word.value < LOWEST_ADDRESS || word.value >= HIGHEST_ADDRESS ||
+		    !gb_may_name_a_tensor(word.value))
 			continue;
 		if (work->word_count < MOST_WORDS)
 			words[work->word_count++] = word.value;
 		else
 			work->closed = false;
 	}
+	if (work->word_count)
+		work->access = access_of(call->signature->name);
 }
 
 static struct gb_work work_on(CUstream stream, const CUdeviceptr *words)

@@ -1,35 +1,48 @@
 /*
  * RAM takes half as long to map as to fill, so it is mapped only once, at the extent's own address.
  * It is the VRAM that gets a second one for the copy.
+ *
+ * A kernel makes the copies to RAM. While the copy engine makes one, every mapping takes a
+ * millisecond, which is thirty times as long as otherwise.
  */
 #include "memory/exchange.h"
 
+#include "base/stats.h"
 #include "budget/accounts.h"
 #include "budget/loans.h"
-#include "budget/spares.h"
 #include "memory/extent.h"
+#include "policy/sizes.h"
+#include "tiers/move.h"
 
-/* The slack holds so many, so the first wave can come in before anything has left. */
-#define WAVE_EXTENTS 4
-/* An expandable segment's pieces have 20 MiB, whatever the size of the shim's own. */
-#define LEAST_WAVE (40 * MiB)
+enum {
+	OUT,
+	IN,
+	DIGESTS
+};
 
 static bool comes_in(const struct gb_extent *extent)
 {
 	return extent->backing.tier != &gb_tier_vram;
 }
 
-static CUdeviceptr address_of(const struct gb_extent *extent)
+bool gb_extent_is_exchangeable(const struct gb_extent *extent)
 {
-	return extent->region->range.start + extent->offset;
+	return extent->region->paged && extent->region->ctx == gb_current_context() &&
+	       extent->size <= GB_LARGEST_EXTENT;
 }
 
 void gb_exchange_end(struct gb_exchange *exchange)
 {
+	while (exchange->finished < exchange->started)
+		gb_exchange_finish_one(exchange);
+	for (size_t i = 0; i < GB_CROSSINGS; i++)
+		if (exchange->crossings[i].copied)
+			gb_cu.cuEventDestroy_v2(exchange->crossings[i].copied);
 	for (size_t i = 0; i < ARRAY_SIZE(exchange->streams); i++)
 		if (exchange->streams[i])
 			gb_cu.cuStreamDestroy_v2(exchange->streams[i]);
-	gb_cu.cuMemAddressFree(exchange->windows, 2 * exchange->wave);
+	gb_arena_release(&exchange->sums);
+	gb_cu.cuMemAddressFree(exchange->windows, GB_CROSSINGS * GB_LARGEST_EXTENT);
 	while (gb_spare_drop(exchange->dev, GB_VRAM))
 		;
 	gb_spares_yield(exchange->dev, 0);
@@ -42,11 +55,9 @@ bool gb_exchange_begin(struct gb_exchange *exchange, struct gb_device *dev)
 	if (!dev->pages)
 		gb_ram_speed(dev);
 	dev->pages = true;
-	*exchange = (struct gb_exchange){
-		.dev = dev,
-		.wave = round_up(max_size(WAVE_EXTENTS * dev->extent, LEAST_WAVE), dev->granule),
-	};
-	if (gb_cu.cuMemAddressReserve(&exchange->windows, 2 * exchange->wave, dev->granule, 0, 0))
+	*exchange = (struct gb_exchange){ .dev = dev };
+	if (gb_cu.cuMemAddressReserve(&exchange->windows, GB_CROSSINGS * GB_LARGEST_EXTENT,
+				      dev->granule, 0, 0))
 		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(exchange->streams); i++) {
 		if (gb_cu.cuStreamCreate(&exchange->streams[i], CU_STREAM_NON_BLOCKING)) {
@@ -58,19 +69,37 @@ bool gb_exchange_begin(struct gb_exchange *exchange, struct gb_device *dev)
 	return true;
 }
 
-bool gb_exchange_suits(const struct gb_exchange *exchange, const struct gb_extent *extent)
+/* For an extent that is in VRAM. Returns all zeros if that fails. */
+static struct gb_twin twin_for(struct gb_exchange *exchange, const struct gb_extent *extent)
 {
-	return extent->region->paged && extent->region->ctx == gb_current_context() &&
-	       extent->size <= exchange->wave;
+	struct gb_twin twin = gb_extent_twin(extent);
+	struct gb_scan scan = { .src = twin.of, .size = extent->size };
+
+	if (!gb_arena_grow(&exchange->sums, exchange->dev, GB_SCAN_BLOCKS * sizeof(twin.sum)))
+		return (struct gb_twin){ 0 };
+	scan.sums = exchange->sums.base;
+	if (gb_scan_launch(&scan, exchange->streams[DIGESTS]) ||
+	    gb_scan_result(&scan, exchange->streams[DIGESTS], &twin.sum))
+		return (struct gb_twin){ 0 };
+	return twin;
+}
+
+static bool still_equals(struct gb_exchange *exchange, const struct gb_extent *extent,
+			 struct gb_twin twin)
+{
+	struct gb_twin now = twin.of ? twin_for(exchange, extent) : twin;
+
+	return now.of && now.sum.low == twin.sum.low && now.sum.high == twin.sum.high;
 }
 
 /* Gets @crossing memory in @place that is not mapped. Spares of other sizes make way for it. */
-static bool get_fresh(struct gb_device *dev, struct gb_crossing *crossing, enum gb_place place)
+static bool get_fresh(struct gb_device *dev, struct gb_crossing *crossing, enum gb_place place,
+		      struct gb_twin *twin)
 {
 	const struct gb_extent *extent = crossing->extent;
 	struct gb_backing *fresh = &crossing->fresh;
 
-	if (gb_spare_take(dev, place, extent->size, !extent->keeps_kind, fresh))
+	if (gb_spare_take(dev, gb_extent_wish(extent, place), fresh, twin))
 		return true;
 	while (gb_extent_back_in(extent, place, fresh, crossing->window))
 		if (!gb_spare_drop(dev, place))
@@ -88,7 +117,7 @@ static CUresult start_in(const struct gb_crossing *crossing, CUstream stream)
 
 	if (err)
 		return err;
-	err = gb_cu.cuMemcpyAsync(crossing->window, address_of(crossing->extent), vram->size,
+	err = gb_cu.cuMemcpyAsync(crossing->window, gb_extent_address(crossing->extent), vram->size,
 				  stream);
 	if (err)
 		vram->tier->unmap(vram, crossing->window);
@@ -98,75 +127,102 @@ static CUresult start_in(const struct gb_crossing *crossing, CUstream stream)
 static CUresult start_out(const struct gb_crossing *crossing, CUstream stream)
 {
 	const struct gb_backing *vram = &crossing->extent->backing;
-	CUdeviceptr addr = address_of(crossing->extent);
-	CUresult err = vram->tier->map(vram, crossing->window);
+	struct gb_scan copy = { crossing->window, vram->size, gb_extent_address(crossing->extent),
+				0 };
+	CUresult err = vram->tier->map(vram, copy.src);
 
 	if (err)
 		return err;
-	err = gb_remap(vram, &crossing->fresh, addr);
+	err = gb_remap(vram, &crossing->fresh, copy.dst);
 	if (!err) {
-		err = gb_cu.cuMemcpyAsync(addr, crossing->window, vram->size, stream);
+		err = gb_scan_launch(&copy, stream);
 		if (err)
-			gb_remap(&crossing->fresh, vram, addr);
+			gb_remap(&crossing->fresh, vram, copy.dst);
 	}
 	if (err)
-		vram->tier->unmap(vram, crossing->window);
+		vram->tier->unmap(vram, copy.src);
 	return err;
 }
 
-bool gb_exchange_add(struct gb_exchange *exchange, struct gb_extent *extent)
-{
-	struct gb_crossing *crossing = &exchange->crossings[exchange->count];
-	bool in = comes_in(extent);
-
-	/* Half of a wave is kept for those that leave, which are added second. */
-	if (exchange->count >= GB_WAVE_MOVES / (in ? 2 : 1) ||
-	    exchange->bytes[in] + extent->size > exchange->wave)
-		return false;
-	crossing->extent = extent;
-	crossing->window = exchange->windows + exchange->bytes[0] + exchange->bytes[1];
-	if (!get_fresh(exchange->dev, crossing, in ? GB_VRAM : GB_RAM))
-		return false;
-	if ((in ? start_in : start_out)(crossing, exchange->streams[in])) {
-		gb_spare_put(exchange->dev, &crossing->fresh);
-		return false;
-	}
-	exchange->bytes[in] += extent->size;
-	exchange->count++;
-	return true;
-}
-
-static bool finish(struct gb_device *dev, const struct gb_crossing *crossing, bool copied)
+/* Whichever of its two backings the extent is left without becomes a spare. */
+static void settle(struct gb_exchange *exchange, const struct gb_crossing *crossing, bool moved)
 {
 	struct gb_extent *extent = crossing->extent;
-	struct gb_backing old = extent->backing;
-	bool in = comes_in(extent), moved = copied;
+	struct gb_backing unused = moved ? extent->backing : crossing->fresh;
+	bool came_in = moved && comes_in(extent);
 
-	gb_tier_vram.unmap(in ? &crossing->fresh : &old, crossing->window);
-	if (in && copied)
-		moved = !gb_remap(&old, &crossing->fresh, address_of(extent));
-	else if (!in && !copied)
-		gb_remap(&crossing->fresh, &old, address_of(extent));
 	if (moved)
 		gb_extent_moved(extent, &crossing->fresh);
-	gb_spare_put(dev, moved ? &old : &crossing->fresh);
+	gb_spare_put(exchange->dev, &unused,
+		     came_in ? twin_for(exchange, extent) : (struct gb_twin){ 0 });
+}
+
+static bool leave_uncopied(struct gb_exchange *exchange, const struct gb_crossing *crossing)
+{
+	struct gb_extent *extent = crossing->extent;
+	bool moved = !gb_remap(&extent->backing, &crossing->fresh, gb_extent_address(extent));
+
+	settle(exchange, crossing, moved);
+	gb_stats.uncopied_bytes += moved ? extent->size : 0;
 	return moved;
 }
 
-/* Those that come in were started first, so they are finished while the others are on their way. */
-bool gb_exchange_flush(struct gb_exchange *exchange)
+static bool has_room(const struct gb_exchange *exchange, bool in)
 {
-	bool waited[2] = { false, false }, copied[2] = { false, false }, moved = exchange->count;
+	size_t coming = exchange->started - exchange->finished - exchange->leaving;
 
-	for (size_t i = 0; i < exchange->count; i++) {
-		bool in = comes_in(exchange->crossings[i].extent);
+	return (in ? coming : exchange->leaving) < GB_CROSSINGS / 2;
+}
 
-		if (!waited[in])
-			copied[in] = !gb_cu.cuStreamSynchronize(exchange->streams[in]) ||
-				     !gb_cu.cuCtxSynchronize();
-		waited[in] = true;
-		moved &= finish(exchange->dev, &exchange->crossings[i], copied[in]);
+bool gb_exchange_start(struct gb_exchange *exchange, struct gb_extent *extent)
+{
+	size_t slot = exchange->started % GB_CROSSINGS;
+	struct gb_crossing *crossing = &exchange->crossings[slot];
+	bool in = comes_in(extent);
+	struct gb_twin twin;
+	CUevent event;
+
+	if (!has_room(exchange, in))
+		return false;
+	if (!crossing->copied && !gb_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
+		crossing->copied = event;
+	crossing->extent = extent;
+	crossing->window = exchange->windows + slot * GB_LARGEST_EXTENT;
+	if (!get_fresh(exchange->dev, crossing, in ? GB_VRAM : GB_RAM, &twin))
+		return false;
+	if (!in && still_equals(exchange, extent, twin))
+		return leave_uncopied(exchange, crossing);
+	if ((in ? start_in : start_out)(crossing, exchange->streams[in ? IN : OUT])) {
+		settle(exchange, crossing, false);
+		return false;
 	}
-	exchange->count = exchange->bytes[0] = exchange->bytes[1] = 0;
+	crossing->recorded =
+		crossing->copied &&
+		!gb_cu.cuEventRecord(crossing->copied, exchange->streams[in ? IN : OUT]);
+	exchange->leaving += !in;
+	exchange->started++;
+	return true;
+}
+
+bool gb_exchange_finish_one(struct gb_exchange *exchange)
+{
+	const struct gb_crossing *crossing =
+		&exchange->crossings[exchange->finished % GB_CROSSINGS];
+	struct gb_extent *extent = crossing->extent;
+	bool in, moved;
+
+	if (exchange->finished == exchange->started)
+		return false;
+	in = comes_in(extent);
+	moved = (crossing->recorded && !gb_cu.cuEventSynchronize(crossing->copied)) ||
+		!gb_cu.cuCtxSynchronize();
+	gb_tier_vram.unmap(in ? &crossing->fresh : &extent->backing, crossing->window);
+	if (in && moved)
+		moved = !gb_remap(&extent->backing, &crossing->fresh, gb_extent_address(extent));
+	else if (!in && !moved)
+		gb_remap(&crossing->fresh, &extent->backing, gb_extent_address(extent));
+	settle(exchange, crossing, moved);
+	exchange->leaving -= !in;
+	exchange->finished++;
 	return moved;
 }

@@ -126,6 +126,24 @@ static enum gb_ram_use ram_use_of(const struct gb_extent *extent)
 									      GB_RAM_BULK;
 }
 
+static bool back_by_spare(const struct gb_extent *extent, struct gb_backing *backing,
+			  CUdeviceptr addr)
+{
+	struct gb_device *dev = extent->region->dev;
+	struct gb_backing spare;
+	struct gb_twin twin;
+
+	if (!extent->region->paged ||
+	    !gb_spare_take(dev, gb_extent_wish(extent, GB_RAM), &spare, &twin))
+		return false;
+	if (spare.tier->map(&spare, addr)) {
+		gb_spare_put(dev, &spare, twin);
+		return false;
+	}
+	*backing = spare;
+	return true;
+}
+
 CUresult gb_extent_back_in(const struct gb_extent *extent, enum gb_place place,
 			   struct gb_backing *backing, CUdeviceptr addr)
 {
@@ -133,6 +151,8 @@ CUresult gb_extent_back_in(const struct gb_extent *extent, enum gb_place place,
 
 	if (place == GB_VRAM)
 		return gb_back(dev, backing, &gb_tier_vram, addr, extent->size);
+	if (place == GB_RAM && back_by_spare(extent, backing, addr))
+		return CUDA_SUCCESS;
 	if (place == GB_RAM)
 		return gb_ram_back(dev, backing, addr, extent->size, ram_use_of(extent));
 	gb_for_each_loan(loan, dev)
@@ -158,7 +178,7 @@ static CUresult back_elsewhere(const struct gb_extent *extent, enum gb_place wan
 
 CUresult gb_extent_back(struct gb_extent *extent, enum gb_place place)
 {
-	CUdeviceptr addr = extent->region->range.start + extent->offset;
+	CUdeviceptr addr = gb_extent_address(extent);
 	struct gb_backing *backing = &extent->backing;
 	CUresult err;
 

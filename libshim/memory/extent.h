@@ -2,6 +2,7 @@
 #ifndef GB_EXTENT_H
 #define GB_EXTENT_H
 
+#include "budget/spares.h"
 #include "memory/region.h"
 
 /* Backs it in @place, or in any other if that refuses. */
@@ -30,6 +31,27 @@ void gb_extent_unrank(struct gb_extent *extent);
 
 /* Keeps all its extents where they are, so that its VRAM counts as native; or ends that. */
 void gb_region_hold(struct gb_region *region, bool held);
+
+static inline CUdeviceptr gb_extent_address(const struct gb_extent *extent)
+{
+	return extent->region->range.start + extent->offset;
+}
+
+/* For a spare that can stand behind it in @place. */
+static inline struct gb_spare_wish gb_extent_wish(const struct gb_extent *extent,
+						  enum gb_place place)
+{
+	return (struct gb_spare_wish){ place, extent->size, extent->keeps_kind,
+				       gb_extent_address(extent) };
+}
+
+/* What a copy of it that is made now would be, all but its digest. */
+static inline struct gb_twin gb_extent_twin(const struct gb_extent *extent)
+{
+	return (struct gb_twin){ .of = gb_extent_address(extent),
+				 .made = extent->region->dev->clock.now,
+				 .weights = extent->use.kind == GB_USE_DENSE };
+}
 
 static inline size_t gb_extent_vram(const struct gb_extent *extent)
 {

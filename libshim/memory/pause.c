@@ -36,9 +36,10 @@ static void load_move_kernel(const struct gb_device *dev)
 			gb_move_load(dev->users[i].ctx);
 }
 
-CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
+CUresult gb_pause_after(struct gb_device *dev, enum gb_patience patience,
+			struct gb_pastime *pastime)
 {
-	CUresult err = gb_gate_is_held() ? CUDA_ERROR_NOT_READY : gb_drain(dev, patience);
+	CUresult err = gb_gate_is_held() ? CUDA_ERROR_NOT_READY : gb_drain(dev, patience, pastime);
 
 	if (err)
 		return err == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? CUDA_ERROR_NOT_READY : err;
@@ -49,6 +50,11 @@ CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
 	}
 	load_move_kernel(dev);
 	return CUDA_SUCCESS;
+}
+
+CUresult gb_pause(struct gb_device *dev, enum gb_patience patience)
+{
+	return gb_pause_after(dev, patience, NULL);
 }
 
 void gb_unpause(void)

@@ -15,6 +15,9 @@
  * driver's error if a context is lost. Only after success is gb_unpause() called.
  */
 CUresult gb_pause(struct gb_device *dev, enum gb_patience patience);
+/* The same, with something to do during the wait. That may add garbage. */
+CUresult gb_pause_after(struct gb_device *dev, enum gb_patience patience,
+			struct gb_pastime *pastime);
 void gb_unpause(void);
 
 /* Embedded in what has been freed, and may still be in use by work that was queued before that. */

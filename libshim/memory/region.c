@@ -248,8 +248,9 @@ static void delist(struct gb_region *region)
 	if (region->paged)
 		gb_rangemap_remove(&paged, &region->range);
 	gb_paged_regions -= region->paged;
-	if (!region->dev->ranking.held[GB_RAM])
-		gb_spares_yield(region->dev, 0);
+	if (!gb_paged_regions)
+		gb_for_each_device(dev)
+			gb_spares_yield(dev, SIZE_MAX);
 }
 
 /* The map comes last, so that nothing can fail once other threads can find the region. */
@@ -313,11 +314,28 @@ struct gb_region *gb_region_fix(struct gb_device *dev, CUdeviceptr addr, size_t 
 	return region;
 }
 
+/* Training frees its activations in each step, and needs as much RAM again in the next. */
+static void keep_ram(struct gb_region *region)
+{
+	gb_for_each_extent(extent, region) {
+		struct gb_backing *backing = &extent->backing;
+
+		if (extent->piece.size && extent->piece.place == GB_RAM &&
+		    !backing->tier->unmap(backing, gb_extent_address(extent))) {
+			gb_spare_put(region->dev, backing, (struct gb_twin){ 0 });
+			backing->tier = NULL;
+		}
+	}
+	gb_spares_yield(region->dev, 0);
+}
+
 void gb_region_release(struct gb_region *region, bool alive)
 {
 	bool pushed = alive && !gb_region_enter(region);
 
 	gb_late_end(region);
+	if (pushed && region->paged && region->dev->pages)
+		keep_ram(region);
 	gb_for_each_extent(extent, region)
 		extent->backing.orphaned |= !alive;
 	gb_progress_forget(&region->tally);

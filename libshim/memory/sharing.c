@@ -43,7 +43,7 @@ static CUresult replace(struct gb_extent *extent, CUdeviceptr window)
 				    .peers = gb_peer_mask(dev),
 				    .size = extent->size };
 	struct gb_backing old = extent->backing;
-	CUdeviceptr addr = extent->region->range.start + extent->offset;
+	CUdeviceptr addr = gb_extent_address(extent);
 	CUresult err;
 
 	/* A graph's copy node depends on its being registered, which nothing exportable is. */

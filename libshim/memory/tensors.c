@@ -5,6 +5,8 @@
 
 struct gb_lock gb_tensors_lock = GB_LOCK_INIT(GB_RANK_LEAF);
 
+_Atomic uint64_t gb_tensor_pages[GB_TENSOR_PAGES / 64];
+
 static struct gb_rangemap tensors;
 static uint64_t serial, barrier;
 static struct gb_named_stream last_stream;
@@ -29,11 +31,21 @@ static void remove_all(struct gb_range range)
 	}
 }
 
+static void mark_pages(struct gb_range range)
+{
+	uint64_t last = (range.start + range.size - 1) / GB_TENSOR_PAGE;
+
+	for (uint64_t page = range.start / GB_TENSOR_PAGE; page <= last; page++)
+		if (!gb_may_name_a_tensor(page * GB_TENSOR_PAGE))
+			gb_tensor_pages[page % GB_TENSOR_PAGES / 64] |= 1ULL << page % 64;
+}
+
 /* One that cannot be listed is read in place. Work on its forerunners may still be queued. */
 void gb_tensor_add(struct gb_range range, uint64_t now, bool whole)
 {
 	struct gb_live_tensor *tensor = malloc(sizeof(*tensor));
 
+	mark_pages(range);
 	gb_lock(&gb_tensors_lock);
 	remove_all(range);
 	if (tensor) {

@@ -26,6 +26,20 @@ struct gb_live_tensor {
 	bool whole;	/* it is an allocation, and may have several tensors inside */
 };
 
+#define GB_TENSOR_PAGE (2 * MiB)
+#define GB_TENSOR_PAGES (1 << 18)
+
+/* A bit for each page that has ever held a tensor. Pages that are far apart share one. */
+extern _Atomic uint64_t gb_tensor_pages[GB_TENSOR_PAGES / 64];
+
+/* A launch has dozens of words that are no tensor's, and this rules out most with no lock. */
+static inline bool gb_may_name_a_tensor(uint64_t word)
+{
+	uint64_t page = word / GB_TENSOR_PAGE;
+
+	return gb_tensor_pages[page % GB_TENSOR_PAGES / 64] >> page % 64 & 1;
+}
+
 /* Guards the tensors and the serial numbers. */
 extern struct gb_lock gb_tensors_lock;
 

@@ -14,10 +14,12 @@
 /* The third buffer for experts only speeds up prompts, so it has to cost the cache less. */
 #define GB_PREFETCH_SHARE 8
 
+#define GB_LARGEST_EXTENT (32 * MiB)
+
 /* Small enough to waste little at the boundary, large enough to keep handles few. */
 static inline size_t gb_extent_size(size_t budget, size_t granule)
 {
-	return round_up(clamp_size(budget / 256, 1, 32 * MiB), granule);
+	return round_up(clamp_size(budget / 256, 1, GB_LARGEST_EXTENT), granule);
 }
 
 /* A few extents at least: half of it absorbs the rounding when both tiers are full. */

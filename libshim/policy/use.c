@@ -187,7 +187,8 @@ bool gb_use_is_absent(const struct gb_use_clock *clock, const struct gb_extent_u
 
 /*
  * What comes back in every step is not worth two moves. What comes back more seldom, as a text
- * encoder or a decoder's activations do, is idle as soon as it is absent.
+ * encoder or a decoder's activations do, is idle as soon as it is absent. Weights are not idle
+ * during a decoder's run, however long, but only once others have had a whole pass without them.
  */
 static bool is_idle(const struct gb_use_clock *clock, const struct gb_extent_use *extent,
 		    bool vacant)
@@ -197,7 +198,8 @@ static bool is_idle(const struct gb_use_clock *clock, const struct gb_extent_use
 	if (extent->gap > longest_step(clock))
 		return extent->kind != GB_USE_WORK || absence > clock->window;
 	if (extent->gap)
-		return absence > 2 * extent->gap;
+		return absence > 2 * extent->gap &&
+		       (extent->kind != GB_USE_DENSE || used < clock->cycle_start);
 	return absence > (vacant ? clock->window : longest_step(clock)) ||
 	       (absence > clock->window && used < clock->cycle_start);
 }

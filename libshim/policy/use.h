@@ -94,6 +94,12 @@ void gb_use_begin(struct gb_use_clock *clock, struct gb_extent_use *extent, size
 void gb_use_extent(struct gb_use_clock *clock, struct gb_extent_use *extent, size_t size,
 		   bool spilled, const struct gb_tensor_use *tensor, enum gb_use_kind kind);
 
+/* Puts it ahead of the other dense ones. */
+static inline void gb_use_keep_longest(struct gb_extent_use *extent)
+{
+	extent->spread = 1;
+}
+
 /* After a tensor's use, of which @spilled bytes were outside VRAM, and which began at @before. */
 void gb_use_done(struct gb_use_clock *clock, struct gb_tensor_use *tensor, size_t spilled,
 		 uint64_t before);

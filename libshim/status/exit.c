@@ -52,6 +52,8 @@ static void print_json(FILE *file)
 		gb_accounts.peer.now);
 	fprintf(file, "  \"moved_bytes\": %zu,\n  \"refused_allocations\": %zu,\n",
 		gb_stats.moved_bytes, gb_stats.refused);
+	fprintf(file, "  \"uncopied_bytes\": %zu,\n  \"written_ahead_bytes\": %zu,\n",
+		gb_stats.uncopied_bytes, gb_stats.written_ahead_bytes);
 	fprintf(file, "  \"streamed_bytes\": %zu,\n  \"in_place_bytes\": %zu,\n",
 		gb_stats.streamed_bytes, gb_stats.in_place_bytes);
 	fprintf(file,

@@ -49,7 +49,9 @@ size_t gb_movable_vram(const struct gb_device *dev)
 /* ggml's staged matrices are missing, and all else in a graph: its replay makes no calls. */
 static size_t link_bytes(const struct gb_gpu_counters *gpu)
 {
-	return gpu->fetched_bytes + gpu->gathered_bytes + gb_stats.moved_bytes +
+	size_t copied = sub_floor(gb_stats.moved_bytes, gb_stats.uncopied_bytes);
+
+	return gpu->fetched_bytes + gpu->gathered_bytes + copied + gb_stats.written_ahead_bytes +
 	       gb_stats.streamed_bytes + gb_stats.in_place_bytes;
 }
 

@@ -1,4 +1,4 @@
-/* Launches the kernel of move_kernels.h. */
+/* Launches the kernels of move_kernels.h. */
 #ifndef GB_MOVE_H
 #define GB_MOVE_H
 
@@ -13,8 +13,15 @@
 void gb_move_load(CUcontext ctx);
 void gb_move_forget(CUcontext ctx);
 
-/* These two are for the current context, from any thread. */
+/* The rest are for the current context, from any thread. */
 bool gb_move_is_loaded(void);
 CUresult gb_move_launch(struct gb_move *move, CUstream stream);
+
+/* The most sums that a scan writes. */
+#define GB_SCAN_BLOCKS 256
+
+CUresult gb_scan_launch(struct gb_scan *scan, CUstream stream);
+/* Waits for @stream with no limit, so nothing of the program's may be running. */
+CUresult gb_scan_result(const struct gb_scan *scan, CUstream stream, struct gb_sum *sum);
 
 #endif

@@ -183,11 +183,26 @@ static void integers_are_not_pointers(void)
 	framework_stop();
 }
 
-static CUgraphExec capture_step(size_t copies)
+/* A graph copies what has spilled and what is next to, but not what is sure of its VRAM. */
+static void check_graphs_copies(size_t copies)
 {
+	CHECK_GE(copies, in_ram(weights, WEIGHTS) / UNIT + RESIDENT / 6);
+	CHECK_LE(copies, WEIGHTS - RESIDENT / 3);
+}
+
+static CUgraphExec capture_step(bool streams)
+{
+	CUgraphExec graph;
+	size_t copies;
+
 	begin_capture(gpu.stream);
-	CHECK_EQ(forward(weights, WEIGHTS), copies);
-	return gpu_instantiate(gpu.stream);
+	copies = forward(weights, WEIGHTS);
+	graph = gpu_instantiate(gpu.stream);
+	if (streams)
+		check_graphs_copies(copies);
+	else
+		CHECK_EQ(copies, 0);
+	return graph;
 }
 
 /* Memory moves under the graph, and it runs beside eager products on another stream. */
@@ -201,7 +216,7 @@ static void a_graph_streams(void)
 	load(weights, WEIGHTS);
 	forward(weights, WEIGHTS);
 	forward(weights, WEIGHTS);
-	graph = capture_step(WEIGHTS);
+	graph = capture_step(true);
 	for (int replay = 0; replay < 2; replay++) {
 		CU(cuGraphLaunch(graph, gpu.stream));
 		for (size_t i = 0; i < WEIGHTS; i++)
@@ -223,7 +238,7 @@ static void later_graphs_read_in_place(void)
 	forward(weights, WEIGHTS);
 	for (size_t i = 0; i < ARRAY_SIZE(graphs); i++) {
 		forward(weights, WEIGHTS);
-		graphs[i] = capture_step(i < 3 ? WEIGHTS : 0);
+		graphs[i] = capture_step(i < 3);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(graphs); i++) {
 		CU(cuGraphLaunch(graphs[i], gpu.stream));
@@ -231,7 +246,7 @@ static void later_graphs_read_in_place(void)
 		CU(cuGraphExecDestroy(graphs[i]));
 	}
 	forward(weights, WEIGHTS);
-	CU(cuGraphExecDestroy(capture_step(WEIGHTS)));
+	CU(cuGraphExecDestroy(capture_step(true)));
 	framework_stop();
 }
 
@@ -263,7 +278,7 @@ static void failed_captures_keep_no_ring(void)
 	for (int attempt = 0; attempt < 4; attempt++) {
 		forward(weights, WEIGHTS);
 		begin_capture(gpu.stream);
-		CHECK_EQ(forward(weights, WEIGHTS), WEIGHTS);
+		CHECK_GE(forward(weights, WEIGHTS), WEIGHTS - RESIDENT);
 		CHECK(cuStreamSynchronize(gpu.stream));
 		CHECK(cuStreamEndCapture(gpu.stream, &graph));
 	}
@@ -320,7 +335,7 @@ static void weights_fit_during_the_capture(void)
 	run(POINTWISE, weights, NULL);
 	CHECK_EQ(in_ram(weights, count), 0);
 	begin_capture(gpu.stream);
-	CHECK_GE(forward(weights, count), count / 2);
+	CHECK_GE(forward(weights, count), count / 4);
 	graph = gpu_instantiate(gpu.stream);
 	CU(cuGraphLaunch(graph, gpu.stream));
 	framework_check();
@@ -377,7 +392,7 @@ static void the_context_ends(void)
 	framework_start();
 	load(weights, WEIGHTS);
 	forward(weights, WEIGHTS);
-	capture_step(WEIGHTS);
+	capture_step(true);
 	forward(weights, WEIGHTS);
 	framework_check();
 	CU(cuDevicePrimaryCtxReset_v2(0));

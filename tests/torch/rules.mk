@@ -1,6 +1,6 @@
 # Programs that allocate and launch as PyTorch does, with stand-ins for it and for cuBLAS.
 
-TORCH_PROGRAMS := $(addprefix tests/torch/,ipc jobs unseen)
+TORCH_PROGRAMS := $(addprefix tests/torch/,ipc jobs twins unseen)
 TORCH_LIBRARIES := blas libc10_cuda libcudart_stand_in libtorch_cuda libtorch_python
 TEST_PROGRAMS += $(TORCH_PROGRAMS)
 

@@ -150,13 +150,15 @@ static void changed(void)
 static void changed_inside_a_graph(void)
 {
 	CUgraphExec graph;
+	size_t copied = 0;
 
 	start();
 	begin_capture(gpu.stream);
 	for (size_t i = 0; i < WEIGHTS; i++) {
 		change(i);
-		CHECK(multiply(&weights[i]));
+		copied += multiply(&weights[i]);
 	}
+	CHECK_GE(copied, WEIGHTS / 2);
 	graph = gpu_instantiate(gpu.stream);
 	CU(cuGraphLaunch(graph, gpu.stream));
 	forward(weights, WEIGHTS);

@@ -1,0 +1,194 @@
+/* What is copied when memory leaves VRAM, and when. A stale twin would give the old numbers. */
+#include <pthread.h>
+#include <unistd.h>
+
+#include "torch/framework.h"
+
+#define WEIGHTS 40
+#define MAPS 5
+#define LARGE (3 * UNIT)
+/* On a real GPU, so many kernels run for longer than it takes to launch them. */
+#define BUSY_LAUNCHES 4
+
+static struct tensor weights[WEIGHTS];
+static CUdeviceptr table, maps[MAPS];
+
+static void push_weights_out(void)
+{
+	for (size_t i = 0; i < MAPS; i++)
+		maps[i] = gpu_alloc(LARGE);
+}
+
+static void bring_weights_back(void)
+{
+	for (size_t i = 0; i < MAPS; i++)
+		CU(cuMemFree_v2(maps[i]));
+	for (int step = 0; step < 3; step++)
+		forward(weights, WEIGHTS);
+}
+
+/* The weights that are the first to leave end up with twins. */
+static void start(void)
+{
+	u64 addresses[WEIGHTS];
+
+	framework_start();
+	load(weights, WEIGHTS);
+	for (size_t i = 0; i < WEIGHTS; i++)
+		addresses[i] = weights[i].addr;
+	table = gpu_alloc(sizeof(addresses));
+	CU(cuMemcpyHtoD_v2(table, addresses, sizeof(addresses)));
+	forward(weights, WEIGHTS);
+	forward(weights, WEIGHTS);
+	push_weights_out();
+	bring_weights_back();
+}
+
+static void stop(void)
+{
+	forward(weights, WEIGHTS);
+	framework_check();
+	for (size_t i = 0; i < MAPS; i++)
+		CU(cuMemFree_v2(maps[i]));
+	CU(cuMemFree_v2(table));
+	framework_stop();
+	CHECK(!on_simulator() || !sim_live_objects());
+}
+
+static void change_unseen(void)
+{
+	for (size_t i = 0; i < WEIGHTS; i++) {
+		struct tensor entry = { table + i * sizeof(u64), UNIT, weights[i].seed };
+
+		run(THROUGH_A_TABLE, &entry, &entry);
+		weights[i].seed = entry.seed;
+	}
+}
+
+static void unchanged(void)
+{
+	start();
+	push_weights_out();
+	stop();
+}
+
+static void changed(void)
+{
+	start();
+	change_unseen();
+	framework_check();
+	push_weights_out();
+	stop();
+}
+
+/* Each weight has it at another place. */
+static void flip_a_bit(size_t index, u8 *before)
+{
+	CUdeviceptr addr = weights[index].addr + (UNIT - 1) * index / (WEIGHTS - 1);
+	u8 byte;
+
+	CU(cuMemcpyDtoH_v2(&byte, addr, 1));
+	*before = byte;
+	byte ^= 1 << index % 8;
+	CU(cuMemcpyHtoD_v2(addr, &byte, 1));
+}
+
+static void one_bit_changed(void)
+{
+	u8 first[WEIGHTS], second;
+
+	start();
+	framework_check();
+	for (size_t i = 0; i < WEIGHTS; i++)
+		flip_a_bit(i, &first[i]);
+	push_weights_out();
+	for (size_t i = 0; i < WEIGHTS; i++) {
+		flip_a_bit(i, &second);
+		CHECK_EQ(first[i] ^ second, 1 << i % 8);
+	}
+	CU(cuCtxSynchronize());
+	stop();
+}
+
+static void *resume(void *unused)
+{
+	while (!sim_stalled_threads())
+		usleep(1000);
+	usleep(200000);
+	sim_stall(false);
+	return unused;
+}
+
+/* The spares are then no twins of the weights that will leave. */
+static void use_up_the_twins(void)
+{
+	change_unseen();
+	push_weights_out();
+	for (size_t i = 0; i < MAPS; i++)
+		tensor_new(LARGE);
+	for (size_t i = 0; i < MAPS; i++)
+		CU(cuMemFree_v2(maps[i]));
+}
+
+static void keep_busy(void)
+{
+	for (int i = 0; i < (on_simulator() ? 1 : BUSY_LAUNCHES); i++)
+		change_unseen();
+}
+
+/* Kernels that the shim cannot see into write the weights while those are being copied. */
+static void changed_during_the_wait(void)
+{
+	pthread_t thread;
+
+	start();
+	use_up_the_twins();
+	keep_busy();
+	if (on_simulator()) {
+		sim_stall(true);
+		CHECK(!pthread_create(&thread, NULL, resume, NULL));
+	}
+	push_weights_out();
+	CHECK(!on_simulator() || !pthread_join(thread, NULL));
+	stop();
+}
+
+static void the_wait_runs_out(void)
+{
+	start();
+	use_up_the_twins();
+	keep_busy();
+	sim_stall(true);
+	push_weights_out();
+	sim_stall(false);
+	stop();
+}
+
+static void freed_ram_is_used_again(void)
+{
+	CUdeviceptr saved[14];
+	size_t held = 0;
+
+	framework_start();
+	tensor_new(UNIT);
+	for (int step = 0; step < 3; step++) {
+		for (size_t i = 0; i < ARRAY_SIZE(saved); i++)
+			saved[i] = gpu_alloc(LARGE);
+		held = step ? held : sim_bytes_held(SIM_HOST);
+		for (size_t i = 0; i < ARRAY_SIZE(saved); i++)
+			CU(cuMemFree_v2(saved[i]));
+		CHECK_GE(held, 4 * LARGE);
+		CHECK_GE(sim_bytes_held(SIM_HOST), held);
+		CHECK_LE(sim_bytes_held(SIM_HOST), held + UNIT);
+	}
+	framework_stop();
+	CHECK_EQ(sim_bytes_held(SIM_HOST), 0);
+}
+
+static const struct test_case cases[] = {
+	CASE(unchanged),	 CASE(changed),
+	CASE(one_bit_changed),	 CASE(changed_during_the_wait),
+	CASE(the_wait_runs_out), CASE(freed_ram_is_used_again),
+};
+
+TEST_MAIN(cases)
