@@ -67,7 +67,9 @@ def test_freed_blocks_do_not_pile_up(run: Runner) -> None:
     kept_counts, kept_ram = caching_allocator(run, "raising")
     assert counts["emptied"] > 0 < kept_counts["emptied"]
     # 40 MiB of the weights, and of the 180 MiB of blocks no more than the last three.
-    assert (ram, kept_ram) == (40 + 22 + 24 + 26, 40 + 180)
+    assert ram == 40 + 22 + 24 + 26
+    # A spare of another size may be left over.
+    assert 40 + 180 <= kept_ram <= 40 + 180 + 4
 
 
 @pytest.mark.sim_only

@@ -40,7 +40,7 @@ static struct pager {
 	bool missed;	    /* since then, something has been streamed or read in place */
 	size_t wanted;	    /* bytes that the work in hand waits for */
 	bool graphs_moved;  /* what graphs use may be outside VRAM, or outranked */
-	bool has_graphs;
+	bool has_graphs, ranks_are_old;
 } pagers[GB_MAX_DEVICES];
 
 atomic_uint gb_paging_followers;
@@ -84,7 +84,7 @@ static size_t spilled_in(struct gb_range rest)
 
 static enum gb_access access_to(const struct gb_operand *input, const struct gb_device *dev)
 {
-	if (input->range.size <= gb_largest_streamed(dev->budget, input->reread))
+	if (input->range.size <= gb_largest_streamed(dev->budget))
 		return GB_ACCESS_INPUT;
 	return input->reread ? GB_ACCESS_REPEATED : GB_ACCESS_ONCE;
 }
@@ -196,6 +196,7 @@ static void use_extents(const struct named *named, enum gb_use_kind kind, bool c
 	}
 	gb_use_done(clock, &named->tensor->use, spilled, before);
 	pager->missed |= spilled && kind != GB_USE_WORK;
+	pager->ranks_are_old = true;
 	pager->has_graphs |= captured;
 	pager->graphs_moved |= captured;
 }
@@ -255,8 +256,7 @@ static void rerank_extent(struct gb_extent *extent, const struct gb_use_clock *c
 {
 	struct gb_situation situation = {
 		.spilled = is_spilled(extent),
-		.vacant = !extent->use.gap && gb_use_is_absent(clock, &extent->use) &&
-			  is_vacant(extent),
+		.vacant = gb_use_is_resting(clock, &extent->use) && is_vacant(extent),
 		.waits = is_spilled(extent) && !tidies && !extent->asked,
 	};
 	struct gb_standing standing = gb_use_standing(clock, &extent->use, situation);
@@ -275,6 +275,7 @@ static void rerank(struct gb_device *dev, bool tidies)
 {
 	const struct gb_use_clock *clock = clock_of(dev);
 
+	pagers[dev->ordinal].ranks_are_old = false;
 	gb_for_each_region(region, dev)
 		if (region->paged)
 			gb_for_each_extent(extent, region)
@@ -284,7 +285,8 @@ static void rerank(struct gb_device *dev, bool tidies)
 /* The bytes that are outside VRAM, and outrank some that are in it or could have what is free. */
 static size_t misplaced(const struct gb_device *dev)
 {
-	size_t unused = sub_floor(dev->budget, dev->vram + dev->slack + dev->extent);
+	size_t unused =
+		sub_floor(dev->budget, dev->vram + dev->slack + GB_PAGED_EXTENTS * dev->extent);
 	size_t end = dev->ranking.held[GB_VRAM] + unused, bytes = 0;
 	const struct gb_piece *piece;
 
@@ -300,7 +302,7 @@ static bool may_tidy(struct gb_device *dev)
 	size_t bytes = misplaced(dev);
 
 	/* A little adds up if it goes on. A single extent may only be lying across the cut. */
-	pager->waste = bytes > dev->extent ? pager->waste + bytes : 0;
+	pager->waste = bytes > GB_PAGED_EXTENTS * dev->extent ? pager->waste + bytes : 0;
 	if ((bytes < dev->budget / MISPLACED_SHARE && pager->waste < dev->clock.window) ||
 	    pager->debt > MOST_DEBT * dev->budget)
 		return false;
@@ -380,6 +382,15 @@ void gb_paging_announce(const struct gb_work *work)
 	for (size_t i = 0; i < naming.count; i++)
 		act(naming.list[i].dev);
 	gb_unlock(&gb_core_lock);
+}
+
+void gb_paging_before_allocating(struct gb_device *dev)
+{
+	struct pager *pager = &pagers[dev->ordinal];
+
+	if (pager->ranks_are_old)
+		rerank(dev, false);
+	pager->graphs_moved = pager->has_graphs;
 }
 
 void gb_paging_replay(void)

@@ -64,6 +64,9 @@ struct gb_work {
 /* The caller then calls gb_rebalance_if_due(), submits it, and calls gb_paging_submitted(). */
 void gb_paging_announce(const struct gb_work *work);
 
+/* Ranks what may have to make way for a new allocation. This one needs gb_core_lock. */
+void gb_paging_before_allocating(struct gb_device *dev);
+
 /* Before a graph's launch, which uses all that captures have named. */
 void gb_paging_replay(void);
 

@@ -120,15 +120,11 @@ static size_t ram_room(const struct gb_device *dev, const struct gb_region *inco
  * VRAM that a framework has just freed is mostly wanted again by its next few tensors. So a plan
  * for one of those leaves the rest of it empty, unless RAM is short.
  */
-static void take_only_what_is_needed(struct gb_limits *limits, const struct gb_device *dev,
-				     const struct gb_region *incoming)
+static void leave_room_for_the_next(struct gb_limits *limits, const struct gb_device *dev)
 {
 	const size_t *held = dev->ranking.held;
 	size_t unused = sub_floor(limits->vram, held[GB_VRAM] + held[GB_NOWHERE] + dev->asked);
 
-	if (!(incoming ? incoming->paged : dev->asked) || !dev->pages ||
-	    !LIST_EMPTY(&dev->described))
-		return;
 	limits->vram -= unused;
 	limits->overdraft += unused;
 }
@@ -142,7 +138,8 @@ void gb_plan_make(struct gb_plan *plan, struct gb_device *dev, const struct gb_r
 	size_t held, room, ram;
 
 	drop_fixed(dev);
-	take_only_what_is_needed(&limits, dev, incoming);
+	if (dev->pages && LIST_EMPTY(&dev->described) && (incoming ? incoming->paged : dev->asked))
+		leave_room_for_the_next(&limits, dev);
 	plan->dev = dev;
 	held = dev->ranking.held[GB_RAM] + disk.yielding;
 	room = sub_floor(held + ram_room(dev, incoming), disk.required);

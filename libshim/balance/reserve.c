@@ -1,5 +1,6 @@
 #include "balance/reserve.h"
 
+#include "balance/paging.h"
 #include "balance/plan.h"
 #include "balance/state.h"
 #include "budget/accounts.h"
@@ -104,6 +105,8 @@ static bool reserve_for_region(struct gb_device *dev, const struct gb_need *need
 	struct gb_plan plan;
 	bool fits;
 
+	if (need->region->paged)
+		gb_paging_before_allocating(dev);
 	gb_for_each_extent(extent, need->region)
 		gb_extent_rank(extent);
 	fits = make_room(&plan, dev, need, patience);

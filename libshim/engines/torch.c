@@ -7,6 +7,8 @@
 #include "engines/torch.h"
 
 #include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/loader.h"
 #include "base/log.h"
@@ -16,10 +18,17 @@
 
 /* Freed blocks may add this fraction of the VRAM to the most that has been live. */
 #define GROWTH_SHARE 16
+/* So much costs less to keep than to allocate in every step. */
+#define SURPLUS_SHARE 8
 
 /* As if the card were this large: the cache is emptied when more is held. */
 static atomic_size_t ceiling;
 static atomic_bool pending;
+static atomic_bool grew_aside; /* in another thread than the main one, since that last looked */
+/* What its tensors have held at once, since the last model was unloaded. */
+static atomic_size_t most_live;
+/* What its allocator holds beyond that, by its last report. */
+static atomic_size_t surplus = SIZE_MAX;
 
 static struct gb_range allocator(void)
 {
@@ -72,12 +81,22 @@ static bool call_empty_cache(void)
 	return result;
 }
 
+/*
+ * Python's main thread is blocked during a backward pass, so it never sees the peak of a step of
+ * training. The cache would be emptied after each, and filled again in the next.
+ */
+static bool is_worth_keeping(void)
+{
+	return atomic_exchange(&grew_aside, false) &&
+	       surplus <= gb_accounts.vram.peak / SURPLUS_SHARE;
+}
+
 /* Runs in Python's main thread, with the GIL. */
 static int empty_cache(void *unused)
 {
 	(void)unused;
 	if (!gb_any_capture_open()) {
-		if (!call_empty_cache())
+		if (!is_worth_keeping() && !call_empty_cache())
 			gb_debug("PyTorch did not empty its cache");
 		ceiling = max_size(ceiling, held() + gb_accounts.vram.peak / GROWTH_SHARE);
 	}
@@ -85,11 +104,20 @@ static int empty_cache(void *unused)
 	return 0;
 }
 
+void gb_torch_holds(size_t live, size_t reserved)
+{
+	if (live > most_live || reserved < most_live / GROWTH_SHARE)
+		most_live = live;
+	surplus = sub_floor(reserved, most_live);
+}
+
 void gb_torch_grows(void)
 {
 	int (*defer)(int (*)(void *), void *);
 	int (*running)(void);
 
+	if (syscall(SYS_gettid) != getpid())
+		grew_aside = true;
 	/* The model has been unloaded, and the next may be smaller. */
 	if (held() < ceiling / GROWTH_SHARE)
 		ceiling = 0;

@@ -15,4 +15,7 @@ bool gb_torch_allocator_has(const void *code);
 /* Before its cache of blocks grows. May have Python empty that cache, a little later. */
 void gb_torch_grows(void);
 
+/* At each of its allocator's reports: the bytes of its tensors, and of those and its cache. */
+void gb_torch_holds(size_t live, size_t reserved);
+
 #endif

@@ -5,6 +5,7 @@
  */
 #include "base/loader.h"
 #include "budget/device.h"
+#include "engines/torch.h"
 #include "memory/region.h"
 #include "memory/tensors.h"
 
@@ -45,8 +46,10 @@ void gb_c10_report(void *block, int64_t size, size_t allocated, size_t reserved,
 	typeof(gb_c10_report) *real = real_report(__builtin_return_address(0));
 
 	if (device.type == C10_CUDA && device.index >= 0 && device.index < GB_MAX_DEVICES &&
-	    gb_paged_regions && !gb_devices_inherited)
+	    gb_paged_regions && !gb_devices_inherited) {
 		note((CUdeviceptr)block, size, device.index);
+		gb_torch_holds(allocated, reserved);
+	}
 	if (real)
 		real(block, size, allocated, reserved, device);
 }

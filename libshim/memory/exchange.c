@@ -28,13 +28,42 @@ static bool comes_in(const struct gb_extent *extent)
 bool gb_extent_is_exchangeable(const struct gb_extent *extent)
 {
 	return extent->region->paged && extent->region->ctx == gb_current_context() &&
-	       extent->size <= GB_LARGEST_EXTENT;
+	       extent->size <= GB_LARGEST_PAGED;
+}
+
+static CUdeviceptr window_at(const struct gb_exchange *exchange, size_t number)
+{
+	return exchange->base + number % GB_WINDOWS * GB_LARGEST_PAGED;
+}
+
+/* This is put off for as long as it can be, because it takes eight times as long beside a copy. */
+static void close_window(struct gb_exchange *exchange, size_t number)
+{
+	struct gb_window *window = &exchange->windows[number % GB_WINDOWS];
+
+	if (window->size)
+		gb_tier_vram.unmap(&(struct gb_backing){ .size = window->size },
+				   window_at(exchange, number));
+	*window = (struct gb_window){ 0 };
+}
+
+/* VRAM that is released is not free while it is mapped. */
+static bool drop_a_spare(struct gb_exchange *exchange, enum gb_place place)
+{
+	if (!gb_spare_drop(exchange->dev, place))
+		return false;
+	for (size_t i = 0; place == GB_VRAM && i < GB_WINDOWS; i++)
+		if (exchange->windows[i].spare)
+			close_window(exchange, i);
+	return true;
 }
 
 void gb_exchange_end(struct gb_exchange *exchange)
 {
 	while (exchange->finished < exchange->started)
 		gb_exchange_finish_one(exchange);
+	for (size_t i = 0; i < GB_WINDOWS; i++)
+		close_window(exchange, i);
 	for (size_t i = 0; i < GB_CROSSINGS; i++)
 		if (exchange->crossings[i].copied)
 			gb_cu.cuEventDestroy_v2(exchange->crossings[i].copied);
@@ -42,7 +71,7 @@ void gb_exchange_end(struct gb_exchange *exchange)
 		if (exchange->streams[i])
 			gb_cu.cuStreamDestroy_v2(exchange->streams[i]);
 	gb_arena_release(&exchange->sums);
-	gb_cu.cuMemAddressFree(exchange->windows, GB_CROSSINGS * GB_LARGEST_EXTENT);
+	gb_cu.cuMemAddressFree(exchange->base, GB_WINDOWS * GB_LARGEST_PAGED);
 	while (gb_spare_drop(exchange->dev, GB_VRAM))
 		;
 	gb_spares_yield(exchange->dev, 0);
@@ -56,7 +85,7 @@ bool gb_exchange_begin(struct gb_exchange *exchange, struct gb_device *dev)
 		gb_ram_speed(dev);
 	dev->pages = true;
 	*exchange = (struct gb_exchange){ .dev = dev };
-	if (gb_cu.cuMemAddressReserve(&exchange->windows, GB_CROSSINGS * GB_LARGEST_EXTENT,
+	if (gb_cu.cuMemAddressReserve(&exchange->base, GB_WINDOWS * GB_LARGEST_PAGED,
 				      dev->granule, 0, 0))
 		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(exchange->streams); i++) {
@@ -93,16 +122,17 @@ static bool still_equals(struct gb_exchange *exchange, const struct gb_extent *e
 }
 
 /* Gets @crossing memory in @place that is not mapped. Spares of other sizes make way for it. */
-static bool get_fresh(struct gb_device *dev, struct gb_crossing *crossing, enum gb_place place,
-		      struct gb_twin *twin)
+static bool get_fresh(struct gb_exchange *exchange, struct gb_crossing *crossing,
+		      enum gb_place place, struct gb_twin *twin)
 {
+	struct gb_device *dev = exchange->dev;
 	const struct gb_extent *extent = crossing->extent;
 	struct gb_backing *fresh = &crossing->fresh;
 
 	if (gb_spare_take(dev, gb_extent_wish(extent, place), fresh, twin))
 		return true;
 	while (gb_extent_back_in(extent, place, fresh, crossing->window))
-		if (!gb_spare_drop(dev, place))
+		if (!drop_a_spare(exchange, place))
 			return false;
 	if (!fresh->tier->unmap(fresh, crossing->window))
 		return true;
@@ -176,8 +206,7 @@ static bool has_room(const struct gb_exchange *exchange, bool in)
 
 bool gb_exchange_start(struct gb_exchange *exchange, struct gb_extent *extent)
 {
-	size_t slot = exchange->started % GB_CROSSINGS;
-	struct gb_crossing *crossing = &exchange->crossings[slot];
+	struct gb_crossing *crossing = &exchange->crossings[exchange->started % GB_CROSSINGS];
 	bool in = comes_in(extent);
 	struct gb_twin twin;
 	CUevent event;
@@ -187,8 +216,9 @@ bool gb_exchange_start(struct gb_exchange *exchange, struct gb_extent *extent)
 	if (!crossing->copied && !gb_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
 		crossing->copied = event;
 	crossing->extent = extent;
-	crossing->window = exchange->windows + slot * GB_LARGEST_EXTENT;
-	if (!get_fresh(exchange->dev, crossing, in ? GB_VRAM : GB_RAM, &twin))
+	crossing->window = window_at(exchange, exchange->started);
+	close_window(exchange, exchange->started);
+	if (!get_fresh(exchange, crossing, in ? GB_VRAM : GB_RAM, &twin))
 		return false;
 	if (!in && still_equals(exchange, extent, twin))
 		return leave_uncopied(exchange, crossing);
@@ -216,11 +246,12 @@ bool gb_exchange_finish_one(struct gb_exchange *exchange)
 	in = comes_in(extent);
 	moved = (crossing->recorded && !gb_cu.cuEventSynchronize(crossing->copied)) ||
 		!gb_cu.cuCtxSynchronize();
-	gb_tier_vram.unmap(in ? &crossing->fresh : &extent->backing, crossing->window);
 	if (in && moved)
 		moved = !gb_remap(&extent->backing, &crossing->fresh, gb_extent_address(extent));
 	else if (!in && !moved)
 		gb_remap(&crossing->fresh, &extent->backing, gb_extent_address(extent));
+	exchange->windows[exchange->finished % GB_WINDOWS] =
+		(struct gb_window){ extent->size, in != moved };
 	settle(exchange, crossing, moved);
 	exchange->leaving -= !in;
 	exchange->finished++;

@@ -9,6 +9,7 @@
 
 /* So many are on their way at most. Half of that keeps one direction of the link busy. */
 #define GB_CROSSINGS 6
+#define GB_WINDOWS 64
 
 struct gb_crossing {
 	struct gb_extent *extent;
@@ -18,10 +19,17 @@ struct gb_crossing {
 	bool recorded; /* that event */
 };
 
+/* The second address of VRAM whose move has ended. */
+struct gb_window {
+	size_t size; /* 0 unless it is still mapped */
+	bool spare;  /* so it may be about to be released */
+};
+
 struct gb_exchange {
 	struct gb_device *dev;
 	CUstream streams[3]; /* to RAM, to VRAM, and for digests */
-	CUdeviceptr windows;
+	CUdeviceptr base; /* of the windows */
+	struct gb_window windows[GB_WINDOWS];
 	struct gb_arena sums;
 	size_t started, finished;
 	size_t leaving; /* of those between */

@@ -10,6 +10,7 @@
 #include "memory/extent.h"
 #include "memory/late.h"
 #include "memory/tensors.h"
+#include "policy/sizes.h"
 #include "status/publish.h"
 
 /* Changed under both locks. A region is added with the gate open, so its readers need one too. */
@@ -29,10 +30,11 @@ uint64_t gb_new_id(void)
 }
 
 /* Joins granules of equal rank. With no @region it only counts. */
-static size_t cut_extents(const struct gb_device *dev, const uint64_t *ranks, size_t granules,
+static size_t cut_extents(const struct gb_region *head, const uint64_t *ranks, size_t granules,
 			  struct gb_region *region)
 {
-	size_t count = 0, most = dev->extent / dev->granule;
+	const struct gb_device *dev = head->dev;
+	size_t count = 0, most = dev->extent / dev->granule * (head->paged ? GB_PAGED_EXTENTS : 1);
 
 	for (size_t first = 0, end; first < granules; first = end, count++) {
 		for (end = first + 1; end < granules && end - first < most; end++)
@@ -127,12 +129,13 @@ struct gb_region *gb_region_new(struct gb_device *dev, size_t size, const struct
 						   rank_of_whole(&head, hint);
 	}
 
-	count = cut_extents(dev, ranks, granules, NULL);
+	head.paged = hint && hint->mixed && size > dev->granule;
+	count = cut_extents(&head, ranks, granules, NULL);
 	region = calloc(1, sizeof(*region) + count * sizeof(region->extents[0]));
 	if (region) {
 		*region = head;
-		region->count = cut_extents(dev, ranks, granules, region);
-		if (hint && hint->mixed && size > dev->granule)
+		region->count = cut_extents(&head, ranks, granules, region);
+		if (head.paged)
 			start_paging(region);
 	}
 	free(ranks);

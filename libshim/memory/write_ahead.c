@@ -9,7 +9,7 @@
 #include "tiers/move.h"
 
 #define MOST_COPIES 128
-#define WINDOWS (2 * GB_LARGEST_EXTENT * MOST_COPIES)
+#define WINDOWS (2 * GB_LARGEST_PAGED * MOST_COPIES)
 #define SUMS (GB_SCAN_BLOCKS * sizeof(struct gb_sum))
 
 /* Its source has an address of its own, because the program may unmap a borrowed one at any time.
@@ -114,12 +114,12 @@ unmap_source:
 /* Only the driver's own RAM will do, because it waits for the GPU to register any other. */
 static bool write_ahead(struct batch *batch, const struct gb_extent *extent)
 {
-	CUdeviceptr window = batch->windows + 2 * GB_LARGEST_EXTENT * batch->count;
+	CUdeviceptr window = batch->windows + 2 * GB_LARGEST_PAGED * batch->count;
 	struct gb_spare_wish wish = gb_extent_wish(extent, GB_RAM);
 	struct copy *copy = &batch->copies[batch->count];
 	struct gb_twin old;
 
-	*copy = (struct copy){ .scan = { window, extent->size, window + GB_LARGEST_EXTENT,
+	*copy = (struct copy){ .scan = { window, extent->size, window + GB_LARGEST_PAGED,
 					 batch->sums.base + SUMS * batch->count },
 			       .source = extent->backing,
 			       .twin = gb_extent_twin(extent) };

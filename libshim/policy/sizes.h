@@ -15,6 +15,9 @@
 #define GB_PREFETCH_SHARE 8
 
 #define GB_LARGEST_EXTENT (32 * MiB)
+/* A paged extent has twice the size, because a move's calls cost half as much as copying 32 MiB. */
+#define GB_PAGED_EXTENTS 2
+#define GB_LARGEST_PAGED (GB_PAGED_EXTENTS * GB_LARGEST_EXTENT)
 
 /* Small enough to waste little at the boundary, large enough to keep handles few. */
 static inline size_t gb_extent_size(size_t budget, size_t granule)
@@ -52,17 +55,16 @@ static inline unsigned int gb_buffer_count(size_t budget, bool experts, size_t s
 								       gb_least_buffers(experts);
 }
 
-/* Of a streamed input. Only one that is read many times is worth a larger ring. */
-static inline size_t gb_largest_streamed(size_t budget, bool reread)
+/* Of a streamed input. A ring for a larger one would take more VRAM than that does itself. */
+static inline size_t gb_largest_streamed(size_t budget)
 {
-	return budget / (reread ? 8 : 16);
+	return budget / 16;
 }
 
-/* For copies of @size. Two can overlap their products, and eight can even out a whole layer. */
+/* For copies of @size. Two can overlap their products, and four even out a layer. */
 static inline size_t gb_ring_size(size_t budget, size_t size)
 {
-	return max_size(min_size(8 * size, gb_largest_streamed(budget, false)),
-			min_size(2 * size, gb_largest_streamed(budget, true) + MiB));
+	return max_size(min_size(4 * size, gb_largest_streamed(budget)), 2 * size);
 }
 
 #endif

@@ -8,11 +8,13 @@
  */
 #define FILTER_SHARE 32
 #define REREAD_SHARE 256
+/* A freed block that has not been given out again within this fraction of a window may never be. */
+#define REST_SHARE 4
 /* Views are mostly aligned to this, and sizes, strides and counts are mostly below that. */
 #define VECTOR_BYTES 16
 #define LARGEST_COUNT (1U << 27)
-/* Of the ages, so that what is in VRAM comes before what is not. */
-#define SPILLED_AGE ((uint64_t)1 << 62)
+/* Of the ages: what is in VRAM comes before what is not, and tensors before freed blocks. */
+#define LATER_AGE ((uint64_t)1 << 62)
 
 /* Until a step has been measured, it is taken to go through all the memory more than twice. */
 static uint64_t longest_step(const struct gb_use_clock *clock)
@@ -180,9 +182,9 @@ static uint64_t or_replay(const struct gb_use_clock *clock, const struct gb_exte
 	return extent->in_graph ? max_size(time, clock->replayed) : time;
 }
 
-bool gb_use_is_absent(const struct gb_use_clock *clock, const struct gb_extent_use *extent)
+bool gb_use_is_resting(const struct gb_use_clock *clock, const struct gb_extent_use *extent)
 {
-	return clock->now - or_replay(clock, extent, extent->used) > clock->window;
+	return clock->now - or_replay(clock, extent, extent->used) > clock->window / REST_SHARE;
 }
 
 /*
@@ -210,14 +212,14 @@ struct gb_standing gb_use_standing(const struct gb_use_clock *clock,
 {
 	enum gb_use_kind kind =
 		is_idle(clock, extent, situation.vacant) ? GB_USE_IDLE : extent->kind;
-	uint64_t age = SPILLED_AGE - 1 - or_replay(clock, extent, extent->worked);
+	uint64_t age = LATER_AGE - 1 - or_replay(clock, extent, extent->worked);
 
 	/* Until a pass has been completed, nothing says that it will be read again. */
 	if (kind == GB_USE_DENSE && !extent->gap && clock->cycle_end < extent->used)
 		kind = GB_USE_OTHER;
 	if (kind == GB_USE_DENSE)
 		age = extent->spread;
-	else if (kind != GB_USE_WORK && situation.spilled)
-		age += SPILLED_AGE;
+	else if (kind == GB_USE_WORK ? situation.vacant : situation.spilled)
+		age += LATER_AGE;
 	return (struct gb_standing){ gb_use_rank(kind, situation.waits), age };
 }

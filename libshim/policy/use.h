@@ -109,7 +109,7 @@ struct gb_standing {
 };
 
 /* Whether it matters to gb_use_standing() if the extent holds no tensor. */
-bool gb_use_is_absent(const struct gb_use_clock *clock, const struct gb_extent_use *extent);
+bool gb_use_is_resting(const struct gb_use_clock *clock, const struct gb_extent_use *extent);
 
 struct gb_situation {
 	bool spilled, vacant;

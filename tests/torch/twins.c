@@ -132,7 +132,7 @@ static void use_up_the_twins(void)
 
 static void keep_busy(void)
 {
-	for (int i = 0; i < (on_simulator() ? 1 : BUSY_LAUNCHES); i++)
+	for (int i = 0; i < BUSY_LAUNCHES; i++)
 		change_unseen();
 }
 
