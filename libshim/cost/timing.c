@@ -25,12 +25,16 @@
 #define PAGED_LAYER 60e-6	 /* for the host's part in a layer of experts on disk */
 
 /* llama.cpp's side. The CPU's own speed is not measured, so its work counts in bytes of RAM. */
-#define CPU_EFFICIENCY 0.75
-#define CPU_LAYER 18e6	/* a round trip, and the threads' barriers, for a layer of experts */
-#define CPU_COLUMN 0.5	/* of a matrix, to multiply it by one token */
+#define CPU_EFFICIENCY 0.7
+#define CPU_EXPERTS 1.15 /* times their bytes, as each is small work for all the threads */
+#define CPU_LAYER 2e6	 /* a round trip, for a layer of experts */
+#define CPU_SHARING \
+	16e6	       /* the threads' barriers, in a layer whose misses they share with the link */
+#define CPU_STATE 20   /* times a recurrent state, in each step */
+#define CPU_COLUMN 0.5 /* of a matrix, to multiply it by one token */
 #define CPU_ATTENTION 2 /* times a head's KV cache, for each query head */
 /* A desktop's RAM is slower than a server's, but its cores are not. */
-#define SLOWEST_CPU_LAYER 270e-6
+#define SLOWEST_SHARING 270e-6
 #define ENGINE_CACHED_LAYER 30e-6 /* its cache returns to the host in every layer */
 #define FAULT_EFFICIENCY 0.5	  /* the share of a disk's speed that page faults reach */
 
@@ -188,24 +192,29 @@ static double cpu_speed(const struct gb_speeds *speeds)
 	return CPU_EFFICIENCY * (double)speeds->ram;
 }
 
-static double cpu_layer(const struct gb_speeds *speeds)
+/* Of the part of the KV cache, recurrent states included, that is in RAM. */
+static double cpu_context(const struct gb_load *load, size_t in_ram)
 {
-	return smaller(CPU_LAYER / cpu_speed(speeds), SLOWEST_CPU_LAYER);
+	const struct gb_needs *needs = load->needs;
+	double queries = (double)needs->queries_per_head *
+			 larger(1, CPU_COLUMN * (double)(1 + load->drafted));
+	double cells = (double)sub_floor(load->kv_in_use, needs->state);
+	double state = needs->state ? (double)needs->state / (double)needs->slots : 0;
+
+	return ratio(in_ram, needs->kv) *
+	       (CPU_ATTENTION * queries * cells + CPU_STATE * (double)load->sequences * state);
 }
 
 double gb_decode_engine(const struct gb_load *load, const struct gb_split *split)
 {
 	double on_cpu = bytes_read(load, split->weights.ram, split->experts.ram, split->kv.ram);
-	double queries = (double)load->needs->queries_per_head *
-			 larger(1, CPU_COLUMN * (double)(1 + load->drafted));
 	double work =
 		larger(1, CPU_COLUMN * (double)columns_of(load)) * (double)split->weights.ram +
-		bytes_read(load, 0, split->experts.ram, 0) +
-		CPU_ATTENTION * queries * bytes_read(load, 0, 0, split->kv.ram);
+		CPU_EXPERTS * bytes_read(load, 0, split->experts.ram, 0) +
+		CPU_LAYER * layers_of(load, split->experts.ram) + cpu_context(load, split->kv.ram);
 
-	return speed_of(
-		load, all_in_vram(load) - from_vram(load, on_cpu) + work / cpu_speed(load->speeds) +
-			      cpu_layer(load->speeds) * layers_of(load, split->experts.ram));
+	return speed_of(load, all_in_vram(load) - from_vram(load, on_cpu) +
+				      work / cpu_speed(load->speeds));
 }
 
 double gb_cpu_share(const struct gb_speeds *speeds)
@@ -223,9 +232,9 @@ double gb_decode_engine_cache(const struct gb_load *load, const struct gb_split 
 	double layers = (double)load->needs->layers, link = (double)speeds->link;
 	double missed = (1 - hit_rate) * share_used(load);
 	double bytes = missed * (double)split->experts.ram, uploaded = bytes / link;
-	double shared =
-		bytes / smaller(link + cpu_speed(speeds), (double)speeds->ram) +
-		cpu_layer(speeds) * layers * smaller(missed * (double)load->needs->expert_count, 1);
+	double barriers = smaller(CPU_SHARING / cpu_speed(speeds), SLOWEST_SHARING);
+	double shared = bytes / smaller(link + cpu_speed(speeds), (double)speeds->ram) +
+			barriers * layers * smaller(missed * (double)load->needs->expert_count, 1);
 
 	*cpu_share = shared < uploaded ? gb_cpu_share(speeds) : 0;
 	return speed_of(load, all_in_vram(load) + ENGINE_CACHED_LAYER * layers +
