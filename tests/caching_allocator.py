@@ -1,14 +1,16 @@
 """A Python program with a cache of freed blocks like PyTorch's. It prints what became of it.
 
-usage: caching_allocator.py LIBRARY garbage|steady|raising
+usage: caching_allocator.py LIBRARY garbage|steady|raising|training
 """
 
 import ctypes
 import json
 import sys
+import threading
 import types
 
 MIB = 1 << 20
+REPORT = "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"
 
 ctypes.CDLL(sys.argv[1])
 cuda = ctypes.CDLL("libcuda.so.1")
@@ -46,7 +48,24 @@ assert cuda.cuCtxSetCurrent(context) == 0
 
 weights = [allocate(8 * MIB) for _ in range(20)]
 counts = dict.fromkeys(counts, 0)
+
+
+def backward():
+    """It has a thread of its own, and its tensors are all live at once."""
+    assert cuda.cuCtxSetCurrent(context) == 0
+    blocks = [allocate(8 * MIB) for _ in range(4)]
+    live = ctypes.c_size_t(8 * MIB * (len(weights) + len(blocks)))
+    getattr(ctypes.CDLL(None), REPORT)(ctypes.c_void_p(blocks[0]), ctypes.c_int64(0), live, live, 1)
+    for block in blocks:
+        free(block, 8 * MIB)
+
+
 for step in range(12):
+    if sys.argv[2] == "training":
+        thread = threading.Thread(target=backward)
+        thread.start()
+        thread.join()
+        continue
     # A tensor that grows never fits a block that was freed before.
     size = 4 * MIB if sys.argv[2] == "steady" else (4 + 2 * step) * MIB
     free(allocate(size), size)

@@ -85,3 +85,8 @@ def test_freed_blocks_do_not_pile_up_on_a_peer(run: Runner) -> None:
 @pytest.mark.builds("release")
 def test_a_steady_program_keeps_its_cache(run: Runner) -> None:
     assert caching_allocator(run, "steady")[0]["allocated"] == 1
+
+
+@pytest.mark.builds("release")
+def test_so_does_one_whose_peak_is_in_a_backward_pass(run: Runner) -> None:
+    assert caching_allocator(run, "training")[0]["allocated"] == 4

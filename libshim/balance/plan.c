@@ -10,6 +10,9 @@
 #include "memory/exchange.h"
 #include "memory/extent.h"
 
+/* With so many times a request's size free a moment ago, RAM is not probed again for it. */
+#define AMPLE 4
+
 /*
  * A program that holds more than the whole card has kept no margin, and the shim would fill all but
  * the lean headroom for it. What has spilled does not tell, as it may have been given to another
@@ -111,9 +114,12 @@ static size_t cut_zones(struct gb_plan *plan, struct gb_limits limits, size_t ra
 
 static size_t ram_room(const struct gb_device *dev, const struct gb_region *incoming)
 {
-	bool is_covered = !incoming || (incoming->paged && incoming->range.size <= dev->spare_ram);
+	size_t room;
 
-	return dev->pages && is_covered ? gb_ram_room_lately(dev) : gb_ram_room(dev);
+	if (!dev->pages || (incoming && !incoming->paged))
+		return gb_ram_room(dev);
+	room = gb_ram_room_lately(dev);
+	return incoming && room / AMPLE < incoming->range.size ? gb_ram_room(dev) : room;
 }
 
 /*

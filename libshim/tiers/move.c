@@ -6,7 +6,7 @@
 
 #define MAX_BLOCKS 512
 /* These keep any link busy, and leave most of the GPU to others. */
-#define COPYING_BLOCKS 32
+#define COPYING_BLOCKS 12
 
 GB_EMBED_TEXT(gb_move_ptx, "libshim/tiers/move_kernels.ptx");
 
@@ -44,7 +44,7 @@ CUresult gb_move_launch(struct gb_move *move, CUstream stream)
 
 static size_t blocks_of(const struct gb_scan *scan)
 {
-	return scan->dst || !scan->size ? COPYING_BLOCKS : GB_SCAN_BLOCKS;
+	return scan->dst ? COPYING_BLOCKS : GB_SCAN_BLOCKS;
 }
 
 CUresult gb_scan_launch(struct gb_scan *scan, CUstream stream)

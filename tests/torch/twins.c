@@ -7,8 +7,8 @@
 #define WEIGHTS 40
 #define MAPS 5
 #define LARGE (3 * UNIT)
-/* On a real GPU, so many kernels run for longer than it takes to launch them. */
-#define BUSY_LAUNCHES 4
+/* On a real GPU, so many passes over the weights run for longer than it takes to launch them. */
+#define BUSY_ROUNDS 4
 
 static struct tensor weights[WEIGHTS];
 static CUdeviceptr table, maps[MAPS];
@@ -27,17 +27,22 @@ static void bring_weights_back(void)
 		forward(weights, WEIGHTS);
 }
 
-/* The weights that are the first to leave end up with twins. */
-static void start(void)
+static void load_weights(void)
 {
 	u64 addresses[WEIGHTS];
 
-	framework_start();
 	load(weights, WEIGHTS);
 	for (size_t i = 0; i < WEIGHTS; i++)
 		addresses[i] = weights[i].addr;
 	table = gpu_alloc(sizeof(addresses));
 	CU(cuMemcpyHtoD_v2(table, addresses, sizeof(addresses)));
+}
+
+/* The weights that are the first to leave end up with twins. */
+static void start(void)
+{
+	framework_start();
+	load_weights();
 	forward(weights, WEIGHTS);
 	forward(weights, WEIGHTS);
 	push_weights_out();
@@ -81,16 +86,18 @@ static void changed(void)
 	stop();
 }
 
-/* Each weight has it at another place. */
+/* Each weight has it at another place. The shim sees neither copy. */
 static void flip_a_bit(size_t index, u8 *before)
 {
 	CUdeviceptr addr = weights[index].addr + (UNIT - 1) * index / (WEIGHTS - 1);
+	typeof(cuMemcpyDtoH_v2) *download = gpu_unhooked("cuMemcpyDtoH_v2");
+	typeof(cuMemcpyHtoD_v2) *upload = gpu_unhooked("cuMemcpyHtoD_v2");
 	u8 byte;
 
-	CU(cuMemcpyDtoH_v2(&byte, addr, 1));
+	CU(download(&byte, addr, 1));
 	*before = byte;
 	byte ^= 1 << index % 8;
-	CU(cuMemcpyHtoD_v2(addr, &byte, 1));
+	CU(upload(addr, &byte, 1));
 }
 
 static void one_bit_changed(void)
@@ -112,28 +119,19 @@ static void one_bit_changed(void)
 
 static void *resume(void *unused)
 {
-	while (!sim_stalled_threads())
-		usleep(1000);
 	usleep(200000);
 	sim_stall(false);
 	return unused;
 }
 
-/* The spares are then no twins of the weights that will leave. */
-static void use_up_the_twins(void)
+/* There are spares, but nothing has come back, so nothing has a twin. */
+static void start_with_spares(void)
 {
-	change_unseen();
+	framework_start();
 	push_weights_out();
-	for (size_t i = 0; i < MAPS; i++)
-		tensor_new(LARGE);
+	load_weights();
 	for (size_t i = 0; i < MAPS; i++)
 		CU(cuMemFree_v2(maps[i]));
-}
-
-static void keep_busy(void)
-{
-	for (int i = 0; i < BUSY_LAUNCHES; i++)
-		change_unseen();
 }
 
 /* Kernels that the shim cannot see into write the weights while those are being copied. */
@@ -141,23 +139,24 @@ static void changed_during_the_wait(void)
 {
 	pthread_t thread;
 
-	start();
-	use_up_the_twins();
-	keep_busy();
-	if (on_simulator()) {
-		sim_stall(true);
-		CHECK(!pthread_create(&thread, NULL, resume, NULL));
+	start_with_spares();
+	for (size_t i = 0; i < MAPS; i++) {
+		for (int round = 0; round < (on_simulator() ? 1 : BUSY_ROUNDS); round++)
+			change_unseen();
+		if (on_simulator()) {
+			sim_stall(true);
+			CHECK(!pthread_create(&thread, NULL, resume, NULL));
+		}
+		maps[i] = gpu_alloc(LARGE);
+		CHECK(!on_simulator() || !pthread_join(thread, NULL));
 	}
-	push_weights_out();
-	CHECK(!on_simulator() || !pthread_join(thread, NULL));
 	stop();
 }
 
 static void the_wait_runs_out(void)
 {
-	start();
-	use_up_the_twins();
-	keep_busy();
+	start_with_spares();
+	change_unseen();
 	sim_stall(true);
 	push_weights_out();
 	sim_stall(false);

@@ -125,6 +125,39 @@ UNIT_CASE(the_logits_of_a_long_step_are_never_idle)
 	assert_int_equal(standing(&logits, true), GB_USE_IDLE);
 }
 
+UNIT_CASE(weights_are_not_idle_until_others_have_had_a_pass_without_them)
+{
+	struct memory weight = allocated(), other = allocated();
+
+	for (int step = 0; step < 3; step++) {
+		card.now += 2 * WINDOW;
+		use(&weight, GB_ACCESS_INPUT, 0);
+	}
+	card.now += 20 * WINDOW;
+	assert_int_equal(standing(&weight, false), GB_USE_DENSE);
+	for (int step = 0; step < 2; step++) {
+		card.now += 2 * WINDOW;
+		use(&other, GB_ACCESS_INPUT, 0);
+	}
+	assert_int_equal(standing(&weight, false), GB_USE_IDLE);
+}
+
+UNIT_CASE(a_freed_block_leaves_before_an_older_activation)
+{
+	struct memory saved = allocated(), freed = allocated();
+	struct gb_standing older, later;
+
+	use(&saved, GB_ACCESS_ANY, SIZE);
+	use(&freed, GB_ACCESS_ANY, SIZE);
+	assert_false(gb_use_is_resting(&card, &freed.extent));
+	card.now += WINDOW / 2;
+	assert_true(gb_use_is_resting(&card, &freed.extent));
+	older = gb_use_standing(&card, &saved.extent, (struct gb_situation){ 0 });
+	later = gb_use_standing(&card, &freed.extent, (struct gb_situation){ .vacant = true });
+	assert_int_equal(older.rank, later.rank);
+	assert_true(older.age < later.age);
+}
+
 UNIT_CASE(a_model_that_is_used_again_stops_being_idle)
 {
 	struct memory weight = allocated();
@@ -164,6 +197,8 @@ static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_size_beside_a_count_is_no_pointer),
 	cmocka_unit_test(rereading_what_has_spilled_hardly_advances_the_clock),
 	cmocka_unit_test(the_logits_of_a_long_step_are_never_idle),
+	cmocka_unit_test(weights_are_not_idle_until_others_have_had_a_pass_without_them),
+	cmocka_unit_test(a_freed_block_leaves_before_an_older_activation),
 	cmocka_unit_test(a_model_that_is_used_again_stops_being_idle),
 	cmocka_unit_test(the_link_is_the_limit_only_while_it_is_mostly_busy),
 };
