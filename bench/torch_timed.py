@@ -65,6 +65,8 @@ def main(layers: int, prompt: int, steps: int, rounds: int, vram: int | None = N
 
     step(ids, False)
     print(f"first_token {time.perf_counter() - start}")
+    # As in the other jobs, the second step is the first that repeats another.
+    step(ids, False)
     measure("prompt", prompt, rounds, lambda: [step(ids, False)])
     step(ids[:, :1], True)
     measure("decode", steps, rounds, lambda: [step(ids[:, [i]], True) for i in range(steps)])

@@ -126,6 +126,16 @@ def test_a_graph_streams_through_a_ring_of_its_own(run):
 
 
 @quickly
+def test_the_copies_of_each_replay_are_counted(run):
+    once, thrice = (
+        torch(run, "jobs", "a_graph_is_replayed", "native", count).stats["streamed_bytes"]
+        for count in (1, 3)
+    )
+    # Of the 192 MiB of weights, about 88 have spilled.
+    assert (thrice - once) / 2 == pytest.approx(88 * MIB, rel=0.15)
+
+
+@quickly
 @pytest.mark.sim_only
 def test_rings_are_few_and_go_with_their_graphs(run):
     job(run, "later_graphs_read_in_place")

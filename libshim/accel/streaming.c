@@ -41,6 +41,10 @@ struct gb_streamer {
 	size_t passed;	 /* products since the last that had a copy */
 	size_t refused;	 /* a size that it could not grow to, or 0 */
 	struct streamers *all;
+
+	/* For the counts: the spilled bytes that its capture has copied, and what replays them. */
+	atomic_size_t replayed;
+	_Atomic CUgraphExec exec;
 };
 
 /* One GPU's. @lock is held for the whole of a product. */
@@ -85,7 +89,8 @@ static void clear(struct gb_streamer *streamer)
 {
 	streamer->ring = (struct gb_ring){ 0 };
 	streamer->ctx = NULL;
-	streamer->refused = 0;
+	streamer->refused = streamer->replayed = 0;
+	streamer->exec = NULL;
 	gb_paging_followers--;
 }
 
@@ -124,18 +129,17 @@ static void retire_unused(struct streamers *own)
 {
 	bool capturing = gb_any_capture_open();
 
-	for_each_streamer(streamer, own) if (streamer->owner == GONE ||
-					     (streamer->owner == CAPTURE && !capturing) ||
-					     (streamer->owner == EAGER &&
-					      (streamer->ring.broken || has_unloaded())))
-		retire(streamer);
+	for_each_streamer(streamer, own)
+		if (streamer->owner == GONE || (streamer->owner == CAPTURE && !capturing) ||
+		    (streamer->owner == EAGER && (streamer->ring.broken || has_unloaded())))
+			retire(streamer);
 }
 
 static struct gb_streamer *find(struct streamers *own, enum owner owner, cuuint64_t capture)
 {
-	for_each_streamer(streamer, own) if (streamer->owner == owner &&
-					     (owner != CAPTURE ||
-					      streamer->capture == capture)) return streamer;
+	for_each_streamer(streamer, own)
+		if (streamer->owner == owner && (owner != CAPTURE || streamer->capture == capture))
+			return streamer;
 	return NULL;
 }
 
@@ -266,7 +270,7 @@ static bool fetch(struct gb_streamer *streamer, struct gb_operand inputs[GB_INPU
 	for (size_t i = 0; i < count; i++) {
 		struct gb_operand *input = container_of(sources[i], struct gb_operand, range);
 
-		gb_stats.streamed_bytes += captured ? 0 : input->outside;
+		*(captured ? &streamer->replayed : &gb_stats.streamed_bytes) += input->outside;
 		input->outside = 0;
 	}
 	return true;
@@ -358,6 +362,23 @@ void gb_streamer_captured(struct gb_streamer *streamer, CUgraph graph)
 		gb_cu.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
 }
 
+/* Instantiation is not hooked. A ring is taken to be that of the next unknown graph to be launched.
+ */
+void gb_streaming_count_replay(CUgraphExec exec)
+{
+	struct gb_streamer *found = NULL;
+
+	for (struct streamers *own = all; own < all + GB_MAX_DEVICES; own++)
+		for_each_streamer(streamer, own)
+			if (streamer->owner == GRAPH &&
+			    (streamer->exec == exec || (!streamer->exec && !found)))
+				found = streamer;
+	if (!found)
+		return;
+	found->exec = exec;
+	gb_stats.streamed_bytes += found->replayed;
+}
+
 /* A free may come from inside a product, whose thread then holds the lock. */
 void gb_streaming_trim(void)
 {
@@ -375,8 +396,7 @@ void gb_streaming_forget(CUcontext ctx)
 	for (struct streamers *own = all; gb_paging_followers && own < all + GB_MAX_DEVICES;
 	     own++) {
 		gb_lock(&own->lock);
-		for_each_streamer(streamer, own)
-		{
+		for_each_streamer(streamer, own) {
 			if (streamer->ctx != ctx)
 				continue;
 			gb_lock(&gb_core_lock);

@@ -28,6 +28,9 @@ struct gb_streamer *gb_streamer_of_capture(CUstream stream);
 /* If that succeeds, before gb_capture_ended(): it is @graph's for life, or with NULL for good. */
 void gb_streamer_captured(struct gb_streamer *streamer, CUgraph graph);
 
+/* At a graph's launch: adds an estimate of its copies to the counts. Takes no lock. */
+void gb_streaming_count_replay(CUgraphExec exec);
+
 /* After a free: gives back the rings of graphs that have gone, and all once the model has. */
 void gb_streaming_trim(void);
 

@@ -86,7 +86,7 @@ static enum gb_access access_to(const struct gb_operand *input, const struct gb_
 {
 	if (input->range.size <= gb_largest_streamed(dev->budget))
 		return GB_ACCESS_INPUT;
-	return input->reread ? GB_ACCESS_REPEATED : GB_ACCESS_ONCE;
+	return input->reread ? GB_ACCESS_REPEATED : GB_ACCESS_LARGE;
 }
 
 static void add(struct naming *naming, struct gb_live_tensor *tensor, struct gb_operand *input,
@@ -189,6 +189,9 @@ static void use_extents(const struct named *named, enum gb_use_kind kind, bool c
 	while ((extent = next_extent(&rest, &part))) {
 		gb_use_extent(clock, &extent->use, extent->size, is_spilled(extent),
 			      &named->tensor->use, kind);
+		/* An output matrix is too large to be streamed, and so costs more to spill. */
+		if (kind == GB_USE_DENSE && named->access == GB_ACCESS_LARGE)
+			gb_use_keep_longest(&extent->use);
 		extent->use.in_graph |= captured;
 		spilled += is_spilled(extent) ? part : 0;
 		if (kind == GB_USE_WORK && is_spilled(extent))

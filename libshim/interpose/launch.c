@@ -120,8 +120,10 @@ CUresult gb_hook_cuGraphLaunch(typeof(gb_cu.cuGraphLaunch) real, CUstream zero, 
 
 	if (err)
 		return err;
-	if (gb_paging_is_on())
+	if (gb_paging_is_on()) {
 		gb_paging_replay();
+		gb_streaming_count_replay(graph);
+	}
 	enter(GB_IF_CONVENIENT);
 	err = gb_accel_graph_launch(real, graph, stream ? stream : zero);
 	gb_gate_leave();

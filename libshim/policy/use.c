@@ -88,7 +88,7 @@ bool gb_use_believes(uint64_t word)
 static enum gb_use_kind kind_in_product(const struct gb_tensor_use *tensor, enum gb_access access,
 					bool whole)
 {
-	if (!tensor->returns || access == GB_ACCESS_REPEATED)
+	if ((!tensor->returns && access == GB_ACCESS_INPUT) || access == GB_ACCESS_REPEATED)
 		return GB_USE_WORK;
 	return tensor->number && whole ? GB_USE_DENSE : GB_USE_OTHER;
 }

@@ -51,6 +51,7 @@ enum gb_access {
 	GB_ACCESS_ANY,
 	GB_ACCESS_ONCE,	    /* it goes through it once, which costs less in place than a move */
 	GB_ACCESS_INPUT,    /* a product reads it, and can be given a copy */
+	GB_ACCESS_LARGE,    /* a product reads it once, and cannot be given a copy */
 	GB_ACCESS_REPEATED, /* a product reads it many times, and cannot be given a copy */
 };
 

@@ -46,7 +46,7 @@ size_t gb_movable_vram(const struct gb_device *dev)
 	return sub_floor(dev->vram + dev->idle, dev->native);
 }
 
-/* ggml's staged matrices are missing, and all else in a graph: its replay makes no calls. */
+/* ggml's staged matrices are missing, and so is what a graph reads in place. */
 static size_t link_bytes(const struct gb_gpu_counters *gpu)
 {
 	size_t copied = sub_floor(gb_stats.moved_bytes, gb_stats.uncopied_bytes);

@@ -1,5 +1,6 @@
 /* Where the memory of diffusion, training and generation ends up. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "torch/framework.h"
 
@@ -229,6 +230,21 @@ static void a_graph_streams(void)
 	framework_stop();
 }
 
+/* The second argument says how often. */
+static void a_graph_is_replayed(void)
+{
+	CUgraphExec graph;
+
+	framework_start();
+	load(weights, WEIGHTS);
+	forward(weights, WEIGHTS);
+	forward(weights, WEIGHTS);
+	graph = capture_step(true);
+	for (long left = strtol(case_arg(1), NULL, 10); left; left--)
+		CU(cuGraphLaunch(graph, gpu.stream));
+	framework_check();
+}
+
 static void later_graphs_read_in_place(void)
 {
 	CUgraphExec graphs[4];
@@ -434,6 +450,7 @@ static const struct test_case cases[] = {
 	CASE(what_is_read_once_stays),
 	CASE(integers_are_not_pointers),
 	CASE(a_graph_streams),
+	CASE(a_graph_is_replayed),
 	CASE(later_graphs_read_in_place),
 	CASE(another_librarys_graph_is_left_alone),
 	CASE(failed_captures_keep_no_ring),

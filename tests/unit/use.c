@@ -57,6 +57,16 @@ UNIT_CASE(a_weight_is_told_from_an_activation_in_the_first_step)
 	assert_int_equal(standing(&saved, false), GB_USE_WORK);
 }
 
+UNIT_CASE(an_input_that_is_too_large_to_stream_is_dense_or_read_in_place)
+{
+	struct memory weight = allocated(), fresh;
+
+	card.now += 2 * WINDOW;
+	fresh = allocated();
+	assert_int_equal(use(&fresh, GB_ACCESS_LARGE, SIZE), GB_USE_OTHER);
+	assert_int_equal(use(&weight, GB_ACCESS_LARGE, SIZE), GB_USE_DENSE);
+}
+
 UNIT_CASE(a_lasting_tensor_is_paged_in_only_beside_larger_activations)
 {
 	struct memory filters = allocated();
@@ -192,6 +202,7 @@ UNIT_CASE(the_link_is_the_limit_only_while_it_is_mostly_busy)
 
 static const struct CMUnitTest cases[] = {
 	cmocka_unit_test(a_weight_is_told_from_an_activation_in_the_first_step),
+	cmocka_unit_test(an_input_that_is_too_large_to_stream_is_dense_or_read_in_place),
 	cmocka_unit_test(a_lasting_tensor_is_paged_in_only_beside_larger_activations),
 	cmocka_unit_test(a_weights_address_in_another_kernel_changes_nothing),
 	cmocka_unit_test(a_size_beside_a_count_is_no_pointer),
