@@ -111,6 +111,17 @@ def test_the_ram_of_freed_activations_serves_the_next_step(run):
 
 
 @quickly
+def test_spares_from_a_free_that_was_put_off_make_way(run):
+    torch(run, "twins", "spares_never_cost_an_allocation", "native")
+
+
+@quickly
+@pytest.mark.sim_only
+def test_spares_go_soon_after_the_model(run):
+    torch(run, "twins", "spares_go_with_the_model", "native")
+
+
+@quickly
 def test_experts_and_an_optimisers_state_are_read_in_place(run):
     assert job(run, "what_is_read_once_stays")["in_place_bytes"] > 0
 

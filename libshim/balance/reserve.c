@@ -28,6 +28,13 @@ void gb_reclaim(struct gb_device *dev, enum gb_patience patience)
 	gb_device_refresh(dev);
 }
 
+/* Again after each pause, because the garbage that it collects leaves spares. */
+static void yield_spares(size_t size)
+{
+	gb_for_each_device(holder)
+		gb_spares_yield(holder, size);
+}
+
 /* With no device, the RAM is the program's own to pin, and comes from no backend. */
 static size_t ram_lacking(const struct gb_device *dev, size_t size)
 {
@@ -43,6 +50,7 @@ static void reserve_ram(const struct gb_device *dev, size_t size)
 		if (gb_unhooked || (!held && !holder->garbage) || !ram_lacking(dev, size) ||
 		    gb_pause(holder, GB_AT_LENGTH))
 			continue;
+		yield_spares(size);
 		held = gb_yielding(holder, GB_CACHE_RAM);
 		gb_shrinker_resize(holder, GB_CACHE_RAM, sub_floor(held, ram_lacking(dev, size)),
 				   false);
@@ -62,10 +70,20 @@ static enum gb_patience patience_for(const struct gb_device *dev, const struct g
 }
 
 /* The RAM is promised all at once, or two processes could each take half of what both need. */
-static bool plan_fits(struct gb_plan *plan, struct gb_device *dev, const struct gb_need *need)
+static bool try_plan(struct gb_plan *plan, struct gb_device *dev, const struct gb_need *need)
 {
+	yield_spares(need->size);
 	gb_plan_make(plan, dev, need->region, need->use_slack);
 	return plan->cut.fits && (!plan->more_ram || gb_ram_promise(plan->more_ram));
+}
+
+/* Nothing is refused on the word of an old probe. */
+static bool plan_fits(struct gb_plan *plan, struct gb_device *dev, const struct gb_need *need)
+{
+	if (try_plan(plan, dev, need))
+		return true;
+	gb_ram_room_forget(dev);
+	return dev->pages && try_plan(plan, dev, need);
 }
 
 /* A framework allocates often, and should not wait for a pause that has nothing to do. */
@@ -159,8 +177,7 @@ bool gb_reserve(struct gb_device *dev, struct gb_need need)
 	gb_assert_held(GB_RANK_CORE);
 	if (need.region)
 		need.size = need.region->range.size;
-	gb_for_each_device(holder)
-		gb_spares_yield(holder, need.size);
+	yield_spares(need.size);
 	if (need.place == GB_RAM) {
 		reserve_ram(dev, need.size);
 		return true;

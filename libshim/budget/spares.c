@@ -11,6 +11,8 @@
  */
 #define LIFE ((uint64_t)300 * GB_SECOND)
 #define IDLE_LIFE ((uint64_t)30 * GB_SECOND)
+/* With nothing in RAM, they last only from one step of training to the next. */
+#define UNLOADED_LIFE ((uint64_t)3 * GB_SECOND)
 /* For which a probe of the machine's RAM holds, in milliseconds. */
 #define LATELY 200
 
@@ -151,6 +153,11 @@ size_t gb_ram_room_lately(const struct gb_device *dev)
 	return sub_floor(spares->reach, gb_accounts.ram.now);
 }
 
+void gb_ram_room_forget(const struct gb_device *dev)
+{
+	all[dev->ordinal].probed = 0;
+}
+
 void gb_spares_yield(struct gb_device *dev, size_t size)
 {
 	size_t room = dev->spare_ram ? dev->spare_ram + gb_ram_room_lately(dev) : 0;
@@ -171,6 +178,7 @@ void gb_spares_age(struct gb_device *dev)
 	if (spares->clock != dev->clock.now)
 		spares->worked = now;
 	spares->clock = dev->clock.now;
-	old = now - spares->changed > LIFE || now - spares->worked > IDLE_LIFE;
+	old = now - spares->changed > (dev->ranking.held[GB_RAM] ? LIFE : UNLOADED_LIFE) ||
+	      now - spares->worked > IDLE_LIFE;
 	gb_spares_yield(dev, old ? SIZE_MAX : 0);
 }

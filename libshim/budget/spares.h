@@ -49,6 +49,7 @@ bool gb_spare_drop(struct gb_device *dev, enum gb_place place);
  * of which a step has a hundred, because whoever takes new RAM asks again.
  */
 size_t gb_ram_room_lately(const struct gb_device *dev);
+void gb_ram_room_forget(const struct gb_device *dev);
 
 /* Releases spare RAM until @size more can be had, and as much again as stays. */
 void gb_spares_yield(struct gb_device *dev, size_t size);

@@ -34,7 +34,9 @@ static size_t cut_extents(const struct gb_region *head, const uint64_t *ranks, s
 			  struct gb_region *region)
 {
 	const struct gb_device *dev = head->dev;
-	size_t count = 0, most = dev->extent / dev->granule * (head->paged ? GB_PAGED_EXTENTS : 1);
+	/* What a lender may waste is reckoned in ordinary extents. */
+	size_t times = head->paged && !dev->loan_count ? GB_PAGED_EXTENTS : 1;
+	size_t count = 0, most = dev->extent / dev->granule * times;
 
 	for (size_t first = 0, end; first < granules; first = end, count++) {
 		for (end = first + 1; end < granules && end - first < most; end++)

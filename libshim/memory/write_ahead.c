@@ -9,6 +9,8 @@
 #include "tiers/move.h"
 
 #define MOST_COPIES 128
+/* They take the link for at most this fraction of a second. */
+#define SECOND_SHARE 4
 #define WINDOWS (2 * GB_LARGEST_PAGED * MOST_COPIES)
 #define SUMS (GB_SCAN_BLOCKS * sizeof(struct gb_sum))
 
@@ -35,6 +37,7 @@ struct writer {
 	struct gb_pastime pastime;
 	struct gb_device *dev;
 	size_t cut, end; /* the part of the ranking that is still to be done */
+	size_t left;	 /* bytes: the drain waits for them too, and must not run out for that */
 	struct batch *batch;
 };
 
@@ -153,6 +156,9 @@ static bool step(struct gb_pastime *pastime)
 	extent = container_of(piece, struct gb_extent, piece);
 	if (!gb_extent_is_exchangeable(extent) || !lacks_a_twin(extent))
 		return true;
+	if (extent->size > writer->left)
+		return false;
+	writer->left -= extent->size;
 	if (!writer->batch)
 		writer->batch = new_batch(writer->dev);
 	return writer->batch && write_ahead(writer->batch, extent);
@@ -160,7 +166,11 @@ static bool step(struct gb_pastime *pastime)
 
 CUresult gb_pause_to_evict(struct gb_device *dev, enum gb_patience patience, size_t cut)
 {
-	struct writer writer = { { step }, dev, cut, gb_ranking_size(&dev->ranking), NULL };
+	struct writer writer = { .pastime = { step },
+				 .dev = dev,
+				 .cut = cut,
+				 .end = gb_ranking_size(&dev->ranking),
+				 .left = dev->ram_speed / SECOND_SHARE };
 	bool can_write = dev->spare_ram && !dev->garbage && gb_move_is_loaded();
 
 	return gb_pause_after(dev, patience, can_write ? &writer.pastime : NULL);

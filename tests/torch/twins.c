@@ -184,10 +184,46 @@ static void freed_ram_is_used_again(void)
 	CHECK_EQ(sim_bytes_held(SIM_HOST), 0);
 }
 
+/* The free is put off, so its RAM becomes spares only once the next request is being served. */
+static void spares_never_cost_an_allocation(void)
+{
+	size_t size = 72 * UNIT;
+	CUdeviceptr addr;
+
+	framework_start();
+	load(weights, WEIGHTS / 2);
+	addr = gpu_alloc(size);
+	CU(cuStreamBeginCapture_v2(gpu.stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+	CU(cuMemFree_v2(addr));
+	CU(cuGraphExecDestroy(gpu_instantiate(gpu.stream)));
+	CU(cuMemFree_v2(gpu_alloc(size)));
+	framework_stop();
+}
+
+static void spares_go_with_the_model(void)
+{
+	framework_start();
+	load(weights, 2);
+	CU(cuMemFree_v2(gpu_alloc(WEIGHTS * UNIT)));
+	run(POINTWISE, weights, NULL);
+	CHECK(sim_bytes_held(SIM_HOST));
+	for (int tenths = 0; sim_bytes_held(SIM_HOST); tenths++) {
+		CHECK_LE(tenths, 200);
+		run(POINTWISE, weights, NULL);
+		usleep(100000);
+	}
+	framework_stop();
+}
+
 static const struct test_case cases[] = {
-	CASE(unchanged),	 CASE(changed),
-	CASE(one_bit_changed),	 CASE(changed_during_the_wait),
-	CASE(the_wait_runs_out), CASE(freed_ram_is_used_again),
+	CASE(unchanged),
+	CASE(changed),
+	CASE(one_bit_changed),
+	CASE(changed_during_the_wait),
+	CASE(the_wait_runs_out),
+	CASE(freed_ram_is_used_again),
+	CASE(spares_never_cost_an_allocation),
+	CASE(spares_go_with_the_model),
 };
 
 TEST_MAIN(cases)
