@@ -364,6 +364,8 @@ def serve_large(llama: Llama, flags: str, ram: str | None, prefix: Sequence[obje
     """What the shim says until a model of 164 MiB is served. Nothing is uploaded to this card."""
     write_large(llama)
     env = llama.run.environment() | FAST | {"SIM_VRAM": "4G", "GREENBOOST_DISK_SPEED": 1000}
+    # So that the engine's own offload is the slower, even for a model this small.
+    env["GREENBOOST_RAM_SPEED"] = 2
     line = f"-m large -ub 32 -t 1 --no-warmup --host server.sock {flags}"
     budgets = ["--vram", "128M", *["--ram", ram] * bool(ram)]
     command = [llama.run.tool, "run", "--log", "info", *budgets, "--", llama.server, *line.split()]

@@ -349,7 +349,7 @@ def test_little_ram_shrinks_the_cache(run: Runner, models: dict) -> None:
 @pytest.mark.parametrize(
     ("name", "flags", "choice", "words"),
     [
-        ("moe", "", "greenboost", "break even at 35% hits"),
+        ("moe", "", "greenboost", "break even at 32% hits"),
         ("moe", "--accel off", "engine", "expert cache are off"),
         ("moe", "--ram 8G", "too_large", "does not fit"),
         ("moe", "--ram 8G --disk /mnt", "too_large", "together.\nThat leaves out --disk"),

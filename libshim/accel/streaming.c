@@ -89,7 +89,8 @@ static void clear(struct gb_streamer *streamer)
 {
 	streamer->ring = (struct gb_ring){ 0 };
 	streamer->ctx = NULL;
-	streamer->refused = streamer->replayed = 0;
+	streamer->refused = 0;
+	streamer->replayed = 0;
 	streamer->exec = NULL;
 	gb_paging_followers--;
 }

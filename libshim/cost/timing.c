@@ -25,12 +25,12 @@
 #define PAGED_LAYER 60e-6	 /* for the host's part in a layer of experts on disk */
 
 /* llama.cpp's side. The CPU's own speed is not measured, so its work counts in bytes of RAM. */
-#define CPU_EFFICIENCY 0.7
-#define CPU_EXPERTS 1.15 /* times their bytes, as each is small work for all the threads */
+#define CPU_EFFICIENCY 0.75
+#define CPU_EXPERTS 1.23 /* times their bytes, as each is small work for all the threads */
 #define CPU_LAYER 2e6	 /* a round trip, for a layer of experts */
 #define CPU_SHARING \
 	16e6	       /* the threads' barriers, in a layer whose misses they share with the link */
-#define CPU_STATE 20   /* times a recurrent state, in each step */
+#define CPU_STATE 18   /* times a recurrent state, in each step */
 #define CPU_COLUMN 0.5 /* of a matrix, to multiply it by one token */
 #define CPU_ATTENTION 2 /* times a head's KV cache, for each query head */
 /* A desktop's RAM is slower than a server's, but its cores are not. */

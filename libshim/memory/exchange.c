@@ -85,8 +85,8 @@ bool gb_exchange_begin(struct gb_exchange *exchange, struct gb_device *dev)
 		gb_ram_speed(dev);
 	dev->pages = true;
 	*exchange = (struct gb_exchange){ .dev = dev };
-	if (gb_cu.cuMemAddressReserve(&exchange->base, GB_WINDOWS * GB_LARGEST_PAGED,
-				      dev->granule, 0, 0))
+	if (gb_cu.cuMemAddressReserve(&exchange->base, GB_WINDOWS * GB_LARGEST_PAGED, dev->granule,
+				      0, 0))
 		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(exchange->streams); i++) {
 		if (gb_cu.cuStreamCreate(&exchange->streams[i], CU_STREAM_NON_BLOCKING)) {

@@ -28,7 +28,7 @@ struct gb_window {
 struct gb_exchange {
 	struct gb_device *dev;
 	CUstream streams[3]; /* to RAM, to VRAM, and for digests */
-	CUdeviceptr base; /* of the windows */
+	CUdeviceptr base;    /* of the windows */
 	struct gb_window windows[GB_WINDOWS];
 	struct gb_arena sums;
 	size_t started, finished;
