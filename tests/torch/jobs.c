@@ -1,6 +1,5 @@
 /* Where the memory of diffusion, training and generation ends up. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "torch/framework.h"
 
@@ -240,7 +239,7 @@ static void a_graph_is_replayed(void)
 	forward(weights, WEIGHTS);
 	forward(weights, WEIGHTS);
 	graph = capture_step(true);
-	for (long left = strtol(case_arg(1), NULL, 10); left; left--)
+	for (size_t left = case_number(1); left; left--)
 		CU(cuGraphLaunch(graph, gpu.stream));
 	framework_check();
 }

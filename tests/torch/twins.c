@@ -19,10 +19,15 @@ static void push_weights_out(void)
 		maps[i] = gpu_alloc(LARGE);
 }
 
-static void bring_weights_back(void)
+static void free_maps(void)
 {
 	for (size_t i = 0; i < MAPS; i++)
 		CU(cuMemFree_v2(maps[i]));
+}
+
+static void bring_weights_back(void)
+{
+	free_maps();
 	for (int step = 0; step < 3; step++)
 		forward(weights, WEIGHTS);
 }
@@ -53,8 +58,7 @@ static void stop(void)
 {
 	forward(weights, WEIGHTS);
 	framework_check();
-	for (size_t i = 0; i < MAPS; i++)
-		CU(cuMemFree_v2(maps[i]));
+	free_maps();
 	CU(cuMemFree_v2(table));
 	framework_stop();
 	CHECK(!on_simulator() || !sim_live_objects());
@@ -130,8 +134,7 @@ static void start_with_spares(void)
 	framework_start();
 	push_weights_out();
 	load_weights();
-	for (size_t i = 0; i < MAPS; i++)
-		CU(cuMemFree_v2(maps[i]));
+	free_maps();
 }
 
 /* Kernels that the shim cannot see into write the weights while those are being copied. */
